@@ -1,0 +1,57 @@
+"""Content digests: 128 bits of BLAKE3, as hex."""
+
+import json
+from collections.abc import Iterable
+from typing import IO, Any
+
+import numpy as np
+from blake3 import blake3
+from numpy.typing import NDArray
+from pydantic_core import to_jsonable_python
+
+
+class Hasher:
+    def __init__(self) -> None:
+        self._state = blake3()
+
+    def update(self, data: Any) -> None:
+        self._state.update(data)
+
+    def digest(self) -> str:
+        return self._state.hexdigest(16)
+
+
+def digest_bytes(data: Any) -> str:
+    return blake3(data).hexdigest(16)
+
+
+def digest_stream(stream: IO[bytes]) -> str:
+    hasher = Hasher()
+    while chunk := stream.read(1 << 22):
+        hasher.update(chunk)
+    return hasher.digest()
+
+
+def digest_values(*values: object) -> str:
+    """For settings. A model's defaults are left out, so a new option changes no old digest."""
+    plain = [
+        value.model_dump(mode="json", exclude_defaults=True)
+        if hasattr(value, "model_dump")
+        else to_jsonable_python(value)
+        for value in values
+    ]
+    return digest_bytes(json.dumps(plain, sort_keys=True).encode())
+
+
+def digest_arrays(arrays: Iterable[NDArray[Any]]) -> str:
+    hasher = Hasher()
+    for array in arrays:
+        hasher.update(f"{array.dtype.str}{array.shape}".encode())
+        hasher.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    return hasher.digest()
+
+
+def id_hashes(ids: Iterable[str], purpose: str = "") -> NDArray[np.uint64]:
+    """A stable, evenly spread number for each id. Different purposes are independent."""
+    joined = b"".join(blake3(f"{purpose}{id_}".encode()).digest(8) for id_ in ids)
+    return np.frombuffer(joined, "<u8")

@@ -1,0 +1,56 @@
+"""Imports that are slow, noisy or optional, made only when they are needed."""
+
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from latentry.errors import SpecError
+
+
+def import_tensorflow() -> Any:
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+        with _held_stderr():
+            importlib.import_module("tensorflow").config.list_physical_devices()
+    return sys.modules["tensorflow"]
+
+
+def import_keras() -> Any:
+    import_tensorflow()
+    return importlib.import_module("keras")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise SpecError(f"{purpose} needs the {extra} extra: {install_hint(extra)}.") from None
+
+
+def install_hint(extra: str) -> str:
+    return f'run pip install ".[{extra}]" in a clone of Latentry'
+
+
+@contextmanager
+def _held_stderr() -> Iterator[None]:
+    """TensorFlow's C++ greets on descriptor 2 whatever the log level. Shown only on failure."""
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+        yield
+        return
+    with tempfile.TemporaryFile() as held:
+        original = os.dup(2)
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except BaseException:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

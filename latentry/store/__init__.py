@@ -1,0 +1,1 @@
+"""Where everything is kept: paths, commits, versions and clean-up."""

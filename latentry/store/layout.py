@@ -1,0 +1,85 @@
+"""The store's folders. docs/formats.md says what each holds."""
+
+import os
+from dataclasses import dataclass
+from uuid import uuid4
+
+from latentry.errors import SpecError
+from latentry.parsing import parse_stored
+from latentry.schemas.base import Stored
+from latentry.store.checkpoints import Checkpoints
+from latentry.store.location import Location, locate
+from latentry.store.releases import Releases
+
+MARKER = "latentry-store.json"
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Location
+
+    @classmethod
+    def at(cls, url: str | os.PathLike[str]) -> "Store":
+        return cls(locate(url))
+
+    def prepare(self) -> None:
+        """Call before writing."""
+        marker = self.root / MARKER
+        if marker.is_file():
+            parse_stored(Stored, marker.read(), marker)
+        elif self.root.is_file():
+            raise SpecError(f"The store {self.root} is a file. Give a folder as the store.")
+        else:
+            marker.create(Stored().model_dump_json().encode())
+
+    def relative(self, location: Location) -> str:
+        return location.url.removeprefix(f"{self.root.url}/")
+
+    def releases(self, name: str) -> Releases:
+        return Releases(self.root, name)
+
+    def set_names(self) -> list[str]:
+        return [name for name in (self.root / "releases").names() if self.releases(name).versions()]
+
+    def checkpoints(self, name: str) -> Checkpoints:
+        return Checkpoints(self.root / "checkpoints" / name)
+
+    def checkpoint_names(self) -> list[str]:
+        names = (self.root / "checkpoints").names()
+        return [name for name in names if self.checkpoints(name).versions()]
+
+    def new_work(self) -> Location:
+        """A folder that no other run writes to."""
+        return self.work / uuid4().hex
+
+    @property
+    def work(self) -> Location:
+        return self.root / "work"
+
+    @property
+    def cache(self) -> Location:
+        return self.root / "cache"
+
+    @property
+    def scans(self) -> Location:
+        return self.root / "scans"
+
+    @property
+    def indexes(self) -> Location:
+        return self.root / "indexes"
+
+    @property
+    def inputs(self) -> Location:
+        return self.root / "inputs"
+
+    @property
+    def specs(self) -> Location:
+        return self.root / "specs"
+
+    @property
+    def outputs(self) -> Location:
+        return self.root / "outputs"
+
+    @property
+    def leases(self) -> Location:
+        return self.root / "leases"

@@ -1,0 +1,52 @@
+"""Each asset's last manifest, so that any stage can run alone later."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from latentry.errors import SpecError
+from latentry.parsing import parse_stored
+from latentry.schemas.base import Stored
+from latentry.store.layout import Store
+from latentry.store.location import Location
+
+S = TypeVar("S", bound=Stored)
+
+
+def save_output(store: Store, key: Sequence[str], manifest: Stored, run: str) -> None:
+    save_in_run(store, key, manifest, run)
+    _file(store.outputs, key).write(manifest.model_dump_json().encode())
+
+
+def save_in_run(store: Store, key: Sequence[str], manifest: Stored, run: str) -> None:
+    _file(_run_folder(store, run), key).write(manifest.model_dump_json().encode())
+
+
+def find_output(store: Store, key: Sequence[str], model: type[S]) -> S | None:
+    return _find(_file(store.outputs, key), model)
+
+
+def find_in_run(store: Store, key: Sequence[str], model: type[S], run: str) -> S | None:
+    return _find(_file(_run_folder(store, run), key), model)
+
+
+def load_output(store: Store, key: Sequence[str], model: type[S], run: str) -> S:
+    """Prefers the run's own, so that runs racing for one set never mix their stages."""
+    if not (manifest := find_in_run(store, key, model, run) or find_output(store, key, model)):
+        raise SpecError(f"{'/'.join(key)} is not in the store {store.root}: materialise it first.")
+    return manifest
+
+
+def forget_run(store: Store, run: str) -> None:
+    _run_folder(store, run).remove()
+
+
+def _find(file: Location, model: type[S]) -> S | None:
+    return parse_stored(model, file.read(), file) if file.is_file() else None
+
+
+def _run_folder(store: Store, run: str) -> Location:
+    return store.work / f"run-{run}"
+
+
+def _file(folder: Location, key: Sequence[str]) -> Location:
+    return folder / f"{'/'.join(key)}.json"

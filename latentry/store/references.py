@@ -1,0 +1,64 @@
+"""From what the user calls a release to the release."""
+
+import os
+from collections.abc import Callable
+
+from latentry.errors import LatentryError, SpecError
+from latentry.schemas.base import is_version
+from latentry.store.layout import Store
+from latentry.store.location import Location, locate
+from latentry.store.releases import METADATA, Release, Releases, read_metadata
+from latentry.store.versions import split_ref
+from latentry.wording import choices
+
+Ref = str | os.PathLike[str]
+
+
+def is_path(ref: Ref) -> bool:
+    return not isinstance(ref, str) or "/" in ref or os.sep in ref or ref == "." or is_version(ref)
+
+
+def resolve(ref: Ref, store: Callable[[], Store], retracted_too: bool = False) -> Release:
+    """The store is looked for only where `ref` is a name."""
+    if is_path(ref):
+        folder = locate(ref)
+        release, releases = _at(folder), _releases_around(folder)
+    else:
+        releases, version = find_version(str(ref), store(), retracted_too)
+        release = releases.get(version)
+    mark = releases.retracted().get(release.metadata.version) if releases else None
+    if mark and not retracted_too:
+        raise LatentryError(f"{release.metadata.ref} was retracted: {mark.reason}")
+    return release
+
+
+def find_version(ref: str, store: Store, retracted_too: bool = False) -> tuple[Releases, str]:
+    name, version = split_ref(ref)
+    releases = store.releases(name)
+    if not (versions := releases.versions()) and version not in releases.removed():
+        raise SpecError(
+            f"The store {store.root} has no set {name}. {choices(name, store.set_names())}"
+        )
+    if version:
+        return releases, version
+    if usable := releases.usable() or (versions if retracted_too else []):
+        return releases, usable[-1]
+    reason = releases.retracted()[versions[-1]].reason
+    raise LatentryError(
+        f"Every release of {name} was retracted. The last, {versions[-1]}: {reason}"
+    )
+
+
+def _at(folder: Location) -> Release:
+    directory = folder if (folder / METADATA).is_file() else folder.committed()
+    if not directory:
+        raise SpecError(f"{folder} does not exist. Give a release's directory, or SET@X.Y.Z.")
+    if not (directory / METADATA).is_file() and (inner := list(filter(is_version, folder.names()))):
+        raise SpecError(f"{folder} holds several versions. Give one, such as {folder / inner[-1]}.")
+    return Release(directory, read_metadata(directory))
+
+
+def _releases_around(folder: Location) -> Releases | None:
+    """A path may lead into a store, which then knows of retractions."""
+    above = folder.parent.parent
+    return Releases(above.parent, folder.parent.name) if above.name == "releases" else None

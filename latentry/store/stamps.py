@@ -1,0 +1,59 @@
+"""Remembers what was learnt from reading a file, for as long as the file stays unchanged."""
+
+import os
+from collections.abc import Callable, Mapping
+
+import pyarrow as pa
+
+from latentry.digests import digest_bytes
+from latentry.errors import DamagedError
+from latentry.progress import bar
+from latentry.store.disk import Disk
+from latentry.store.layout import Store
+from latentry.store.location import Location, Stat
+from latentry.store.tables import parse_table, table_bytes
+from latentry.threads import chunked, thread_map
+
+_SCHEMA = pa.schema({"path": pa.binary(), "stamp": pa.string(), "result": pa.string()})
+_WORTH_A_BAR = 100
+
+
+def recall(file: Location) -> pa.Table | None:
+    """A remembered table. A damaged one is as good as none."""
+    try:
+        return parse_table(file.read(), file)
+    except (FileNotFoundError, DamagedError):
+        return None
+
+
+def remembered(
+    store: Store,
+    root: Location,
+    files: Mapping[str, Stat],
+    examine: Callable[[Location, Stat], str],
+    keep: Callable[[str], bool] = bool,
+    topic: str = "",
+) -> dict[str, str]:
+    """`examine`'s result for each file below `root`. Only new and changed files are read."""
+    memory = store.scans / f"{digest_bytes(os.fsencode(topic + root.url))}.parquet"
+    earlier = recall(memory) or _SCHEMA.empty_table()
+    results = {}
+    for batch in earlier.to_batches(65536):
+        for name, stamp, result in zip(*batch.to_pydict().values(), strict=True):
+            if (stat := files.get(path := os.fsdecode(name))) and stat.stamp == stamp:
+                results[path] = result
+    if not (new := [path for path in files if path not in results]):
+        return results
+
+    def examine_all(paths: list[str]) -> dict[str, str]:
+        return {path: examine(root / path, files[path]) for path in paths}
+
+    with bar("Indexing", len(new) * (len(new) >= _WORTH_A_BAR)) as advance:
+        threads = None if isinstance(root, Disk) else 32  # a remote read mostly waits
+        for examined in thread_map(examine_all, chunked(new, 32), threads):
+            results |= examined
+            advance(len(examined))
+    kept = [path for path, stat in files.items() if stat.stamp and keep(results[path])]
+    columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
+    memory.write(table_bytes(pa.table(list(map(list, columns)), schema=_SCHEMA)))
+    return results

@@ -1,0 +1,27 @@
+"""References such as `photos@1.2.0`, and the arithmetic of versions."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from latentry.parsing import checked
+from latentry.schemas.base import check_name, check_version, is_version, version_numbers
+
+Level = Literal["major", "minor", "patch"]
+
+
+def split_ref(ref: str) -> tuple[str, str | None]:
+    name, at, version = ref.partition("@")
+    return checked(check_name, name), checked(check_version, version) if at else None
+
+
+def sorted_versions(names: Iterable[str]) -> list[str]:
+    return sorted(set(filter(is_version, names)), key=version_numbers)
+
+
+def next_version(taken: list[str], level: Level) -> str:
+    if not taken:
+        return "1.0.0"
+    major, minor, patch = version_numbers(taken[-1])
+    if level == "major":
+        return f"{major + 1}.0.0"
+    return f"{major}.{minor + 1}.0" if level == "minor" else f"{major}.{minor}.{patch + 1}"

@@ -1,0 +1,50 @@
+"""Numbers, lists and users' text, as messages show them."""
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+from itertools import islice
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that would steer a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some(names: Collection[object], limit: int = 5) -> str:
+    shown = ", ".join(map(str, islice(names, limit)))
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def choices(wrong: str, right: Collection[str]) -> str:
+    """What to offer in place of a name that does not exist."""
+    guess = "".join(f"Did you mean {close}? " for close in get_close_matches(wrong, right, n=1))
+    return f"{guess}There is: {some(right, 30)}." if right else "There are none."
+
+
+def byte_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return counted(max(1, round(seconds)), "second")
+    if seconds < 5400:
+        return counted(round(seconds / 60), "minute")
+    return f"{seconds / 3600:.1f} hours"
+
+
+def first_line(error: BaseException) -> str:
+    """Libraries write pages; the first line has the cause."""
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

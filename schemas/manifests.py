@@ -1,0 +1,69 @@
+"""What one stage hands to the next. Paths are relative to the store, so that it can move."""
+
+from latentry.schemas.base import Model, Stored
+from latentry.schemas.project import ImagesSpec
+from latentry.schemas.recipe import Recipe
+from latentry.schemas.release import ReleaseMetadata
+
+
+class ImageIndex(Stored):
+    """`table` is a Parquet file with a row for each image."""
+
+    name: str
+    source: ImagesSpec
+    digest: str
+    table: str
+    splits: dict[str, int]
+    labels: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return sum(self.splits.values())
+
+
+class ImageNote(Model):
+    id: str
+    reason: str
+
+
+class PreprocessedTensors(Stored):
+    """The pixels lie in the store's HDF5 packs under the recipe, unless `kept` is false."""
+
+    index: ImageIndex
+    recipe: Recipe
+    kept: bool
+    decoded: int = 0
+    rejected: tuple[ImageNote, ...] = ()
+    warnings: tuple[ImageNote, ...] = ()
+
+
+class Counts(Model):
+    """images = encoded + reused + rejected"""
+
+    images: int
+    encoded: int
+    reused: int
+    rejected: int
+
+
+class Candidate(Stored):
+    """A set that is written but not published. Its version is a forecast until then."""
+
+    directory: str
+    metadata: ReleaseMetadata
+    counts: Counts
+    given_version: str | None = None
+    notes: str = ""
+    tensors: PreprocessedTensors | None = None
+    unchecked_parts: tuple[str, ...] = ()  # cache files that no validation has passed yet
+
+
+class Published(Stored):
+    """The release that a run ended with. `new` is false where it was already there."""
+
+    directory: str
+    metadata: ReleaseMetadata
+    counts: Counts
+    new: bool

@@ -1,0 +1,100 @@
+"""A release's metadata.json, and the marks that the store keeps beside releases."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from latentry.schemas.base import Model, Stored, now
+from latentry.schemas.checkpoint import Checkpoint, FileDigest
+from latentry.schemas.features import Schema
+from latentry.schemas.project import LatentDType, Precision
+from latentry.schemas.recipe import Recipe
+
+
+class Fingerprint(Model):
+    """Three nested digests. The first that differs picks the version number to raise."""
+
+    key: str  # major: everything in a latent's key but the image
+    rows: str  # minor: which images, under which ids
+    content: str  # patch: all of it, with labels, splits and metadata
+
+
+class Shard(FileDigest):
+    name: str = Field(pattern=r"^[a-z0-9_]+-[a-z0-9_]+\.tfrecord-[0-9]+-of-[0-9]+$")
+    split: str
+    rows: int
+
+
+class ImagesLineage(Model):
+    name: str
+    source: dict[str, Any]
+    digest: str
+    count: int
+    rejected: int
+
+
+class Lineage(Model):
+    """What made a release. A set from `latentry.save` has only the libraries and the run."""
+
+    images: ImagesLineage | None = None
+    checkpoint: Checkpoint | None = None
+    recipe: Recipe | None = None
+    output: tuple[str, ...] | None = None
+    dtype: LatentDType | None = None
+    precision: Precision | None = None
+    libraries: dict[str, str] = Field(default_factory=dict)
+    dagster_run: str | None = None
+
+
+class ColumnStats(Model):
+    """Over the finite values of one numeric column. `mean` and `std` run along the last axis."""
+
+    split: str
+    count: int
+    not_finite: int
+    minimum: float | None
+    maximum: float | None
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class ReleaseMetadata(Stored):
+    name: str
+    version: str
+    description: str = ""
+    release_notes: dict[str, str] = Field(default_factory=dict)
+    created: datetime = Field(default_factory=now)
+    fingerprint: Fingerprint
+    record_schema: Schema
+    shards: tuple[Shard, ...]
+    files: dict[str, FileDigest]  # all but the shards and metadata.json
+    lineage: Lineage
+    stats: dict[str, ColumnStats] = Field(default_factory=dict)
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def splits(self) -> dict[str, int]:
+        rows: dict[str, int] = {}
+        for shard in self.shards:
+            rows[shard.split] = rows.get(shard.split, 0) + shard.rows
+        return rows
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in (*self.shards, *self.files.values()))
+
+
+class Withdrawal(Stored):
+    """Marks a release as retracted or removed. Its version stays reserved."""
+
+    reason: str
+    key: str
+    created: datetime = Field(default_factory=now)
