@@ -1,0 +1,1 @@
+"""The ViT, MAE training, and a loader for each kind of checkpoint."""

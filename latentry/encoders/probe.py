@@ -1,0 +1,64 @@
+"""A fixed batch whose outputs are kept with a checkpoint, to tell later whether a model is it."""
+
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from blake3 import blake3
+from numpy.typing import NDArray
+
+from latentry.encoders.runtime import Encoder, Outputs
+from latentry.images.decode import Pixels
+
+PROBE_FILE = "probe.safetensors"
+
+# Relative L2 error. Batch size, threads and XLA each move float32 results by about 1e-6, but
+# GPUs multiply float32 as TensorFloat-32, which has float16's ten bits.
+TOLERANCES = {
+    "float32": 1e-3,
+    "float16": 2e-3,
+    "bfloat16": 1e-2,
+    "mixed_float16": 2e-2,
+    "mixed_bfloat16": 1e-1,
+}
+
+_IMAGES = 2
+
+
+def probe_pixels(size: tuple[int, int]) -> Pixels:
+    """Coarse blocks with fine noise, from a hash: numpy's generators may change their streams."""
+    height, width = size
+    stream = blake3(b"latentry probe").digest(_IMAGES * 3 * (64 + height * width))
+    blocks, noise = np.split(np.frombuffer(stream, np.uint8), [_IMAGES * 3 * 64])
+    rows, columns = np.arange(height) * 8 // height, np.arange(width) * 8 // width
+    coarse = blocks.reshape(_IMAGES, 8, 8, 3)[:, rows][:, :, columns]
+    pixels: Pixels = coarse // 4 * 3 + noise.reshape(coarse.shape) // 4
+    return pixels
+
+
+def run_probe(encoder: Encoder) -> Outputs:
+    return encoder.encode(probe_pixels(encoder.recipe.size))
+
+
+def probe_bytes(outputs: Outputs) -> bytes:
+    return safetensors.numpy.save({name: each.astype(np.float64) for name, each in outputs.items()})
+
+
+def matches(outputs: Outputs, stored: bytes, tolerance: float) -> bool:
+    return all(
+        name in outputs
+        and outputs[name].shape == expected.shape
+        and bool((relative_errors(outputs[name], expected) <= tolerance).all())
+        for name, expected in safetensors.numpy.load(stored).items()
+    )
+
+
+def relative_errors(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
+    """For each row, |found - expected| / |expected|. Matching NaNs and infinities agree."""
+    found, expected = (each.astype(np.float64).reshape(len(each), -1) for each in (found, expected))
+    with np.errstate(all="ignore"):
+        agree = (found == expected) | (np.isnan(found) & np.isnan(expected))
+        distance = np.linalg.norm(np.where(agree, 0, found - expected), axis=1)
+        length = np.linalg.norm(np.where(np.isfinite(expected), expected, 0), axis=1)
+        errors = np.where(distance == 0, 0, distance / length)
+    return np.where(np.isnan(errors), np.inf, errors)

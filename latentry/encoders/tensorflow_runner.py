@@ -1,0 +1,28 @@
+"""Makes a `Model` of any TensorFlow computation, with settings that suit the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+from latentry.encoders.runtime import Model
+from latentry.imports import import_tensorflow
+from latentry.threads import cores
+
+_GPU_BATCH = 128
+
+
+def sees_gpu() -> bool:
+    return bool(import_tensorflow().config.get_visible_devices("GPU"))
+
+
+def graph_model(forward: Callable[[Any], Any], size: tuple[int, int], cpu_batch: int) -> Model:
+    """On a CPU, small batches on every core at once beat one large batch on all of them."""
+    tf = import_tensorflow()
+    graph = tf.function(forward, autograph=False).get_concrete_function(
+        tf.TensorSpec((None, *size, 3), tf.float32)
+    )
+
+    def run(images: Any) -> Any:
+        outputs = graph(tf.constant(images))
+        return tuple(outputs) if isinstance(outputs, list) else outputs
+
+    return Model(run, _GPU_BATCH) if sees_gpu() else Model(run, cpu_batch, cores())

@@ -1,0 +1,106 @@
+"""A Vision Transformer (Dosovitskiy et al., 2020) in `keras.ops`, for any Keras back end.
+
+It takes the weights of ViT, MAE and DINOv2. Every weight starts at zero, to be loaded or drawn.
+Shapes: B images, N patches, T tokens, W width, H heads.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from latentry.imports import import_keras
+from latentry.schemas.checkpoint import VitArchitecture
+
+keras = import_keras()
+ops = keras.ops
+
+
+def dense(inputs: int, outputs: int, dtype: Any) -> Any:
+    layer = keras.layers.Dense(outputs, kernel_initializer="zeros", dtype=dtype)
+    layer.build((None, inputs))
+    return layer
+
+
+def layer_norm(architecture: VitArchitecture, dtype: Any) -> Any:
+    layer = keras.layers.LayerNormalization(epsilon=architecture.epsilon, dtype=dtype)
+    layer.build((None, None, architecture.width))
+    return layer
+
+
+def patchify(images: Any, architecture: VitArchitecture) -> Any:
+    """(B, height, width, 3) -> (B, N, patch * patch * 3), in raster order."""
+    (rows, columns), patch = architecture.grid, architecture.patch
+    images = images[:, : rows * patch, : columns * patch]
+    cells = ops.reshape(images, (-1, rows, patch, columns, patch * 3))
+    return ops.reshape(ops.transpose(cells, (0, 1, 3, 2, 4)), (-1, rows * columns, patch**2 * 3))
+
+
+class Block(keras.layers.Layer):  # type: ignore[name-defined]
+    def __init__(self, architecture: VitArchitecture, dtype: Any) -> None:
+        super().__init__(dtype=dtype)
+        self.architecture = architecture
+        width, hidden = architecture.width, architecture.hidden
+        self.attention_norm = layer_norm(architecture, dtype)
+        self.query, self.key, self.value, self.mix = (dense(width, width, dtype) for _ in range(4))
+        self.mlp_norm = layer_norm(architecture, dtype)
+        self.expand = dense(
+            width, hidden * (2 if architecture.activation == "swiglu" else 1), dtype
+        )
+        self.shrink = dense(hidden, width, dtype)
+        self.built = True
+
+    def call(self, tokens: Any, class_token_only: bool = False) -> Any:
+        """(B, T, W) -> (B, T, W), or (B, 1, W) where the other tokens are not wanted."""
+        normed = self.attention_norm(tokens)
+        asking = normed[:, :1] if class_token_only else normed
+        tokens = (tokens[:, :1] if class_token_only else tokens) + self._attend(asking, normed)
+        return tokens + self.shrink(self._activate(self.expand(self.mlp_norm(tokens))))
+
+    def _attend(self, asking: Any, answering: Any) -> Any:
+        width, heads = self.architecture.width, self.architecture.heads
+
+        def by_head(values: Any) -> Any:  # (B, T, W) -> (B, H, T, W / H)
+            split = ops.reshape(values, (-1, values.shape[1], heads, width // heads))
+            return ops.transpose(split, (0, 2, 1, 3))
+
+        query = by_head(self.query(asking)) * (width // heads) ** -0.5
+        key, value = by_head(self.key(answering)), by_head(self.value(answering))
+        weights = ops.softmax(ops.matmul(query, ops.transpose(key, (0, 1, 3, 2))))
+        heard = ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3))
+        return self.mix(ops.reshape(heard, (-1, asking.shape[1], width)))
+
+    def _activate(self, hidden: Any) -> Any:
+        if self.architecture.activation == "swiglu":
+            gate, values = ops.split(hidden, 2, axis=-1)
+            return ops.silu(gate) * values
+        return ops.gelu(hidden, approximate=self.architecture.activation == "gelu_tanh")
+
+
+class Vit(keras.Model):  # type: ignore[name-defined]
+    def __init__(self, architecture: VitArchitecture, dtype: str = "float32") -> None:
+        super().__init__(dtype=dtype)
+        self.architecture = architecture
+        width = architecture.width
+        self.embed = dense(architecture.patch**2 * 3, width, dtype)
+        self.class_token = self.add_weight((1, 1, width), "zeros", name="class_token")
+        self.positions = self.add_weight((architecture.patches, width), "zeros", trainable=False)
+        self.blocks = [Block(architecture, dtype) for _ in range(architecture.depth)]
+        self.norm = layer_norm(architecture, dtype)
+        self.built = True
+
+    def call(self, patches: Any, visible: Any = None, class_token_only: bool = False) -> Any:
+        """(B, N, pixels) -> (B, 1 + N, W). `visible` (B, n) keeps only those patches."""
+        tokens = self.embed(patches) + self.positions
+        if visible is not None:
+            tokens = ops.take_along_axis(tokens, visible[..., None], axis=1)
+        tokens = ops.concatenate([ops.zeros_like(tokens[:, :1]) + self.class_token, tokens], axis=1)
+        for block in self.blocks:
+            tokens = block(tokens, class_token_only=class_token_only and block is self.blocks[-1])
+        return self.norm(tokens)
+
+    def encode(self, images: Any, outputs: Collection[str]) -> dict[str, Any]:
+        """No masking. The class token costs nothing more, so it is always there."""
+        wanted = {"cls", *outputs}
+        tokens = self(patchify(images, self.architecture), class_token_only=wanted == {"cls"})
+        tokens = ops.cast(tokens, "float32")
+        every = {"cls": tokens[:, 0], "mean": ops.mean(tokens[:, 1:], 1), "tokens": tokens[:, 1:]}
+        return {name: every[name] for name in wanted}

@@ -1,0 +1,38 @@
+"""Tells what a file is from its first bytes, whatever its name."""
+
+import re
+
+HEAD_BYTES = 1024
+
+_IMAGES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "GIF": rb"GIF8[79]a",
+    "WEBP": rb"RIFF....WEBP",
+    "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])",
+    "HEIF": rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)",
+}
+_IMPOSTORS = {
+    "empty": rb"\Z",
+    "a Git LFS pointer, not the data: run git lfs pull": rb"version https://git-lfs",
+    "an HTML page, not the data: check the link it came from": (
+        rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)*<(!doctype html|html|head|body)"
+    ),
+}
+
+
+def _first_match(patterns: dict[str, bytes], head: bytes) -> str | None:
+    matches = (name for name, each in patterns.items() if re.match(each, head, re.DOTALL))
+    return next(matches, None)
+
+
+def image_format(data: bytes) -> str | None:
+    """Pillow's name for the format, if it is one that Latentry decodes."""
+    return _first_match(_IMAGES, data[:HEAD_BYTES])
+
+
+def impostor(data: bytes) -> str | None:
+    """What stands in for the data after a failed download, to follow "the file is"."""
+    return _first_match(_IMPOSTORS, data[:HEAD_BYTES])
