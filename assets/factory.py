@@ -1,0 +1,82 @@
+"""Builds the graph of a project. Sets share the nodes of the images and encoders they share."""
+
+import warnings
+from typing import Any
+
+import dagster as dg
+
+from latentry import resources
+from latentry.assets import keys
+from latentry.assets.encoders import trained_checkpoint
+from latentry.assets.images import image_assets, tensors_asset
+from latentry.assets.latents import latent_assets, report_checks
+from latentry.errors import SpecError
+from latentry.project import AnyPath, load_project
+from latentry.schemas import Project
+from latentry.schemas.project import FunctionSpec, MaeSpec
+
+# A process for each step costs seconds and reloads the model. As a default, it can be overridden.
+_IN_PROCESS: dict[str, Any] = {"execution": {"config": {"in_process": {}}}}
+
+
+def build_definitions(
+    project: Project | AnyPath | None = None, *, store: AnyPath | None = None
+) -> dg.Definitions:
+    """Assets and checks for a project or a project file, and a job for each set, named as it."""
+    if not isinstance(project, Project):
+        project = load_project(project, store)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*observable_source_asset", dg.BetaWarning)
+        assets = _assets(project)
+    return dg.Definitions(
+        assets=assets,
+        asset_checks=[report_checks(name) for name in project.latents],
+        jobs=[_job(name) for name in project.latents],
+        resources=_resources(project, str(store or project.store)),
+    )
+
+
+def _assets(project: Project) -> list[Any]:
+    assets: list[Any] = []
+    pairs = {(spec.images, spec.encoder) for spec in project.latents.values()}
+    for name, images in project.images.items():
+        assets += image_assets(name, images)
+    for name, encoder in project.encoders.items():
+        if isinstance(encoder, MaeSpec):
+            assets.append(trained_checkpoint(name, encoder))
+            assets.append(tensors_asset(encoder.train_on, name, encoder, project.keep_tensors))
+            pairs.discard((encoder.train_on, name))
+    assets += [tensors_asset(*pair, None, project.keep_tensors) for pair in sorted(pairs)]
+    for name, spec in project.latents.items():
+        encoder = project.encoders[spec.encoder]
+        sources = [keys.image_source(spec.images)]
+        function = encoder if isinstance(encoder, FunctionSpec) else None
+        assets += latent_assets(name, spec, sources, function)
+    return assets
+
+
+def _job(name: str) -> Any:
+    chain = dg.AssetSelection.assets(keys.release(name)).upstream()
+    try:
+        dg.GraphDefinition(name)
+    except dg.DagsterInvalidDefinitionError:
+        raise SpecError(f"Dagster reserves the name {name}. Use {name}_latents.") from None
+    return dg.define_asset_job(
+        name,
+        chain | chain.upstream_source_assets(),
+        config=_IN_PROCESS,
+        description=f"Brings the latent set {name} up to date.",
+    )
+
+
+def _resources(project: Project, url: str) -> dict[str, Any]:
+    store = resources.StoreResource(url=url)
+    compute = resources.ComputeResource()
+    return {
+        "store": store,
+        "compute": compute,
+        "manifest_io_manager": resources.ManifestIOManager(store=store),
+        "checkpoint_io_manager": resources.CheckpointIOManager(store=store),
+        "hdf5_io_manager": resources.HDF5IOManager(store=store, compute=compute),
+        "tfrecord_io_manager": resources.TFRecordIOManager(store=store, compute=compute),
+    }

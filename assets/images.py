@@ -1,0 +1,70 @@
+"""The assets that hold images."""
+
+import dagster as dg
+
+from latentry.assets import keys
+from latentry.digests import digest_values
+from latentry.resources import StoreResource
+from latentry.schemas import Checkpoint, ImageIndex, Recipe
+from latentry.schemas.project import ImagesSpec, MaeSpec
+from latentry.stages.index import indexed_images, observe_images
+from latentry.stages.preprocess import LazyTensors
+from latentry.stages.train import spec_digest, training_recipe
+
+
+def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.AssetsDefinition]:
+    @dg.observable_source_asset(key=keys.image_source(name), group_name="images")
+    def image_source(context: dg.OpExecutionContext, store: StoreResource) -> dg.ObserveResult:
+        """The user's images, where they lie. Its data version is a digest of their content."""
+        index = observe_images(store.open(), name, spec, context.run_id)
+        return dg.ObserveResult(data_version=dg.DataVersion(index.digest))
+
+    @dg.asset(
+        key=keys.raw_images(name),
+        deps=[image_source],
+        group_name="images",
+        kinds={"parquet"},
+        code_version=digest_values(spec.model_copy(update={"path": None, "metadata": None})),
+        io_manager_key="manifest_io_manager",
+    )
+    def raw_images(
+        context: dg.AssetExecutionContext, store: StoreResource
+    ) -> dg.MaterializeResult[ImageIndex]:
+        """A row for each image: id, split, where it lies, content digest, label and metadata."""
+        index = indexed_images(store.open(), name, spec, context.run.run_id)
+        return dg.MaterializeResult(value=index, data_version=dg.DataVersion(index.digest))
+
+    return [image_source, raw_images]
+
+
+def tensors_asset(
+    images: str, encoder: str, trains: MaeSpec | None, keep: bool
+) -> dg.AssetsDefinition:
+    """The recipe comes from the checkpoint, unless the checkpoint is trained on these tensors."""
+    ins = {"index": dg.AssetIn(keys.raw_images(images))}
+    if not trains:
+        ins["checkpoint"] = dg.AssetIn(keys.encoder_checkpoint(encoder))
+    asset = dg.asset(
+        key=keys.preprocessed_tensors(images, encoder),
+        ins=ins,
+        description="Every image as uint8 RGB pixels, by the encoder's recipe.",
+        group_name="images",
+        kinds={"hdf5"},
+        code_version=spec_digest(trains) if trains else "1",
+        io_manager_key="hdf5_io_manager",
+    )
+
+    def tensors(index: ImageIndex, recipe: Recipe) -> dg.MaterializeResult[LazyTensors]:
+        version = dg.DataVersion(digest_values(index.digest, recipe.for_pixels()))
+        return dg.MaterializeResult(value=LazyTensors(index, recipe, keep), data_version=version)
+
+    def for_training(store: StoreResource, index: ImageIndex) -> dg.MaterializeResult[LazyTensors]:
+        assert trains
+        return tensors(index, training_recipe(store.open(), encoder, trains))
+
+    def for_encoding(
+        index: ImageIndex, checkpoint: Checkpoint
+    ) -> dg.MaterializeResult[LazyTensors]:
+        return tensors(index, checkpoint.recipe)
+
+    return asset(for_training if trains else for_encoding)

@@ -1,0 +1,111 @@
+"""The assets of one latent set, and the checks between its candidate and its release."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+import dagster as dg
+from pydantic import Field
+
+from latentry.assets import keys
+from latentry.digests import digest_values
+from latentry.parsing import parse_spec
+from latentry.resources import ComputeResource, StoreResource
+from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Published, Report
+from latentry.schemas.project import FunctionSpec, LatentsSpec
+from latentry.schemas.report import CheckName
+from latentry.stages.encode import LazyLatents, encode_latents
+from latentry.stages.latent_set import LatentSet
+from latentry.stages.publish import release_set
+from latentry.stages.validate import validate
+
+
+class ReleaseConfig(dg.Config):
+    """For this run, in place of the project file's."""
+
+    version: str | None = Field(default=None, description="x.y.z. Left out, it is chosen for you.")
+    notes: str | None = Field(default=None, description="Release notes.")
+
+
+def latent_assets(
+    name: str, spec: LatentsSpec, sources: list[dg.AssetKey], function: FunctionSpec | None
+) -> list[dg.AssetsDefinition]:
+    candidate_in = {"candidate": dg.AssetIn(keys.latent_tfrecords(name))}
+
+    @dg.asset(
+        key=keys.latent_tfrecords(name),
+        ins={
+            "tensors": dg.AssetIn(keys.preprocessed_tensors(spec.images, spec.encoder)),
+            "checkpoint": dg.AssetIn(keys.encoder_checkpoint(spec.encoder)),
+        },
+        deps=sources,  # Dagster carries staleness one hop only
+        group_name=name,
+        kinds={"tfrecord"},
+        code_version=digest_values(spec.output, spec.dtype, spec.precision, spec.mirror),
+        io_manager_key="tfrecord_io_manager",
+    )
+    def latent_tfrecords(
+        config: ReleaseConfig,
+        store: StoreResource,
+        compute: ComputeResource,
+        tensors: PreprocessedTensors,
+        checkpoint: Checkpoint,
+    ) -> dg.MaterializeResult[LazyLatents]:
+        """The candidate set: a record for each image, with its id, latent, label and metadata."""
+        for_run = parse_spec(LatentsSpec, dict(spec) | config.model_dump(exclude_none=True))
+        latents = LatentSet(store.open(), name, for_run, checkpoint, function)
+        lazy = encode_latents(compute.open(), latents, tensors)
+        version = dg.DataVersion(lazy.contents.fingerprint.content)
+        return dg.MaterializeResult(value=lazy, data_version=version)
+
+    @dg.asset(
+        key=keys.validation_report(name),
+        ins=candidate_in,
+        group_name=name,
+        kinds={"json"},
+        code_version=digest_values(spec.validation),
+        io_manager_key="manifest_io_manager",
+    )
+    def validation_report(
+        store: StoreResource, candidate: Candidate
+    ) -> dg.MaterializeResult[Report]:
+        """Checks, statistics and pictures, from reading the candidate's shards back."""
+        report = validate(store.open(), candidate, spec.validation)
+        version = dg.DataVersion(digest_values(report.content, report.verdict))
+        return dg.MaterializeResult(value=report, data_version=version)
+
+    @dg.asset(
+        key=keys.release(name),
+        ins={**candidate_in, "report": dg.AssetIn(keys.validation_report(name))},
+        group_name=name,
+        kinds={"tfds"},
+        code_version="1",
+        io_manager_key="manifest_io_manager",
+    )
+    def release(
+        store: StoreResource, candidate: Candidate, report: Report
+    ) -> dg.MaterializeResult[Published]:
+        """The validated set under its version, as a directory that stock TFDS opens."""
+        published = release_set(store.open(), candidate, report)
+        version = dg.DataVersion(published.metadata.version)
+        return dg.MaterializeResult(value=published, data_version=version)
+
+    return [latent_tfrecords, validation_report, release]
+
+
+def report_checks(name: str) -> dg.AssetChecksDefinition:
+    key = keys.validation_report(name)
+
+    @dg.multi_asset_check(
+        name=f"{name}__checks",
+        specs=[dg.AssetCheckSpec(check, asset=key, blocking=True) for check in get_args(CheckName)],
+        ins={"report": dg.AssetIn(key)},
+    )
+    def checks(report: Report) -> Iterator[dg.AssetCheckResult]:
+        for check in report.checks:
+            yield dg.AssetCheckResult(
+                check_name=check.name,
+                passed=check.passed,
+                metadata={"summary": check.summary, "ids": list(check.ids[:100])},
+            )
+
+    return checks

@@ -1,0 +1,41 @@
+"""Encode images once, reuse the latents anywhere, and always know which checkpoint made them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from latentry.errors import DamagedError, DataError, LatentryError, SpecError
+
+if TYPE_CHECKING:
+    from latentry.encoding import encode
+    from latentry.loading import load
+    from latentry.records.latents import Latents
+    from latentry.records.split import Split
+
+__all__ = [
+    "DamagedError",
+    "DataError",
+    "LatentryError",
+    "Latents",
+    "SpecError",
+    "Split",
+    "encode",
+    "load",
+]
+
+# Imported on first use, so that `load` does not wait for Dagster, nor the CLI for anything.
+_MODULES = {
+    "Latents": "latentry.records.latents",
+    "Split": "latentry.records.split",
+    "encode": "latentry.encoding",
+    "load": "latentry.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'latentry' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__]

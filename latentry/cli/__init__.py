@@ -1,0 +1,32 @@
+"""The `latentry` command. Commands import what they need when they run, so that help is quick."""
+
+import os
+import sys
+
+import typer
+
+from latentry.cli import looking, making
+from latentry.cli.terminal import complain
+from latentry.errors import LatentryError, SpecError
+from latentry.progress import messages_to, show
+
+app = typer.Typer(
+    help="Encode images once, reuse the latents anywhere, and know which checkpoint made them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (making.demo, making.encode, making.run, making.ui, looking.ls):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exits 0 on success, 1 on a failed run or check, and 2 on a wrong call or spec."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        with messages_to(show):
+            app(prog_name="latentry")
+    except (LatentryError, OSError) as error:
+        complain(str(error))
+        sys.exit(2 if isinstance(error, SpecError) else 1)

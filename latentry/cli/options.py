@@ -1,0 +1,25 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+StoreUrl = Annotated[
+    str | None,
+    option("The store: a folder or a URL. Default: the project's, or .latentry.", "PATH"),
+]
+ProjectFile = Annotated[Path | None, option("The project file. Default: ./latentry.yaml.", "FILE")]
+AsJson = Annotated[
+    bool, option("Print JSON, and nothing else, to standard output.", None, "--json")
+]
+Ref = Annotated[str, typer.Argument(metavar="REF", help="SET, SET@X.Y.Z, or a release's path.")]
+Name = Annotated[str, option("The set's name, in lower_snake_case.", "SET")]
+Version = Annotated[str | None, option("The release's version. Default: chosen for you.", "X.Y.Z")]
+Notes = Annotated[str | None, option("Release notes.", "TEXT")]
+Description = Annotated[str | None, option("What the set is.", "TEXT")]

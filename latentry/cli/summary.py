@@ -1,0 +1,56 @@
+"""The closing words of a run."""
+
+import os
+
+from latentry.cli.terminal import say, say_json
+from latentry.errors import SpecError
+from latentry.project import PROJECT_VARIABLE, STORE_VARIABLE, find_store
+from latentry.schemas.features import DictOf, Feature, Tensor
+from latentry.schemas.manifests import Published
+from latentry.store.layout import Store
+from latentry.wording import byte_size
+
+
+def summarise(store: Store, published: Published, as_json: bool) -> None:
+    metadata, counts = published.metadata, published.counts
+    path = (store.root / published.directory).url
+    if as_json:
+        identity = {"name": metadata.name, "version": metadata.version, "path": path}
+        say_json({**identity, **counts.model_dump(), "published": published.new})
+        return
+    splits = ", ".join(f"{rows:,} {split}" for split, rows in metadata.splits.items())
+    facts = {"rows": f"{splits} ({byte_size(metadata.size)})"}
+    if checkpoint := metadata.lineage.checkpoint:
+        facts["latent"] = shape_of(metadata.record_schema.columns["latent"])
+        facts["images"] = (
+            f"{counts.encoded:,} encoded, {counts.reused:,} reused, {counts.rejected:,} rejected"
+        )
+        facts["checkpoint"] = f"{checkpoint.ref}, {checkpoint.origin}"
+        if (training := checkpoint.training) and training.held_out_losses:
+            facts["masked loss"] = (
+                f"{training.held_out_losses[-1][1]:.3f} held out; "
+                f"the mean image gives {training.mean_image_loss:.3f}"
+            )
+    facts["path"] = path
+    where = "" if _is_found_unasked(store) else f", store={store.root.url!r}"
+    say(
+        "",
+        f"Released {metadata.ref}" if published.new else f"{metadata.ref} is up to date",
+        *(f"  {name:<12} {fact}" for name, fact in facts.items()),
+        "",
+        "    import latentry",
+        f"    latents = latentry.load({metadata.ref!r}{where})",
+    )
+
+
+def shape_of(feature: Feature) -> str:
+    if isinstance(feature, DictOf):
+        return ", ".join(f"{name} {shape_of(each)}" for name, each in feature.fields.items())
+    return f"{feature.shape} {feature.dtype}" if isinstance(feature, Tensor) else feature.kind
+
+
+def _is_found_unasked(store: Store) -> bool:
+    try:
+        return not {STORE_VARIABLE, PROJECT_VARIABLE} & os.environ.keys() and find_store() == store
+    except SpecError:  # the project file here is broken, and another was given
+        return False

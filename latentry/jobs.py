@@ -1,0 +1,90 @@
+"""Runs a set's Dagster job in this process, with the history kept in the store."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+import dagster as dg
+
+from latentry.assets import build_definitions, keys
+from latentry.digests import digest_values
+from latentry.errors import LatentryError
+from latentry.schemas import Project, Published, Report
+from latentry.stages.publish import failure_message
+from latentry.store.disk import Disk
+from latentry.store.layout import Store
+from latentry.store.outputs import find_in_run, forget_run, load_output
+
+_INSTANCE_SETTINGS = """\
+telemetry:
+  enabled: false
+# Capturing would take the terminal away from the progress bars.
+compute_logs:
+  module: dagster.core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+"""
+_QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
+
+
+def dagster_home(store: Store) -> Path:
+    """SQLite needs a disk, so the history of a remote store stays on this machine."""
+    store.prepare()
+    if isinstance(store.root, Disk):
+        home = store.root / "dagster"
+    else:
+        caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        home = Disk(f"{caches}/latentry/dagster-{digest_values(store.root.url)}")
+    if not home.is_dir():
+        # Set up aside, so that neither a kill nor a racing run leaves half a database.
+        with home.scratch() as staged:
+            staged.mkdir()
+            (staged / "dagster.yaml").write_text(_INSTANCE_SETTINGS)
+            dg.DagsterInstance.from_config(str(staged)).dispose()
+            with suppress(OSError):
+                staged.rename(home.path)
+    return home.path
+
+
+def run_set(project: Project, name: str) -> Published:
+    job = build_definitions(project.only(name)).resolve_job_def(name)
+    store, run = Store.at(project.store), str(uuid4())
+    try:
+        with dg.DagsterInstance.from_config(str(dagster_home(store))) as instance:
+            job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
+        return load_output(store, keys.release(name).path, Published, run)
+    except (Exception, dg.DagsterExecutionInterruptedError) as error:
+        for cause in _causes(error):
+            if isinstance(cause, LatentryError):
+                raise cause from cause.__cause__
+            if isinstance(cause, dg.DagsterExecutionInterruptedError | KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            if _is_full_disk(cause):
+                raise LatentryError(
+                    f"The disk of {store.root} is full. Free some space, perhaps with latentry gc, "
+                    "and run again: finished work is kept."
+                ) from None
+            if isinstance(cause, OSError):
+                raise LatentryError(f"{name} failed: {cause}") from cause
+        report = find_in_run(store, keys.validation_report(name).path, Report, run)
+        if report and report.verdict == "block":
+            raise LatentryError(f"{failure_message(report)}\nSee: latentry report {name}") from None
+        raise
+    finally:
+        forget_run(store, run)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Dagster wraps what IO managers and resources raise."""
+    seen = set()  # its chains can loop
+    while error and id(error) not in seen:
+        yield error
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+
+
+def _is_full_disk(error: BaseException) -> bool:
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return full or "database or disk is full" in str(error)

@@ -1,0 +1,1 @@
+"""One plain function for each stage of the pipeline. Nothing here knows of Dagster."""

@@ -1,0 +1,107 @@
+"""release: commits a candidate that has passed its validation."""
+
+from latentry.errors import DamagedError, LatentryError
+from latentry.records.index import INDEX
+from latentry.records.tfds import tfds_files
+from latentry.schemas.base import now
+from latentry.schemas.manifests import Candidate, Published
+from latentry.schemas.release import ReleaseMetadata
+from latentry.schemas.report import Report
+from latentry.stages.draft import placed
+from latentry.store.disk import Disk
+from latentry.store.layout import Store
+from latentry.store.location import Location, file_digest
+from latentry.store.releases import METADATA, Release, metadata_bytes
+
+REPORT_JSON = "report.json"
+
+
+def open_candidate(store: Store, candidate: Candidate) -> Release:
+    """A published candidate lives on as its release."""
+    directory, metadata = store.root / candidate.directory, candidate.metadata
+    if (directory / INDEX).is_file():
+        return Release(directory, metadata)
+    releases = store.releases(metadata.name)
+    for release in map(releases.get, reversed(releases.usable())):
+        if release.metadata.fingerprint == metadata.fingerprint:
+            return release
+    raise LatentryError(
+        f"The candidate of {metadata.name} is gone from the store: materialise "
+        f"{metadata.name}/latent_tfrecords again."
+    )
+
+
+def release_set(store: Store, candidate: Candidate, report: Report) -> Published:
+    """For a candidate that may have lain in the store since its validation."""
+    draft = open_candidate(store, candidate)
+    _check_verdict(draft.metadata, report)
+    if isinstance(draft.directory, Disk) and _is_work(store, draft.directory):
+        for shard in draft.metadata.shards:
+            file = draft.directory / shard.name
+            if not file.is_file() or file.digest() != shard.digest:
+                raise DamagedError(f"{file} has changed since it was written. Run the job again.")
+    return publish(store, candidate, report)
+
+
+def publish(store: Store, candidate: Candidate, report: Report) -> Published:
+    draft = open_candidate(store, candidate)
+    _check_verdict(draft.metadata, report)
+    releases = store.releases(draft.metadata.name)
+    new = False
+    while True:  # a racing run may take the version, or publish this very content
+        placement = releases.place(draft.metadata.fingerprint, candidate.given_version)
+        if release := placement.existing:
+            break
+        if not _is_work(store, draft.directory):
+            raise LatentryError(
+                f"{draft.metadata.ref} was replaced or withdrawn after this candidate was made: "
+                f"materialise {releases.name}/latent_tfrecords again."
+            )
+        files = _release_files(draft, placed(draft, placement, candidate.notes), report)
+        if new := (releases.folder / placement.version).commit(files):
+            release = releases.get(placement.version)
+            break
+    if _is_work(store, draft.directory):
+        draft.directory.remove()
+    directory = store.relative(releases.folder / release.metadata.version)
+    return Published(
+        directory=directory, metadata=release.metadata, counts=candidate.counts, new=new
+    )
+
+
+def _is_work(store: Store, directory: Location) -> bool:
+    return directory.parent == store.work
+
+
+def _check_verdict(metadata: ReleaseMetadata, report: Report) -> None:
+    """Dagster's checks stop a job, but not a later run that selects the release alone."""
+    if not report.covers(metadata):
+        raise LatentryError(
+            f"This candidate of {metadata.name} has not been validated: materialise "
+            f"{metadata.name}/validation_report first."
+        )
+    if report.verdict == "block":
+        raise LatentryError(failure_message(report))
+
+
+def failure_message(report: Report) -> str:
+    lines = "".join(f"\n  {blocker}" for blocker in report.blockers)
+    return f"{report.name} failed its validation, so nothing was published.{lines}"
+
+
+def _release_files(
+    draft: Release, metadata: ReleaseMetadata, report: Report
+) -> dict[str, Location | bytes]:
+    metadata = metadata.model_copy(update={"stats": report.stats, "created": now()})
+    generated = {
+        **tfds_files(metadata),
+        REPORT_JSON: report.model_dump_json(exclude={"pictures"}).encode(),
+    }
+    digests = {name: file_digest(data) for name, data in generated.items()}
+    metadata = metadata.model_copy(update={"files": {**metadata.files, **digests}})
+    linked = [INDEX, *(shard.name for shard in metadata.shards)]
+    return {
+        **{name: draft.directory / name for name in linked},
+        **generated,
+        METADATA: metadata_bytes(metadata),
+    }

@@ -1,0 +1,1 @@
+"""Checks, statistics and the report page."""

@@ -1,0 +1,121 @@
+"""Reads every row of a set back once, and keeps what the checks and the findings need."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentry.errors import DamagedError
+from latentry.progress import bar
+from latentry.records.index import IndexedRows
+from latentry.records.leaves import Column
+from latentry.records.shards import block_rows
+from latentry.records.spans import Ints
+from latentry.schemas.release import ColumnStats
+from latentry.validation.statistics import Moments, as_floats
+
+_WIDEST_VECTOR = 2048
+
+
+@dataclass
+class ReadBack:
+    rows: int = 0
+    damage: str | None = None
+    misplaced: list[str] = field(default_factory=list)  # ids whose record has another id
+    not_finite: list[str] = field(default_factory=list)
+    spread: float = 0.0  # the furthest that any latent lies from the first, relative to it
+    stats: dict[str, ColumnStats] = field(default_factory=dict)
+    sample: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    vectors: NDArray[np.float32] = field(default_factory=lambda: np.empty((0, 0), np.float32))
+
+
+def read_back(source: IndexedRows, sample_size: int) -> ReadBack:
+    reader = _Reader(source, sample_size)
+    metadata = source.release.metadata
+    step = block_rows(metadata.size / metadata.rows)
+    try:
+        with bar("Validating", metadata.rows * bool(metadata.lineage.checkpoint)) as advance:
+            for split in metadata.splits:
+                rows = source.split_rows(split)
+                for start in rows[::step]:
+                    block = np.arange(start, min(start + step, rows.stop))
+                    reader.add(split, block)
+                    advance(len(block))
+    except DamagedError as error:
+        reader.seen.damage = str(error)
+    return reader.result()
+
+
+def summary_vectors(latents: list[NDArray[Any]]) -> NDArray[np.float32]:
+    """One vector a row, to compare rows by. Wide latents are averaged down."""
+    vectors = []
+    for values in map(as_floats, latents):
+        flat = values.reshape(len(values), -1)
+        if flat.shape[1] > _WIDEST_VECTOR and 32 <= values.shape[-1] <= _WIDEST_VECTOR:
+            flat = flat.reshape(len(values), -1, values.shape[-1]).mean(1)  # over the tokens
+        elif flat.shape[1] > _WIDEST_VECTOR:
+            edges = np.linspace(0, flat.shape[1], _WIDEST_VECTOR + 1).astype(int)
+            flat = np.add.reduceat(flat, edges[:-1], axis=1) / np.diff(edges)
+        vectors.append(flat)
+    return np.concatenate(vectors, axis=1, dtype=np.float32)
+
+
+class _Reader:
+    def __init__(self, source: IndexedRows, sample_size: int) -> None:
+        metadata = source.release.metadata
+        self.source, self.seen = source, ReadBack()
+        self.is_encoded = metadata.lineage.checkpoint is not None
+        self.measured = "train" if "train" in metadata.splits else next(iter(metadata.splits))
+        self.moments = {
+            leaf.key: Moments(leaf.channels) for leaf in source.codec.leaves if leaf.channels
+        }
+        self.first: list[NDArray[Any]] = []
+        self.vectors: list[NDArray[np.float32]] = []
+        if self.is_encoded:
+            self.seen.sample = _sample(source, sample_size)
+
+    def add(self, split: str, rows: Ints) -> None:
+        columns = self.source.read(rows, self.source.codec.leaves)
+        floats = {key: as_floats(columns[key].values) for key in self.moments}
+        for key, moments in self.moments.items():
+            if split == self.measured:
+                moments.add(floats[key])
+            elif not self.is_encoded:
+                moments.not_finite += int(np.count_nonzero(~np.isfinite(floats[key])))
+        if self.is_encoded:
+            leaves = self.source.codec.leaves_for(["latent"])
+            with np.errstate(all="ignore"):
+                self._add_latents(rows, columns["id"], [floats[leaf.key] for leaf in leaves])
+        self.seen.rows += len(rows)
+
+    def result(self) -> ReadBack:
+        self.seen.stats = {key: each.result(self.measured) for key, each in self.moments.items()}
+        if self.vectors:
+            self.seen.vectors = np.concatenate(self.vectors)
+        return self.seen
+
+    def _add_latents(self, rows: Ints, stored_ids: Column, latents: list[NDArray[Any]]) -> None:
+        ids = np.array(self.source.table["id"].slice(rows[0], len(rows)).to_pylist(), object)
+        self.seen.misplaced += ids[ids != stored_ids.values].tolist()
+        flat = [values.reshape(len(rows), -1) for values in latents]
+        finite = np.all([np.isfinite(values).all(axis=1) for values in flat], axis=0)
+        self.seen.not_finite += ids[~finite].tolist()
+        self.first = self.first or [values[0].copy() for values in flat]
+        if not self.seen.spread > 1e-2:  # once it is plain that they differ, stop measuring
+            for values, first in zip(flat, self.first, strict=True):
+                scale = max(float(np.abs(first).max()), 1e-30)
+                self.seen.spread = max(
+                    self.seen.spread, float(np.abs(values - first).max()) / scale
+                )
+        if (sampled := np.isin(rows, self.seen.sample)).any():
+            self.vectors.append(summary_vectors([values[sampled] for values in latents]))
+
+
+def _sample(source: IndexedRows, size: int) -> Ints:
+    """Each split's first rows, which hashing has made a random draw. Small splits stay whole."""
+    splits = sorted(map(source.split_rows, source.release.metadata.splits), key=len)
+    chosen: list[int] = []
+    for done, rows in enumerate(splits):
+        chosen += rows[: (size - len(chosen)) // (len(splits) - done)]
+    return np.sort(chosen)

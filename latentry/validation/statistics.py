@@ -1,0 +1,74 @@
+"""Mean and standard deviation for each channel, a block at a time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentry.schemas.release import ColumnStats
+
+
+def as_floats(values: NDArray[Any]) -> NDArray[Any]:
+    """float32 where it holds every value of the type."""
+    narrow = values.dtype.itemsize <= 2 or values.dtype == np.float32
+    return values.astype(np.float32 if narrow else np.float64, copy=False)
+
+
+class Moments:
+    """Merges blocks by Chan's formula. Sums of squares would cancel where the mean is large."""
+
+    def __init__(self, channels: int) -> None:
+        self.count, self.mean, self.squares = np.zeros((3, channels))
+        self.not_finite = 0
+        self.minimum, self.maximum = np.inf, -np.inf
+
+    def add(self, floats: NDArray[Any]) -> None:
+        if not floats.size:
+            return
+        values = floats.reshape(-1, len(self.mean))
+        low, high = float(values.min()), float(values.max())
+        with np.errstate(all="ignore"):
+            if max(abs(low), abs(high)) < 1e15:  # false for NaN; beyond it, squares overflow
+                self._add_ordinary(values, low, high)
+            else:
+                self._add_any(values.astype(np.float64))
+
+    def result(self, split: str) -> ColumnStats:
+        def listed(values: NDArray[Any]) -> list[float]:
+            return [float(f"{value:.9g}") for value in np.nan_to_num(values).clip(-1e308, 1e308)]
+
+        seen = bool(self.count.any())
+        return ColumnStats(
+            split=split,
+            count=int(self.count.sum()),
+            not_finite=self.not_finite,
+            minimum=self.minimum if seen else None,
+            maximum=self.maximum if seen else None,
+            mean=listed(self.mean),
+            std=listed(np.sqrt(self.squares / np.maximum(self.count, 1))),
+        )
+
+    def _add_ordinary(self, values: NDArray[Any], low: float, high: float) -> None:
+        # Centred on a rough mean, float32 sums keep their digits and are twice as fast.
+        centre = values[:: max(len(values) // 16, 1)].mean(0, dtype=np.float64).astype(values.dtype)
+        centred = values - centre
+        offset = np.einsum("ij->j", centred).astype(np.float64) / len(values)
+        squares = np.einsum("ij,ij->j", centred, centred) - len(values) * offset**2
+        self._merge(len(values), centre + offset, np.maximum(squares, 0), low, high)
+
+    def _add_any(self, values: NDArray[Any]) -> None:
+        finite = np.isfinite(values)
+        self.not_finite += int((~finite).sum())
+        count = finite.sum(0)
+        mean = (values / np.maximum(count, 1)).sum(0, where=finite)
+        low = float(values.min(where=finite, initial=np.inf))
+        high = float(values.max(where=finite, initial=-np.inf))
+        self._merge(count, mean, np.square(values - mean).sum(0, where=finite), low, high)
+
+    def _merge(self, count: Any, mean: Any, squares: Any, low: float, high: float) -> None:
+        share = count / np.maximum(self.count + count, 1)
+        distance = mean - self.mean
+        self.squares += squares + distance**2 * self.count * share
+        self.mean += distance * share
+        self.count += count
+        self.minimum, self.maximum = min(self.minimum, low), max(self.maximum, high)

@@ -1,0 +1,138 @@
+"""What Dagster shows of each manifest. Users' text goes in as text, never as Markdown."""
+
+from collections.abc import Iterable, Mapping
+from functools import singledispatch
+from typing import Any
+
+import dagster as dg
+
+from latentry.schemas import (
+    Candidate,
+    Checkpoint,
+    ClassLabel,
+    ImageIndex,
+    PreprocessedTensors,
+    Published,
+    ReleaseMetadata,
+    Report,
+)
+from latentry.schemas.base import Stored
+from latentry.schemas.manifests import ImageNote
+from latentry.stages.checkpoint import checkpoint_pictures
+from latentry.stages.index import read_index
+from latentry.store.layout import Store
+from latentry.wording import some
+
+Metadata = dict[str, Any]
+
+_PREVIEW_ROWS = 10
+
+
+@singledispatch
+def describe(manifest: Stored, store: Store) -> Metadata:
+    return {}
+
+
+@describe.register
+def _index(index: ImageIndex, store: Store) -> Metadata:
+    first = (
+        read_index(store, index).select(["id", "split", "label", "image"]).slice(0, _PREVIEW_ROWS)
+    )
+    return {
+        "dagster/row_count": index.count,
+        "splits": index.splits,
+        "classes": some(index.labels, 20),
+        "metadata_columns": ", ".join(index.columns),
+        "warnings": "\n".join(index.warnings),
+        "preview": _table(first.to_pylist()),
+        "path": _path(store, index.table),
+    }
+
+
+@describe.register
+def _tensors(tensors: PreprocessedTensors, store: Store) -> Metadata:
+    return {
+        "dagster/row_count": tensors.index.count - len(tensors.rejected),
+        "shape": str((*tensors.recipe.size, 3)),
+        "recipe": tensors.recipe.model_dump(mode="json", exclude={"normalize", "mirror"}),
+        "kept": tensors.kept,
+        "decoded": tensors.decoded,
+        "rejected": len(tensors.rejected),
+        **_notes("rejected_images", tensors.rejected),
+        **_notes("warnings", tensors.warnings),
+    }
+
+
+@describe.register
+def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
+    described: Metadata = {
+        "name": checkpoint.name,
+        "version": checkpoint.version,
+        "notes": checkpoint.notes,
+        "digest": checkpoint.digest,
+        "origin": checkpoint.origin + (f" at {checkpoint.commit}" if checkpoint.commit else ""),
+        "outputs": {name: list(each.shape) for name, each in checkpoint.outputs.items()},
+        "recipe": checkpoint.recipe.model_dump(mode="json"),
+    }
+    if checkpoint.parent:
+        described["parent"] = checkpoint.parent.ref
+    if (training := checkpoint.training) and training.held_out_losses:
+        described["held_out_loss"] = training.held_out_losses[-1][1]
+        described["mean_image_loss"] = training.mean_image_loss
+    pictures = checkpoint_pictures(store, checkpoint).items()
+    return described | {name.partition(".")[0]: _picture(uri) for name, uri in pictures}
+
+
+@describe.register(Candidate)
+@describe.register(Published)
+def _set(manifest: Candidate | Published, store: Store) -> Metadata:
+    return {
+        **_release(manifest.metadata),
+        **(manifest.counts.model_dump() if manifest.metadata.lineage.images else {}),
+        "path": _path(store, manifest.directory),
+    }
+
+
+@describe.register
+def _report(report: Report, store: Store) -> Metadata:
+    return {"verdict": report.verdict}
+
+
+def _release(metadata: ReleaseMetadata) -> Metadata:
+    columns = [
+        dg.TableColumn(
+            name, f"{len(each.names)} classes" if isinstance(each, ClassLabel) else repr(each)
+        )
+        for name, each in metadata.record_schema.columns.items()
+    ]
+    described = {
+        "version": metadata.version,
+        "release_notes": metadata.release_notes[metadata.version],
+        "all_release_notes": metadata.release_notes,
+        "dagster/row_count": metadata.rows,
+        "dagster/column_schema": dg.TableSchema(columns),
+        "splits": metadata.splits,
+        "bytes": metadata.size,
+    }
+    if checkpoint := metadata.lineage.checkpoint:
+        fields = ("name", "version", "digest", "notes")
+        described |= {f"checkpoint_{field}": getattr(checkpoint, field) for field in fields}
+    return described
+
+
+def _notes(name: str, notes: tuple[ImageNote, ...]) -> Metadata:
+    return {name: _table(note.model_dump() for note in notes[:100])} if notes else {}
+
+
+def _table(rows: Iterable[Mapping[str, Any]]) -> Any:
+    records = [dg.TableRecord(dict(row)) for row in rows]
+    columns = [dg.TableColumn(name) for name in records[0].data]
+    return dg.MetadataValue.table(records, dg.TableSchema(columns))
+
+
+def _picture(uri: str) -> Any:
+    return dg.MetadataValue.md(f"![]({uri})")
+
+
+def _path(store: Store, relative: str) -> Any:
+    return dg.MetadataValue.path((store.root / relative).url)

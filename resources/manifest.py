@@ -1,0 +1,32 @@
+from typing import Any
+
+import dagster as dg
+
+from latentry.resources.descriptions import describe
+from latentry.resources.store import StoreResource
+from latentry.schemas.base import Stored
+from latentry.store.layout import Store
+from latentry.store.outputs import load_output, save_output
+
+
+class ManifestIOManager(dg.ConfigurableIOManager):
+    """Keeps an asset's pydantic model as JSON in the store, and describes it to Dagster."""
+
+    store: StoreResource
+
+    def open_store(self) -> Store:
+        return self.store.open()
+
+    def serialise(self, context: dg.OutputContext, value: Any) -> Stored:
+        """Writes the data behind the value, and returns the manifest that tells of it."""
+        assert isinstance(value, Stored)
+        return value
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        store, manifest = self.open_store(), self.serialise(context, obj)
+        save_output(store, context.asset_key.path, manifest, context.run_id)
+        context.add_output_metadata(describe(manifest, store))
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        model, run = context.dagster_type.typing_type, context.step_context.run_id
+        return load_output(self.open_store(), context.asset_key.path, model, run)

@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Set before any library is imported, and inherited by every process that a test starts.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    DAGSTER_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+for variable in ("LATENTRY_STORE", "LATENTRY_PROJECT", "DAGSTER_HOME"):
+    os.environ.pop(variable, None)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    """So that the default store, .latentry, is the test's own."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("LATENTRY_TEST_DATA")):
+        pytest.skip("LATENTRY_TEST_DATA is not set; see docs/development.md")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tfds():
+    import tensorflow_datasets
+
+    tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled = True
+    return tensorflow_datasets
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """Runs the command line in this process, which spares importing everything again."""
+    from latentry.cli import main
+    from support import Result
+
+    def run(*arguments, code=0):
+        capfd.readouterr()
+        monkeypatch.setattr("sys.argv", ["latentry", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        result = Result(*capfd.readouterr())
+        assert (stopped.value.code or 0) == code, result.err
+        return result
+
+    return run

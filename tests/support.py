@@ -1,0 +1,118 @@
+"""What several test files need: tiny images, projects and processes."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import yaml
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+TINY_MAE = {
+    "kind": "mae",
+    "preprocess": {"size": 8},
+    "patch": 4,
+    "width": 8,
+    "depth": 1,
+    "steps": 4,
+}
+
+
+class Result(NamedTuple):
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def picture(seed, size=16):
+    """Smooth, and unlike that of any other seed."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
+    return Image.fromarray(coarse).resize((size, size), Image.Resampling.BILINEAR)
+
+
+def put(path, seed, size=16):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    picture(seed, size).save(path)
+
+
+def photo_folder(root="photos", count=12):
+    """Two splits of two classes. Returns the ids."""
+    ids = [
+        f"{'val' if n % 3 == 2 else 'train'}/{'dog' if n % 2 else 'cat'}/{n}.png"
+        for n in range(count)
+    ]
+    for seed, id_ in enumerate(ids):
+        put(Path(root, id_), seed)
+    return ids
+
+
+def write_project(encoder, file="latentry.yaml", images=None, extra=None, **latents):
+    project = {
+        "images": {"pics": images or {"path": "photos"}},
+        "encoders": {"enc": encoder},
+        "latents": {"photos": {"images": "pics", "encoder": "enc", **latents}},
+    }
+    Path(file).write_text(yaml.safe_dump(project | (extra or {})))
+
+
+def flip_bit(path, offset):
+    data = bytearray(Path(path).read_bytes())
+    data[offset] ^= 1
+    Path(path).unlink()  # it may be a hard link
+    Path(path).write_bytes(data)
+
+
+def python(*arguments, code=0, timeout=300, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+    assert done.returncode == code, done.stderr[-3000:]
+    return Result(done.stdout, done.stderr)
+
+
+@contextmanager
+def background(*arguments, **options):
+    """A Python process in a group of its own, all of which ends with the block."""
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], start_new_session=True, **options
+    )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result

@@ -1,0 +1,28 @@
+import shutil
+import zipfile
+from pathlib import Path
+
+from support import ROOT, python
+
+PACKAGES = {
+    "latentry": "latentry",
+    **{name: f"latentry/{name}" for name in ("assets", "resources", "schemas")},
+}
+
+
+def test_the_wheel_holds_every_source_file():
+    """Subpackages are listed by hand in pyproject.toml, so a new one can be forgotten."""
+    junk = shutil.ignore_patterns("__pycache__")
+    for folder in PACKAGES:
+        shutil.copytree(ROOT / folder, Path("source", folder), symlinks=True, ignore=junk)
+    expected = {
+        f"{installed}/{file.relative_to(Path('source', folder)).as_posix()}"
+        for folder, installed in PACKAGES.items()
+        for file in Path("source", folder).rglob("*")
+        if file.is_file()
+    }
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, "source")
+    python("-c", "from setuptools import build_meta; build_meta.build_wheel('..')", cwd="source")
+    with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if name.startswith("latentry/")} == expected
