@@ -17,7 +17,7 @@ def trained_checkpoint(name: str, spec: MaeSpec) -> dg.AssetsDefinition:
     @dg.asset(
         key=keys.encoder_checkpoint(name),
         ins={"tensors": dg.AssetIn(keys.preprocessed_tensors(spec.train_on, name))},
-        group_name="encoders",
+        group_name=keys.GROUP,
         kinds={"tensorflow"},
         code_version=digest_values(spec_digest(spec), spec.version),
         io_manager_key="checkpoint_io_manager",

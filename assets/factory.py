@@ -71,12 +71,11 @@ def _job(name: str) -> Any:
 
 def _resources(project: Project, url: str) -> dict[str, Any]:
     store = resources.StoreResource(url=url)
-    compute = resources.ComputeResource()
     return {
         "store": store,
-        "compute": compute,
+        "compute": resources.ComputeResource(),
         "manifest_io_manager": resources.ManifestIOManager(store=store),
         "checkpoint_io_manager": resources.CheckpointIOManager(store=store),
-        "hdf5_io_manager": resources.HDF5IOManager(store=store, compute=compute),
-        "tfrecord_io_manager": resources.TFRecordIOManager(store=store, compute=compute),
+        "hdf5_io_manager": resources.HDF5IOManager(store=store),
+        "tfrecord_io_manager": resources.TFRecordIOManager(store=store),
     }

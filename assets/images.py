@@ -4,7 +4,7 @@ import dagster as dg
 
 from latentry.assets import keys
 from latentry.digests import digest_values
-from latentry.resources import StoreResource
+from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Checkpoint, ImageIndex, Recipe
 from latentry.schemas.project import ImagesSpec, MaeSpec
 from latentry.stages.index import indexed_images, observe_images
@@ -13,7 +13,7 @@ from latentry.stages.train import spec_digest, training_recipe
 
 
 def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.AssetsDefinition]:
-    @dg.observable_source_asset(key=keys.image_source(name), group_name="images")
+    @dg.observable_source_asset(key=keys.image_source(name), group_name=keys.GROUP)
     def image_source(context: dg.OpExecutionContext, store: StoreResource) -> dg.ObserveResult:
         """The user's images, where they lie. Its data version is a digest of their content."""
         index = observe_images(store.open(), name, spec, context.run_id)
@@ -22,7 +22,7 @@ def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.Assets
     @dg.asset(
         key=keys.raw_images(name),
         deps=[image_source],
-        group_name="images",
+        group_name=keys.GROUP,
         kinds={"parquet"},
         code_version=digest_values(spec.model_copy(update={"path": None, "metadata": None})),
         io_manager_key="manifest_io_manager",
@@ -48,23 +48,29 @@ def tensors_asset(
         key=keys.preprocessed_tensors(images, encoder),
         ins=ins,
         description="Every image as uint8 RGB pixels, by the encoder's recipe.",
-        group_name="images",
+        group_name=keys.GROUP,
         kinds={"hdf5"},
         code_version=spec_digest(trains) if trains else "1",
         io_manager_key="hdf5_io_manager",
     )
 
-    def tensors(index: ImageIndex, recipe: Recipe) -> dg.MaterializeResult[LazyTensors]:
+    def tensors(
+        compute: ComputeResource, index: ImageIndex, recipe: Recipe
+    ) -> dg.MaterializeResult[LazyTensors]:
         version = dg.DataVersion(digest_values(index.digest, recipe.for_pixels()))
-        return dg.MaterializeResult(value=LazyTensors(index, recipe, keep), data_version=version)
+        return dg.MaterializeResult(
+            value=LazyTensors(index, recipe, keep, compute.open()), data_version=version
+        )
 
-    def for_training(store: StoreResource, index: ImageIndex) -> dg.MaterializeResult[LazyTensors]:
+    def for_training(
+        store: StoreResource, compute: ComputeResource, index: ImageIndex
+    ) -> dg.MaterializeResult[LazyTensors]:
         assert trains
-        return tensors(index, training_recipe(store.open(), encoder, trains))
+        return tensors(compute, index, training_recipe(store.open(), encoder, trains))
 
     def for_encoding(
-        index: ImageIndex, checkpoint: Checkpoint
+        compute: ComputeResource, index: ImageIndex, checkpoint: Checkpoint
     ) -> dg.MaterializeResult[LazyTensors]:
-        return tensors(index, checkpoint.recipe)
+        return tensors(compute, index, checkpoint.recipe)
 
     return asset(for_training if trains else for_encoding)

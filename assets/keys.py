@@ -2,6 +2,8 @@
 
 import dagster as dg
 
+GROUP = "latentry"  # one for all, since the UI folds several groups shut
+
 
 def image_source(images: str) -> dg.AssetKey:
     return dg.AssetKey([images, "image_source"])

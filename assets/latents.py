@@ -38,7 +38,7 @@ def latent_assets(
             "checkpoint": dg.AssetIn(keys.encoder_checkpoint(spec.encoder)),
         },
         deps=sources,  # Dagster carries staleness one hop only
-        group_name=name,
+        group_name=keys.GROUP,
         kinds={"tfrecord"},
         code_version=digest_values(spec.output, spec.dtype, spec.precision, spec.mirror),
         io_manager_key="tfrecord_io_manager",
@@ -60,7 +60,7 @@ def latent_assets(
     @dg.asset(
         key=keys.validation_report(name),
         ins=candidate_in,
-        group_name=name,
+        group_name=keys.GROUP,
         kinds={"json"},
         code_version=digest_values(spec.validation),
         io_manager_key="manifest_io_manager",
@@ -76,7 +76,7 @@ def latent_assets(
     @dg.asset(
         key=keys.release(name),
         ins={**candidate_in, "report": dg.AssetIn(keys.validation_report(name))},
-        group_name=name,
+        group_name=keys.GROUP,
         kinds={"tfds"},
         code_version="1",
         io_manager_key="manifest_io_manager",

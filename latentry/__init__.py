@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from latentry.loading import load
     from latentry.records.latents import Latents
     from latentry.records.split import Split
+    from latentry.saving import save
 
 __all__ = [
     "DamagedError",
@@ -20,6 +21,7 @@ __all__ = [
     "Split",
     "encode",
     "load",
+    "save",
 ]
 
 # Imported on first use, so that `load` does not wait for Dagster, nor the CLI for anything.
@@ -28,6 +30,7 @@ _MODULES = {
     "Split": "latentry.records.split",
     "encode": "latentry.encoding",
     "load": "latentry.loading",
+    "save": "latentry.saving",
 }
 
 

@@ -13,7 +13,7 @@ from latentry.schemas.base import Model
 from latentry.schemas.project import FunctionSpec, Project
 from latentry.store.layout import Store
 from latentry.store.location import locate
-from latentry.text import decode_text
+from latentry.text import TextFile
 
 PROJECT_FILE = "latentry.yaml"
 PROJECT_VARIABLE = "LATENTRY_PROJECT"
@@ -121,8 +121,9 @@ class _Loader(yaml.SafeLoader):
 
 
 def _read(path: Path) -> Project:
+    text = TextFile(locate(path)).read()
     try:
-        fields = yaml.load(decode_text(path.read_bytes(), path), _Loader) or {}
+        fields = yaml.load(text, _Loader) or {}
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""

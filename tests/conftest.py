@@ -1,6 +1,8 @@
 import os
+import sys
 from pathlib import Path
 
+import absl.logging
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +16,9 @@ os.environ.update(
 )
 for variable in ("LATENTRY_STORE", "LATENTRY_PROJECT", "DAGSTER_HOME"):
     os.environ.pop(variable, None)
+
+# Dagster closes all log handlers, and absl's would take pytest's captured stream with it.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 settings.register_profile(
     "seeded",

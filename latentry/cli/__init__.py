@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from latentry.cli import looking, making
+from latentry.cli import looking, making, records
 from latentry.cli.terminal import complain
 from latentry.errors import LatentryError, SpecError
 from latentry.progress import messages_to, show
@@ -17,7 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (making.demo, making.encode, making.run, making.ui, looking.ls):
+for command in (
+    making.demo,
+    making.encode,
+    making.run,
+    making.ui,
+    looking.ls,
+    records.convert,
+    records.inspect,
+):
     app.command()(command)
 
 

@@ -135,6 +135,16 @@ def ui(
     url = f"http://127.0.0.1:{port}"
     say_json({"url": url}) if as_json else say(f"Starting the UI at {url}. Ctrl-C stops it.")
     os.dup2(2, 1)
-    command = ["-m", "dagster", "dev", "-m", "latentry.definitions", "--log-level", "warning"]
+    command = [
+        "-W",
+        "ignore:Function `dev_command` is superseded",
+        "-m",
+        "dagster",
+        "dev",
+        "-m",
+        "latentry.definitions",
+        "--log-level",
+        "warning",
+    ]
     address = ["--host", "127.0.0.1", "--port", str(port)]
     os.execve(sys.executable, [sys.executable, *command, *address], os.environ | variables)

@@ -22,4 +22,5 @@ Ref = Annotated[str, typer.Argument(metavar="REF", help="SET, SET@X.Y.Z, or a re
 Name = Annotated[str, option("The set's name, in lower_snake_case.", "SET")]
 Version = Annotated[str | None, option("The release's version. Default: chosen for you.", "X.Y.Z")]
 Notes = Annotated[str | None, option("Release notes.", "TEXT")]
+Decimal = Annotated[str | None, option("A table's decimal mark, where it is in doubt.", ".|,")]
 Description = Annotated[str | None, option("What the set is.", "TEXT")]

@@ -5,10 +5,10 @@ import os
 from latentry.cli.terminal import say, say_json
 from latentry.errors import SpecError
 from latentry.project import PROJECT_VARIABLE, STORE_VARIABLE, find_store
-from latentry.schemas.features import DictOf, Feature, Tensor
+from latentry.schemas.features import DictOf, Feature, ListOf, Nullable, Tensor
 from latentry.schemas.manifests import Published
 from latentry.store.layout import Store
-from latentry.wording import byte_size
+from latentry.wording import byte_size, some
 
 
 def summarise(store: Store, published: Published, as_json: bool) -> None:
@@ -31,6 +31,11 @@ def summarise(store: Store, published: Published, as_json: bool) -> None:
                 f"{training.held_out_losses[-1][1]:.3f} held out; "
                 f"the mean image gives {training.mean_image_loss:.3f}"
             )
+    else:
+        facts["columns"] = some(
+            [f"{name} {shape_of(each)}" for name, each in metadata.record_schema.columns.items()],
+            12,
+        )
     facts["path"] = path
     where = "" if _is_found_unasked(store) else f", store={store.root.url!r}"
     say(
@@ -46,7 +51,11 @@ def summarise(store: Store, published: Published, as_json: bool) -> None:
 def shape_of(feature: Feature) -> str:
     if isinstance(feature, DictOf):
         return ", ".join(f"{name} {shape_of(each)}" for name, each in feature.fields.items())
-    return f"{feature.shape} {feature.dtype}" if isinstance(feature, Tensor) else feature.kind
+    if isinstance(feature, ListOf | Nullable):
+        return f"{'list of' if feature.kind == 'list' else 'optional'} {shape_of(feature.item)}"
+    if isinstance(feature, Tensor):
+        return f"{feature.shape} {feature.dtype}" if feature.shape else feature.dtype
+    return feature.kind
 
 
 def _is_found_unasked(store: Store) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
 from latentry.progress import log
-from latentry.records.inputs import to_array
+from latentry.records.natives import to_array
 from latentry.records.values import describe, is_numeric
 from latentry.schemas.recipe import Normalization, Recipe
 from latentry.threads import chunked, thread_map
@@ -86,7 +86,10 @@ def _named_arrays(result: Any, rows: int) -> Outputs:
         names = getattr(result, "_fields", [f"output_{n}" for n in range(len(result))])
         result = dict(zip(names, result, strict=True))
     named = result if isinstance(result, Mapping) and result else {ONLY_OUTPUT: result}
-    outputs = {str(name): to_array(value) for name, value in named.items()}
+    outputs = {
+        str(name): np.asarray(value) if isinstance(value, list) else to_array(value)
+        for name, value in named.items()
+    }
     for name, array in outputs.items():
         if not isinstance(array, np.ndarray) or not is_numeric(array.dtype) or not array.size:
             raise LatentryError(

@@ -27,11 +27,13 @@ class Codec:
     def leaves_for(self, columns: Iterable[str]) -> list[Leaf]:
         return [leaf for name in columns for leaf in self.leaves_by_column[name]]
 
-    def encode(self, batch: Any, rounding: bool = False) -> list[bytes]:
-        columns = shred(self.schema, batch, rounding)
+    def encode(self, batch: Any) -> list[bytes]:
+        return self.encode_columns(shred(self.schema, batch))
+
+    def encode_columns(self, columns: Mapping[str, Column]) -> list[bytes]:
         fields = [field for leaf in self.leaves for field in _fields(leaf, columns[leaf.key])]
         records = example.encode(sorted(fields, key=lambda field: field.key))
-        _check_size(max(map(len, records), default=0))
+        check_record_size(max(map(len, records), default=0))
         return records
 
     def decode(self, buffer: Buffer, records: Spans, leaves: list[Leaf]) -> dict[str, Column]:
@@ -40,7 +42,7 @@ class Codec:
         return {leaf.key: _column(leaf, buffer, lists) for leaf in leaves}
 
 
-def _check_size(size: int) -> None:
+def check_record_size(size: int) -> None:
     if size > MAX_RECORD:
         raise DataError(
             f"A record would take {size:,} bytes, over the limit of 1 GiB. Split it into "
@@ -63,7 +65,7 @@ def _payloads(leaf: Leaf, values: Any, counts: Ints) -> list[Any]:
     if leaf.is_string:
         strings = values.tolist()
     else:
-        _check_size(int(counts.max(initial=0)) * leaf.element_bytes)
+        check_record_size(int(counts.max(initial=0)) * leaf.element_bytes)
         if leaf.kind is Kind.INT64:  # uint64 wraps around, which is what TFDS expects
             return _packed_integers(values.astype(np.int64).reshape(-1), counts * leaf.element_size)
         data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)

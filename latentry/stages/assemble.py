@@ -20,7 +20,6 @@ from latentry.schemas.features import Schema
 from latentry.schemas.manifests import Candidate, Counts
 from latentry.schemas.release import ImagesLineage, Lineage, Shard
 from latentry.sources.entries import METADATA, metadata_of
-from latentry.stages.compute import Compute
 from latentry.stages.contents import record_features
 from latentry.stages.draft import library_versions, write_draft
 from latentry.stages.encode import LazyLatents
@@ -41,14 +40,14 @@ class _Context:
     directory: Location
 
 
-def write_candidate(compute: Compute, lazy: LazyLatents, run: str | None) -> Candidate:
+def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
     """Where a release already has this content, that release is the candidate."""
     latents, store = lazy.latents, lazy.latents.store
     unchecked: set[str] = set()
     if not (release := lazy.place().existing):
         directory = store.new_work()
         schema = Schema(features=record_features(latents, lazy.contents))
-        written, index, parts = _write_shards(compute, lazy, schema, directory)
+        written, index, parts = _write_shards(lazy, schema, directory)
         unchecked = parts - latents.parts.approved()
         release = write_draft(
             directory,
@@ -85,7 +84,7 @@ def latent_bytes(latents: LatentSet) -> int:
 
 
 def _write_shards(
-    compute: Compute, lazy: LazyLatents, schema: Schema, directory: Location
+    lazy: LazyLatents, schema: Schema, directory: Location
 ) -> tuple[list[Shard], pa.Table, set[str]]:
     """Also returns the names of the cached parts that rows came from."""
     latents = lazy.latents
@@ -97,13 +96,15 @@ def _write_shards(
             raise DamagedError(f"Cached latents vanished from {latents.parts.folder}. Run again.")
         context = _Context(latents, schema, lazy.tensors.index.labels, stored.schemas, directory)
         with bar("Writing", len(rows)) as advance:
-            receipts = list(compute.map(_write_shard, context, _by_shard(latents, rows), advance))
+            receipts = list(
+                lazy.compute.map(_write_shard, context, _by_shard(latents, rows), advance)
+            )
         damaged = {
             each["damaged"][0].as_py() for each in receipts if "damaged" in each.column_names
         }
         if not damaged:
             break
-        _replace(compute, lazy, damaged)
+        _replace(lazy, damaged)
     by_name = {receipt["shard"][0].as_py(): receipt for receipt in receipts}
     parts = [(part, by_name[part["shard"][0].as_py()]) for part in _by_shard(latents, rows)]
     places = pa.concat_tables(receipt for _, receipt in parts)
@@ -114,7 +115,7 @@ def _write_shards(
     return [_shard(*each) for each in parts], index, {url.rpartition("/")[2] for url in urls}
 
 
-def _replace(compute: Compute, lazy: LazyLatents, damaged: set[str]) -> None:
+def _replace(lazy: LazyLatents, damaged: set[str]) -> None:
     parts = lazy.latents.parts
     for url in damaged:
         if url in lazy.distrusted:
@@ -126,7 +127,7 @@ def _replace(compute: Compute, lazy: LazyLatents, damaged: set[str]) -> None:
         else:
             log.warning(f"{url} is damaged, so no rows are reused from it.")
     lazy.distrusted |= damaged
-    lazy.encode_missing(compute)
+    lazy.encode_missing()
 
 
 def _by_shard(latents: LatentSet, rows: pa.Table) -> Iterator[pa.Table]:

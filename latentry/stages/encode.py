@@ -35,6 +35,7 @@ _PART_BYTES = 64 << 20
 class LazyLatents:
     """A set's rows, which lie scattered over caches and releases until they are written."""
 
+    compute: Compute
     latents: LatentSet
     tensors: PreprocessedTensors
     table: pa.Table
@@ -54,16 +55,16 @@ class LazyLatents:
         wanted = first_of_each(having(self.table, "image", self.contents.rows["image"]), "image")
         return without(wanted, "image", self.stored().table["image"])
 
-    def encode_missing(self, compute: Compute) -> None:
+    def encode_missing(self) -> None:
         if not len(missing := self.missing()):
             return
         index = self.tensors.index
         pixels = PixelSource(self.latents.store, index.source, self.latents.recipe)
         context = _Context(self.latents, pixels, self.latents.parts)
-        size = compute.rows_per_task(len(missing), 4 * pixels.images_per_pack)
+        size = self.compute.rows_per_task(len(missing), 4 * pixels.images_per_pack)
         with bar("Encoding", len(missing)) as advance:
             reasons = list(
-                compute.map(_encode, context, slices(pixels.locate(missing), size), advance)
+                self.compute.map(_encode, context, slices(pixels.locate(missing), size), advance)
             )
         self.encoded += len(missing) - sum(map(len, reasons))
         if rejected := notes_by_id(self.table, reasons):
@@ -77,19 +78,19 @@ class LazyLatents:
         self.contents = plan_contents(self.latents, self.tensors.index, self.table, rejected)
 
 
-def plan_latents(latents: LatentSet, tensors: PreprocessedTensors) -> LazyLatents:
+def plan_latents(compute: Compute, latents: LatentSet, tensors: PreprocessedTensors) -> LazyLatents:
     table = read_index(latents.store, tensors.index)
     contents = plan_contents(latents, tensors.index, table, tensors.rejected)
-    return LazyLatents(latents, tensors, table, contents)
+    return LazyLatents(compute, latents, tensors, table, contents)
 
 
 def encode_latents(
     compute: Compute, latents: LatentSet, tensors: PreprocessedTensors
 ) -> LazyLatents:
-    lazy = plan_latents(latents, tensors)
+    lazy = plan_latents(compute, latents, tensors)
     # Placing first refuses a taken version before the work, once the rejected images are known.
     if not (tensors.kept and lazy.place().existing):
-        lazy.encode_missing(compute)
+        lazy.encode_missing()
     return lazy
 
 

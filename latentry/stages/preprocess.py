@@ -22,11 +22,12 @@ class LazyTensors:
     index: ImageIndex
     recipe: Recipe
     keep: bool
+    compute: Compute
 
 
-def write_packs(store: Store, compute: Compute, tensors: LazyTensors) -> PreprocessedTensors:
+def write_packs(store: Store, tensors: LazyTensors) -> PreprocessedTensors:
     """Decodes what no pack holds yet. Rejected images are tried again: a codec may have come."""
-    index, recipe = tensors.index, tensors.recipe.for_pixels()
+    index, recipe, compute = tensors.index, tensors.recipe.for_pixels(), tensors.compute
     if not tensors.keep:
         return PreprocessedTensors(index=index, recipe=recipe, kept=False)
     pixels = PixelSource(store, index.source, recipe)

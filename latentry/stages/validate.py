@@ -13,7 +13,9 @@ from latentry.validation.readback import read_back
 def validate(store: Store, candidate: Candidate, settings: ValidationSpec) -> Report:
     rows = IndexedRows(open_candidate(store, candidate))
     seen = read_back(rows, settings.sample)
-    results = [checks.counts(candidate.counts, seen), checks.integrity(seen), checks.finite(seen)]
+    results = [checks.counts(candidate.counts, seen), checks.integrity(seen)]
+    if candidate.tensors:  # in saved data, NaN is the user's own
+        results.append(checks.finite(seen))
     metadata = rows.release.metadata
     return Report(
         name=metadata.name,

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
@@ -119,6 +120,11 @@ def file_digest(content: Location | bytes) -> FileDigest:
     if isinstance(content, bytes):
         return FileDigest(size=len(content), digest=digest_bytes(content))
     return FileDigest(size=content.size(), digest=content.digest())
+
+
+def matching(pattern: Location) -> list[str]:
+    """The names in its folder that its last part matches, such as `train-*`."""
+    return [name for name in pattern.parent.names() if fnmatchcase(name, pattern.name)]
 
 
 def is_url(path: str) -> bool:

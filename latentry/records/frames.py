@@ -1,0 +1,60 @@
+"""pandas frames as input."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.errors import DataError
+from latentry.records.arrow import column_batches, null_paths, table_features
+from latentry.records.infer import infer
+from latentry.records.natives import native
+from latentry.records.shred import by_row
+from latentry.records.streams import (
+    Stream,
+    Wanted,
+    column_blocks,
+    picked,
+)
+from latentry.schemas.features import (
+    ClassLabel,
+    DictOf,
+    Feature,
+    Nullable,
+)
+
+
+def frame_stream(frame: Any, columns: Wanted) -> Stream:
+    if any(frame.index.names):  # a named index is data
+        frame = frame.reset_index()
+    if len(set(names := list(map(str, frame.columns)))) < len(names):
+        raise DataError(f"Two columns have the same name, among {names}. Rename one.")
+    series = {str(name): column for name, column in frame.items()}
+    typed = {
+        name: _series(name, each)
+        for name, each in (picked(series, columns) if columns else series).items()
+    }
+    features = DictOf(fields={name: each[1] for name, each in typed.items()}) if typed else None
+    return Stream(column_blocks({name: each[0] for name, each in typed.items()}), features)
+
+
+def _series(name: str, series: Any) -> tuple[Any, Feature]:
+    if str(series.dtype) == "object":
+        values = [
+            None if gap else native(each, False)
+            for each, gap in zip(series, series.isna(), strict=True)
+        ]
+        return values, infer(values, path=name)
+    if str(series.dtype) == "category" and series.cat.categories.inferred_type == "string":
+        label = ClassLabel(names=list(series.cat.categories))
+        codes = series.cat.codes.to_numpy()
+        if (codes < 0).any():
+            return [code if code >= 0 else None for code in codes.tolist()], Nullable(item=label)
+        return codes, label
+    # In a numpy column NaN is a value, which Arrow would take for a missing one.
+    table = pa.table(
+        {name: pa.array(series.to_numpy() if isinstance(series.dtype, np.dtype) else series)}
+    )
+    return by_row(column_batches(table)[name]), table_features(table.schema, null_paths([table]))[
+        name
+    ]

@@ -1,0 +1,1 @@
+"""Reads users' tables: CSV and TSV as people save them, JSON Lines and Parquet."""

@@ -1,0 +1,127 @@
+"""CSV and TSV files with types. A column gets a type only if every value has it."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentry.errors import SpecError
+from latentry.progress import log
+from latentry.store.location import Location
+from latentry.tables.dialect import Rows
+from latentry.text import TextFile
+from latentry.threads import chunked
+
+_BLOCK_ROWS = 16384
+_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
+_SPACES = " \u00a0\u202f'"
+
+
+def _number(decimal: str, grouping: str) -> str:
+    """A leading zero makes it text: 007 is a name."""
+    whole = rf"(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}([{grouping}{_SPACES}][0-9]{{3}})+)"
+    return rf"[+-]?(({whole}(\{decimal}[0-9]*)?|\{decimal}[0-9]+)(e[+-]?[0-9]+)?|nan|inf(inity)?)"
+
+
+# Each way to read a column. "." and "," are numbers with that decimal mark.
+_READINGS = {
+    "bool": "true|false",
+    "int": r"[+-]?(0|[1-9][0-9]*)",
+    ".": _number(".", ","),
+    ",": _number(",", "."),
+}
+
+
+class Delimited:
+    """Reads the file once to find the types, and again for `batches`, in bounded memory."""
+
+    def __init__(
+        self, file: Location, as_text: Collection[str] = (), decimal: str | None = None
+    ) -> None:
+        self._rows = rows = Rows(TextFile(file))
+        if rows.title:
+            log.warning(f"{file}: skipped what stands above the header: {rows.title[0]!r:.80}")
+        self.names = rows.names
+        possible = {name: set() if name in as_text else set(_READINGS) for name in self.names}
+        filled: dict[str, str] = {}  # an example from each column that has a value
+        fractions: set[tuple[str, str]] = set()
+        self.nullable: set[str] = set()
+        marked_missing = set()
+        for block in self._text_blocks():
+            for name, column in block.items():
+                values = _values(column)
+                if pc.any(pc.equal(column, "")).as_py():
+                    self.nullable.add(name)
+                if values.null_count:
+                    marked_missing.add(name)
+                if len(values := values.drop_null()):
+                    filled[name] = max(filled.get(name, ""), values[0].as_py(), key=len)
+                    possible[name] = {each for each in possible[name] if _all_read_as(values, each)}
+                    fractions |= {(name, each) for each in ".," if _has_fraction(values, each)}
+        possible = {name: possible[name] for name in filled}
+        proven = {mark for each in possible.values() for mark in ".," if each == {mark}}
+        usual = decimal or (proven.pop() if len(proven) == 1 else None)
+        self._readings = {
+            name: self._choose(name, each, usual, (name, ",") in fractions, filled[name])
+            for name, each in possible.items()
+            if each
+        }
+        self._integers = {
+            name for name, each in self._readings.items() if (name, each) not in fractions
+        }
+        self.nullable |= marked_missing & self._readings.keys()
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for block in self._text_blocks():
+            yield pa.record_batch({name: self._typed(name, each) for name, each in block.items()})
+
+    def _text_blocks(self) -> Iterator[dict[str, pa.Array]]:
+        for rows in chunked(self._rows, _BLOCK_ROWS):
+            columns = (pa.array(cells, pa.string()) for cells in zip(*rows, strict=True))
+            yield dict(zip(self.names, columns, strict=True))
+
+    def _choose(
+        self, name: str, possible: set[str], usual: str | None, has_commas: bool, example: str
+    ) -> str:
+        if len(possible) == 1 or "int" in possible:
+            return "int" if "int" in possible else next(iter(possible))
+        if usual or not (has_commas or (self._rows.delimiter == ";" and "." in example)):
+            return usual or "."
+        raise SpecError(
+            f"{self._rows.text.file}: in the column {name}, values such as {example} may be "
+            "decimals or thousands. Say which is the decimal mark: --decimal . or --decimal ,"
+        )
+
+    def _typed(self, name: str, column: pa.Array) -> pa.Array:
+        if not (reading := self._readings.get(name)):
+            return pc.if_else(pc.equal(column, ""), None, column)
+        values = pc.utf8_lower(_values(column))
+        if reading == "bool":
+            return pc.equal(values, "true")
+        grouping = "." if reading == "," else ","
+        digits = pc.replace_substring_regex(values, rf"^\+|[{grouping}{_SPACES}]", "")
+        number = pa.int64() if name in self._integers else pa.float64()
+        return pc.replace_substring(digits, ",", ".").cast(number)
+
+
+def _values(column: pa.Array) -> Any:
+    trimmed = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.is_in(trimmed, pa.array(_MISSING)), None, trimmed)
+
+
+def _matches(values: pa.Array, pattern: str) -> Any:
+    return pc.match_substring_regex(values, pattern, ignore_case=True)
+
+
+def _all_read_as(values: pa.Array, reading: str) -> bool:
+    if not pc.all(_matches(values, f"^({_READINGS[reading]})$")).as_py():
+        return False
+    # A whole number beyond 64 bits stays text: as a float it would be rounded.
+    long = values.filter(_matches(values, rf"^[+-]?([0-9][.,{_SPACES}]?){{19,}}$")).to_pylist()
+    whole = ("".join(filter(str.isdigit, each)) for each in long if reading not in each)
+    return all(int(digits[:30]) < 2**63 for digits in whole)
+
+
+def _has_fraction(values: pa.Array, mark: str) -> bool:
+    return bool(pc.any(_matches(values, f"[{mark}a-z]")).as_py())
