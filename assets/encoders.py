@@ -8,8 +8,9 @@ from latentry.assets import keys
 from latentry.digests import digest_values
 from latentry.resources import StoreResource
 from latentry.schemas import Checkpoint, PreprocessedTensors
-from latentry.schemas.project import MaeSpec
+from latentry.schemas.project import ImportedSpec, MaeSpec, StoredCheckpointSpec
 from latentry.stages.checkpoint import NewCheckpoint
+from latentry.stages.imported import import_checkpoint, observe_weights
 from latentry.stages.train import spec_digest, train_checkpoint
 
 
@@ -29,6 +30,33 @@ def trained_checkpoint(name: str, spec: MaeSpec) -> dg.AssetsDefinition:
         return _versioned(train_checkpoint(store.open(), name, spec, tensors))
 
     return encoder_checkpoint
+
+
+def imported_checkpoint(
+    name: str, spec: ImportedSpec | StoredCheckpointSpec
+) -> list[dg.SourceAsset | dg.AssetsDefinition]:
+    @dg.observable_source_asset(key=keys.weights_source(name), group_name=keys.GROUP)
+    def weights_source(context: dg.OpExecutionContext, store: StoreResource) -> dg.ObserveResult:
+        """The user's weights, where they lie. Its data version is a digest of their content."""
+        digest = observe_weights(store.open(), name, spec, context.run_id)
+        return dg.ObserveResult(data_version=dg.DataVersion(digest))
+
+    @dg.asset(
+        key=keys.encoder_checkpoint(name),
+        deps=[weights_source],
+        group_name=keys.GROUP,
+        code_version=digest_values(
+            spec.model_dump(exclude={"path", "weights", "notes"}, exclude_defaults=True)
+        ),
+        io_manager_key="checkpoint_io_manager",
+    )
+    def encoder_checkpoint(
+        context: dg.AssetExecutionContext, store: StoreResource
+    ) -> dg.MaterializeResult[Any]:
+        """The store's own copy of the weights, with their recipe, version, notes and digest."""
+        return _versioned(import_checkpoint(store.open(), name, spec, context.run.run_id))
+
+    return [weights_source, encoder_checkpoint]
 
 
 def _versioned(value: Checkpoint | NewCheckpoint) -> dg.MaterializeResult[Any]:

@@ -7,7 +7,7 @@ import dagster as dg
 
 from latentry import resources
 from latentry.assets import keys
-from latentry.assets.encoders import trained_checkpoint
+from latentry.assets.encoders import imported_checkpoint, trained_checkpoint
 from latentry.assets.images import image_assets, tensors_asset
 from latentry.assets.latents import latent_assets, report_checks
 from latentry.errors import SpecError
@@ -46,10 +46,13 @@ def _assets(project: Project) -> list[Any]:
             assets.append(trained_checkpoint(name, encoder))
             assets.append(tensors_asset(encoder.train_on, name, encoder, project.keep_tensors))
             pairs.discard((encoder.train_on, name))
+        else:
+            assets += imported_checkpoint(name, encoder)
     assets += [tensors_asset(*pair, None, project.keep_tensors) for pair in sorted(pairs)]
     for name, spec in project.latents.items():
         encoder = project.encoders[spec.encoder]
         sources = [keys.image_source(spec.images)]
+        sources += [] if isinstance(encoder, MaeSpec) else [keys.weights_source(spec.encoder)]
         function = encoder if isinstance(encoder, FunctionSpec) else None
         assets += latent_assets(name, spec, sources, function)
     return assets

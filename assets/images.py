@@ -13,7 +13,11 @@ from latentry.stages.train import spec_digest, training_recipe
 
 
 def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.AssetsDefinition]:
-    @dg.observable_source_asset(key=keys.image_source(name), group_name=keys.GROUP)
+    @dg.observable_source_asset(
+        key=keys.image_source(name),
+        group_name=keys.GROUP,
+        op_tags={"dagster/priority": 1},  # a wrong path should not wait for a model to load
+    )
     def image_source(context: dg.OpExecutionContext, store: StoreResource) -> dg.ObserveResult:
         """The user's images, where they lie. Its data version is a digest of their content."""
         index = observe_images(store.open(), name, spec, context.run_id)

@@ -1,8 +1,11 @@
 """`latentry.encode`: a set from one call, with no project file."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from latentry.encoders.specs import encoder_fields
 from latentry.errors import SpecError
 from latentry.jobs import run_set
 from latentry.parsing import checked, parse_spec
@@ -11,12 +14,17 @@ from latentry.project import AnyPath, anchored, clashes, declared_project
 from latentry.records.latents import Latents
 from latentry.schemas import Project, Published
 from latentry.schemas.base import check_name
-from latentry.schemas.project import ImagesSpec, LatentsSpec, MaeSpec
+from latentry.schemas.project import ComputeSpec, ImagesSpec, ImportedSpec, LatentsSpec, MaeSpec
 from latentry.schemas.recipe import Preprocess
 from latentry.store.layout import Store
 from latentry.wording import choices
 
 _FOR_ONE_RUN = {"version": None, "notes": ""}
+_NO_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
+_ENCODER_KEYS = {
+    spec.model_fields["kind"].default: list(spec.model_fields)
+    for spec in (MaeSpec, *get_args(ImportedSpec))
+}
 
 
 def encode(
@@ -41,7 +49,7 @@ def encode_set(
             f"The project file already has a set {name}. Choose another name, "
             f"or bring that one up to date with: latentry run {name}"
         )
-    return run_and_remember(project, _one_set(project, source, name, encoder, options), name)
+    return run_and_remember(project, _one_set(source, name, encoder, options), name)
 
 
 def run_and_remember(project: Project, own: Project, name: str) -> Published:
@@ -54,7 +62,7 @@ def run_and_remember(project: Project, own: Project, name: str) -> Published:
     earlier = file.read() if file.is_file() else None
     lasting = Project(
         images=own.images,
-        encoders=own.encoders,
+        encoders={key: spec.model_copy(update=_FOR_ONE_RUN) for key, spec in own.encoders.items()},
         latents={name: own.latents[name].model_copy(update=_FOR_ONE_RUN)},
     )
     file.write(lasting.model_dump_json(indent=2, exclude={"store", "compute"}).encode())
@@ -65,37 +73,43 @@ def run_and_remember(project: Project, own: Project, name: str) -> Published:
         raise
 
 
-def _one_set(
-    project: Project, source: Any, name: str, encoder: Any, options: dict[str, Any]
-) -> Project:
+def _one_set(source: Any, name: str, encoder: Any, options: dict[str, Any]) -> Project:
     """Hands each option to the spec that has a key of its name."""
     images, checkpoint = f"{name}_images", f"{name}_encoder"
-    encoder_spec = _encoder_fields(encoder, images)
-    given = {key: value for key, value in options.items() if value is not None}
+    given = {key: _plain(value) for key, value in options.items() if value is not None}
     known: list[str] = []
 
-    def take(model: type[Any], *but: str) -> dict[str, Any]:
-        known.extend(keys := [key for key in model.model_fields if key not in but])
-        return {key: given.pop(key) for key in keys if key in given}
+    def take(keys: Iterable[str], prefix: str = "") -> dict[str, Any]:
+        names = {prefix + key: key for key in keys if key not in _NO_OPTIONS}
+        known.extend(names)
+        return {key: given.pop(option) for option, key in names.items() if option in given}
 
-    latents = take(LatentsSpec, "images", "encoder")
-    fields = {
-        "images": {images: {"path": str(source), **take(ImagesSpec, "path", "builtin")}},
-        "encoders": {
-            checkpoint: {
-                "preprocess": take(Preprocess),
-                **take(MaeSpec, "kind", "train_on"),
-                **encoder_spec,
-            }
-        },
+    latents = take(LatentsSpec.model_fields)
+    fields = encoder_fields(encoder, images)
+    if keys := _ENCODER_KEYS.get(fields.get("kind", "")):
+        preprocess = {**fields.get("preprocess", {}), **take(Preprocess.model_fields)}
+        fields = {
+            **fields,
+            **take(_FOR_ONE_RUN, "encoder_"),
+            **take(keys),
+            "preprocess": preprocess,
+        }
+    project = {
+        "compute": take(ComputeSpec.model_fields),
+        **take(["keep_tensors"]),
+        "images": {images: {"path": os.fspath(source), **take(ImagesSpec.model_fields)}},
+        "encoders": {checkpoint: fields},
         "latents": {name: {"images": images, "encoder": checkpoint, **latents}},
     }
-    for key in given:
-        raise SpecError(f"The option {key} does not apply here. {choices(key, known)}")
-    return anchored(parse_spec(Project, fields), Path.cwd())
+    for option in given:
+        raise SpecError(
+            f"The option {option} does not apply to this encoder. "
+            + choices(option, sorted(set(known)))
+        )
+    return anchored(parse_spec(Project, project), Path.cwd())
 
 
-def _encoder_fields(encoder: Any, images: str) -> dict[str, Any]:
-    if encoder == "mae":
-        return {"kind": "mae", "train_on": images}
-    raise SpecError(f"{encoder!r} is no encoder. Give mae.")
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

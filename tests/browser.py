@@ -32,9 +32,14 @@ def open_page(width=1500, height=1100):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=FLAGS)
         page = browser.new_page(viewport={"width": width, "height": height})
-        page.set_default_timeout(90_000)
-        yield page
-        browser.close()
+        page.set_default_timeout(45_000)
+        try:
+            yield page
+        except Exception:
+            page.screenshot(path="failure.png")  # in the test's own folder
+            raise
+        finally:
+            browser.close()
 
 
 @contextmanager

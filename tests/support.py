@@ -15,6 +15,11 @@ import numpy as np
 import yaml
 from PIL import Image
 
+import latentry
+from latentry.schemas import Published
+from latentry.store.layout import Store
+from latentry.store.outputs import load_output
+
 ROOT = Path(__file__).parent.parent
 TINY_MAE = {
     "kind": "mae",
@@ -116,3 +121,32 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return result
+
+
+def pooled(images):
+    """An encoder: the mean colour of each quarter, in 0..1."""
+    count, height, width, _ = images.shape
+    return (
+        images.reshape(count, 2, height // 2, 2, width // 2, 3).mean((2, 4)).reshape(count, 12)
+        / 255
+    )
+
+
+def encode(source="photos", encoder=pooled, name="photos", **options):
+    """Returns the latents, and what the run did."""
+    latents = latentry.encode(source, name=name, encoder=encoder, **{"size": 16, **options})
+    store = options.get("store", ".latentry")
+    return latents, load_output(Store.at(store), [name, "release"], Published, "").counts
+
+
+def by_id(latents, column="latent"):
+    return {row["id"]: row[column] for split in latents.values() for row in split}
+
+
+def assert_same(first, second):
+    assert first.splits == second.splits
+    assert first.schema == second.schema
+    for split in first:
+        ours, theirs = first[split].to_numpy(), second[split].to_numpy()
+        np.testing.assert_allclose(ours.pop("latent"), theirs.pop("latent"), rtol=1e-4, atol=1e-5)
+        np.testing.assert_equal(ours, theirs)

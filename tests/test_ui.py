@@ -12,7 +12,7 @@ def test_materialising_from_the_ui_shows_the_checkpoint_and_the_notes():
     )
     with dagster_ui() as (page, url):
         page.goto(f"{url}/locations/latentry.definitions/jobs/photos")
-        page.get_by_text("preprocessed_tensors").first.wait_for()
+        page.get_by_text("raw_images").first.wait_for()
         page.get_by_role("button", name="Materialize all").click()
         wait_for(Path(".latentry/outputs/photos/release.json").exists, 180)
         page.goto(f"{url}/assets/photos/latent_tfrecords")

@@ -31,7 +31,7 @@ for command in (
 
 def main() -> None:
     """Exits 0 on success, 1 on a failed run or check, and 2 on a wrong call or spec."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         with messages_to(show):
             app(prog_name="latentry")

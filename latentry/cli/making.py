@@ -18,6 +18,7 @@ from latentry.cli.options import (
 )
 from latentry.cli.terminal import say, say_json, stdout_kept_clean
 from latentry.errors import SpecError
+from latentry.progress import log
 from latentry.wording import choices
 
 
@@ -39,7 +40,15 @@ def encode(
     context: typer.Context,
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of images.")],
     name: Name,
-    encoder: Annotated[str, option("mae (train one).", "ENCODER", "--encoder")],
+    encoder: Annotated[
+        str,
+        option(
+            "mae (train one), hf:REPO[@REVISION], py:MODULE:FUNCTION, checkpoint:NAME@X.Y.Z, "
+            "or the path of a Keras, SavedModel, ONNX or Hugging Face model.",
+            "ENCODER",
+            "--encoder",
+        ),
+    ],
     size: Annotated[int | None, option("The side of the encoder's input, in pixels.", "N")] = None,
     normalize: Annotated[str | None, option("none, unit, symmetric or imagenet.", "HOW")] = None,
     output: Annotated[
@@ -56,6 +65,21 @@ def encode(
         option("The share of images that may be unreadable. Default: 0.05.", "FRACTION"),
     ] = None,
     batch_size: Annotated[int | None, option("Images in a batch, when encoding.", "N")] = None,
+    precision: Annotated[
+        str | None, option("mae, hf: float32, mixed_float16 or mixed_bfloat16.", "HOW")
+    ] = None,
+    mirror: Annotated[
+        bool | None, option("Flip every image left to right.", None, "--mirror")
+    ] = None,
+    encoder_version: Annotated[str | None, option("The checkpoint's version.", "X.Y.Z")] = None,
+    encoder_notes: Annotated[str | None, option("The checkpoint's notes.", "TEXT")] = None,
+    layer: Annotated[str | None, option("Keras: take the output of this layer.", "NAME")] = None,
+    weights: Annotated[
+        list[str] | None, option("py: a file that it reads. Repeat for several.", "PATH")
+    ] = None,
+    parent: Annotated[
+        str | None, option("mae: the checkpoint to start from.", "NAME@X.Y.Z")
+    ] = None,
     steps: Annotated[int | None, option("mae: training steps.", "N")] = None,
     patch: Annotated[int | None, option("mae: the side of a patch, in pixels.", "N")] = None,
     width: Annotated[int | None, option("mae: values in a token.", "N")] = None,
@@ -109,6 +133,12 @@ def run(
         if name not in loaded.latents:
             raise SpecError(f"The project has no set {name}. {choices(name, loaded.latents)}")
     for name in sets or loaded.latents:
+        encoder = loaded.encoders[loaded.latents[name].encoder]
+        if not sets and len(loaded.latents) > 1 and getattr(encoder, "function", "") is None:
+            log.warning(
+                f"Skipped {name}: its encoder is your own code, so repeat its encode command."
+            )
+            continue
         with stdout_kept_clean():
             published = run_set(loaded, name)
         summarise(Store.at(loaded.store), published, as_json)

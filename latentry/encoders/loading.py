@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from latentry.encoders import keras_model, onnx_model, pretrained, saved_model
+from latentry.encoders.function import find_function, function_model
 from latentry.encoders.probe import PROBE_FILE, TOLERANCES, matches, run_probe
 from latentry.encoders.runtime import Encoder, Model
 from latentry.encoders.tensorflow_runner import graph_model
@@ -35,13 +37,7 @@ class EncoderSetup:
     function: FunctionSpec | None
 
     def encoder(self) -> Encoder:
-        function = self.function and self.function.function
-        key = (
-            self.checkpoint.digest,
-            self.outputs,
-            self.precision,
-            id(function) * callable(function),
-        )
+        key = _key(self.checkpoint, self.outputs, self.precision)
         if key not in _loaded:
             _loaded.clear()
             _loaded[key] = self._load()
@@ -50,7 +46,11 @@ class EncoderSetup:
     def _load(self) -> Model:
         checkpoint = self.checkpoint
         with self.store.checkpoints(checkpoint.name).local(checkpoint) as folder:
-            model = load_model(checkpoint, folder, self.outputs, self.precision)
+            if checkpoint.kind == "py":
+                function = find_function(checkpoint.name, self.function or FunctionSpec())
+                model = function_model(function, checkpoint.recipe)
+            else:
+                model = load_model(checkpoint, folder, self.outputs, self.precision)
             expected = (folder / PROBE_FILE).read_bytes()
         probed = run_probe(Encoder(model, checkpoint.recipe, self.batch_size))
         # Ten times as wide, because the probe may have been made on another kind of device.
@@ -64,15 +64,43 @@ class EncoderSetup:
         return model
 
 
+def remember(checkpoint: Checkpoint, model: Model) -> None:
+    """Spares loading again a model that was just imported and probed."""
+    _loaded.clear()
+    _loaded[_key(checkpoint, ("cls",), "float32")] = model
+
+
+def _key(checkpoint: Checkpoint, outputs: tuple[str, ...], precision: Precision) -> tuple[Any, ...]:
+    return (
+        (checkpoint.digest, outputs, precision) if checkpoint.architecture else (checkpoint.digest,)
+    )
+
+
 def load_model(
     checkpoint: Checkpoint, folder: Path, outputs: Collection[str], precision: Precision
 ) -> Model:
+    match checkpoint.kind:
+        case "keras":
+            return keras_model.run(
+                keras_model.read_model(folder, checkpoint.entry), checkpoint.recipe
+            )
+        case "saved_model":
+            return saved_model.load(folder, str(checkpoint.entry))[0]
+        case "onnx":
+            return onnx_model.load(folder)[0]
     from latentry.encoders.vit import Vit
 
     assert checkpoint.architecture
     vit = Vit(checkpoint.architecture, precision)
-    vit.load_weights(folder / ENCODER_WEIGHTS)
+    load_vit_weights(vit, checkpoint, folder)
     return vit_model(vit, checkpoint.recipe, outputs)
+
+
+def load_vit_weights(vit: Any, checkpoint: Checkpoint, folder: Path) -> None:
+    if checkpoint.kind == "hf":
+        pretrained.load_weights(vit, folder)
+    else:
+        vit.load_weights(folder / ENCODER_WEIGHTS)
 
 
 def vit_model(vit: Any, recipe: Recipe, outputs: Collection[str]) -> Model:

@@ -30,6 +30,19 @@ class Model:
     threads: int = 1  # how many batches may run at once
 
 
+def with_fixed_batch(model: Model, size: object) -> Model:
+    """For a model that takes one batch size only, if `size` is a number: fills short batches up."""
+    if not isinstance(size, int) or size < 1:
+        return model
+
+    def run(images: NDArray[np.float32]) -> Outputs:
+        rows = np.resize(np.arange(len(images)), (-(-len(images) // size), size))
+        outputs = joined(_named_arrays(model.run(images[each]), size) for each in rows)
+        return {name: array[: len(images)] for name, array in outputs.items()}
+
+    return Model(run, size, model.threads)
+
+
 def model_input(pixels: Pixels, recipe: Recipe) -> NDArray[np.float32]:
     images = (pixels[:, :, ::-1] if recipe.mirror else pixels).astype(np.float32, order="C")
     if recipe.normalize != Normalization():

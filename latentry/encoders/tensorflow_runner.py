@@ -17,9 +17,9 @@ def sees_gpu() -> bool:
 def graph_model(forward: Callable[[Any], Any], size: tuple[int, int], cpu_batch: int) -> Model:
     """On a CPU, small batches on every core at once beat one large batch on all of them."""
     tf = import_tensorflow()
-    graph = tf.function(forward, autograph=False).get_concrete_function(
-        tf.TensorSpec((None, *size, 3), tf.float32)
-    )
+    # Traced at the first batch, so that a model's complaint about its input is reported as such.
+    signature = [tf.TensorSpec((None, *size, 3), tf.float32)]
+    graph = tf.function(forward, input_signature=signature, autograph=False)
 
     def run(images: Any) -> Any:
         outputs = graph(tf.constant(images))

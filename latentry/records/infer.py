@@ -49,7 +49,7 @@ def infer(values: Sequence[Any], known: Feature | None = None, path: str = "") -
     if not values:
         return known or Text()
     sequences = [
-        each for each in values if isinstance(each, list | tuple) or getattr(each, "ndim", 0)
+        each for each in values if isinstance(each, list | tuple) or getattr(each, "shape", None)
     ]
     match known or _kind_of(values[0], set(map(len, sequences)), path):
         case DictOf() | "dict":

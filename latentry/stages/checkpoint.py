@@ -4,9 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from latentry.encoders.probe import run_probe
+from latentry.encoders.runtime import Encoder, Model, Outputs
+from latentry.errors import LatentryError
 from latentry.images.pictures import data_uri
 from latentry.progress import log
 from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.features import Tensor
+from latentry.schemas.recipe import Recipe
 from latentry.store.layout import Store
 from latentry.store.location import Location
 
@@ -37,6 +42,21 @@ def write_checkpoint(store: Store, new: NewCheckpoint) -> Checkpoint:
     for folder_or_file in filter(None, (work, new.leftovers)):
         folder_or_file.remove()
     return checkpoint
+
+
+def first_outputs(model: Model, recipe: Recipe) -> Outputs:
+    """The probe is where a new encoder first runs, long before any of the user's images."""
+    try:
+        return run_probe(Encoder(model, recipe))
+    except LatentryError as error:
+        hint = " If it takes another input size, set size (--size)." if error.__cause__ else ""
+        raise LatentryError(f"{error}{hint}") from error.__cause__
+
+
+def output_types(outputs: Outputs) -> dict[str, Tensor]:
+    return {
+        name: Tensor(dtype=each.dtype.name, shape=each.shape[1:]) for name, each in outputs.items()
+    }
 
 
 def reused(checkpoint: Checkpoint, notes: str) -> Checkpoint:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from latentry.digests import digest_arrays, digest_values, id_hashes
 from latentry.encoders import budget
-from latentry.encoders.loading import DECODER_WEIGHTS, ENCODER_WEIGHTS, vit_model
+from latentry.encoders.loading import DECODER_WEIGHTS, ENCODER_WEIGHTS, load_vit_weights, vit_model
 from latentry.encoders.probe import PROBE_FILE, probe_bytes, run_probe
 from latentry.encoders.runtime import Encoder
 from latentry.encoders.tensorflow_runner import sees_gpu
@@ -173,8 +173,9 @@ def _architecture(
 
 def _inherit(store: Store, model: Any, parent: Checkpoint) -> None:
     with store.checkpoints(parent.name).local(parent) as folder:
-        model.encoder.load_weights(folder / ENCODER_WEIGHTS)
-        model.decoder.load_weights(folder / DECODER_WEIGHTS)
+        load_vit_weights(model.encoder, parent, folder)
+        if DECODER_WEIGHTS in parent.files:  # an imported ViT gets a new decoder
+            model.decoder.load_weights(folder / DECODER_WEIGHTS)
 
 
 def _probe(trained: Any, recipe: Recipe) -> bytes:

@@ -1,6 +1,7 @@
 """A path on a disk or in an object store, with the few atomic operations that Latentry needs."""
 
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -56,6 +57,12 @@ class Location(ABC):
         """Replaces the file in one step."""
         with self.scratch() as path:
             path.write_bytes(data)
+            self.adopt(path)
+
+    def copy_from(self, source: "Location") -> None:
+        with self.scratch() as path:
+            with source.open() as original, path.open("wb") as copy:
+                shutil.copyfileobj(original, copy, 1 << 22)
             self.adopt(path)
 
     @abstractmethod

@@ -57,3 +57,12 @@ def remembered(
     columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
     memory.write(table_bytes(pa.table(list(map(list, columns)), schema=_SCHEMA)))
     return results
+
+
+def file_digests(store: Store, files: Mapping[str, Location]) -> dict[str, str]:
+    def digest(file: Location) -> str:
+        stats = {file.name: file.stat() or Stat(0, None)}
+        known = remembered(store, file.parent, stats, lambda f, _: f.digest(), topic=file.name)
+        return known[file.name]
+
+    return {name: digest(file) for name, file in files.items()}

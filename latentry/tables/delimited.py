@@ -56,6 +56,10 @@ class Delimited:
                 if values.null_count:
                     marked_missing.add(name)
                 if len(values := values.drop_null()):
+                    if name not in as_text and possible[name] and (odd := _odd_one_out(values)):
+                        log.warning(
+                            f"{file}: the column {name} stays text, because of {odd!r:.40}."
+                        )
                     filled[name] = max(filled.get(name, ""), values[0].as_py(), key=len)
                     possible[name] = {each for each in possible[name] if _all_read_as(values, each)}
                     fractions |= {(name, each) for each in ".," if _has_fraction(values, each)}
@@ -106,7 +110,7 @@ class Delimited:
 
 
 def _values(column: pa.Array) -> Any:
-    trimmed = pc.utf8_trim_whitespace(column)
+    trimmed = pc.replace_substring(pc.utf8_trim_whitespace(column), "\N{MINUS SIGN}", "-")
     return pc.if_else(pc.is_in(trimmed, pa.array(_MISSING)), None, trimmed)
 
 
@@ -125,3 +129,11 @@ def _all_read_as(values: pa.Array, reading: str) -> bool:
 
 def _has_fraction(values: pa.Array, mark: str) -> bool:
     return bool(pc.any(_matches(values, f"[{mark}a-z]")).as_py())
+
+
+def _odd_one_out(values: pa.Array) -> str | None:
+    """A value with more than digits, in a column that is mostly numbers."""
+    odd = values.filter(
+        pc.invert(_matches(values, f"^([0-9]+|{_READINGS['.']}|{_READINGS[',']})$"))
+    )
+    return str(odd[0]) if 0 < len(odd) < len(values) / 2 else None
