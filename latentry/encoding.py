@@ -16,6 +16,7 @@ from latentry.schemas import Project, Published
 from latentry.schemas.base import check_name
 from latentry.schemas.project import ComputeSpec, ImagesSpec, ImportedSpec, LatentsSpec, MaeSpec
 from latentry.schemas.recipe import Preprocess
+from latentry.sources.spool import spool
 from latentry.store.layout import Store
 from latentry.wording import choices
 
@@ -49,7 +50,9 @@ def encode_set(
             f"The project file already has a set {name}. Choose another name, "
             f"or bring that one up to date with: latentry run {name}"
         )
-    return run_and_remember(project, _one_set(source, name, encoder, options), name)
+    return run_and_remember(
+        project, _one_set(Store.at(project.store), source, name, encoder, options), name
+    )
 
 
 def run_and_remember(project: Project, own: Project, name: str) -> Published:
@@ -73,7 +76,9 @@ def run_and_remember(project: Project, own: Project, name: str) -> Published:
         raise
 
 
-def _one_set(source: Any, name: str, encoder: Any, options: dict[str, Any]) -> Project:
+def _one_set(
+    store: Store, source: Any, name: str, encoder: Any, options: dict[str, Any]
+) -> Project:
     """Hands each option to the spec that has a key of its name."""
     images, checkpoint = f"{name}_images", f"{name}_encoder"
     given = {key: _plain(value) for key, value in options.items() if value is not None}
@@ -94,10 +99,13 @@ def _one_set(source: Any, name: str, encoder: Any, options: dict[str, Any]) -> P
             **take(keys),
             "preprocess": preprocess,
         }
+    reading = take(ImagesSpec.model_fields)
+    if not isinstance(source, str | os.PathLike):
+        source = spool(store, source, parse_spec(ImagesSpec, {"path": "", **reading})).url
     project = {
         "compute": take(ComputeSpec.model_fields),
         **take(["keep_tensors"]),
-        "images": {images: {"path": os.fspath(source), **take(ImagesSpec.model_fields)}},
+        "images": {images: {"path": os.fspath(source), **reading}},
         "encoders": {checkpoint: fields},
         "latents": {name: {"images": images, "encoder": checkpoint, **latents}},
     }

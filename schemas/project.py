@@ -35,6 +35,7 @@ class ImagesSpec(Model):
     key_column: str | None = None
     label_column: str | None = None
     split_column: str | None = None
+    rename: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
     decimal: Literal[".", ","] | None = None
 
     dataset: str | None = None

@@ -17,6 +17,8 @@ from PIL import Image
 
 import latentry
 from latentry.schemas import Published
+from latentry.schemas.project import ImagesSpec
+from latentry.stages.index import index_images, read_index
 from latentry.store.layout import Store
 from latentry.store.outputs import load_output
 
@@ -150,3 +152,10 @@ def assert_same(first, second):
         ours, theirs = first[split].to_numpy(), second[split].to_numpy()
         np.testing.assert_allclose(ours.pop("latent"), theirs.pop("latent"), rtol=1e-4, atol=1e-5)
         np.testing.assert_equal(ours, theirs)
+
+
+def indexed(path, **options):
+    """The store, a source's index, and its table."""
+    store = Store.at(".latentry")
+    index = index_images(store, "pics", ImagesSpec(path=str(path), **options))
+    return store, index, read_index(store, index)

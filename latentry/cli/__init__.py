@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from latentry.cli import looking, making, records
+from latentry.cli import encode, looking, making, records
 from latentry.cli.terminal import complain
 from latentry.errors import LatentryError, SpecError
 from latentry.progress import messages_to, show
@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 for command in (
     making.demo,
-    making.encode,
+    encode.encode,
     making.run,
     making.ui,
     looking.ls,

@@ -8,13 +8,8 @@ import typer
 
 from latentry.cli.options import (
     AsJson,
-    Description,
-    Name,
-    Notes,
     ProjectFile,
     StoreUrl,
-    Version,
-    option,
 )
 from latentry.cli.terminal import say, say_json, stdout_kept_clean
 from latentry.errors import SpecError
@@ -33,80 +28,6 @@ def demo(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = 
     declared = declared_project(project, store)
     with stdout_kept_clean():
         published = run_and_remember(declared, DEMO, "digits")
-    summarise(Store.at(declared.store), published, as_json)
-
-
-def encode(
-    context: typer.Context,
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of images.")],
-    name: Name,
-    encoder: Annotated[
-        str,
-        option(
-            "mae (train one), hf:REPO[@REVISION], py:MODULE:FUNCTION, checkpoint:NAME@X.Y.Z, "
-            "or the path of a Keras, SavedModel, ONNX or Hugging Face model.",
-            "ENCODER",
-            "--encoder",
-        ),
-    ],
-    size: Annotated[int | None, option("The side of the encoder's input, in pixels.", "N")] = None,
-    normalize: Annotated[str | None, option("none, unit, symmetric or imagenet.", "HOW")] = None,
-    output: Annotated[
-        list[str] | None, option("cls, mean or tokens. Repeat for several.", "NAME")
-    ] = None,
-    dtype: Annotated[
-        str | None, option("float32 (the default), float16 or bfloat16.", "TYPE")
-    ] = None,
-    version: Version = None,
-    notes: Notes = None,
-    description: Description = None,
-    max_rejected: Annotated[
-        float | None,
-        option("The share of images that may be unreadable. Default: 0.05.", "FRACTION"),
-    ] = None,
-    batch_size: Annotated[int | None, option("Images in a batch, when encoding.", "N")] = None,
-    precision: Annotated[
-        str | None, option("mae, hf: float32, mixed_float16 or mixed_bfloat16.", "HOW")
-    ] = None,
-    mirror: Annotated[
-        bool | None, option("Flip every image left to right.", None, "--mirror")
-    ] = None,
-    encoder_version: Annotated[str | None, option("The checkpoint's version.", "X.Y.Z")] = None,
-    encoder_notes: Annotated[str | None, option("The checkpoint's notes.", "TEXT")] = None,
-    layer: Annotated[str | None, option("Keras: take the output of this layer.", "NAME")] = None,
-    weights: Annotated[
-        list[str] | None, option("py: a file that it reads. Repeat for several.", "PATH")
-    ] = None,
-    parent: Annotated[
-        str | None, option("mae: the checkpoint to start from.", "NAME@X.Y.Z")
-    ] = None,
-    steps: Annotated[int | None, option("mae: training steps.", "N")] = None,
-    patch: Annotated[int | None, option("mae: the side of a patch, in pixels.", "N")] = None,
-    width: Annotated[int | None, option("mae: values in a token.", "N")] = None,
-    depth: Annotated[int | None, option("mae: layers.", "N")] = None,
-    mask_ratio: Annotated[
-        float | None, option("mae: the share of patches masked. Default: 0.75.", "FRACTION")
-    ] = None,
-    seed: Annotated[int | None, option("mae: the seed. Default: 0.", "N")] = None,
-    store: StoreUrl = None,
-    project: ProjectFile = None,
-    as_json: AsJson = False,
-) -> None:
-    """Encode images and release their latents. Run it again to take in what has changed."""
-    from latentry.cli.summary import summarise
-    from latentry.encoding import encode_set
-    from latentry.project import declared_project
-    from latentry.store.layout import Store
-
-    own = ("source", "name", "encoder", "store", "project", "as_json")
-    options = {
-        key: value
-        for key, value in context.params.items()
-        if key not in own and value not in ((), [])
-    }
-    declared = declared_project(project, store)
-    with stdout_kept_clean():
-        published = encode_set(declared, source, name, encoder, options)
     summarise(Store.at(declared.store), published, as_json)
 
 

@@ -10,6 +10,14 @@ def option(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
+def pairs(text: str | None) -> dict[str, str] | None:
+    """a=1,b=2"""
+    if text is None:
+        return None
+    split = [each.partition("=") for each in text.split(",")]
+    return {key.strip(): value.strip() for key, _, value in split}
+
+
 StoreUrl = Annotated[
     str | None,
     option("The store: a folder or a URL. Default: the project's, or .latentry.", "PATH"),

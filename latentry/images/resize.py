@@ -39,5 +39,5 @@ def fit(image: Image.Image, recipe: Recipe) -> Image.Image:
         right = min((left + width) * across, image.width)
         bottom = min((top + height) * down, image.height)
         box = left * across, top * down, right, bottom
-        return image.resize((width, height), resample, box, reducing_gap=2 if recipe.fast else None)
+        return image.resize((width, height), resample, box)
     return image.resize(resized, resample).crop((left, top, left + width, top + height))

@@ -26,11 +26,18 @@ from latentry.schemas.features import (
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 
-def hugging_face_features(schema: pa.Schema) -> dict[str, Any]:
+def _hugging_face_features(schema: pa.Schema) -> dict[str, Any]:
     try:
         return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         return {}
+
+
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    hints = _hugging_face_features(schema).items()
+    return {
+        name: each["names"] for name, each in hints if isinstance(each, dict) and "names" in each
+    }
 
 
 def null_paths(tables: Iterable[Any]) -> set[str]:
@@ -58,7 +65,7 @@ def null_paths(tables: Iterable[Any]) -> set[str]:
 def table_features(schema: pa.Schema, nullable: set[str]) -> dict[str, Feature]:
     if len(set(schema.names)) < len(schema.names):
         raise DataError(f"Two columns have the same name, among {schema.names}. Rename one.")
-    hints = hugging_face_features(schema)
+    hints = _hugging_face_features(schema)
     return {
         field.name: _feature(field.type, field.name, hints.get(field.name), nullable, 0)
         for field in schema

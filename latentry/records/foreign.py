@@ -4,7 +4,7 @@ import gzip
 import io
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import IO, Any
@@ -16,6 +16,11 @@ from latentry.images.sniff import HEAD_BYTES, impostor
 from latentry.records import framing
 from latentry.store.location import Location
 from latentry.wording import first_line
+
+DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    "gzip": gzip.open,
+    "zlib": lambda stream: io.BufferedReader(_Inflated(stream)),
+}
 
 _CHUNK_BYTES = 1 << 20
 
@@ -61,10 +66,7 @@ def compression_of(file: Location) -> str | None:
 def uncompressed(file: Location) -> Iterator[IO[bytes]]:
     compression = compression_of(file)
     with file.open() as stream:
-        if compression == "gzip":
-            yield gzip.GzipFile(fileobj=stream)  # type: ignore[misc]
-        else:
-            yield io.BufferedReader(_Inflated(stream)) if compression else stream
+        yield DECOMPRESSORS[compression](stream) if compression else stream
 
 
 def read_records(stream: IO[bytes], source: object) -> Iterator[tuple[int, bytes]]:

@@ -7,8 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from latentry.digests import digest_arrays, digest_bytes
+from latentry.errors import SpecError
 from latentry.images.decode import Picture
+from latentry.sources.labels import shared_names
 from latentry.store.tables import conform
+from latentry.wording import first_line
 
 ENTRY = pa.schema(
     {
@@ -27,6 +30,7 @@ ENTRY = pa.schema(
 )
 LOCATOR = ["id", "image", "problem", "file", "reader", "member", "position", "size"]
 METADATA = "metadata/"  # the prefix of all further columns
+TABLE = "table"  # in place of a digest, marks a metadata table inside an archive
 
 
 @dataclass
@@ -34,11 +38,30 @@ class Scan:
     table: pa.Table
     labels: tuple[str, ...] = ()  # where the source has its own list of classes
     warnings: list[str] = field(default_factory=list)
+    has_own_labels: bool = False  # rather than those of its folders
+
+
+def concatenated(scans: list[Scan]) -> Scan:
+    table = stacked([ENTRY.empty_table(), *(scan.table for scan in scans)])
+    labels = shared_names(scan.labels for scan in scans)
+    return Scan(table, labels, [each for scan in scans for each in scan.warnings], bool(labels))
+
+
+def stacked(tables: list[pa.Table]) -> pa.Table:
+    """A column that only some of them have is null for the others."""
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise SpecError(
+            f"The source's files disagree on a column's type: {first_line(error)}"
+        ) from None
 
 
 def entries(columns: dict[str, Any], metadata: dict[str, Any] | None = None) -> pa.Table:
     typed = {
-        name: values if isinstance(values, pa.Array) else pa.array(values, ENTRY.field(name).type)
+        name: values
+        if isinstance(values, pa.Array | pa.ChunkedArray)
+        else pa.array(values, ENTRY.field(name).type)
         for name, values in columns.items()
     }
     table = conform(pa.table(typed), ENTRY)
@@ -53,8 +76,7 @@ def metadata_of(table: pa.Table) -> pa.Table:
 
 
 def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
-    column = values if isinstance(values, pa.ChunkedArray) else pa.array(values, pa.string())
-    return table.set_column(table.column_names.index(name), name, column)
+    return table.set_column(table.column_names.index(name), name, values)
 
 
 def picture_digest(picture: Picture) -> str:

@@ -2,13 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import pyarrow as pa
 
 from latentry.errors import LatentryError
 from latentry.images.decode import Picture
 from latentry.schemas.project import ImagesSpec
+from latentry.sources.archives import DAMAGE
+from latentry.sources.containers import open_container
 from latentry.sources.entries import LOCATOR, picture_digest
 from latentry.sources.scan import source_root
 from latentry.store.layout import Store
@@ -19,19 +25,36 @@ Fetch = Callable[[], Picture | str]  # the picture, or why there is none
 def fetchers(store: Store, spec: ImagesSpec, rows: pa.Table) -> Iterator[Fetch]:
     """One for each row, in order. They may be called from other threads."""
     root = source_root(store, spec)
-    for row in rows.select(LOCATOR).to_pylist():
-        if row["problem"]:
-            yield partial(str, row["problem"])
-        else:
-            yield partial(
-                _unchanged, (root / os.fsdecode(row["file"])).read, row["id"], row["image"]
-            )
+    for (path, reader), group in groupby(
+        rows.select(LOCATOR).to_pylist(), itemgetter("file", "reader")
+    ):
+        file = root / os.fsdecode(path)
+        if reader == "file":
+            yield from (partial(_unchanged, file.read, row) for row in group)
+            continue
+        with open_container(store, reader, file, spec) as container:
+            for row in group:  # read here, since a container serves one thread
+                try:
+                    picture = _unchanged(
+                        partial(container.read, row["member"], row["position"], row["size"]), row
+                    )
+                except LatentryError:
+                    if container.copy:  # it may be the cached copy that is at fault
+                        container.copy.remove()
+                    raise
+                yield partial(_identity, picture)
 
 
-def _unchanged(read: Callable[[], Picture], id_: str, digest: str) -> Picture:
-    try:
-        if picture_digest(picture := read()) == digest:
+def _identity(picture: Picture | str) -> Picture | str:
+    return picture
+
+
+def _unchanged(read: Callable[[], Picture], row: dict[str, Any]) -> Picture | str:
+    if row["problem"]:
+        return str(row["problem"])
+    with suppress(FileNotFoundError, LookupError, *DAMAGE):
+        if picture_digest(picture := read()) == row["image"]:
             return picture
-    except FileNotFoundError:
-        pass
-    raise LatentryError(f"The image {id_} changed or vanished after it was indexed. Run again.")
+    raise LatentryError(
+        f"The image {row['id']} changed or vanished after it was indexed. Run again."
+    )

@@ -1,7 +1,7 @@
 """Image files that lie in folders."""
 
 import os
-from pathlib import PurePosixPath
+import posixpath
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from latentry.sources.entries import Scan, entries, path_id
 from latentry.store.layout import Store
 from latentry.store.location import Location, Stat
 from latentry.store.stamps import remembered
-from latentry.wording import first_line
+from latentry.wording import counted, first_line, some
 
 IMAGE_SUFFIXES = frozenset({
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp",
@@ -22,6 +22,7 @@ MAX_FILE_BYTES = 2 << 30
 _SYSTEM_NAMES = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
 )
+_TABLE_NAMES = {f"metadata.{each}" for each in ("csv", "tsv", "jsonl", "ndjson", "parquet")}
 _NO_IMAGE = "-"
 _UNREADABLE = "!"
 
@@ -34,7 +35,15 @@ def is_hidden(path: str) -> bool:
 
 
 def suffix(path: str) -> str:
-    return PurePosixPath(path).suffix.lower()
+    return posixpath.splitext(path)[1].lower()
+
+
+def is_metadata_table(path: str) -> bool:
+    return path.lower().rpartition("/")[2] in _TABLE_NAMES
+
+
+def passed_over(paths: list[str]) -> list[str]:
+    return [f"Passed over {counted(len(paths), 'other file')}: {some(paths)}."] if paths else []
 
 
 def is_image(path: str, head: bytes) -> bool:

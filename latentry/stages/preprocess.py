@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from latentry.progress import Advance, bar
+from latentry.progress import Advance, bar, log
 from latentry.schemas.manifests import ImageIndex, PreprocessedTensors
 from latentry.schemas.recipe import Recipe
 from latentry.stages.compute import Compute
 from latentry.stages.index import read_index
 from latentry.stages.pixels import PixelSource
-from latentry.stages.rejections import NOTES, check_rejected, notes_by_id, notes_table
+from latentry.stages.rejections import NOTES, check_rejected, listed, notes_by_id, notes_table
 from latentry.store.layout import Store
 from latentry.store.tables import first_of_each, slices
+from latentry.wording import counted
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,16 @@ def write_packs(store: Store, tensors: LazyTensors) -> PreprocessedTensors:
         reasons = list(compute.map(_pack, pixels, parts, advance))
     check_rejected(index, rejected := notes_by_id(table, reasons))
     warnings = (pixels.packs.catalogue() if len(missing) else located).select(NOTES.names)
+    noted = notes_by_id(table, [warnings.drop_null()])
+    if noted:
+        log.warning(f"Look at {counted(len(noted), 'image')}: {listed(noted)}.")
     return PreprocessedTensors(
         index=index,
         recipe=recipe,
         kept=True,
         decoded=len(missing) - sum(map(len, reasons)),
         rejected=rejected,
-        warnings=notes_by_id(table, [warnings.drop_null()]),
+        warnings=noted,
     )
 
 

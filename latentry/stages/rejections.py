@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 import pyarrow as pa
 
 from latentry.errors import LatentryError
+from latentry.progress import log
 from latentry.schemas.manifests import ImageIndex, ImageNote
 from latentry.store.tables import having, left_join
-from latentry.wording import some
+from latentry.wording import counted, some
 
 NOTES = pa.schema({"image": pa.string(), "note": pa.string()})
 
@@ -37,3 +38,5 @@ def check_rejected(index: ImageIndex, rejected: Collection[ImageNote]) -> None:
             f"{index.source.max_rejected:.4g} of them: {listed(rejected)}. "
             "Mend them, or raise max_rejected (--max-rejected)."
         )
+    if rejected:
+        log.warning(f"Set aside {counted(len(rejected), 'image')}: {listed(rejected)}.")

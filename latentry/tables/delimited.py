@@ -48,7 +48,7 @@ class Delimited:
         fractions: set[tuple[str, str]] = set()
         self.nullable: set[str] = set()
         marked_missing = set()
-        for block in self._text_blocks():
+        for block in text_blocks(self._rows):
             for name, column in block.items():
                 values = _values(column)
                 if pc.any(pc.equal(column, "")).as_py():
@@ -77,13 +77,8 @@ class Delimited:
         self.nullable |= marked_missing & self._readings.keys()
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        for block in self._text_blocks():
+        for block in text_blocks(self._rows):
             yield pa.record_batch({name: self._typed(name, each) for name, each in block.items()})
-
-    def _text_blocks(self) -> Iterator[dict[str, pa.Array]]:
-        for rows in chunked(self._rows, _BLOCK_ROWS):
-            columns = (pa.array(cells, pa.string()) for cells in zip(*rows, strict=True))
-            yield dict(zip(self.names, columns, strict=True))
 
     def _choose(
         self, name: str, possible: set[str], usual: str | None, has_commas: bool, example: str
@@ -107,6 +102,12 @@ class Delimited:
         digits = pc.replace_substring_regex(values, rf"^\+|[{grouping}{_SPACES}]", "")
         number = pa.int64() if name in self._integers else pa.float64()
         return pc.replace_substring(digits, ",", ".").cast(number)
+
+
+def text_blocks(rows: Rows) -> Iterator[dict[str, pa.Array]]:
+    for block in chunked(rows, _BLOCK_ROWS):
+        columns = (pa.array(cells, pa.string()) for cells in zip(*block, strict=True))
+        yield dict(zip(rows.names, columns, strict=True))
 
 
 def _values(column: pa.Array) -> Any:

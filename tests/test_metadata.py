@@ -1,0 +1,104 @@
+"""Tables joined to images."""
+
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from latentry import SpecError
+from latentry.sources.entries import metadata_of
+from support import by_id, encode, indexed, put
+
+CSV = "file,price,note\npets/007.png,1.5,Café\npets/b.png,0.1234567890123,\n"
+EXPECTED = {
+    "pets/007.png": {"price": 1.5, "note": "Café"},
+    "pets/b.png": {"price": 0.1234567890123, "note": None},
+    "pets/c.png": {"price": None, "note": None},
+}
+JSONL = """\
+{"file_name": "pets/007.png", "boxes": [[1, 2], []]}
+{"file_name": "pets/b.png", "boxes": []}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _images():
+    for seed, id_ in enumerate(EXPECTED):
+        put(f"photos/{id_}", seed)
+
+
+def joined(path="photos", **options):
+    table = indexed(path, **options)[2]
+    return dict(zip(table["id"].to_pylist(), metadata_of(table).to_pylist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CSV.encode("utf-8-sig"),
+        CSV.replace(",", "\t").encode("utf-16"),
+        CSV.replace(",", ";").replace("1.5", "1,5").replace("0.1", "0,1").encode("cp1252"),
+        CSV.replace("pets/", "C:\\Users\\photos\\pets\\").encode(),
+        CSV.replace("pets/", "").encode(),
+        CSV.replace("pets/", "").replace(".png", "").encode(),
+        ("My pets\n\n" + CSV.replace("\n", "\r\n,,\r\n")).encode(),
+    ],
+)
+def test_tables_as_people_save_them(data):
+    Path("photos/metadata.csv").write_bytes(data)
+    assert joined() == EXPECTED
+
+
+def test_orphans_are_counted_and_named():
+    Path("table.csv").write_text(CSV.replace("\n", "\npets/gone.png,9,x\n", 1))
+    assert joined(metadata="table.csv") == EXPECTED
+    assert indexed("photos", metadata="table.csv")[1].warnings == (
+        "table.csv: 2 matched. 1 row without an image: pets/gone.png. 1 image without a row: "
+        "pets/c.png.",
+    )
+
+
+@pytest.mark.parametrize("place", ["photos/metadata.jsonl", "metadata.jsonl"])
+def test_a_table_inside_or_beside_a_zip(place):
+    Path(place).write_text(JSONL)
+    boxes = by_id(encode(shutil.make_archive("all", "zip", "photos"))[0], "boxes")
+    assert [each.tolist() for each in boxes["pets/007.png"]] == [[1, 2], []]
+    assert (boxes["pets/b.png"], boxes["pets/c.png"]) == ([], None)
+
+
+def test_label_and_split_columns_and_a_change_that_encodes_nothing():
+    columns = {"path": list(EXPECTED), "kind": ["b", "a", "b"], "is_valid": [False, True, False]}
+    options = {"metadata": "t.parquet", "label_column": "kind", "split_column": "is_valid"}
+    pq.write_table(pa.table({**columns, "age": pa.array([1, 2, 3], pa.uint8())}), "t.parquet")
+    latents, _ = encode(**options)
+    [row] = latents["val"]
+    assert (row["id"], row["label"], row["age"], row["age"].dtype) == ("pets/b.png", 0, 2, "uint8")
+    pq.write_table(pa.table({**columns, "age": pa.array([1, 5, 3], pa.uint8())}), "t.parquet")
+    latents, counts = encode(**options)
+    assert (latents.version, counts.encoded, latents["val"][0]["age"]) == ("1.0.1", 0, 5)
+    assert "1 image with other metadata" in latents.release_notes["1.0.1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,x\nb.png,1\nb.png,2\n", "duplicate key: b.png"),
+        ("file,x\nc.png,1\n", "c.png is ambiguous"),
+        ("file,latent\nb.png,1\n", "latent would hide.*--rename"),
+        ("file,label\nb.png,1\n", "--label-column label"),
+        ("file,x\nnothing.png,1\n", "names any image"),
+    ],
+)
+def test_refusals(text, message):
+    put("photos/wild/c.png", 9)
+    Path("photos/metadata.csv").write_text(text)
+    with pytest.raises(SpecError, match=message):
+        indexed("photos")
+
+
+def test_noisy_imagenette(real_data):
+    table = str(real_data / "noisy_imagenette.csv")
+    [warning] = indexed(real_data / "imagenette", metadata=table)[1].warnings
+    assert "1,500 matched. 11,894 rows without an image" in warning
