@@ -10,10 +10,12 @@ from latentry.assets import keys
 from latentry.assets.encoders import imported_checkpoint, trained_checkpoint
 from latentry.assets.images import image_assets, tensors_asset
 from latentry.assets.latents import latent_assets, report_checks
+from latentry.assets.sensors import update_sensor
 from latentry.errors import SpecError
 from latentry.project import AnyPath, load_project
 from latentry.schemas import Project
 from latentry.schemas.project import FunctionSpec, MaeSpec
+from latentry.store.layout import Store
 
 # A process for each step costs seconds and reloads the model. As a default, it can be overridden.
 _IN_PROCESS: dict[str, Any] = {"execution": {"config": {"in_process": {}}}}
@@ -28,11 +30,18 @@ def build_definitions(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*observable_source_asset", dg.BetaWarning)
         assets = _assets(project)
+    jobs = {name: _job(name) for name in project.latents}
+    url = str(store or project.store)
     return dg.Definitions(
         assets=assets,
         asset_checks=[report_checks(name) for name in project.latents],
-        jobs=[_job(name) for name in project.latents],
-        resources=_resources(project, str(store or project.store)),
+        jobs=jobs.values(),
+        sensors=[
+            update_sensor(project, name, jobs[name], Store.at(url))
+            for name, spec in project.latents.items()
+            if spec.auto_update
+        ],
+        resources=_resources(project, url),
     )
 
 

@@ -1,6 +1,5 @@
 """Runs a set's Dagster job in this process, with the history kept in the store."""
 
-import errno
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,11 +10,13 @@ import dagster as dg
 
 from latentry.assets import build_definitions, keys
 from latentry.digests import digest_values
-from latentry.errors import LatentryError
+from latentry.errors import FULL_DISK, LatentryError, is_full_disk
 from latentry.schemas import Project, Published, Report
+from latentry.stages.forecast import refuse_taken_version
 from latentry.stages.publish import failure_message
 from latentry.store.disk import Disk
 from latentry.store.layout import Store
+from latentry.store.leases import running
 from latentry.store.outputs import find_in_run, forget_run, load_output
 
 _INSTANCE_SETTINGS = """\
@@ -52,20 +53,18 @@ def run_set(project: Project, name: str) -> Published:
     job = build_definitions(project.only(name)).resolve_job_def(name)
     store, run = Store.at(project.store), str(uuid4())
     try:
-        with dg.DagsterInstance.from_config(str(dagster_home(store))) as instance:
+        refuse_taken_version(project, name)
+        with running(store), dg.DagsterInstance.from_config(str(dagster_home(store))) as instance:
             job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
-        return load_output(store, keys.release(name).path, Published, run)
+            return load_output(store, keys.release(name).path, Published, run)
     except (Exception, dg.DagsterExecutionInterruptedError) as error:
         for cause in _causes(error):
             if isinstance(cause, LatentryError):
                 raise cause from cause.__cause__
             if isinstance(cause, dg.DagsterExecutionInterruptedError | KeyboardInterrupt):
                 raise KeyboardInterrupt from None
-            if _is_full_disk(cause):
-                raise LatentryError(
-                    f"The disk of {store.root} is full. Free some space, perhaps with latentry gc, "
-                    "and run again: finished work is kept."
-                ) from None
+            if is_full_disk(cause):
+                raise LatentryError(FULL_DISK) from cause
             if isinstance(cause, OSError):
                 raise LatentryError(f"{name} failed: {cause}") from cause
         report = find_in_run(store, keys.validation_report(name).path, Report, run)
@@ -83,8 +82,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         yield error
         seen.add(id(error))
         error = error.__cause__ or error.__context__
-
-
-def _is_full_disk(error: BaseException) -> bool:
-    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return full or "database or disk is full" in str(error)

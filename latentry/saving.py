@@ -1,6 +1,7 @@
 """`latentry.save`"""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -22,6 +23,7 @@ from latentry.stages.publish import publish
 from latentry.stages.validate import validate
 from latentry.stages.write import with_schema, write_splits
 from latentry.store.layout import Store
+from latentry.store.leases import running
 
 
 class SaveOptions(Model):
@@ -89,9 +91,9 @@ def save_splits(
     typed = with_schema(streams, _declared(schema))
     if options.compression:
         typed.schema = typed.schema.model_copy(update={"compression": options.compression})
-    store.prepare()
     directory = store.new_work()
-    try:
+    with running(store), ExitStack() as afterwards:
+        afterwards.callback(directory.remove)
         shards, index = write_splits(typed, options.name, directory)
         key = digest_values(typed.schema.features.model_dump())
         rows = digest_values([(shard.split, shard.digest) for shard in shards])
@@ -117,8 +119,6 @@ def save_splits(
             notes=options.notes,
         )
         return publish(store, candidate, validate(store, candidate, ValidationSpec()))
-    finally:
-        directory.remove()
 
 
 def _declared(schema: Any) -> Schema | None:

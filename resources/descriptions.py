@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from functools import singledispatch
+from textwrap import shorten
 from typing import Any
 
 import dagster as dg
+import numpy as np
 
+from latentry.errors import DamagedError
+from latentry.records.latents import Latents
 from latentry.schemas import (
     Candidate,
     Checkpoint,
@@ -21,6 +25,7 @@ from latentry.schemas.manifests import ImageNote
 from latentry.stages.checkpoint import checkpoint_pictures
 from latentry.stages.index import read_index
 from latentry.store.layout import Store
+from latentry.store.releases import Release
 from latentry.wording import some
 
 Metadata = dict[str, Any]
@@ -89,6 +94,7 @@ def _set(manifest: Candidate | Published, store: Store) -> Metadata:
     return {
         **_release(manifest.metadata),
         **(manifest.counts.model_dump() if manifest.metadata.lineage.images else {}),
+        "preview": _preview(store, manifest),
         "path": _path(store, manifest.directory),
     }
 
@@ -118,6 +124,20 @@ def _release(metadata: ReleaseMetadata) -> Metadata:
         fields = ("name", "version", "digest", "notes")
         described |= {f"checkpoint_{field}": getattr(checkpoint, field) for field in fields}
     return described
+
+
+def _preview(store: Store, manifest: Candidate | Published) -> Any:
+    directory = store.root / manifest.directory
+    whole = directory.committed() if isinstance(manifest, Published) else directory
+    latents = Latents(Release(whole or directory, manifest.metadata))
+    try:
+        rows = list(next(iter(latents.values())).select(*latents.schema.columns)[:3])
+    except DamagedError as error:
+        return str(error)
+    with np.printoptions(precision=3, threshold=4, edgeitems=2, linewidth=200):
+        return _table(
+            {name: shorten(str(value), 120) for name, value in row.items()} for row in rows
+        )
 
 
 def _notes(name: str, notes: tuple[ImageNote, ...]) -> Metadata:

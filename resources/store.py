@@ -7,6 +7,7 @@ from pydantic import Field
 
 from latentry.progress import messages_to
 from latentry.store.layout import Store
+from latentry.store.leases import running
 
 
 class StoreResource(dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -19,6 +20,10 @@ class StoreResource(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Generator[Self]:
-        self.open().prepare()
-        with messages_to((context.log or dg.get_dagster_logger()).log):
+        execution = context.run.run_config.get("execution", {}) if context.run else {}
+        many_processes = "multiprocess" in str(execution)
+        with (
+            messages_to((context.log or dg.get_dagster_logger()).log),
+            running(self.open(), many_processes),
+        ):
             yield self

@@ -1,5 +1,6 @@
 """What several test files need: tiny images, projects and processes."""
 
+import inspect
 import json
 import os
 import signal
@@ -71,6 +72,18 @@ def write_project(encoder, file="latentry.yaml", images=None, extra=None, **late
         "latents": {"photos": {"images": "pics", "encoder": "enc", **latents}},
     }
     Path(file).write_text(yaml.safe_dump(project | (extra or {})))
+
+
+def numpy_project(size=16, scale=None, encoder_version=None, **options):
+    """A project whose encoder is `pooled` times the number in scale.npy."""
+    if scale or not Path("scale.npy").exists():
+        np.save("scale.npy", float(scale or 1))
+    encode_ = "def encode(images):\n    return pooled(images) * SCALE\n"
+    scale_ = "import numpy\nSCALE = numpy.load('scale.npy')\n"
+    Path("model.py").write_text(scale_ + inspect.getsource(pooled) + encode_)
+    encoder = {"kind": "py", "function": "model:encode", "weights": ["scale.npy"]}
+    told = {"preprocess": {"size": size}, "notes": "Four means.", "version": encoder_version}
+    write_project(encoder | told, **options)
 
 
 def flip_bit(path, offset):

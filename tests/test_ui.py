@@ -1,8 +1,12 @@
 from pathlib import Path
 
+import dagster as dg
+import numpy as np
+
 import latentry
 from browser import dagster_ui
-from support import TINY_MAE, photo_folder, wait_for, write_project
+from latentry.assets import build_definitions
+from support import TINY_MAE, numpy_project, photo_folder, wait_for, write_project
 
 
 def test_materialising_from_the_ui_shows_the_checkpoint_and_the_notes():
@@ -21,3 +25,32 @@ def test_materialising_from_the_ui_shows_the_checkpoint_and_the_notes():
         ).wait_for()
         page.get_by_text("For <b>the</b> paper.").first.wait_for()
     assert latentry.load("photos").lineage.checkpoint.version == "3.1.4"
+
+
+def test_a_set_turns_stale_when_its_weights_change_and_not_before(cli):
+    photo_folder()
+    numpy_project()
+    cli("run")
+
+    def observe():
+        job = build_definitions().resolve_job_def("photos")
+        sources = [dg.AssetKey(["enc", "weights_source"]), dg.AssetKey(["pics", "image_source"])]
+        with dg.DagsterInstance.from_config(str(Path(".latentry/dagster").absolute())) as instance:
+            job.execute_in_process(asset_selection=sources, instance=instance)
+
+    with dagster_ui() as (page, url):
+
+        def stale_status():
+            key = '{path: ["photos", "latent_tfrecords"]}'
+            query = "{assetNodeOrError(assetKey: " + key + ") {... on AssetNode {staleStatus}}}"
+            answer = page.request.post(f"{url}/graphql", data={"query": query}).json()
+            return answer["data"]["assetNodeOrError"].get("staleStatus")
+
+        for touched in ("photos/train/cat/0.png", "scale.npy"):
+            Path(touched).touch()
+        observe()
+        assert wait_for(stale_status) == "FRESH"
+        np.save("scale.npy", 2.0)
+        observe()
+        page.goto(f"{url}/assets/photos/latent_tfrecords")
+        page.get_by_text("Unsynced").first.wait_for()

@@ -5,9 +5,9 @@ import sys
 
 import typer
 
-from latentry.cli import encode, looking, making, records
+from latentry.cli import encode, lineage, looking, making, records, upkeep
 from latentry.cli.terminal import complain
-from latentry.errors import LatentryError, SpecError
+from latentry.errors import FULL_DISK, LatentryError, SpecError, is_full_disk
 from latentry.progress import messages_to, show
 
 app = typer.Typer(
@@ -17,16 +17,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    making.demo,
-    encode.encode,
-    making.run,
-    making.ui,
-    looking.ls,
-    records.convert,
-    records.inspect,
+for commands in (
+    (making.demo, encode.encode, making.run, making.ui),
+    (looking.ls, lineage.show, lineage.diff),
+    (upkeep.verify, upkeep.retract, upkeep.rm, upkeep.gc),
+    (records.convert, records.inspect),
 ):
-    app.command()(command)
+    for command in commands:
+        app.command()(command)
 
 
 def main() -> None:
@@ -36,5 +34,5 @@ def main() -> None:
         with messages_to(show):
             app(prog_name="latentry")
     except (LatentryError, OSError) as error:
-        complain(str(error))
+        complain(FULL_DISK if is_full_disk(error) else str(error))
         sys.exit(2 if isinstance(error, SpecError) else 1)

@@ -2,19 +2,23 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from latentry.cli.options import (
     AsJson,
+    DryRun,
     ProjectFile,
     StoreUrl,
 )
-from latentry.cli.terminal import say, say_json, stdout_kept_clean
+from latentry.cli.terminal import say, say_facts, say_json, stdout_kept_clean
 from latentry.errors import SpecError
 from latentry.progress import log
-from latentry.wording import choices
+from latentry.wording import byte_size, choices
+
+if TYPE_CHECKING:
+    from latentry.schemas import Project
 
 
 def demo(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False) -> None:
@@ -35,34 +39,61 @@ def run(
     sets: Annotated[
         list[str] | None, typer.Argument(metavar="[SET]...", help="Default: all.")
     ] = None,
+    dry_run: DryRun = False,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Bring the sets of the project file, and those made by encode, up to date."""
     from latentry.cli.summary import summarise
-    from latentry.jobs import run_set
     from latentry.project import load_project
     from latentry.store.layout import Store
 
     loaded = load_project(project, store)
-    if not loaded.latents:
+    for name in _chosen(loaded, sets):
+        if dry_run:
+            _tell_forecast(loaded, name, as_json)
+            continue
+        from latentry.jobs import run_set
+
+        with stdout_kept_clean():
+            published = run_set(loaded, name)
+        summarise(Store.at(loaded.store), published, as_json)
+
+
+def _chosen(project: "Project", sets: list[str] | None) -> list[str]:
+    if not project.latents:
         raise SpecError(
             "There is no set to run. Write a latentry.yaml, or start with latentry encode."
         )
     for name in sets or ():
-        if name not in loaded.latents:
-            raise SpecError(f"The project has no set {name}. {choices(name, loaded.latents)}")
-    for name in sets or loaded.latents:
-        encoder = loaded.encoders[loaded.latents[name].encoder]
-        if not sets and len(loaded.latents) > 1 and getattr(encoder, "function", "") is None:
-            log.warning(
-                f"Skipped {name}: its encoder is your own code, so repeat its encode command."
-            )
-            continue
-        with stdout_kept_clean():
-            published = run_set(loaded, name)
-        summarise(Store.at(loaded.store), published, as_json)
+        if name not in project.latents:
+            raise SpecError(f"The project has no set {name}. {choices(name, project.latents)}")
+    if sets or len(project.latents) == 1:
+        return sets or list(project.latents)
+    encoders = {name: project.encoders[spec.encoder] for name, spec in project.latents.items()}
+    skipped = [name for name, spec in encoders.items() if spec.kind == "py" and not spec.function]
+    for name in skipped:
+        log.warning(f"Skipped {name}: its encoder is your own code, so repeat its encode command.")
+    return [name for name in project.latents if name not in skipped]
+
+
+def _tell_forecast(project: "Project", name: str, as_json: bool) -> None:
+    from latentry.stages.forecast import forecast
+
+    with stdout_kept_clean():
+        ahead = forecast(project, name)
+    if as_json:
+        say_json(ahead._asdict())
+        return
+    ref = f"{name}@{ahead.version}"
+    sizes = [f"{byte_size(size)} {what}" for what, size in ahead.bytes.items() if size]
+    facts = {
+        "because": "\n".join(ahead.reasons),
+        "images": f"{ahead.images:,}: {ahead.decode:,} to decode, {ahead.encode:,} to encode",
+        "disk": sizes and f"about {', '.join(sizes)}",
+    }
+    say_facts(f"{ref} is up to date" if ahead.up_to_date else f"Would release {ref}", facts.items())
 
 
 def ui(

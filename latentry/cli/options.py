@@ -26,6 +26,7 @@ ProjectFile = Annotated[Path | None, option("The project file. Default: ./latent
 AsJson = Annotated[
     bool, option("Print JSON, and nothing else, to standard output.", None, "--json")
 ]
+DryRun = Annotated[bool, option("Only say what would be done.", None, "--dry-run")]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="SET, SET@X.Y.Z, or a release's path.")]
 Name = Annotated[str, option("The set's name, in lower_snake_case.", "SET")]
 Version = Annotated[str | None, option("The release's version. Default: chosen for you.", "X.Y.Z")]

@@ -2,11 +2,12 @@
 
 import os
 
-from latentry.cli.terminal import say, say_json
+from latentry.cli.terminal import say, say_facts, say_json
 from latentry.errors import SpecError
 from latentry.project import PROJECT_VARIABLE, STORE_VARIABLE, find_store
 from latentry.schemas.features import DictOf, Feature, ListOf, Nullable, Tensor
 from latentry.schemas.manifests import Published
+from latentry.schemas.release import ReleaseMetadata
 from latentry.store.layout import Store
 from latentry.wording import byte_size, some
 
@@ -32,20 +33,20 @@ def summarise(store: Store, published: Published, as_json: bool) -> None:
                 f"the mean image gives {training.mean_image_loss:.3f}"
             )
     else:
-        facts["columns"] = some(
-            [f"{name} {shape_of(each)}" for name, each in metadata.record_schema.columns.items()],
-            12,
-        )
+        facts["columns"] = columns_of(metadata, limit=12)
     facts["path"] = path
     where = "" if _is_found_unasked(store) else f", store={store.root.url!r}"
-    say(
-        "",
+    say("")
+    say_facts(
         f"Released {metadata.ref}" if published.new else f"{metadata.ref} is up to date",
-        *(f"  {name:<12} {fact}" for name, fact in facts.items()),
-        "",
-        "    import latentry",
-        f"    latents = latentry.load({metadata.ref!r}{where})",
+        facts.items(),
     )
+    say("", "    import latentry", f"    latents = latentry.load({metadata.ref!r}{where})")
+
+
+def columns_of(metadata: ReleaseMetadata, limit: int) -> str:
+    columns = metadata.record_schema.columns.items()
+    return some([f"{name}: {shape_of(each)}" for name, each in columns], limit)
 
 
 def shape_of(feature: Feature) -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from latentry.progress import console
@@ -22,6 +22,19 @@ def say_table(rows: Sequence[Sequence[object]]) -> None:
     cells = [[printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def say_facts(title: str, facts: Iterable[tuple[str, object]]) -> None:
+    """Leaves out those that are empty."""
+    given = [(name, str(value)) for name, value in facts if value]
+    indent = max((len(name) for name, _ in given), default=0) + 4
+    say(
+        title,
+        *(
+            f"  {name}".ljust(indent) + text.replace("\n", "\n" + " " * indent)
+            for name, text in given
+        ),
+    )
 
 
 def complain(message: str) -> None:

@@ -49,8 +49,8 @@ class Latents(Mapping[str, Split]):
     @property
     def path(self) -> Path | str:
         """The TFDS directory, or the URL of a remote release."""
-        directory = self._rows.release.directory
-        return directory.path if isinstance(directory, Disk) else directory.parent.url
+        location = self._rows.release.location
+        return location.path if isinstance(location, Disk) else location.url
 
     @property
     def description(self) -> str:

@@ -59,7 +59,7 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
             schema=schema,
             shards=written,
             index=index,
-            lineage=_lineage(lazy, run),
+            lineage=lineage_of(lazy, run),
         )
     rows, rejected = len(lazy.contents.rows), len(lazy.tensors.rejected)
     encoded = min(lazy.encoded, rows)
@@ -178,7 +178,7 @@ def _shard(rows: pa.Table, receipt: pa.Table) -> Shard:
     )
 
 
-def _lineage(lazy: LazyLatents, run: str | None) -> Lineage:
+def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
     latents, index = lazy.latents, lazy.tensors.index
     return Lineage(
         images=ImagesLineage(

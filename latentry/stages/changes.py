@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from latentry.records.index import IndexedRows
 from latentry.schemas.base import Model
-from latentry.schemas.release import ReleaseMetadata
+from latentry.schemas.release import Lineage, ReleaseMetadata
 from latentry.store.releases import Release
 from latentry.store.tables import having, left_join, without
 from latentry.wording import counted
@@ -57,17 +57,22 @@ def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tupl
 
 
 def settings_of(metadata: ReleaseMetadata) -> dict[str, Any]:
-    lineage, columns = metadata.lineage, metadata.record_schema.columns
+    columns = metadata.record_schema.columns
+    if settings := encoding_settings(metadata.lineage):
+        return {**settings, "columns": ", ".join(columns)}
+    types = {f"column {name}": repr(feature) for name, feature in columns.items()}
+    return {"the number of rows": metadata.rows, **types}
+
+
+def encoding_settings(lineage: Lineage) -> dict[str, Any]:
     if not (lineage.checkpoint and lineage.recipe and lineage.images):
-        types = {f"column {name}": repr(feature) for name, feature in columns.items()}
-        return {"the number of rows": metadata.rows, **types}
+        return {}
     return {
         "checkpoint": f"{lineage.checkpoint.ref} ({lineage.checkpoint.digest[:8]})",
         **lineage.recipe.model_dump(mode="json"),
         "output": ", ".join(lineage.output or ()),
         "precision": lineage.precision,
         "dtype": lineage.dtype,
-        "columns": ", ".join(columns),
         "the number of rejected images": lineage.images.rejected,
     }
 

@@ -50,6 +50,18 @@ def training_recipe(store: Store, name: str, spec: MaeSpec) -> Recipe:
     return recipe
 
 
+def untrained(store: Store, name: str, spec: MaeSpec) -> Checkpoint:
+    """What training would give, as far as can be told without it."""
+    recipe = training_recipe(store, name, spec)
+    outputs = (
+        encoder := _architecture(spec, recipe, _parent(store, spec), budget.has_gpu())
+    ).outputs
+    unknown = {"version": "", "digest": "unknown", "origin": "untrained"}
+    return Checkpoint(
+        name=name, kind="mae", recipe=recipe, outputs=outputs, architecture=encoder, **unknown
+    )
+
+
 def train_checkpoint(
     store: Store, name: str, spec: MaeSpec, tensors: PreprocessedTensors
 ) -> Checkpoint | NewCheckpoint:

@@ -13,6 +13,8 @@ from latentry.store.releases import Releases
 
 MARKER = "latentry-store.json"
 
+_DISPOSABLE = ("cache", "work", "indexes", "inputs", "leases")
+
 
 @dataclass(frozen=True)
 class Store:
@@ -29,8 +31,18 @@ class Store:
             parse_stored(Stored, marker.read(), marker)
         elif self.root.is_file():
             raise SpecError(f"The store {self.root} is a file. Give a folder as the store.")
+        elif taken := [n for n in self.root.names() if n in _DISPOSABLE and not marker.is_file()]:
+            raise SpecError(
+                f"{self.root} already has a folder {taken[0]}, which latentry gc would empty. "
+                "Give a folder of its own as the store."
+            )
         else:
             marker.create(Stored().model_dump_json().encode())
+
+    def check_is_ours(self) -> None:
+        if not (self.root / MARKER).is_file():
+            raise SpecError(f"{self.root} is no Latentry store: it has no {MARKER}. Check --store.")
+        self.prepare()
 
     def relative(self, location: Location) -> str:
         return location.url.removeprefix(f"{self.root.url}/")

@@ -118,6 +118,10 @@ class Location(ABC):
     def discard(self) -> None:
         """Undoes `commit`. The folder is whole until it is gone."""
 
+    def uncommitted(self) -> list[Self]:
+        """What attempts at `commit` that were killed, or lost a race, left inside."""
+        return []
+
     @abstractmethod
     def committed(self) -> Self | None:
         """Where the files of `commit` are, if it has happened."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from latentry.errors import LatentryError, SpecError
 from latentry.schemas.base import is_version
+from latentry.schemas.release import Withdrawal
 from latentry.store.layout import Store
 from latentry.store.location import Location, locate
 from latentry.store.releases import METADATA, Release, Releases, read_metadata
@@ -21,18 +22,36 @@ def is_path(ref: Ref) -> bool:
 def resolve(ref: Ref, store: Callable[[], Store], retracted_too: bool = False) -> Release:
     """The store is looked for only where `ref` is a name."""
     if is_path(ref):
-        folder = locate(ref)
-        release, releases = _at(folder), _releases_around(folder)
+        release = _at(locate(ref))
     else:
-        releases, version = find_version(str(ref), store(), retracted_too)
+        releases, version = _find_version(str(ref), store(), retracted_too)
         release = releases.get(version)
-    mark = releases.retracted().get(release.metadata.version) if releases else None
-    if mark and not retracted_too:
+    if not retracted_too and (mark := retraction(release)):
         raise LatentryError(f"{release.metadata.ref} was retracted: {mark.reason}")
     return release
 
 
-def find_version(ref: str, store: Store, retracted_too: bool = False) -> tuple[Releases, str]:
+def retraction(release: Release) -> Withdrawal | None:
+    releases = _releases_around(release.location)
+    return releases.retracted().get(release.metadata.version) if releases else None
+
+
+def in_store(ref: Ref, store: Callable[[], Store]) -> tuple[Releases, str]:
+    """Without reading the release, which may be damaged."""
+    if not is_path(ref):
+        releases, version = _find_version(str(ref), store(), retracted_too=True)
+    elif around := _releases_around(locate(ref)):
+        releases, version = around, locate(ref).name
+    else:
+        raise SpecError(f"{ref} lies in no store. Give SET@X.Y.Z.")
+    if version not in releases.versions():
+        raise SpecError(
+            f"There is no release {releases.name}@{version}. {choices('', releases.versions())}"
+        )
+    return releases, version
+
+
+def _find_version(ref: str, store: Store, retracted_too: bool = False) -> tuple[Releases, str]:
     name, version = split_ref(ref)
     releases = store.releases(name)
     if not (versions := releases.versions()) and version not in releases.removed():

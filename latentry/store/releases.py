@@ -8,6 +8,7 @@ from latentry.digests import digest_values
 from latentry.errors import DamagedError, SpecError
 from latentry.parsing import parse_stored, stored_fields, validate_stored
 from latentry.schemas.release import Fingerprint, ReleaseMetadata, Withdrawal
+from latentry.store.disk import Disk
 from latentry.store.location import Location
 from latentry.store.versions import Level, next_version, sorted_versions
 from latentry.wording import choices
@@ -37,6 +38,11 @@ def read_metadata(directory: Location) -> ReleaseMetadata:
 class Release(NamedTuple):
     directory: Location
     metadata: ReleaseMetadata
+
+    @property
+    def location(self) -> Location:
+        """What users call its path. In an object store the files lie one level below."""
+        return self.directory if isinstance(self.directory, Disk) else self.directory.parent
 
 
 class Placement(NamedTuple):

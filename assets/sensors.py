@@ -1,0 +1,35 @@
+"""Keeps a set current, where its spec says `auto_update: true`."""
+
+from typing import Any
+
+import dagster as dg
+
+from latentry.digests import digest_values
+from latentry.schemas import Project
+from latentry.stages.imported import observe_weights
+from latentry.stages.index import index_images
+from latentry.store.layout import Store
+from latentry.store.leases import running
+
+
+def update_sensor(project: Project, name: str, job: Any, store: Store) -> dg.SensorDefinition:
+    own = project.only(name)
+    spec = own.latents[name]
+    encoder = own.encoders[spec.encoder]
+
+    @dg.sensor(
+        name=f"{name}_auto_update",
+        job=job,
+        minimum_interval_seconds=60,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def auto_update(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Runs the set's job when its images, its weights or its spec have changed."""
+        with running(store):
+            images = index_images(store, spec.images, own.images[spec.images]).digest
+            weights = encoder.kind != "mae" and observe_weights(store, spec.encoder, encoder, "")
+        if (state := digest_values(images, weights, own)) == context.cursor:
+            return dg.SensorResult(skip_reason="Nothing has changed.")
+        return dg.SensorResult(run_requests=[dg.RunRequest()], cursor=state)
+
+    return auto_update

@@ -1,0 +1,37 @@
+"""`latentry verify`: every file of a release against its digest."""
+
+from latentry.progress import bar
+from latentry.schemas.checkpoint import FileDigest
+from latentry.store.releases import Release
+from latentry.threads import thread_map
+
+
+def expected_files(release: Release) -> dict[str, FileDigest]:
+    return {**release.metadata.files, **{shard.name: shard for shard in release.metadata.shards}}
+
+
+def verify(release: Release) -> dict[str, str]:
+    """What is wrong, by file name."""
+    expected = expected_files(release)
+    owners = {file.digest: name for name, file in expected.items()}
+
+    def problem(name: str) -> str | None:
+        file, wanted = release.directory / name, expected[name]
+        if not (stat := file.stat()):
+            return "is missing"
+        if (digest := file.digest()) == wanted.digest:
+            return None
+        if digest in owners:
+            return f"holds the content of {owners[digest]}"
+        if stat.size != wanted.size:
+            return f"has {stat.size:,} bytes in place of {wanted.size:,}"
+        return "does not match its digest"
+
+    problems: dict[str, str] = {}
+    with bar("Verifying", len(expected)) as advance:
+        for name, found in zip(expected, thread_map(problem, expected), strict=True):
+            problems |= {name: found} if found else {}
+            advance(1)
+    # A pattern such as *.tfrecord-* would read these too.
+    strangers = [n for n in release.directory.names() if ".tfrecord" in n and n not in expected]
+    return problems | dict.fromkeys(strangers, "is no shard of this release")

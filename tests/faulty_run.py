@@ -1,0 +1,40 @@
+"""Runs the project, and fails at the Nth time that it touches the store or the images.
+
+    python faulty_run.py kill|full N
+
+With N = 0 it runs to the end, and prints how many such moments there were.
+"""
+
+import errno
+import os
+import signal
+import sys
+
+from latentry.cli import main
+from latentry.stages import encode
+
+fault, target = sys.argv[1], int(sys.argv[2])
+seen = 0
+
+
+def watch(event, arguments):
+    global seen
+    if event not in ("open", "os.rename", "os.link", "os.remove", "os.rmdir"):
+        return
+    path = str(arguments[0])
+    if not path.startswith(os.getcwd()) or (fault == "full" and "w" not in str(arguments[1])):
+        return
+    seen += 1
+    if fault == "kill" and seen == target:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if fault == "full" and event == "open" and 0 < target <= seen:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+encode.COMMIT_EVERY_SECONDS = 0  # so that encoding has moments of its own
+sys.addaudithook(watch)
+sys.argv = ["latentry", "run", "--json"]
+try:
+    main()
+finally:
+    print(seen, file=sys.stderr)
