@@ -1,7 +1,7 @@
 """The assets of one latent set, and the checks between its candidate and its release."""
 
 from collections.abc import Iterator
-from typing import get_args
+from typing import Any, get_args
 
 import dagster as dg
 from pydantic import Field
@@ -11,8 +11,8 @@ from latentry.digests import digest_values
 from latentry.parsing import parse_spec
 from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Published, Report
-from latentry.schemas.project import FunctionSpec, LatentsSpec
-from latentry.schemas.report import CheckName
+from latentry.schemas.project import FindingName, FunctionSpec, LatentsSpec
+from latentry.schemas.report import CheckName, Finding
 from latentry.stages.encode import LazyLatents, encode_latents
 from latentry.stages.latent_set import LatentSet
 from latentry.stages.publish import release_set
@@ -69,7 +69,7 @@ def latent_assets(
         store: StoreResource, candidate: Candidate
     ) -> dg.MaterializeResult[Report]:
         """Checks, statistics and pictures, from reading the candidate's shards back."""
-        report = validate(store.open(), candidate, spec.validation)
+        report = validate(store.open(), candidate, spec, function)
         version = dg.DataVersion(digest_values(report.content, report.verdict))
         return dg.MaterializeResult(value=report, data_version=version)
 
@@ -95,17 +95,37 @@ def latent_assets(
 def report_checks(name: str) -> dg.AssetChecksDefinition:
     key = keys.validation_report(name)
 
+    names = [*get_args(CheckName), *get_args(FindingName)]
+
     @dg.multi_asset_check(
         name=f"{name}__checks",
-        specs=[dg.AssetCheckSpec(check, asset=key, blocking=True) for check in get_args(CheckName)],
+        specs=[dg.AssetCheckSpec(each, asset=key, blocking=True) for each in names],
         ins={"report": dg.AssetIn(key)},
     )
     def checks(report: Report) -> Iterator[dg.AssetCheckResult]:
+        """Only a failure of severity ERROR stops the job."""
         for check in report.checks:
-            yield dg.AssetCheckResult(
-                check_name=check.name,
-                passed=check.passed,
-                metadata={"summary": check.summary, "ids": list(check.ids[:100])},
-            )
+            metadata: dict[str, Any] = {"summary": check.summary, "ids": list(check.ids[:100])}
+            yield dg.AssetCheckResult(check_name=check.name, passed=check.passed, metadata=metadata)
+        findings = {finding.name: finding for finding in report.findings}
+        for each in get_args(FindingName):
+            yield _finding_result(each, findings.get(each))
 
     return checks
+
+
+def _finding_result(name: str, finding: Finding | None) -> dg.AssetCheckResult:
+    if not finding:
+        return dg.AssetCheckResult(
+            check_name=name, passed=True, metadata={"summary": "Does not apply."}
+        )
+    severity = dg.AssetCheckSeverity
+    return dg.AssetCheckResult(
+        check_name=name,
+        passed=finding.status == "pass",
+        severity=severity.ERROR if finding.status == "block" else severity.WARN,
+        metadata={
+            **finding.model_dump(include={"summary", "value", "threshold"}),
+            "ids": [list(flag.ids) for flag in finding.flags[:100]],
+        },
+    )

@@ -90,6 +90,7 @@ def _one_set(
         return {key: given.pop(option) for option, key in names.items() if option in given}
 
     latents = take(LatentsSpec.model_fields)
+    latents["validation"] = {**latents.get("validation", {}), **take(["thumbnails"])}
     fields = encoder_fields(encoder, images)
     if keys := _ENCODER_KEYS.get(fields.get("kind", "")):
         preprocess = {**fields.get("preprocess", {}), **take(Preprocess.model_fields)}

@@ -10,6 +10,7 @@ from latentry.digests import digest_values
 from latentry.errors import SpecError
 from latentry.parsing import checked, parse_spec
 from latentry.project import AnyPath, find_store
+from latentry.records.index import IndexedRows
 from latentry.records.infer import from_annotation
 from latentry.records.inputs import is_split_mapping, open_stream
 from latentry.records.latents import Latents
@@ -18,12 +19,17 @@ from latentry.schemas.features import Schema
 from latentry.schemas.manifests import Candidate, Counts, Published
 from latentry.schemas.project import ValidationSpec, check_split
 from latentry.schemas.release import Fingerprint, Lineage
+from latentry.schemas.report import Report
 from latentry.stages.draft import library_versions, write_draft
 from latentry.stages.publish import publish
-from latentry.stages.validate import validate
 from latentry.stages.write import with_schema, write_splits
 from latentry.store.layout import Store
 from latentry.store.leases import running
+from latentry.store.releases import Release
+from latentry.store.tables import repeated
+from latentry.validation import checks
+from latentry.validation.readback import read_back
+from latentry.wording import counted, some
 
 
 class SaveOptions(Model):
@@ -118,7 +124,33 @@ def save_splits(
             given_version=options.version,
             notes=options.notes,
         )
-        return publish(store, candidate, validate(store, candidate, ValidationSpec()))
+        return publish(store, candidate, _validate(draft, candidate.counts))
+
+
+def _validate(draft: Release, counts: Counts) -> Report:
+    """NaN and repeated ids are the user's own data here: they are reported, and kept."""
+    rows = IndexedRows(draft)
+    seen = read_back(rows, sample_size=0)
+    warnings = [
+        f"{key} has {counted(each.not_finite, 'value')} that are NaN or infinite."
+        for key, each in seen.stats.items()
+        if each.not_finite
+    ]
+    for split in draft.metadata.splits if rows.table["id"].null_count < len(rows.table) else ():
+        span = rows.split_rows(split)
+        if twice := repeated(rows.table["id"].slice(span.start, len(span))):
+            warnings.append(
+                f"In {split}, ids repeat, so rows cannot be found by id: {some(twice)}."
+            )
+    results = [checks.counts(counts, seen, "given row"), checks.integrity(seen)]
+    return Report.of(
+        draft.metadata,
+        counts=counts,
+        settings=ValidationSpec(),
+        checks=results,
+        stats=seen.stats,
+        warnings=warnings,
+    )
 
 
 def _declared(schema: Any) -> Schema | None:

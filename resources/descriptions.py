@@ -101,7 +101,19 @@ def _set(manifest: Candidate | Published, store: Store) -> Metadata:
 
 @describe.register
 def _report(report: Report, store: Store) -> Metadata:
-    return {"verdict": report.verdict}
+    described: Metadata = {
+        "verdict": report.verdict,
+        "problems": "\n".join([*report.blockers, *report.cautions]),
+        "page": dg.MetadataValue.path(store.last_report(report.name).url),
+        "sampled_rows": report.sampled,
+    }
+    if quality := report.quality:
+        described |= {f"{name}_accuracy": value for name, value in quality.latents}
+        described |= {f"{name}_accuracy_on_pixels": value for name, value in quality.pixels}
+        described["chance"] = quality.chance
+    if report.comparison:
+        described |= report.comparison.model_dump(include={"drift", "neighbours_kept"})
+    return described | ({"map": _picture(report.pictures.map)} if report.pictures.map else {})
 
 
 def _release(metadata: ReleaseMetadata) -> Metadata:

@@ -67,3 +67,4 @@ class Published(Stored):
     metadata: ReleaseMetadata
     counts: Counts
     new: bool
+    cautions: tuple[str, ...] = ()

@@ -172,6 +172,7 @@ class ValidationSpec(Model):
     block: dict[FindingName, float] = Field(default_factory=dict)
     sample: Annotated[int, Field(ge=16)] = 5000
     thumbnails: bool = True
+    tolerance: PositiveFloat | None = None  # for an encoder that is coarser than its output type
 
 
 class LatentsSpec(Model):

@@ -1,16 +1,16 @@
 """report.json"""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, computed_field, model_validator
 
 from latentry.schemas.base import Model, Stored, now
 from latentry.schemas.manifests import Counts, ImageNote
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 
-CheckName = Literal["counts", "integrity", "finite"]
+CheckName = Literal["counts", "unique_ids", "integrity", "finite", "distinct", "reproducible"]
 Status = Literal["pass", "warn", "block"]
 
 
@@ -82,7 +82,6 @@ class Report(Stored):
     name: str
     content: str  # the fingerprint of the rows that were judged
     shards: dict[str, str]  # their digests: this verdict holds for these bytes only
-    verdict: Status
     counts: Counts
     settings: ValidationSpec
     checks: tuple[Check, ...]
@@ -95,6 +94,30 @@ class Report(Stored):
     warnings: tuple[str, ...] = ()
     pictures: Pictures = Pictures()
     created: datetime = Field(default_factory=now)
+
+    @classmethod
+    def of(cls, metadata: ReleaseMetadata, **fields: Any) -> Self:
+        shards = {shard.name: shard.digest for shard in metadata.shards}
+        return cls(
+            name=metadata.name, content=metadata.fingerprint.content, shards=shards, **fields
+        )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_verdict(cls, fields: Any) -> Any:
+        """It is written for readers of the file, and follows from the rest."""
+        return {key: value for key, value in dict(fields).items() if key != "verdict"}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Status:
+        return "block" if self.blockers else "warn" if self.cautions else "pass"
+
+    @property
+    def cautions(self) -> list[str]:
+        rejected = [f"rejected: {len(self.rejected):,} of the images."] if self.rejected else []
+        found = [f"{f.name}: {f.summary}" for f in self.findings if f.status == "warn"]
+        return [*found, *rejected, *self.warnings]
 
     def covers(self, metadata: ReleaseMetadata) -> bool:
         shards = {shard.name: shard.digest for shard in metadata.shards}

@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 for commands in (
     (making.demo, encode.encode, making.run, making.ui),
-    (looking.ls, lineage.show, lineage.diff),
+    (looking.ls, lineage.show, lineage.diff, looking.report),
     (upkeep.verify, upkeep.retract, upkeep.rm, upkeep.gc),
     (records.convert, records.inspect),
 ):

@@ -94,6 +94,7 @@ def encode(
     follow_external: Annotated[
         bool | None, option("Let HDF5 read other files.", None, "--follow-external")
     ] = None,
+    thumbnails: Annotated[bool | None, option("Show images in the report. Default: yes.")] = None,
     batch_size: Annotated[int | None, option("Images in a batch, when encoding.", "N")] = None,
     precision: Annotated[
         str | None, option("mae, hf: float32, mixed_float16 or mixed_bfloat16.", "HOW")

@@ -1,12 +1,22 @@
 """The commands that read the store."""
 
+import sys
+import tempfile
+import webbrowser
+from functools import partial
+from pathlib import Path
 from textwrap import shorten
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from latentry.cli.options import AsJson, ProjectFile, StoreUrl
-from latentry.cli.terminal import say, say_json, say_table
+import typer
+
+from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl
+from latentry.cli.terminal import say, say_facts, say_json, say_table
 from latentry.errors import LatentryError
 from latentry.wording import byte_size
+
+if TYPE_CHECKING:
+    from latentry.store.location import Location
 
 
 def ls(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False) -> None:
@@ -62,3 +72,36 @@ def _line(release: dict[str, Any]) -> list[str]:
         release.get("created", "-")[:10],
         release["status"].upper() if release["status"] != "ok" else shorten(notes, 48),
     ]
+
+
+def report(
+    ref: Ref,
+    open_it: Annotated[bool, typer.Option("--open/--no-open", help="In the browser.")] = True,
+    store: StoreUrl = None,
+    project: ProjectFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Open the validation report: a release's, or for SET that of its last run if it failed."""
+    from latentry.project import find_store
+    from latentry.stages.reports import find_report
+
+    found, page = find_report(ref, partial(find_store, store, project))
+    if as_json:
+        say_json({**found.model_dump(mode="json", exclude={"pictures"}), "path": page.url})
+        return
+    facts = {
+        "blocked": "\n".join(found.blockers),
+        "warnings": "\n".join(found.cautions),
+        "page": page,
+    }
+    say_facts(f"{found.name}: {found.verdict}", facts.items())
+    if open_it and sys.stdout.isatty():
+        webbrowser.open(_local_copy(page).as_uri())
+
+
+def _local_copy(page: "Location") -> Path:
+    """One that outlives this process, for the browser to read."""
+    if "://" not in page.url:
+        return Path(page.url)
+    (copy := Path(tempfile.mkdtemp(), page.name)).write_bytes(page.read())
+    return copy

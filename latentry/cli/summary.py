@@ -9,7 +9,7 @@ from latentry.schemas.features import DictOf, Feature, ListOf, Nullable, Tensor
 from latentry.schemas.manifests import Published
 from latentry.schemas.release import ReleaseMetadata
 from latentry.store.layout import Store
-from latentry.wording import byte_size, some
+from latentry.wording import byte_size, counted, some
 
 
 def summarise(store: Store, published: Published, as_json: bool) -> None:
@@ -34,6 +34,8 @@ def summarise(store: Store, published: Published, as_json: bool) -> None:
             )
     else:
         facts["columns"] = columns_of(metadata, limit=12)
+    warnings = counted(len(published.cautions), "warning")
+    facts["report"] = f"sound, with {warnings}; see: latentry report {metadata.name}"
     facts["path"] = path
     where = "" if _is_found_unasked(store) else f", store={store.root.url!r}"
     say("")

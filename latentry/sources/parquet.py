@@ -1,5 +1,6 @@
 """Parquet files with embedded images, as Hugging Face writes them."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +22,7 @@ _NO_BYTES = "the table has no bytes for it, at most a path"
 
 
 class Parquet(Container):
-    _group: tuple[int, Any] = (-1, ())
+    _group: Mapping[int, Any] = {}  # the last one read
 
     @cached_property
     def _parquet(self) -> Any:
@@ -57,20 +58,18 @@ class Parquet(Container):
 
     def read(self, member: str, position: int, size: int) -> bytes:
         """`position` is the row group, and `size` the row in it."""
-        if self._group[0] != position:
-            self._group = position, _bytes(self._parquet.read_row_group(position, [member])[0])
-        column: Any = self._group[1]
-        return bytes(column[size].as_py())
+        if position not in self._group:
+            self._group = {position: _bytes(self._parquet.read_row_group(position, [member])[0])}
+        return bytes(self._group[position][size].as_py())
 
     def _image_columns(self) -> list[str]:
         first = next(self._parquet.iter_batches(16), None)
-        return [
-            name
-            for name in (first.schema.names if first else ())
-            if any(
-                isinstance(d, bytes) and image_format(d) for d in _bytes(first[name]).to_pylist()
-            )
-        ]
+        columns = zip(first.schema.names, first.columns, strict=True) if first else ()
+        return [name for name, column in columns if any(map(_is_image, _bytes(column).to_pylist()))]
+
+
+def _is_image(value: object) -> bool:
+    return isinstance(value, bytes) and image_format(value) is not None
 
 
 def _bytes(column: Any) -> Any:

@@ -12,8 +12,10 @@ from latentry.store.disk import Disk
 from latentry.store.layout import Store
 from latentry.store.location import Location, file_digest
 from latentry.store.releases import METADATA, Release, metadata_bytes
+from latentry.validation import page
 
 REPORT_JSON = "report.json"
+REPORT_PAGE = "report.html"
 
 
 def open_candidate(store: Store, candidate: Candidate) -> Release:
@@ -65,7 +67,11 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         draft.directory.remove()
     directory = store.relative(releases.folder / release.metadata.version)
     return Published(
-        directory=directory, metadata=release.metadata, counts=candidate.counts, new=new
+        directory=directory,
+        metadata=release.metadata,
+        counts=candidate.counts,
+        new=new,
+        cautions=report.cautions,
     )
 
 
@@ -96,6 +102,7 @@ def _release_files(
     generated = {
         **tfds_files(metadata),
         REPORT_JSON: report.model_dump_json(exclude={"pictures"}).encode(),
+        REPORT_PAGE: page.render(report, metadata),
     }
     digests = {name: file_digest(data) for name, data in generated.items()}
     metadata = metadata.model_copy(update={"files": {**metadata.files, **digests}})

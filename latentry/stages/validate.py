@@ -1,30 +1,116 @@
-"""validation_report: reads a candidate back and judges it."""
+"""validation_report, for a set of latents: reads the candidate back and judges it."""
 
+from contextlib import suppress
+
+from latentry.errors import DamagedError
+from latentry.parsing import parse_stored
 from latentry.records.index import IndexedRows
 from latentry.schemas.manifests import Candidate
-from latentry.schemas.project import ValidationSpec
-from latentry.schemas.report import Report
-from latentry.stages.publish import open_candidate
+from latentry.schemas.project import FunctionSpec, LatentsSpec
+from latentry.schemas.report import Check, Pictures, Report
+from latentry.stages import review
+from latentry.stages.checkpoint import checkpoint_pictures
+from latentry.stages.latent_set import LatentSet
+from latentry.stages.publish import REPORT_JSON, open_candidate
+from latentry.stages.recheck import recheck
+from latentry.stages.rejections import listed
+from latentry.stages.set_images import SetImages
 from latentry.store.layout import Store
-from latentry.validation import checks
+from latentry.store.outputs import find_output
+from latentry.store.releases import Release
+from latentry.validation import checks, page
+from latentry.validation.quality import measure_quality
 from latentry.validation.readback import read_back
+from latentry.wording import counted
 
 
-def validate(store: Store, candidate: Candidate, settings: ValidationSpec) -> Report:
-    rows = IndexedRows(open_candidate(store, candidate))
-    seen = read_back(rows, settings.sample)
-    results = [checks.counts(candidate.counts, seen), checks.integrity(seen)]
-    if candidate.tensors:  # in saved data, NaN is the user's own
-        results.append(checks.finite(seen))
-    metadata = rows.release.metadata
-    return Report(
-        name=metadata.name,
-        content=metadata.fingerprint.content,
-        shards={shard.name: shard.digest for shard in metadata.shards},
-        verdict="pass" if all(check.passed for check in results) else "block",
+def validate(
+    store: Store, candidate: Candidate, spec: LatentsSpec, function: FunctionSpec | None
+) -> Report:
+    draft = open_candidate(store, candidate)
+    latents, rows = _as_it_was_made(store, draft, spec, function), IndexedRows(draft)
+    assert candidate.tensors
+    images = SetImages(store, candidate.tensors)
+    if (known := _report_of(draft)) and known.settings == spec.validation:
+        # The content is a release already, and was judged then. Only the spot check is repeated.
+        spot = recheck(latents, rows, images, ()).check
+        results = [spot if each.name == spot.name else each for each in known.checks]
+        return known.model_copy(
+            update={
+                "counts": candidate.counts,
+                "checks": tuple(results),
+                "pictures": _pictures(store, draft),
+            }
+        )
+
+    seen = read_back(rows, spec.validation.sample)
+    sample = review.take_sample(rows, seen, images)
+    previous = store.releases(latents.name).latest()
+    if seen.damage:
+        spot, storage_error = (
+            Check(name="reproducible", passed=False, summary="The shards cannot be read."),
+            None,
+        )
+    else:
+        spot, storage_error = recheck(latents, rows, images, candidate.unchecked_parts)
+    if storage_error is None and previous and previous.metadata.fingerprint.key == latents.key:
+        storage_error = _storage_error(_report_of(previous))
+    notes = candidate.tensors.warnings
+    report = Report.of(
+        draft.metadata,
         counts=candidate.counts,
-        settings=settings,
-        checks=results,
+        settings=spec.validation,
+        checks=[
+            checks.counts(candidate.counts, seen),
+            checks.unique_ids(rows.table),
+            checks.integrity(seen),
+            checks.finite(seen),
+            checks.distinct(seen, review.different_pictures(sample)),
+            spot,
+        ],
+        findings=review.find(rows, seen, sample, storage_error, spec.validation) if sample else (),
+        sampled=len(sample or ()),
+        quality=measure_quality(sample) if sample else None,
+        comparison=review.compare_with(previous, sample) if sample and previous != draft else None,
         stats=seen.stats,
-        rejected=candidate.tensors.rejected if candidate.tensors else (),
+        rejected=candidate.tensors.rejected,
+        warnings=[
+            *candidate.tensors.index.warnings,
+            *[f"Look at {counted(len(notes), 'image')}: {listed(notes)}."] * bool(notes),
+        ],
     )
+    pictures = review.illustrate(
+        report, sample, images, checkpoint_pictures(store, latents.checkpoint)
+    )
+    report = report.model_copy(update={"pictures": pictures})
+    store.last_report(report.name).write(page.render(report, draft.metadata))
+    return report
+
+
+def _as_it_was_made(
+    store: Store, draft: Release, spec: LatentsSpec, function: FunctionSpec | None
+) -> LatentSet:
+    """The project file may have changed since the candidate was written."""
+    lineage = draft.metadata.lineage
+    assert lineage.checkpoint
+    assert lineage.recipe
+    made = {"output": lineage.output, "dtype": lineage.dtype, "precision": lineage.precision}
+    spec = spec.model_copy(update={**made, "mirror": lineage.recipe.mirror})
+    return LatentSet(store, draft.metadata.name, spec, lineage.checkpoint, function)
+
+
+def _report_of(release: Release) -> Report | None:
+    with suppress(FileNotFoundError, DamagedError):
+        return parse_stored(Report, (release.directory / REPORT_JSON).read(), REPORT_JSON)
+    return None
+
+
+def _storage_error(report: Report | None) -> float | None:
+    findings = report.findings if report else ()
+    return next((each.value for each in findings if each.name == "storage_error"), None)
+
+
+def _pictures(store: Store, draft: Release) -> Pictures:
+    """report.json has none, but the last run's output may."""
+    last = find_output(store, [draft.metadata.name, "validation_report"], Report)
+    return last.pictures if last and last.covers(draft.metadata) else Pictures()

@@ -72,6 +72,9 @@ class Cache:
 
     def discard(self, url: str) -> None:
         log.warning(f"The cache file {url} cannot be trusted, so its rows will be made again.")
+        self.forget(url)
+
+    def forget(self, url: str) -> None:
         name = url.rpartition("/")[2].removesuffix(self.suffix)
         (self.folder / f"{name}.parquet").remove()
         (self.folder / f"{name}{self.suffix}").remove()

@@ -60,6 +60,10 @@ class Store:
         names = (self.root / "checkpoints").names()
         return [name for name in names if self.checkpoints(name).versions()]
 
+    def last_report(self, name: str) -> Location:
+        """The page of a set's last validation, which a blocked run has no release to keep in."""
+        return self.root / "reports" / f"{name}.html"
+
     def new_work(self) -> Location:
         """A folder that no other run writes to."""
         return self.work / uuid4().hex

@@ -35,7 +35,7 @@ class Moments:
 
     def result(self, split: str) -> ColumnStats:
         def listed(values: NDArray[Any]) -> list[float]:
-            return [float(f"{value:.9g}") for value in np.nan_to_num(values).clip(-1e308, 1e308)]
+            return [float(f"{value:.12g}") for value in np.nan_to_num(values).clip(-1e308, 1e308)]
 
         seen = bool(self.count.any())
         return ColumnStats(
