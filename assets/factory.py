@@ -53,11 +53,11 @@ def _assets(project: Project) -> list[Any]:
     for name, encoder in project.encoders.items():
         if isinstance(encoder, MaeSpec):
             assets.append(trained_checkpoint(name, encoder))
-            assets.append(tensors_asset(encoder.train_on, name, encoder, project.keep_tensors))
+            assets.append(tensors_asset(encoder.train_on, name, encoder))
             pairs.discard((encoder.train_on, name))
         else:
             assets += imported_checkpoint(name, encoder)
-    assets += [tensors_asset(*pair, None, project.keep_tensors) for pair in sorted(pairs)]
+    assets += [tensors_asset(*pair, None) for pair in sorted(pairs)]
     for name, spec in project.latents.items():
         encoder = project.encoders[spec.encoder]
         sources = [keys.image_source(spec.images)]
@@ -85,7 +85,7 @@ def _resources(project: Project, url: str) -> dict[str, Any]:
     store = resources.StoreResource(url=url)
     return {
         "store": store,
-        "compute": resources.ComputeResource(),
+        "compute": resources.ComputeResource(**project.compute.model_dump()),
         "manifest_io_manager": resources.ManifestIOManager(store=store),
         "checkpoint_io_manager": resources.CheckpointIOManager(store=store),
         "hdf5_io_manager": resources.HDF5IOManager(store=store),

@@ -7,6 +7,7 @@ from latentry.digests import digest_values
 from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Checkpoint, ImageIndex, Recipe
 from latentry.schemas.project import ImagesSpec, MaeSpec
+from latentry.stages.compute import Compute
 from latentry.stages.index import indexed_images, observe_images
 from latentry.stages.preprocess import LazyTensors
 from latentry.stages.train import spec_digest, training_recipe
@@ -41,9 +42,7 @@ def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.Assets
     return [image_source, raw_images]
 
 
-def tensors_asset(
-    images: str, encoder: str, trains: MaeSpec | None, keep: bool
-) -> dg.AssetsDefinition:
+def tensors_asset(images: str, encoder: str, trains: MaeSpec | None) -> dg.AssetsDefinition:
     """The recipe comes from the checkpoint, unless the checkpoint is trained on these tensors."""
     ins = {"index": dg.AssetIn(keys.raw_images(images))}
     if not trains:
@@ -59,22 +58,20 @@ def tensors_asset(
     )
 
     def tensors(
-        compute: ComputeResource, index: ImageIndex, recipe: Recipe
+        compute: Compute, index: ImageIndex, recipe: Recipe
     ) -> dg.MaterializeResult[LazyTensors]:
         version = dg.DataVersion(digest_values(index.digest, recipe.for_pixels()))
-        return dg.MaterializeResult(
-            value=LazyTensors(index, recipe, keep, compute.open()), data_version=version
-        )
+        return dg.MaterializeResult(value=LazyTensors(index, recipe, compute), data_version=version)
 
     def for_training(
         store: StoreResource, compute: ComputeResource, index: ImageIndex
     ) -> dg.MaterializeResult[LazyTensors]:
         assert trains
-        return tensors(compute, index, training_recipe(store.open(), encoder, trains))
+        return tensors(compute.open(store), index, training_recipe(store.open(), encoder, trains))
 
     def for_encoding(
-        compute: ComputeResource, index: ImageIndex, checkpoint: Checkpoint
+        store: StoreResource, compute: ComputeResource, index: ImageIndex, checkpoint: Checkpoint
     ) -> dg.MaterializeResult[LazyTensors]:
-        return tensors(compute, index, checkpoint.recipe)
+        return tensors(compute.open(store), index, checkpoint.recipe)
 
     return asset(for_training if trains else for_encoding)

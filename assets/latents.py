@@ -53,7 +53,7 @@ def latent_assets(
         """The candidate set: a record for each image, with its id, latent, label and metadata."""
         for_run = parse_spec(LatentsSpec, dict(spec) | config.model_dump(exclude_none=True))
         latents = LatentSet(store.open(), name, for_run, checkpoint, function)
-        lazy = encode_latents(compute.open(), latents, tensors)
+        lazy = encode_latents(compute.open(store), latents, tensors)
         version = dg.DataVersion(lazy.contents.fingerprint.content)
         return dg.MaterializeResult(value=lazy, data_version=version)
 

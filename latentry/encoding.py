@@ -69,8 +69,9 @@ def run_and_remember(project: Project, own: Project, name: str) -> Published:
         latents={name: own.latents[name].model_copy(update=_FOR_ONE_RUN)},
     )
     file.write(lasting.model_dump_json(indent=2, exclude={"store", "compute"}).encode())
+    compute = project.compute if own.compute == ComputeSpec() else own.compute
     try:
-        return run_set(own.model_copy(update={"store": project.store}), name)
+        return run_set(own.model_copy(update={"store": project.store, "compute": compute}), name)
     except SpecError:  # a wrong call must not replace a spec that worked
         file.write(earlier) if earlier else file.remove()
         raise
@@ -105,7 +106,6 @@ def _one_set(
         source = spool(store, source, parse_spec(ImagesSpec, {"path": "", **reading})).url
     project = {
         "compute": take(ComputeSpec.model_fields),
-        **take(["keep_tensors"]),
         "images": {images: {"path": os.fspath(source), **reading}},
         "encoders": {checkpoint: fields},
         "latents": {name: {"images": images, "encoder": checkpoint, **latents}},

@@ -1,6 +1,5 @@
 """Runs a set's Dagster job in this process, with the history kept in the store."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from latentry.stages.publish import failure_message
 from latentry.store.disk import Disk
 from latentry.store.layout import Store
 from latentry.store.leases import running
+from latentry.store.location import user_cache
 from latentry.store.outputs import find_in_run, forget_run, load_output
 
 _INSTANCE_SETTINGS = """\
@@ -36,8 +36,7 @@ def dagster_home(store: Store) -> Path:
     if isinstance(store.root, Disk):
         home = store.root / "dagster"
     else:
-        caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        home = Disk(f"{caches}/latentry/dagster-{digest_values(store.root.url)}")
+        home = Disk(f"{user_cache()}/dagster-{digest_values(store.root.url)}")
     if not home.is_dir():
         # Set up aside, so that neither a kill nor a racing run leaves half a database.
         with home.scratch() as staged:

@@ -1,10 +1,29 @@
 import dagster as dg
+from pydantic import Field, PrivateAttr
 
+from latentry.parsing import parse_spec
+from latentry.resources.store import StoreResource
+from latentry.schemas.project import ComputeSpec
+from latentry.stages.cluster import Cluster
 from latentry.stages.compute import Compute
 
 
 class ComputeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
-    """Where the decode, encode and assemble tasks run."""
+    """Where the decode, encode and assemble tasks run. With neither field, in this process."""
 
-    def open(self) -> Compute:
-        return Compute()
+    workers: int | None = Field(default=None, description="Start this many local Dask workers.")
+    scheduler: str | None = Field(default=None, description="The address of a Dask scheduler.")
+
+    _opened: Compute | None = PrivateAttr(default=None)
+
+    def open(self, store: StoreResource) -> Compute:
+        """The same one for a whole run, so that workers load the model once."""
+        if not self._opened:
+            spec = parse_spec(ComputeSpec, {"workers": self.workers, "scheduler": self.scheduler})
+            self._opened = Compute() if spec == ComputeSpec() else Cluster(store.open(), spec)
+        return self._opened
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        if self._opened:
+            self._opened.close()
+            self._opened = None

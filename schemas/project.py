@@ -29,6 +29,7 @@ class ImagesSpec(Model):
     path: str | None = None
     builtin: Literal["digits"] | None = None
     max_rejected: Fraction = 0.05
+    keep_tensors: bool = True
     splits: dict[SplitName, PositiveFloat] | None = None
 
     metadata: str | None = None
@@ -208,7 +209,6 @@ class ComputeSpec(Model):
 class Project(Stored):
     store: str = ".latentry"
     compute: ComputeSpec = ComputeSpec()
-    keep_tensors: bool = True
     images: dict[Name, ImagesSpec] = Field(default_factory=dict)
     encoders: dict[Name, EncoderSpec] = Field(default_factory=dict)
     latents: dict[Name, LatentsSpec] = Field(default_factory=dict)

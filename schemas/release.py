@@ -1,15 +1,17 @@
 """A release's metadata.json, and the marks that the store keeps beside releases."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from latentry.schemas.base import Model, Stored, now
+from latentry.schemas.base import Model, Name, Stored, Version, now
 from latentry.schemas.checkpoint import Checkpoint, FileDigest
 from latentry.schemas.features import Schema
 from latentry.schemas.project import LatentDType, Precision
 from latentry.schemas.recipe import Recipe
+
+FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # no way out of the folder
 
 
 class Fingerprint(Model):
@@ -60,15 +62,15 @@ class ColumnStats(Model):
 
 
 class ReleaseMetadata(Stored):
-    name: str
-    version: str
+    name: Name
+    version: Version
     description: str = ""
     release_notes: dict[str, str] = Field(default_factory=dict)
     created: datetime = Field(default_factory=now)
     fingerprint: Fingerprint
     record_schema: Schema
     shards: tuple[Shard, ...]
-    files: dict[str, FileDigest]  # all but the shards and metadata.json
+    files: dict[FileName, FileDigest]  # all but the shards and metadata.json
     lineage: Lineage
     stats: dict[str, ColumnStats] = Field(default_factory=dict)
 

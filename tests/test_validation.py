@@ -162,7 +162,7 @@ def test_a_threshold_makes_a_finding_block_the_dagster_job(clean):
     log = python(
         "-m", "dagster", "job", "execute", "-m", "latentry.definitions", "-j", "photos", code=1
     ).err
-    assert "class_imbalance" in log.rpartition("DagsterAssetCheckFailedError")[2]
+    assert "photos/validation_report: class_imbalance" in log
     assert not Path(".latentry/releases").exists()
 
 

@@ -20,7 +20,7 @@ app = typer.Typer(
 for commands in (
     (making.demo, encode.encode, making.run, making.ui),
     (looking.ls, lineage.show, lineage.diff, looking.report),
-    (upkeep.verify, upkeep.retract, upkeep.rm, upkeep.gc),
+    (upkeep.verify, upkeep.pull, upkeep.retract, upkeep.rm, upkeep.gc),
     (records.convert, records.inspect),
 ):
     for command in commands:

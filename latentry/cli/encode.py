@@ -12,8 +12,10 @@ from latentry.cli.options import (
     Name,
     Notes,
     ProjectFile,
+    Scheduler,
     StoreUrl,
     Version,
+    Workers,
     option,
     pairs,
 )
@@ -119,6 +121,11 @@ def encode(
         float | None, option("mae: the share of patches masked. Default: 0.75.", "FRACTION")
     ] = None,
     seed: Annotated[int | None, option("mae: the seed. Default: 0.", "N")] = None,
+    keep_tensors: Annotated[
+        bool | None, option("Keep decoded pixels in the store. Default: yes.")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,

@@ -10,7 +10,9 @@ from latentry.cli.options import (
     AsJson,
     DryRun,
     ProjectFile,
+    Scheduler,
     StoreUrl,
+    Workers,
 )
 from latentry.cli.terminal import say, say_facts, say_json, stdout_kept_clean
 from latentry.errors import SpecError
@@ -40,16 +42,23 @@ def run(
         list[str] | None, typer.Argument(metavar="[SET]...", help="Default: all.")
     ] = None,
     dry_run: DryRun = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Bring the sets of the project file, and those made by encode, up to date."""
     from latentry.cli.summary import summarise
+    from latentry.parsing import parse_spec
     from latentry.project import load_project
+    from latentry.schemas.project import ComputeSpec
     from latentry.store.layout import Store
 
     loaded = load_project(project, store)
+    if workers is not None or scheduler:
+        compute = parse_spec(ComputeSpec, {"workers": workers, "scheduler": scheduler})
+        loaded = loaded.model_copy(update={"compute": compute})
     for name in _chosen(loaded, sets):
         if dry_run:
             _tell_forecast(loaded, name, as_json)

@@ -27,6 +27,8 @@ AsJson = Annotated[
     bool, option("Print JSON, and nothing else, to standard output.", None, "--json")
 ]
 DryRun = Annotated[bool, option("Only say what would be done.", None, "--dry-run")]
+Workers = Annotated[int | None, option("Run on this many local Dask workers.", "N")]
+Scheduler = Annotated[str | None, option("Run on a Dask cluster.", "ADDRESS")]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="SET, SET@X.Y.Z, or a release's path.")]
 Name = Annotated[str, option("The set's name, in lower_snake_case.", "SET")]
 Version = Annotated[str | None, option("The release's version. Default: chosen for you.", "X.Y.Z")]

@@ -1,6 +1,7 @@
 """The commands that check, withdraw and clean up."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -104,3 +105,24 @@ def gc(
     else:
         title = f"{'Would free' if dry_run else 'Freed'} {byte_size(total)}"
         say_facts(title, [(kind, byte_size(size)) for kind, size in sizes.items()])
+
+
+def pull(
+    ref: Ref,
+    directory: Annotated[
+        Path, typer.Argument(metavar="DIR", help="It becomes the TFDS directory.")
+    ],
+    store: StoreUrl = None,
+    project: ProjectFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a release to this machine, verified. Run it again to resume."""
+    from latentry.project import find_store
+    from latentry.store import pull as copying
+    from latentry.store.references import resolve
+
+    copy, metadata = copying.pull(resolve(ref, partial(find_store, store, project)), directory)
+    if as_json:
+        say_json({"name": metadata.name, "version": metadata.version, "path": copy.url})
+    else:
+        say(f"Pulled {metadata.ref} to {copy}: {byte_size(metadata.size)}, verified.")

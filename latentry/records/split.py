@@ -135,11 +135,15 @@ class Split:
     ) -> Any:
         """A `tf.data.Dataset` of rows or batches. What varies in size is a ragged tensor."""
         from latentry.records.tf_data import build_dataset
+        from latentry.store.pull import on_disk
 
         if batch_size is not None:
             _check_batch_size(batch_size)
+        local = on_disk(self._source.release)
         return build_dataset(
-            self._source,
+            self._source
+            if local is self._source.release
+            else IndexedRows(local, self._source.checksums),
             self._rows,
             self.schema,
             self._scales,

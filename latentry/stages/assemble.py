@@ -183,7 +183,9 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
     return Lineage(
         images=ImagesLineage(
             name=index.name,
-            source=index.source.model_dump(mode="json", exclude_defaults=True),
+            source=index.source.model_dump(
+                mode="json", exclude_defaults=True, exclude={"keep_tensors"}
+            ),
             digest=index.digest,
             count=index.count,
             rejected=len(lazy.tensors.rejected),

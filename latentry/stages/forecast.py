@@ -46,12 +46,12 @@ def forecast(project: Project, name: str) -> Forecast:
         pixels = PixelSource(store, index.source, lazy.latents.recipe)
         encode = 0 if placement.existing else len(lazy.missing())
         unpacked = pixels.locate(first_of_each(lazy.contents.rows, "image"))["stored_in"].null_count
-        decode = unpacked if project.keep_tensors else encode
+        decode = unpacked if index.source.keep_tensors else encode
         if not placement.existing:
             reasons += _changes(placement.previous, lazy) or [f"{name} has no release like this."]
     row_bytes = latent_bytes(lazy.latents) + _RECORD_OVERHEAD
     sizes = {
-        "pixel cache": decode * pixels.image_bytes * project.keep_tensors,
+        "pixel cache": decode * pixels.image_bytes * index.source.keep_tensors,
         "latent cache": encode * row_bytes,
         "release": 0 if placement.existing else len(lazy.contents.rows) * row_bytes,
     }

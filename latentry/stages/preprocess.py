@@ -22,14 +22,13 @@ class LazyTensors:
 
     index: ImageIndex
     recipe: Recipe
-    keep: bool
     compute: Compute
 
 
 def write_packs(store: Store, tensors: LazyTensors) -> PreprocessedTensors:
     """Decodes what no pack holds yet. Rejected images are tried again: a codec may have come."""
     index, recipe, compute = tensors.index, tensors.recipe.for_pixels(), tensors.compute
-    if not tensors.keep:
+    if not index.source.keep_tensors:
         return PreprocessedTensors(index=index, recipe=recipe, kept=False)
     pixels = PixelSource(store, index.source, recipe)
     table = read_index(store, index)

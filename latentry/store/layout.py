@@ -2,13 +2,15 @@
 
 import os
 from dataclasses import dataclass
+from functools import cache
 from uuid import uuid4
 
 from latentry.errors import SpecError
 from latentry.parsing import parse_stored
 from latentry.schemas.base import Stored
 from latentry.store.checkpoints import Checkpoints
-from latentry.store.location import Location, locate
+from latentry.store.disk import UNFINISHED
+from latentry.store.location import Location, is_url, locate
 from latentry.store.releases import Releases
 
 MARKER = "latentry-store.json"
@@ -27,6 +29,8 @@ class Store:
     def prepare(self) -> None:
         """Call before writing."""
         marker = self.root / MARKER
+        if is_url(self.root.url):
+            _check_conditional_puts(self.root)
         if marker.is_file():
             parse_stored(Stored, marker.read(), marker)
         elif self.root.is_file():
@@ -99,3 +103,18 @@ class Store:
     @property
     def leases(self) -> Location:
         return self.root / "leases"
+
+
+@cache
+def _check_conditional_puts(root: Location) -> None:
+    probe = root / f"{UNFINISHED}{uuid4().hex}"
+    try:
+        overwritten = probe.create(b"first") and probe.create(b"second")
+    except FileNotFoundError:
+        raise SpecError(f"The bucket of {root} does not exist. Create it first.") from None
+    probe.remove()
+    if overwritten:
+        raise SpecError(
+            f"{root} ignores conditional puts (If-None-Match), so racing runs could "
+            "overwrite a release. Use a store that honours them."
+        )

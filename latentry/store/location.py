@@ -1,6 +1,7 @@
 """A path on a disk or in an object store, with the few atomic operations that Latentry needs."""
 
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, Self
 
 from latentry.digests import digest_bytes, digest_stream
+from latentry.errors import SpecError
 from latentry.schemas.checkpoint import FileDigest
 
 
@@ -138,6 +140,11 @@ def matching(pattern: Location) -> list[str]:
     return [name for name in pattern.parent.names() if fnmatchcase(name, pattern.name)]
 
 
+def user_cache() -> Path:
+    """For what a remote store cannot keep for this machine."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "latentry")
+
+
 def is_url(path: str) -> bool:
     return "://" in path and not path.startswith("file://")
 
@@ -146,5 +153,14 @@ def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Loc
     from latentry.store.disk import Disk
 
     text = os.fspath(path)
+    if is_url(text):
+        from latentry.store.remote import Remote
+
+        if "@" in text.partition("://")[2].partition("/")[0] or re.search(r"[?&][\w-]+=", text):
+            raise SpecError(
+                "A URL must hold no credentials, which would be stored with the lineage. Set "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."
+            )
+        return Remote(text.rstrip("/"))
     expanded = os.path.expanduser(text.removeprefix("file://"))
     return Disk(Path(os.path.abspath(os.path.join(relative_to or "", expanded))).as_posix())

@@ -1,0 +1,36 @@
+"""moto's S3 on 127.0.0.1, with faults that the bucket's name turns on.
+
+flaky...     one request in ten fails, half of those after it has taken effect
+careless...  conditional puts are not conditional
+"""
+
+import io
+import logging
+import random
+import sys
+import threading
+
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import run_simple
+
+moto = DomainDispatcherApplication(create_backend_app)
+one_at_a_time = threading.Lock()  # moto checks a condition and writes in two steps
+chance = random.Random(0)
+
+
+def application(request, respond):
+    path = request["PATH_INFO"]
+    if path.startswith("/careless"):
+        request.pop("HTTP_IF_NONE_MATCH", None)
+    draw = chance.random() if path.startswith("/flaky") else 1
+    with one_at_a_time:
+        if draw >= 0.1:
+            return list(moto(request, respond))
+        if draw < 0.05:
+            list(moto(request, lambda *_: io.BytesIO().write))
+    respond("503 Slow Down", [("Content-Type", "application/xml"), ("Connection", "close")])
+    return [b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"]
+
+
+logging.getLogger("werkzeug").setLevel(logging.ERROR)
+run_simple("127.0.0.1", int(sys.argv[1]), application, threaded=True)
