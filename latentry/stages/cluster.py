@@ -81,7 +81,8 @@ class Cluster(Compute):
 
     @cached_property
     def _client(self) -> Any:
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its errors reach us anyway
+        for name in ("distributed", "distributed.client"):  # their errors reach us as exceptions
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         address = self._spec.scheduler or self._opened.enter_context(self._local_cluster())
         try:
             client = self._dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

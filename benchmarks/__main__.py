@@ -1,0 +1,118 @@
+"""python -m benchmarks --photos FOLDER [--torch-python PATH] [--repeats N] [NAME ...]"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks import inputs, runs
+
+
+class Race(NamedTuple):
+    prepare: Callable[[Path, Path, int], None]
+    small: int
+    large: int
+    tolerance: float  # on the relative distance between two sides' outputs
+    sides: tuple[str, ...]  # ours first
+
+
+def sides(module: str, *names: str) -> tuple[str, ...]:
+    return tuple(name if ":" in name else f"{module}:{name}" for name in names)
+
+
+DECODERS = sides("decoding", "latentry_fast", "latentry_exact", "pillow", "tf_data")
+READERS = sides("records", "batches", "to_tf", "batch_then_parse", "tfds_as_dataset")
+RACES = {
+    "mae": Race(
+        inputs.photos_and_mae,
+        32,
+        768,
+        0.05,
+        sides("encoding", "mae", "usual_script", "tuned_script"),
+    ),
+    "dinov2": Race(
+        inputs.photos,
+        16,
+        144,
+        1e-3,
+        sides("encoding", "dinov2", "pytorch:dinov2", "dinov2_forward"),
+    ),
+    "decode_web": Race(inputs.photos, 32, 1000, 0.05, DECODERS),
+    "decode_12mp": Race(inputs.large_photos, 4, 36, 0.05, DECODERS),
+    "write_large": Race(
+        inputs.large_rows, 64, 4000, 0, sides("records", "save", "tfds_write", "plain_file")
+    ),
+    "write_small": Race(
+        inputs.small_rows, 1000, 200_000, 0, sides("records", "save", "tfds_write", "example_loop")
+    ),
+    "read_large": Race(inputs.large_release, 256, 8000, 0, READERS),
+    "read_small": Race(inputs.small_release, 1000, 300_000, 0, READERS),
+    "workers": Race(
+        inputs.tiny_images, 64, 2400, 1e-6, sides("scaling", "two_workers", "one_worker")
+    ),
+}
+TIMED_RUNS = {"rerun": runs.reruns, "start_up": runs.start_up, "million": runs.million}
+
+
+def run_side(side: str, folder: Path, race: Race, torch_python: str) -> dict[str, Any]:
+    python = torch_python if side.startswith("pytorch") else sys.executable
+    command = [python, "-m", "benchmarks.side", side, str(folder), str(race.small), str(race.large)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent.parent)
+    if done.returncode:
+        sys.exit(f"{side} failed:\n{done.stderr[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def run_race(race: Race, folder: Path, options: argparse.Namespace) -> None:
+    race.prepare(folder, options.photos, race.large)
+    entered = [each for each in race.sides if options.torch_python or "pytorch" not in each]
+    results: dict[str, list[dict[str, Any]]] = {side: [] for side in entered}
+    for _ in range(options.repeats):  # in turn, so that a slow minute of the machine hits all
+        for side in entered:
+            results[side].append(run_side(side, folder, race, options.torch_python))
+    keys = ("rate", "whole", "start_up", "megabytes")
+    medians = {
+        side: [median(r[key] for r in each) for key in keys] for side, each in results.items()
+    }
+    ours = np.array(results[entered[0]][0]["output"])
+    print(
+        f"  {'':26}{'steady/s':>11}{'ours is':>9}{'whole/s':>11}{'start-up':>10}{'peak MB':>9}  "
+        "apart"
+    )
+    for side, (rate, whole, start_up, megabytes) in medians.items():
+        apart = np.linalg.norm(results[side][0]["output"] - ours) / np.linalg.norm(ours)
+        ratio = medians[entered[0]][0] / rate
+        print(
+            f"  {side:26}{rate:11,.1f}{ratio:8.2f}x{whole:11,.1f}{start_up:9.1f}s{megabytes:9,.0f} "
+            f" {apart:.0e}"
+        )
+        if not apart <= race.tolerance:
+            sys.exit(f"{side} does not give the same output, so the race is void.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join([*RACES, *TIMED_RUNS]))
+    parser.add_argument("--photos", type=Path, required=True, help="a folder of web-size JPEGs")
+    parser.add_argument("--torch-python", help="a Python that has torch, transformers and pillow")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", HF_HUB_DISABLE_TELEMETRY="1")
+    for name in options.names or [*RACES, *TIMED_RUNS]:
+        print(name, flush=True)
+        with TemporaryDirectory() as folder:
+            if name in RACES:
+                run_race(RACES[name], Path(folder), options)
+            else:
+                TIMED_RUNS[name](Path(folder), options.photos, options.repeats)
+
+
+main()

@@ -1,0 +1,94 @@
+"""From JPEG files to latents."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import latentry
+from benchmarks.decoding import tf_decoder
+from benchmarks.files import first_photos, new_folder
+from benchmarks.records import store_with_tfds
+from benchmarks.side import Work
+from latentry.encoders.loading import load_vit_weights, vit_model
+from latentry.encoders.runtime import Encoder
+from latentry.images.decode import decode
+from latentry.store.layout import Store
+
+
+def _whole_job(folder: Path, **options: Any) -> Work:
+    """Indexing, decoding, encoding, shards, validation, report and release, with empty caches."""
+    store = new_folder(folder)
+    if (trained := folder / ".latentry/checkpoints").exists():
+        latentry.save([0], name="first", store=store)
+        shutil.copytree(trained, store / "checkpoints")
+
+    def work(count: int) -> Any:
+        for name in ("cache", "releases"):
+            shutil.rmtree(store / name, ignore_errors=True)
+        photos = new_folder(folder)
+        for file in map(Path, first_photos(folder, count)):
+            (photos / file.name).hardlink_to(file)
+        latents = latentry.encode(photos, name="race", store=store, **options)
+        return lambda: latents["train"].get("000000.jpg")["latent"].ravel()
+
+    return work
+
+
+def mae(folder: Path) -> Work:
+    return _whole_job(
+        folder, encoder="checkpoint:a_encoder@1.0.0", output="tokens", dtype="bfloat16"
+    )
+
+
+def dinov2(folder: Path) -> Work:
+    return _whole_job(folder, encoder="hf:facebook/dinov2-small")
+
+
+def _vit(store: Path, name: str) -> tuple[Any, Any]:
+    from latentry.encoders.vit import Vit
+
+    checkpoints = Store.at(store).checkpoints(name)
+    checkpoint = checkpoints.get(None)
+    with checkpoints.local(checkpoint) as files:
+        load_vit_weights(vit := Vit(checkpoint.architecture), checkpoint, files)
+    return vit, checkpoint.recipe
+
+
+def dinov2_forward(folder: Path) -> Work:
+    """Our own model alone, on pixels that are already in memory."""
+    vit, recipe = _vit(next(folder.glob("*/checkpoints")).parent, "race_encoder")
+    encoder = Encoder(vit_model(vit, recipe, ["cls"]), recipe)
+    pixels = decode(Path(first_photos(folder, 1)[0]).read_bytes(), recipe).pixels
+
+    def work(count: int) -> Any:
+        batches = list(encoder.stream([pixels] * count))
+        return lambda: batches[0]["cls"][0]
+
+    return work
+
+
+def _script(folder: Path, batch_size: int, xla: bool) -> Work:
+    """tf.data, the same model, and TFDS's own writer."""
+    import tensorflow as tf
+
+    vit, recipe = _vit(folder / ".latentry", "a_encoder")
+    mean, std = (np.float32(each) for _, each in recipe.normalize)
+
+    @tf.function(jit_compile=xla)
+    def encode(images: Any) -> Any:
+        return tf.cast(vit.encode((images - mean) / std, ["tokens"])["tokens"], tf.bfloat16)
+
+    def work(count: int) -> Any:
+        images = tf_decoder(first_photos(folder, count), 128).batch(batch_size).prefetch(2)
+        spec = tf.TensorSpec((None, 256, 128), tf.bfloat16)
+        latents = tf.data.Dataset.from_generator(lambda: map(encode, images), output_signature=spec)
+        return store_with_tfds(latents.unbatch().prefetch(batch_size), folder)
+
+    return work
+
+
+usual_script = partial(_script, batch_size=256, xla=False)
+tuned_script = partial(_script, batch_size=4, xla=True)

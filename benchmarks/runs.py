@@ -1,0 +1,85 @@
+"""Whole commands, timed from outside, where the peer is Latentry itself."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from benchmarks import inputs
+from benchmarks.files import first_photos
+
+
+def timed(folder: Path, *arguments: str) -> tuple[float, float]:
+    """Seconds, and peak megabytes."""
+    started = time.perf_counter()
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(
+            [sys.executable, *arguments], cwd=folder, env=variables, stdout=log, stderr=log
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit((folder / "log").read_text())
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def latentry(folder: Path, command: str) -> tuple[float, float]:
+    return timed(folder, "-m", "latentry", *command.split())
+
+
+def reruns(folder: Path, photos: Path, repeats: int) -> None:
+    inputs.photos(folder, photos, 1500)
+    first, megabytes = latentry(folder, "encode photos --name a --encoder hf:facebook/dinov2-small")
+    print(f"  first run on 1,500 images {first:7.1f} s {megabytes:7,.0f} MB")
+    for label, changed in (("nothing changed", 0), ("1% changed", 15)):
+        seconds = []
+        for _ in range(repeats):
+            for file in map(Path, first_photos(folder, changed)):
+                file.write_bytes(file.read_bytes() + b"edit")
+            seconds.append(latentry(folder, "run")[0])
+        print(f"  {label:25} {median(seconds):7.1f} s {median(seconds) / first:7.1%}")
+
+
+def start_up(folder: Path, photos: Path, repeats: int) -> None:
+    timed(folder, "-c", "import latentry; latentry.save([1], name='a')")
+    for command in ("--help", "ls"):
+        print(
+            f"  latentry {command:8} "
+            f"{median(latentry(folder, command)[0] for _ in range(repeats)):5.2f} s"
+        )
+
+
+def million(folder: Path, photos: Path, repeats: int) -> None:
+    """8x8 images in one HDF5 file, to 384 values each by a numpy encoder. Run once."""
+    index = (
+        "from latentry.stages.index import *; import time; start = time.perf_counter(); "
+        "index_images(Store.at('index'), 'a', ImagesSpec(path='images.h5')); "
+        "print(time.perf_counter() - start)"
+    )
+    for count in (100_000, 1_000_000):
+        (own := folder / str(count)).mkdir()
+        inputs.tiny_images(own, photos, count)
+        index_megabytes = timed(own, "-c", index)[1]
+        indexing = float((own / "log").read_text().split()[-1])
+        seconds, megabytes = latentry(
+            own, "encode images.h5 --name a --size 8 --encoder py:benchmarks.scaling:light"
+        )
+        print(
+            f"  {count:9,} images: indexing {indexing:5.1f} s, {index_megabytes:5,.0f} MB; "
+            f"whole job {seconds:5.1f} s, {megabytes:5,.0f} MB; of which validation "
+            f"{_validation_seconds(own):.1f} s"
+        )
+
+
+def _validation_seconds(folder: Path) -> float:
+    import dagster as dg
+
+    with dg.DagsterInstance.from_config(str(folder / ".latentry/dagster")) as instance:
+        steps = instance.get_run_step_stats(instance.get_runs(limit=1)[0].run_id)
+    return next(
+        each.end_time - each.start_time
+        for each in steps
+        if each.step_key.endswith("validation_report")
+    )

@@ -1,0 +1,49 @@
+"""One worker against two, and the numpy encoders of the runs at scale."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+import latentry
+from benchmarks.files import new_folder
+from benchmarks.side import Work
+
+PROJECTION = np.random.default_rng(0).standard_normal((192, 384), np.float32) / 3000
+
+
+def light(images: np.ndarray) -> np.ndarray:
+    return images.reshape(len(images), -1) @ PROJECTION
+
+
+def heavy(images: np.ndarray) -> np.ndarray:
+    """Some milliseconds of one core for each image."""
+    values = np.repeat(light(images)[..., None], 64, -1).astype(np.float64)
+    for _ in range(24):
+        values = np.sin(values)
+    return values[..., 0]
+
+
+def _workers(folder: Path, workers: int) -> Work:
+    os.environ["LATENTRY_THREADS"] = "1"
+    with h5py.File(folder / "images.h5") as file:
+        images = file["images"][:]
+
+    def work(count: int) -> Any:
+        options = {
+            "encoder": "py:benchmarks.scaling:heavy",
+            "size": 8,
+            "workers": workers,
+            "validation": {"sample": 16},
+        }
+        latents = latentry.encode(images[:count], name="a", store=new_folder(folder), **options)
+        return lambda: latents["train"][0]["latent"]
+
+    return work
+
+
+one_worker = partial(_workers, workers=1)
+two_workers = partial(_workers, workers=2)
