@@ -51,7 +51,7 @@ RACES = {
         inputs.large_rows, 64, 4000, 0, sides("records", "save", "tfds_write", "plain_file")
     ),
     "write_small": Race(
-        inputs.small_rows, 1000, 200_000, 0, sides("records", "save", "tfds_write", "example_loop")
+        inputs.small_rows, 1000, 100_000, 0, sides("records", "save", "tfds_write", "example_loop")
     ),
     "read_large": Race(inputs.large_release, 256, 8000, 0, READERS),
     "read_small": Race(inputs.small_release, 1000, 300_000, 0, READERS),

@@ -169,13 +169,13 @@ def test_fuzzed_records_raise_only_our_errors(compression):
     ]
     codec = Codec(latentry.save(rows, name="a", compression=compression).schema)
     refused = 0
-    for data in mutations(codec.encode(rows)[0], 1500):
+    for data in mutations(bytes(codec.encode(rows)[0]), 1500):
         spans = Spans(np.array([0]), np.array([len(data)]))
         try:
             unshred(codec.schema, codec.decode(np.frombuffer(data, "u1"), spans, codec.leaves))
         except MalformedError:
             refused += 1
-        Path("sound_frame").write_bytes(framing.frame([data]).data)
+        Path("sound_frame").write_bytes(bytes(framing.frame([data]).data))
         assert inspect_records(locate("sound_frame"))["records"] == 1
     assert refused > 500
 

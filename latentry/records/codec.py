@@ -12,7 +12,17 @@ from latentry.records.example import Field, Kind
 from latentry.records.framing import MAX_RECORD
 from latentry.records.leaves import Column, Leaf, numpy_dtype, schema_leaves
 from latentry.records.shred import shred
-from latentry.records.spans import Buffer, Ints, MalformedError, Spans, cut, cut_bytes, sum_by
+from latentry.records.spans import (
+    Buffer,
+    Ints,
+    MalformedError,
+    Spans,
+    Strings,
+    cut,
+    cut_bytes,
+    sizes_of,
+    sum_by,
+)
 from latentry.records.values import object_array
 from latentry.schemas.features import Schema
 
@@ -27,13 +37,13 @@ class Codec:
     def leaves_for(self, columns: Iterable[str]) -> list[Leaf]:
         return [leaf for name in columns for leaf in self.leaves_by_column[name]]
 
-    def encode(self, batch: Any) -> list[bytes]:
+    def encode(self, batch: Any) -> Strings:
         return self.encode_columns(shred(self.schema, batch))
 
-    def encode_columns(self, columns: Mapping[str, Column]) -> list[bytes]:
+    def encode_columns(self, columns: Mapping[str, Column]) -> Strings:
         fields = [field for leaf in self.leaves for field in _fields(leaf, columns[leaf.key])]
         records = example.encode(sorted(fields, key=lambda field: field.key))
-        check_record_size(max(map(len, records), default=0))
+        check_record_size(int(sizes_of(records).max(initial=0)))
         return records
 
     def decode(self, buffer: Buffer, records: Spans, leaves: list[Leaf]) -> dict[str, Column]:
@@ -60,10 +70,10 @@ def _fields(leaf: Leaf, column: Column) -> list[Field]:
     return [*fields, Field(leaf.values_key, leaf.kind, payloads, leaf.repeated)]
 
 
-def _payloads(leaf: Leaf, values: Any, counts: Ints) -> list[Any]:
+def _payloads(leaf: Leaf, values: Any, counts: Ints) -> Strings:
     """`counts` is the number of elements in each record."""
     if leaf.is_string:
-        strings = values.tolist()
+        strings: Strings = values.tolist()
     else:
         check_record_size(int(counts.max(initial=0)) * leaf.element_bytes)
         if leaf.kind is Kind.INT64:  # uint64 wraps around, which is what TFDS expects
@@ -72,11 +82,11 @@ def _payloads(leaf: Leaf, values: Any, counts: Ints) -> list[Any]:
         elements = np.ones(len(values), np.int64) if leaf.repeated else counts
         strings = cut_bytes(data, elements * leaf.element_bytes)
         if leaf.encoding == "zlib":
-            strings = list(map(zlib.compress, strings))
-    return list(map(example.repeat, cut(strings, counts))) if leaf.repeated else list(strings)
+            strings = [zlib.compress(each) for each in map(bytes, strings)]
+    return list(map(example.repeat, cut(strings, counts))) if leaf.repeated else strings
 
 
-def _packed_integers(numbers: Ints, counts: Ints) -> list[Any]:
+def _packed_integers(numbers: Ints, counts: Ints) -> Strings:
     data, sizes = varints.encode(numbers)
     return cut_bytes(data, sum_by(sizes, counts))
 
@@ -132,7 +142,7 @@ def _whole(leaf: Leaf, sizes: Ints, unit: int) -> Ints:
     return counts
 
 
-def _strings(leaf: Leaf, views: list[memoryview]) -> Any:
+def _strings(leaf: Leaf, views: Iterable[memoryview]) -> Any:
     strings = list(map(bytes, views))
     try:
         return object_array(list(map(bytes.decode, strings)) if leaf.dtype == "text" else strings)

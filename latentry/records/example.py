@@ -6,16 +6,25 @@ Latentry writes every key of a schema in every record, in one order. So the read
 records of a batch in step, with numpy, in place of parsing them one by one.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from functools import lru_cache, partial
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latentry.records import varints
-from latentry.records.spans import Buffer, Ints, MalformedError, Spans, windows
+from latentry.records.spans import (
+    Buffer,
+    Ints,
+    MalformedError,
+    Spans,
+    Strings,
+    by_size,
+    side_by_side,
+    sizes_of,
+    windows,
+)
 
 
 class Kind(IntEnum):
@@ -34,7 +43,7 @@ class Field(NamedTuple):
 
     key: str
     kind: Kind
-    payloads: Sequence[Any]
+    payloads: Strings
     repeated: bool = False
 
 
@@ -56,26 +65,19 @@ def _entry_opening(field: Field, size: int) -> bytes:
     return _opening(1, len(opening) + size) + opening
 
 
-def _by_size(build: Callable[[int], bytes], sizes: list[int]) -> list[bytes]:
-    built = {size: build(size) for size in set(sizes)}
-    return (
-        [*built.values()] * len(sizes) if len(built) == 1 else list(map(built.__getitem__, sizes))
-    )
-
-
 def repeat(strings: Sequence[Any]) -> bytes:
     return b"".join([piece for each in strings for piece in (_opening(1, len(each)), each)])
 
 
-def encode(fields: Sequence[Field]) -> list[bytes]:
-    pieces: list[Sequence[Any]] = []
-    totals = [0] * len(fields[0].payloads)
+def encode(fields: Sequence[Field]) -> Strings:
+    pieces: list[Strings] = []
     for field in fields:
-        sizes = list(map(len, field.payloads))
-        openings = _by_size(partial(_entry_opening, field), sizes)
-        totals = list(map(add, totals, map(add, sizes, map(len, openings))))
-        pieces += [openings, field.payloads]
-    return list(map(b"".join, zip(_by_size(partial(_opening, 1), totals), *pieces, strict=True)))
+        pieces += [
+            by_size(partial(_entry_opening, field), sizes_of(field.payloads)),
+            field.payloads,
+        ]
+    totals = np.sum(list(map(sizes_of, pieces)), axis=0)
+    return side_by_side([by_size(partial(_opening, 1), totals), *pieces])
 
 
 def locate(

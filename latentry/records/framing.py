@@ -1,16 +1,24 @@
 """TFRecord framing: length, checksum of the length, data, checksum of the data."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from fastcrc import crc32
 from numpy.typing import NDArray
 
-from latentry.records.spans import Buffer, Ints, Spans, windows
+from latentry.records.spans import (
+    Buffer,
+    Ints,
+    Spans,
+    Strings,
+    by_size,
+    side_by_side,
+    sizes_of,
+    windows,
+)
 
 HEADER = 12
 FOOTER = 4
@@ -21,14 +29,14 @@ Checksums = NDArray[np.uint32]
 
 
 class Frames(NamedTuple):
-    data: bytes
+    data: bytes | memoryview
     lengths: Ints  # with header and footer
     crcs: Checksums
 
 
-def checksums(payloads: Sequence[Any]) -> Checksums:
+def checksums(payloads: Iterable[Any]) -> Checksums:
     """CRC-32C, rotated and offset as TFRecord asks."""
-    crcs = np.fromiter(map(crc32.iscsi, payloads), np.uint32, len(payloads))
+    crcs = np.fromiter(map(crc32.iscsi, payloads), np.uint32)
     return ((crcs >> 15 | crcs << 17) + np.uint32(0xA282EAD8)).astype("<u4")
 
 
@@ -38,11 +46,13 @@ def header(size: int) -> bytes:
     return length + checksums([length]).tobytes()
 
 
-def frame(records: list[bytes]) -> Frames:
-    sizes = list(map(len, records))
-    crcs = checksums(records)
-    pieces = zip(map(header, sizes), records, crcs.view("V4").tolist(), strict=True)
-    return Frames(b"".join(chain.from_iterable(pieces)), np.array(sizes, np.int64) + OVERHEAD, crcs)
+def frame(records: Strings) -> Frames:
+    sizes, crcs = sizes_of(records), checksums(records)
+    frames = side_by_side(
+        [by_size(header, sizes), records, crcs.view(np.uint8).reshape(-1, FOOTER)]
+    )
+    data = frames.reshape(-1).data if isinstance(frames, np.ndarray) else b"".join(frames)
+    return Frames(data, sizes + OVERHEAD, crcs)
 
 
 def payloads(frames: Spans) -> Spans:

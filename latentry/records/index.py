@@ -75,7 +75,7 @@ class IndexedRows:
         places = self.places.take(rows)
         try:
             # First, so that no length is believed that the file could not hold.
-            for shard in set(places.file.tolist()) - self._sized:
+            for shard in set(np.flatnonzero(np.bincount(places.file)).tolist()) - self._sized:
                 self._check_size(shard)
             return self.codec.decode(*read_records(places, self.checksums), leaves)
         except DamagedRowError as error:

@@ -11,12 +11,13 @@ import pyarrow as pa
 from latentry.digests import Hasher
 from latentry.errors import DamagedError
 from latentry.records import framing
-from latentry.records.spans import Buffer, Ints, Spans, boundaries
+from latentry.records.spans import Buffer, Ints, Spans, Strings, boundaries
 from latentry.schemas.checkpoint import FileDigest
 from latentry.store.location import Location
+from latentry.threads import thread_map
 
 SHARD_BYTES = 256 << 20
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 BLOCK_ROWS = 8192
 
 
@@ -30,14 +31,18 @@ class Written(NamedTuple):
     rows: pa.Table  # offset, length, crc
 
 
-def write_records(path: Path, blocks: Iterable[list[bytes]]) -> Written:
+def write_records(path: Path, blocks: Iterable[Strings]) -> Written:
     hasher = Hasher()
     lengths, crcs = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
     with path.open("wb") as file:
-        for records in blocks:
-            frames = framing.frame(records)
+
+        def put(frames: framing.Frames) -> framing.Frames:
             hasher.update(frames.data)
             file.write(frames.data)
+            return frames
+
+        # Hashing and writing release the GIL, so they overlap with making the next block.
+        for frames in thread_map(put, map(framing.frame, blocks), threads=1):
             lengths.append(frames.lengths)
             crcs.append(frames.crcs)
     edges = boundaries(np.concatenate(lengths))

@@ -1,5 +1,6 @@
 """Many byte ranges of one buffer, handled at once. This is what makes the codec fast."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 Buffer = NDArray[np.uint8]
 Ints = NDArray[np.int64]
+Strings = list[Any] | Buffer  # byte strings. Those of one size can be the rows of a matrix
 
 
 class MalformedError(Exception):
@@ -21,10 +23,9 @@ class Spans(NamedTuple):
     def ends(self) -> Ints:
         return self.starts + self.sizes
 
-    def views(self, buffer: Buffer) -> list[memoryview]:
-        return list(
-            map(buffer.data.__getitem__, map(slice, self.starts.tolist(), self.ends.tolist()))
-        )
+    def views(self, buffer: Buffer) -> Iterator[memoryview]:
+        """One at a time: thousands of live views keep the garbage collector busy."""
+        return map(buffer.data.__getitem__, map(slice, self.starts.tolist(), self.ends.tolist()))
 
     def gather(self, buffer: Buffer) -> Buffer:
         """A copy of the ranges, end to end."""
@@ -59,8 +60,30 @@ def cut(values: Any, counts: Ints) -> list[Any]:
     return list(map(values.__getitem__, map(slice, edges, edges[1:])))
 
 
-def cut_bytes(data: Buffer, sizes: Ints) -> list[Any]:
-    """Like `cut`, into bytes-like objects."""
-    if len(sizes) and 0 < sizes[0] < 2048 and sizes.min() == sizes.max():
-        return list(data.view(f"V{sizes[0]}").tolist())  # small copies cost less than views
+def cut_bytes(data: Buffer, sizes: Ints) -> Strings:
+    if len(sizes) and sizes.min() == sizes.max():
+        return data.reshape(len(sizes), int(sizes[0]))
     return cut(data.data, sizes)
+
+
+def sizes_of(strings: Strings) -> Ints:
+    if isinstance(strings, np.ndarray):
+        return np.full(len(strings), strings.shape[1])
+    return np.fromiter(map(len, strings), np.int64, len(strings))
+
+
+def by_size(build: Callable[[int], bytes], sizes: Ints) -> Strings:
+    """What `build` gives for each size. It is called once for each that occurs."""
+    if len(sizes) and sizes.min() == sizes.max():
+        only = np.frombuffer(build(int(sizes[0])), np.uint8)
+        return np.broadcast_to(only, (len(sizes), len(only)))
+    built = {size: build(size) for size in np.unique(sizes).tolist()}
+    return list(map(built.__getitem__, sizes.tolist()))
+
+
+def side_by_side(pieces: Sequence[Strings]) -> Strings:
+    """Joins the first of each, the second of each, and so on."""
+    if all(isinstance(each, np.ndarray) for each in pieces):
+        joined = np.empty((len(pieces[0]), sum(len(each[0]) for each in pieces)), np.uint8)
+        return np.concatenate(pieces, axis=1, out=joined)
+    return list(map(b"".join, zip(*pieces, strict=True)))

@@ -15,6 +15,7 @@ from latentry.records.codec import Codec
 from latentry.records.leaves import schema_leaves
 from latentry.records.shards import DamagedRowError, block_rows, to_numpy, write_records
 from latentry.records.shred import Columns
+from latentry.records.spans import Strings
 from latentry.records.tfds import shard_name
 from latentry.schemas.features import Schema
 from latentry.schemas.manifests import Candidate, Counts
@@ -147,7 +148,7 @@ def _write_shard(context: _Context, rows: pa.Table, advance: Advance) -> pa.Tabl
     latents, codec = context.latents, Codec(context.schema)
     reader = LatentReader(latents, context.stored_schemas)
 
-    def records(block: pa.Table) -> list[bytes]:
+    def records(block: pa.Table) -> Strings:
         columns = {"id": block["id"].to_pylist(), "latent": latents.column(reader.read(block))}
         if context.labels:
             indices = pc.index_in(block["label"], pa.array(context.labels))

@@ -110,7 +110,7 @@ class PixelSource:
         files = {url: locate(url) for url in rows["stored_in"].unique().to_pylist()}
         places = Places.of(rows, "stored_in", files)
         buffer, spans = read_places(places)
-        views = spans.views(buffer)
+        views = list(spans.views(buffer))
         if len(damaged := np.flatnonzero(checksums(views) != places.crc)):
             raise DamagedRowError(places.files[places.file[damaged[0]]], "fails its checksum")
         return [np.frombuffer(view, np.uint8).reshape(*self.recipe.size, 3) for view in views]

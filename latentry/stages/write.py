@@ -16,6 +16,7 @@ from latentry.records.infer import infer
 from latentry.records.leaves import Column
 from latentry.records.natives import size_of
 from latentry.records.shred import rows_of, shred
+from latentry.records.spans import Strings, sizes_of
 from latentry.records.streams import Stream
 from latentry.records.tfds import shard_name
 from latentry.records.unshred import plain
@@ -105,7 +106,7 @@ def _look_ahead(batches: Iterator[Any]) -> tuple[list[Any], list[Any]]:
 
 def _records(
     typed: Typed, split: str, batches: Iterator[Any], ids: list[pa.Array]
-) -> Iterator[list[bytes]]:
+) -> Iterator[Strings]:
     codec, start = Codec(typed.schema), 0
     for batch in batches:
         try:
@@ -119,14 +120,14 @@ def _records(
         yield codec.encode_columns(columns)
 
 
-def _by_shard(blocks: Iterator[list[bytes]]) -> Iterator[tuple[int, list[bytes]]]:
+def _by_shard(blocks: Iterator[Strings]) -> Iterator[tuple[int, Strings]]:
     """Cuts between the same two records however the input was batched."""
     number = size = 0
     for records in blocks:
-        while records:
+        while len(records):
             if size >= shards.SHARD_BYTES:
                 number, size = number + 1, 0
-            ends = size + np.cumsum(list(map(len, records)))
+            ends = size + np.cumsum(sizes_of(records))
             count = min(int(np.searchsorted(ends, shards.SHARD_BYTES)) + 1, len(records))
             yield number, records[:count]
             size, records = int(ends[count - 1]), records[count:]

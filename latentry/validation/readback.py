@@ -1,7 +1,7 @@
 """Reads every row of a set back once, and keeps what the checks and the findings need."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from latentry.records.leaves import Column
 from latentry.records.shards import block_rows
 from latentry.records.spans import Ints
 from latentry.schemas.release import ColumnStats
+from latentry.threads import cores, thread_map
 from latentry.validation.statistics import Moments, as_floats
 
 _WIDEST_VECTOR = 2048
@@ -34,14 +35,18 @@ def read_back(source: IndexedRows, sample_size: int) -> ReadBack:
     reader = _Reader(source, sample_size)
     metadata = source.release.metadata
     step = block_rows(metadata.size / metadata.rows)
+    blocks = (
+        (split, np.arange(start, min(start + step, rows.stop)))
+        for split, rows in zip(
+            metadata.splits, map(source.split_rows, metadata.splits), strict=True
+        )
+        for start in rows[::step]
+    )
     try:
-        with bar("Validating", metadata.rows * bool(metadata.lineage.checkpoint)) as advance:
-            for split in metadata.splits:
-                rows = source.split_rows(split)
-                for start in rows[::step]:
-                    block = np.arange(start, min(start + step, rows.stop))
-                    reader.add(split, block)
-                    advance(len(block))
+        with bar("Validating", metadata.rows * reader.is_encoded) as advance:
+            for block in thread_map(lambda each: reader.read(*each), blocks, min(cores(), 4)):
+                reader.add(block)
+                advance(len(block.rows))
     except DamagedError as error:
         reader.seen.damage = str(error)
     return reader.result()
@@ -61,6 +66,13 @@ def summary_vectors(latents: list[NDArray[Any]]) -> NDArray[np.float32]:
     return np.concatenate(vectors, axis=1, dtype=np.float32)
 
 
+class _Block(NamedTuple):
+    rows: Ints
+    moments: dict[str, Moments]
+    ids: Column | None
+    latents: list[NDArray[Any]]
+
+
 class _Reader:
     def __init__(self, source: IndexedRows, sample_size: int) -> None:
         metadata = source.release.metadata
@@ -75,19 +87,26 @@ class _Reader:
         if self.is_encoded:
             self.seen.sample = _sample(source, sample_size)
 
-    def add(self, split: str, rows: Ints) -> None:
+    def read(self, split: str, rows: Ints) -> _Block:
+        """The part that threads can do side by side."""
         columns = self.source.read(rows, self.source.codec.leaves)
         floats = {key: as_floats(columns[key].values) for key in self.moments}
-        for key, moments in self.moments.items():
+        moments = {key: Moments(len(each.mean)) for key, each in self.moments.items()}
+        for key, each in moments.items():
             if split == self.measured:
-                moments.add(floats[key])
-            elif not self.is_encoded:
-                moments.not_finite += int(np.count_nonzero(~np.isfinite(floats[key])))
-        if self.is_encoded:
-            leaves = self.source.codec.leaves_for(["latent"])
+                each.add(floats[key])
+            else:
+                each.not_finite = int(np.count_nonzero(~np.isfinite(floats[key])))
+        leaves = self.source.codec.leaves_for(["latent"] if self.is_encoded else [])
+        return _Block(rows, moments, columns.get("id"), [floats[leaf.key] for leaf in leaves])
+
+    def add(self, block: _Block) -> None:
+        for key, moments in block.moments.items():
+            self.moments[key].include(moments)
+        if block.latents and block.ids:
             with np.errstate(all="ignore"):
-                self._add_latents(rows, columns["id"], [floats[leaf.key] for leaf in leaves])
-        self.seen.rows += len(rows)
+                self._add_latents(block.rows, block.ids, block.latents)
+        self.seen.rows += len(block.rows)
 
     def result(self) -> ReadBack:
         self.seen.stats = {key: each.result(self.measured) for key, each in self.moments.items()}

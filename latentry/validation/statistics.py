@@ -33,6 +33,11 @@ class Moments:
             else:
                 self._add_any(values.astype(np.float64))
 
+    def include(self, other: "Moments") -> None:
+        self.not_finite += other.not_finite
+        with np.errstate(all="ignore"):
+            self._merge(other.count, other.mean, other.squares, other.minimum, other.maximum)
+
     def result(self, split: str) -> ColumnStats:
         def listed(values: NDArray[Any]) -> list[float]:
             return [float(f"{value:.12g}") for value in np.nan_to_num(values).clip(-1e308, 1e308)]
