@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
 from latentry.encoders.specs import encoder_fields
-from latentry.errors import SpecError
+from latentry.errors import FULL_DISK, LatentryError, SpecError
 from latentry.jobs import run_set
 from latentry.parsing import checked, parse_spec
 from latentry.progress import messages_to, show
@@ -18,6 +19,7 @@ from latentry.schemas.project import ComputeSpec, ImagesSpec, ImportedSpec, Late
 from latentry.schemas.recipe import Preprocess
 from latentry.sources.spool import spool
 from latentry.store.layout import Store
+from latentry.store.leases import running
 from latentry.wording import choices
 
 _FOR_ONE_RUN = {"version": None, "notes": ""}
@@ -50,9 +52,10 @@ def encode_set(
             f"The project file already has a set {name}. Choose another name, "
             f"or bring that one up to date with: latentry run {name}"
         )
-    return run_and_remember(
-        project, _one_set(Store.at(project.store), source, name, encoder, options), name
-    )
+    store = Store.at(project.store)
+    # Images in memory are copied into the store, where gc must spare them until a spec names them.
+    with nullcontext() if isinstance(source, str | os.PathLike) else running(store):
+        return run_and_remember(project, _one_set(store, source, name, encoder, options), name)
 
 
 def run_and_remember(project: Project, own: Project, name: str) -> Published:
@@ -72,8 +75,11 @@ def run_and_remember(project: Project, own: Project, name: str) -> Published:
     compute = project.compute if own.compute == ComputeSpec() else own.compute
     try:
         return run_set(own.model_copy(update={"store": project.store, "compute": compute}), name)
-    except SpecError:  # a wrong call must not replace a spec that worked
-        file.write(earlier) if earlier else file.remove()
+    except LatentryError as error:
+        if earlier and str(error) != FULL_DISK:  # a failed call must not replace a spec that worked
+            file.write(earlier)
+        elif isinstance(error, SpecError):
+            file.remove()
         raise
 
 

@@ -22,7 +22,7 @@ def load(
     """Opens a release: `"photos"` for the newest, `"photos@1.0.0"`, or its directory.
 
     With `checkpoint` (`"mae@1.0.0"`, a digest, or another set's `lineage.checkpoint`), latents
-    that any other weights made are refused.
+    that any other weights made are refused. A name alone means that encoder's newest version.
     """
     release = resolve(ref, lambda: find_store(store))
     if checkpoint is not None:

@@ -1,6 +1,10 @@
 """What one stage hands to the next. Paths are relative to the store, so that it can move."""
 
-from latentry.schemas.base import Model, Stored
+from datetime import datetime
+
+from pydantic import Field
+
+from latentry.schemas.base import Model, Stored, now
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.schemas.release import ReleaseMetadata
@@ -17,6 +21,7 @@ class ImageIndex(Stored):
     labels: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    created: datetime = Field(default_factory=now)
 
     @property
     def count(self) -> int:
@@ -58,6 +63,7 @@ class Candidate(Stored):
     notes: str = ""
     tensors: PreprocessedTensors | None = None
     unchecked_parts: tuple[str, ...] = ()  # cache files that no validation has passed yet
+    retractions: int = 0  # of releases with its key, when its rows were drawn
 
 
 class Published(Stored):

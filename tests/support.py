@@ -170,5 +170,17 @@ def assert_same(first, second):
 def indexed(path, **options):
     """The store, a source's index, and its table."""
     store = Store.at(".latentry")
+    store.prepare()
     index = index_images(store, "pics", ImagesSpec(path=str(path), **options))
     return store, index, read_index(store, index)
+
+
+def materialise(*keys, **options):
+    """A run of its own, with a Dagster database that knows nothing of earlier ones."""
+    import dagster as dg
+
+    from latentry.assets import build_definitions
+
+    job = build_definitions().resolve_job_def("photos")
+    selection = [dg.AssetKey.from_user_string(key) for key in keys]
+    return job.execute_in_process(asset_selection=selection, **options)

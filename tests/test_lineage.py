@@ -17,7 +17,17 @@ from latentry import DamagedError, LatentryError, SpecError
 from latentry.assets import build_definitions
 from latentry.store.layout import Store
 from latentry.store.leases import running
-from support import assert_same, encode, flip_bit, numpy_project, photo_folder, picture, put, python
+from support import (
+    assert_same,
+    encode,
+    flip_bit,
+    materialise,
+    numpy_project,
+    photo_folder,
+    picture,
+    put,
+    python,
+)
 
 
 @pytest.fixture
@@ -237,3 +247,52 @@ def test_the_sensor_fires_on_changes_only(run):
         cursor = result.cursor or cursor
         fired.append(bool(result.run_requests))
     assert fired == [True, False, False, True]
+
+
+def test_an_edit_to_a_module_that_the_encoder_imports_is_seen():
+    photo_folder()
+    Path("outer.py").write_text("from inner import K\ndef f(x): return x.mean((1, 2)) * K")
+    for factor, version in (("1", "1.0.0"), ("10", "2.0.0")):
+        Path("inner.py").write_text(f"K = {factor}")
+        assert encode(encoder="py:outer:f")[0].version == version
+
+
+def test_a_failed_call_leaves_the_spec_that_worked():
+    photo_folder()
+    encode()
+    spec = (file := Path(".latentry/specs/photos.json")).read_text()
+    with pytest.raises(LatentryError, match="one row for each image"):
+        encode(encoder=lambda images: images[:1], size=8)
+    assert file.read_text() == spec
+
+
+def test_a_given_version_that_misleads_is_warned_of(caplog):
+    for data, version in (([1], "1.1.0"), ([2], "1.0.0"), (["text"], "1.2.0")):
+        latentry.save(data, name="a", version=version)
+    assert "a@1.0.0 is below 1.1.0" in caplog.text
+    assert "a@1.2.0 cannot be compared with 1.1.0" in caplog.text
+
+
+def test_a_retraction_stops_a_candidate_that_was_made_before_it(run, cli):
+    put("photos/train/cat/new.png", 50)
+    materialise("pics/raw_images", "pics/enc/preprocessed_tensors", "photos/latent_tfrecords")
+    materialise("photos/validation_report")
+    cli("retract", "photos", "--reason", "A bad GPU.")
+    with pytest.raises(LatentryError, match="retracted since"):
+        materialise("photos/release")
+    assert run() == ("1.1.0", 13)
+
+
+def test_a_damaged_newest_release_says_how_to_go_on(run, cli):
+    Path(".latentry/releases/photos/1.0.0/metadata.json").write_text("{")
+    assert "latentry retract photos@1.0.0" in cli("run", code=1).err
+    cli("retract", "photos@1.0.0", "--reason", "damaged")
+    assert run()[0] == "2.0.0"
+
+
+def test_pulling_into_the_working_directory(cli, monkeypatch):
+    saved = latentry.save([1], name="a")
+    Path("here").mkdir()
+    monkeypatch.chdir("here")
+    cli("pull", saved.path, ".")
+    assert latentry.load(".")["train"][0] == 1

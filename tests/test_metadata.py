@@ -102,3 +102,35 @@ def test_noisy_imagenette(real_data):
     table = str(real_data / "noisy_imagenette.csv")
     [warning] = indexed(real_data / "imagenette", metadata=table)[1].warnings
     assert "1,500 matched. 11,894 rows without an image" in warning
+
+
+def test_row_numbers_do_not_win_over_file_names():
+    for number in range(3):
+        put(f"numbered/{number}.png", number)
+    Path("numbered/metadata.csv").write_text(",photo,x\n0,2.png,a\n1,0.png,b\n2,gone.png,c\n")
+    assert {id_: row["x"] for id_, row in joined("numbered").items()} == {
+        "0.png": "b",
+        "1.png": None,
+        "2.png": "a",
+    }
+    Path("numbered/metadata.csv").write_text("rank,file\n0,2.png\n1,0.png\n2,gone.png\n")
+    with pytest.raises(SpecError, match="rank and file each match"):
+        indexed("numbered")
+
+
+def test_keys_may_start_above_the_source_but_never_in_another_class_or_split():
+    Path("table.csv").write_text("file,x\npets/b.png,1\nwild/c.png,2\n")
+    found = joined("photos/pets", metadata="table.csv")
+    assert (found["b.png"], found["c.png"]) == ({"x": 1}, {"x": None})
+    Path("table.csv").write_text("file,x\nval/b.png,1\n")
+    put("train/b.png", 0)
+    for source in ("photos", "train"):
+        with pytest.raises(SpecError, match="names any image"):
+            indexed(source, metadata="table.csv")
+
+
+def test_two_tables_for_one_image():
+    for folder in ("photos", "photos/pets"):
+        Path(folder, "metadata.csv").write_text("file,x\nb.png,1\n")
+    with pytest.raises(SpecError, match=r"both have a row for pets/b\.png"):
+        indexed("photos")

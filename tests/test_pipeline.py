@@ -12,7 +12,7 @@ import latentry
 from latentry.assets import build_definitions
 from latentry.cli.demo import DEMO
 from latentry.project import declared_project
-from support import ROOT, TINY_MAE, flip_bit, photo_folder, put, python, write_project
+from support import ROOT, TINY_MAE, flip_bit, materialise, photo_folder, put, python, write_project
 
 MAE = {**TINY_MAE, "train_on": "pics", "notes": "Tiny weights."}
 STAGES = [
@@ -23,13 +23,6 @@ STAGES = [
     "photos/validation_report",
     "photos/release",
 ]
-
-
-def materialise(*keys, **options):
-    """A run of its own, with a Dagster database that knows nothing of earlier ones."""
-    job = build_definitions().resolve_job_def("photos")
-    selection = [dg.AssetKey.from_user_string(key) for key in keys]
-    return job.execute_in_process(asset_selection=selection, **options)
 
 
 @pytest.fixture(scope="module")

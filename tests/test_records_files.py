@@ -197,3 +197,25 @@ def test_fuzzed_files_raise_only_our_errors(name):
                 else latentry.save(name, name=f"a{number}")
             )
     assert len(outcomes) < 60 * SCALE
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,price\n1,tea,2\n2,jam,3\n3,ham,4\n",  # as R writes it
+        "name\ntea,2\njam,3\nham,4\n",
+        ",Prices\nname,price\ntea,2\njam,3\n",
+    ],
+)
+def test_a_row_of_data_is_never_taken_for_the_header(cli, text):
+    Path("a.csv").write_text(text)
+    assert "line 1, may be a title" in cli("convert", "a.csv", "--name", "a", code=2).err
+
+
+def test_a_quoted_comma_may_be_a_list_or_a_number(cli):
+    Path("a.csv").write_text('x,y\n"3,10",12e3\n')
+    assert "numbers or text" in cli("convert", "a.csv", "--name", "a", code=2).err
+    assert converted(cli, "a.csv", "--decimal", ".") == [{"x": "3,10", "y": 12000}]
+    assert converted(cli, "a.csv", "--decimal", ",") == [{"x": 3.1, "y": 12000}]
+    Path("a.csv").write_text("x,y\na,12e3\n")
+    assert converted(cli, "a.csv") == [{"x": "a", "y": 12000}]

@@ -3,6 +3,7 @@
 import pickle
 import runpy
 import tracemalloc
+from enum import Enum, IntEnum
 from multiprocessing import get_context
 from operator import itemgetter
 from pathlib import Path
@@ -285,3 +286,54 @@ def test_golden_bytes_in_any_process():
     row = f"{{'t': 'é', 'n': -2, 'f': np.float32(1), 'd': 0.5, {lists}}}"
     python("-c", f"import latentry, numpy as np; latentry.save([{row}], name='a')")
     assert Path(".latentry/releases/a/1.0.0/a-train.tfrecord-00000-of-00001").read_bytes() == GOLDEN
+
+
+def pets(*names):
+    return pd.DataFrame({"pet": pd.Categorical(names)})
+
+
+def test_splits_and_chunks_that_number_their_classes_differently():
+    def names(saved, split):
+        return [saved.schema.columns["pet"].names[row["pet"]] for row in saved[split]]
+
+    splits = {"train": pets("cat", "dog"), "test": pets("dog", "emu")}
+    assert names(latentry.save(splits=splits, name="a"), "test") == ["dog", "emu"]
+    chunks = latentry.save([pets("cat", "dog"), pets("dog")], name="b")
+    assert names(chunks, "train") == ["cat", "dog", "dog"]
+    schema = {"pet": ClassLabel(names=["dog", "cat"])}
+    assert names(latentry.save(pets("cat"), name="c", schema=schema), "train") == ["cat"]
+    with pytest.raises(DataError, match=r"Row 2, field pet.*emu"):
+        latentry.save([pets("cat", "dog"), pets("emu")], name="d")
+
+
+def test_enums_are_stored_by_their_values():
+    class Row(BaseModel):
+        colour: Enum("Colour", {"RED": "red", "BLUE": "blue"})
+        size: IntEnum("Size", {"SMALL": 10})
+        level: Literal[1, 2]
+
+    rows = [Row(colour="blue", size=10, level=2)]
+    assert latentry.save(rows, name="a")["train"][0] == {"colour": "blue", "size": 10, "level": 2}
+    declared = latentry.save(rows, name="b", schema=Row)
+    assert declared["train"][0] == {"colour": 1, "size": 10, "level": 2}
+    assert declared.schema.columns["colour"].names == ("red", "blue")
+
+
+@pytest.mark.parametrize(
+    ("data", "first"),
+    [
+        (pd.DataFrame({"x": [5]}, index=["a"]), {"index": "a", "x": 5}),
+        (pd.DataFrame({"id": ["a"]}).set_index("id", drop=False), {"id": "a"}),
+        (pd.DataFrame({"x": [4, 5]})[1:], {"x": 5}),
+        (pd.Series([5], name="x"), {"x": 5}),
+        (pa.chunked_array([[5]]), {"value": 5}),
+        ({"x": pd.Series([5, 6], index=[1, 0]), "y": pa.array(["a", "b"])}, {"x": 5, "y": "a"}),
+    ],
+)
+def test_indexes_and_single_columns(data, first):
+    assert latentry.save(data, name="a")["train"][0] == first
+
+
+def test_a_complex_column_is_refused():
+    with pytest.raises(DataError, match="x has the type complex128"):
+        latentry.save(pd.DataFrame({"x": [1j]}), name="a")

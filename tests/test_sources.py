@@ -321,3 +321,36 @@ def test_public_containers(real_data, path, options, expected):
     pixels = pixels_of(path, size=8, **options)
     assert pixels.std() > 0
     assert (pixels == 255).mean() < 0.5
+
+
+def test_labels_in_a_group_of_their_own_and_names_in_one_file_only():
+    Path("set").mkdir()
+    for split in ("train", "test"):
+        with h5py.File(f"set/{split}.h5", "w") as file:
+            file[f"images/{split}"], file[f"labels/{split}"] = PIXELS[:3], [1, 0, 1]
+            if split == "train":
+                file["class_names"] = ["dog", "cat"]
+    assert indexed("set")[1].labels == ("dog", "cat")
+    assert placed("set")["test.h5/images/test/0"] == ("test", "cat")
+
+
+def test_what_is_not_read_is_named():
+    np.savez("a.npz", x_train=PIXELS, y_train=[0, 1], x_dev=PIXELS)
+    warnings = " ".join(indexed("a.npz")[1].warnings)
+    assert "passed over y_train" in warnings
+    assert "name no split, and go to train: a.npz/x_dev/0" in warnings
+    for id_ in ("cat/train/a.png", "cat/test/a.png", "dog/train/a.png"):
+        put(f"photos/{id_}", 0)
+    assert "neither a class nor a split: cat/test" in indexed("photos")[1].warnings[0]
+    with pytest.raises(SpecError, match="a row for each image"):
+        encode((PIXELS, np.arange(4)))
+
+
+def test_pillow_images_and_fields_that_only_some_have():
+    turned = picture(0).rotate(90)
+    turned.getexif()[0x0112] = 6
+    rows = [{"image": turned}, {"image": picture(0).convert("CMYK"), "age": 3}, {"image": PNGS[0]}]
+    latents = encode(rows)[0]
+    first, *others = by_id(latents).values()
+    np.testing.assert_allclose(others, [first] * 2, atol=1e-6)
+    assert set(by_id(latents, "age").values()) == {None, 3}

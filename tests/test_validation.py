@@ -166,6 +166,23 @@ def test_a_threshold_makes_a_finding_block_the_dagster_job(clean):
     assert not Path(".latentry/releases").exists()
 
 
+def test_running_again_does_not_get_past_a_blocking_storage_error(clean):
+    for _ in range(2):
+        with pytest.raises(LatentryError, match="storage_error"):
+            encode(dtype="bfloat16", validation={"block": {"storage_error": 1e-5}})
+
+
+def test_rows_that_a_passing_fault_made_nan_are_encoded_again(clean, cli):
+    faulty = [True]
+
+    def encoder(images):
+        return pooled(images) * (np.nan if faulty and len(images) > 3 else 1)
+
+    assert failed_checks(cli, encoder=encoder)["finite"]["ids"]
+    faulty.clear()
+    assert encode(encoder=encoder)[1].encoded == 60
+
+
 def test_comparison_with_the_previous_release(clean):
     encode()
     scaled = report_of(encode(encoder=lambda x: pooled(x) * 1.5)[0]).comparison

@@ -9,7 +9,7 @@ import typer
 from latentry.cli.options import AsJson, DryRun, ProjectFile, Ref, StoreUrl, option
 from latentry.cli.terminal import say, say_facts, say_json, stdout_kept_clean
 from latentry.errors import DamagedError, SpecError
-from latentry.wording import byte_size, counted
+from latentry.wording import byte_size, counted, some
 
 
 def verify(
@@ -50,7 +50,7 @@ def retract(
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Mark a release as bad. load passes over it, and none of its rows is used again."""
+    """Mark a release as bad. load passes over it, and no row is taken from it again."""
     from latentry.project import find_store
     from latentry.store.references import in_store
 
@@ -60,6 +60,8 @@ def retract(
         say_json({"name": releases.name, "version": version, "retracted": reason})
     else:
         say(f"Retracted {releases.name}@{version}.")
+        if others := releases.usable():
+            say(f"Rows of {some(others[::-1])} are still reused. Retract any that are faulty.")
 
 
 def rm(

@@ -77,7 +77,9 @@ def _import(name: str, folder: str | None) -> ModuleType:
         return sys.modules[name]
     if folder and sys.path[:1] != [folder]:
         sys.path.insert(0, folder)
-    sys.modules.pop(name, None)
+    while _ours:
+        sys.modules.pop(_ours.pop(), None)
+    before = set(sys.modules)
     importlib.invalidate_caches()
     found = importlib.util.find_spec(name)
     if not (found and found.origin and found.origin.endswith(".py")):
@@ -85,5 +87,15 @@ def _import(name: str, folder: str | None) -> ModuleType:
     # From the source: cached bytecode misses an edit of equal size within the same second.
     sys.modules[name] = module = importlib.util.module_from_spec(found)
     _ours.add(name)
-    exec(compile(Path(found.origin).read_bytes(), found.origin, "exec"), vars(module))
+    try:
+        exec(compile(Path(found.origin).read_bytes(), found.origin, "exec"), vars(module))
+    finally:
+        _ours.update(each for each in sys.modules.keys() - before if _is_users(each, folder))
     return module
+
+
+def _is_users(name: str, folder: str | None) -> bool:
+    """Whether it was found beside the encoder's module, and so may have been edited with it."""
+    package, file = name.partition(".")[0], str(getattr(sys.modules[name], "__file__", ""))
+    own = file.startswith((f"{folder}/{package}/", f"{folder}/{package}."))
+    return own and file.endswith(".py") and package != "latentry"

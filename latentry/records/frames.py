@@ -25,8 +25,7 @@ from latentry.schemas.features import (
 
 
 def frame_stream(frame: Any, columns: Wanted) -> Stream:
-    if any(frame.index.names):  # a named index is data
-        frame = frame.reset_index()
+    frame = _with_index(frame)
     if len(set(names := list(map(str, frame.columns)))) < len(names):
         raise DataError(f"Two columns have the same name, among {names}. Rename one.")
     series = {str(name): column for name, column in frame.items()}
@@ -36,6 +35,14 @@ def frame_stream(frame: Any, columns: Wanted) -> Stream:
     }
     features = DictOf(fields={name: each[1] for name, each in typed.items()}) if typed else None
     return Stream(column_blocks({name: each[0] for name, each in typed.items()}), features)
+
+
+def _with_index(frame: Any) -> Any:
+    """An index is data, unless it is an unnamed count or repeats a column."""
+    index = frame.index
+    is_count = not any(index.names) and (index.dtype.kind in "iu" or not len(index))
+    repeats = index.name in frame.columns and frame[index.name].to_numpy().tolist() == list(index)
+    return frame if is_count or repeats else frame.reset_index(allow_duplicates=True)
 
 
 def _series(name: str, series: Any) -> tuple[Any, Feature]:
@@ -52,9 +59,13 @@ def _series(name: str, series: Any) -> tuple[Any, Feature]:
             return [code if code >= 0 else None for code in codes.tolist()], Nullable(item=label)
         return codes, label
     # In a numpy column NaN is a value, which Arrow would take for a missing one.
-    table = pa.table(
-        {name: pa.array(series.to_numpy() if isinstance(series.dtype, np.dtype) else series)}
-    )
-    return by_row(column_batches(table)[name]), table_features(table.schema, null_paths([table]))[
-        name
-    ]
+    values = series.to_numpy() if isinstance(series.dtype, np.dtype) else series
+    try:
+        table = pa.table({name: pa.array(values)})
+    except (pa.ArrowException, TypeError):
+        raise DataError(
+            f"The column {name} has the type {series.dtype}, which a record cannot hold. "
+            "Cast it to text or to a real number first."
+        ) from None
+    features = table_features(table.schema, null_paths([table]))
+    return by_row(column_batches(table)[name]), features[name]

@@ -63,6 +63,9 @@ def infer(values: Sequence[Any], known: Feature | None = None, path: str = "") -
         case ListOf() | "list":
             flat = [item for each in sequences for item in each]
             return ListOf(item=infer(flat, getattr(known, "item", None), path))
+        case ClassLabel(names=names):
+            further = (each for each in values if isinstance(each, str))
+            return ClassLabel(names=list(dict.fromkeys([*names, *further])))
         case Tensor() | "tensor":
             numbers = list(filter(_is_number, values))
             return _tensor(numbers, known if isinstance(known, Tensor) else None)
@@ -142,7 +145,7 @@ def from_annotation(annotation: Any, depth: int = 0) -> Feature:
         raise SpecError(f"The schema nests more than {MAX_DEPTH} deep. Flatten it.")
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Literal:
-        return ClassLabel(names=arguments)
+        return _one_of(arguments)
     if origin is list or (origin is tuple and arguments[1:] == (...,)):
         return ListOf(item=from_annotation(arguments[0], depth + 1))
     if origin is tuple:
@@ -155,7 +158,7 @@ def from_annotation(annotation: Any, depth: int = 0) -> Feature:
         [item] = set(arguments) - {type(None)}
         return Nullable(item=from_annotation(item, depth))
     if isinstance(annotation, type) and issubclass(annotation, Enum):
-        return ClassLabel(names=list(annotation.__members__))
+        return _one_of([member.value for member in annotation])
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = annotation.model_fields.items()
         return DictOf(fields={name: from_annotation(f.annotation, depth + 1) for name, f in fields})
@@ -164,3 +167,9 @@ def from_annotation(annotation: Any, depth: int = 0) -> Feature:
             f"A record cannot hold {annotation}. For arrays, declare a Schema of Tensors."
         )
     return _ANNOTATIONS[annotation]
+
+
+def _one_of(values: Sequence[Any]) -> Feature:
+    """Names are classes. Numbers stay numbers, which a class's index would change."""
+    is_text = all(isinstance(each, str) for each in values)
+    return ClassLabel(names=values) if is_text else infer(values)

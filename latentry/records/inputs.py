@@ -12,6 +12,7 @@ from latentry.errors import DataError, SpecError
 from latentry.records.arrow import column_batches, null_paths, table_features
 from latentry.records.frames import frame_stream
 from latentry.records.npy import array_files
+from latentry.records.relabel import in_terms_of
 from latentry.records.shards import block_rows
 from latentry.records.shred import Columns
 from latentry.records.streams import (
@@ -43,6 +44,10 @@ def open_stream(data: Any, batched: bool | None, columns: Wanted, decimal: str |
         return _arrow(
             data.with_format("arrow").iter(1000), columns, table.schema, null_paths([table])
         )
+    if is_instance(data, "pandas", "Series"):
+        data = data.to_frame("value" if data.name is None else data.name)
+    elif isinstance(data, pa.Array | pa.ChunkedArray):
+        data = pa.table({"value": data})
     if is_instance(data, "pandas", "DataFrame"):
         return frame_stream(data, columns)
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -66,10 +71,9 @@ def open_stream(data: Any, batched: bool | None, columns: Wanted, decimal: str |
         isinstance(first[0], pa.Table | pa.RecordBatch)
         or is_instance(first[0], "pandas", "DataFrame")
     ):
-        later = (
-            batch for item in items for batch in open_stream(item, None, columns, None).batches
-        )
         head = open_stream(first[0], None, columns, None)
+        chunks = (open_stream(item, None, columns, None) for item in items)
+        later = (batch for chunk in chunks for batch in in_terms_of(head.features, chunk))
         return Stream(chain(head.batches, later), head.features)
     return with_columns(Stream(item_batches(chain(first, items), bool(batched))), columns)
 

@@ -48,7 +48,7 @@ def native(value: Any, copy: bool, depth: int = 0) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         return native(asdict(value), copy, depth)
     if isinstance(value, Enum):
-        return value.name
+        return native(value.value, copy, depth + 1)
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         return [native(each, copy, depth + 1) for each in value] if value.ndim else None
     if not isinstance(array := to_array(value), np.ndarray):

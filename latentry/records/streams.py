@@ -4,7 +4,10 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from latentry.errors import DataError, SpecError
+from latentry.records.arrow import column_batches
 from latentry.records.codec import check_record_size
 from latentry.records.natives import check_depth, native, size_of
 from latentry.records.shards import BLOCK_BYTES, BLOCK_ROWS, block_rows
@@ -94,8 +97,10 @@ def _lengths(data: Any, path: str) -> Iterator[tuple[str, int]]:
     if isinstance(data, Mapping | tuple):
         for name, member in data.items() if isinstance(data, Mapping) else enumerate(data):
             yield from _lengths(member, f"{path}/{name}")
-    elif isinstance(data, list) or len(getattr(data, "shape", ())):
-        yield path[1:], len(data) if isinstance(data, list) else data.shape[0]
+    elif isinstance(data, list | pa.Array | pa.ChunkedArray):
+        yield path[1:], len(data)
+    elif len(getattr(data, "shape", ())):
+        yield path[1:], data.shape[0]
     else:
         raise DataError(
             f"{path[1:] or 'The data'} is one {type(data).__name__}, where a column with a value "
@@ -108,5 +113,7 @@ def _sliced(data: Any, rows: slice, copy: bool) -> Any:
         return Columns({name: _sliced(each, rows, copy) for name, each in data.items()})
     if isinstance(data, tuple):
         return Columns(tuple(_sliced(each, rows, copy) for each in data))
+    if isinstance(data, pa.Array | pa.ChunkedArray):
+        return column_batches(pa.table({"value": data[rows]}))["value"]
     values = native(data[rows], copy)
     return _sliced(values, slice(None), False) if isinstance(values, dict) else values

@@ -20,7 +20,7 @@ from latentry.sources.container import Container
 from latentry.sources.entries import Scan, concatenated, entries, picture_digest
 from latentry.sources.folders import SPLIT_NAMES, split_in_name
 from latentry.sources.image_arrays import Images, encoded_images
-from latentry.sources.labels import take_label
+from latentry.sources.labels import LABEL_WORDS, take_label
 from latentry.sources.pixels import PixelReading, layouts
 from latentry.wording import choices, some
 
@@ -61,8 +61,14 @@ class Arrays(Container):
         chosen, passed = self._choose(arrays)
         splits = {name: _split_of(name, by_own_name=len(chosen) > 1) for name in chosen}
         others = {name: array for name, array in arrays.items() if name not in chosen}
-        scan = concatenated([self._scan(name, splits[name], others) for name in chosen])
+        used = set(passed)
+        scan = concatenated([self._scan(name, splits[name], others, used) for name in chosen])
         scan.warnings += self.remarks()
+        if unused := [name for name in others if name not in used and _is_label(name)]:
+            scan.warnings.append(
+                f"{self.file}: passed over {some(unused)}, for lack of a row for each image "
+                "beside it."
+            )
         if passed:
             scan.warnings.append(f"{self.file}: the images are {some(chosen)}, not {some(passed)}.")
         return scan
@@ -107,6 +113,8 @@ class Arrays(Container):
                 [f"{n} {array.shape} {array.dtype}".strip() for n, array in arrays.items()], 20
             )
             remarks = "".join(f" {each}" for each in self.remarks())
+            if list(arrays) == [""]:
+                remarks += " If these are labels, save them in one .npz with their images."
             raise SpecError(
                 f"{self.file} has no array of images. It holds: {listed or 'nothing'}. "
                 f"{_OPTIONS}{remarks}"
@@ -127,7 +135,7 @@ class Arrays(Container):
             "(--dataset)."
         )
 
-    def _scan(self, name: str, split: str | None, others: dict[str, Any]) -> Scan:
+    def _scan(self, name: str, split: str | None, others: dict[str, Any], used: set[str]) -> Scan:
         images, digests, brightest = self._images(name), [], 0
         for start in range(0, len(images), images.step):
             pictures = images.read(start, min(start + images.step, len(images)))
@@ -140,7 +148,10 @@ class Arrays(Container):
                 "If that is wrong, set value_range (--value-range LOW HIGH)."
             )
         metadata = {}
-        for column, values in [*_other_cells(images), *_siblings(name, images, others)]:
+        siblings = _siblings(name, images, others)
+        used.update(siblings)
+        beside = [(column, _per_row(others[other], count)) for other, column in siblings.items()]
+        for column, values in [*_other_cells(images), *beside]:
             if values is None:
                 warnings.append(
                     f"{self.file}: passed over {column}, which is too large or odd for metadata."
@@ -202,17 +213,32 @@ def _other_cells(images: Images) -> Iterator[tuple[str, Any]]:
         yield str(cell) if fields else f"cell_{cell}", column_of_array(column)
 
 
-def _siblings(name: str, images: Images, others: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The arrays of the same group and split that have a row for each image."""
-    place = posixpath.dirname(name), split_in_name(name)
-    for other, array in others.items() if not images.single else ():
-        is_row = array.shape == (1, len(images))
-        if (posixpath.dirname(other), split_in_name(other)) != place:
-            continue
-        if is_row or array.shape[:1] == (len(images),):
-            own = posixpath.basename(other)
-            column = "_".join(words(own)) or own if split_in_name(own) else own
-            if not is_row and math.prod(array.shape[1:]) > _MOST_METADATA_VALUES:
-                yield column, None
-            else:
-                yield column, column_of_array(scalars(array[:].T if is_row else array[:]))
+def _siblings(name: str, images: Images, others: dict[str, Any]) -> dict[str, str]:
+    """The arrays of the same group and split that have a row for each image, and their columns."""
+    return {
+        other: _place(other)[1]
+        for other, array in others.items()
+        if _place(other)[0] == _place(name)[0]
+        and not images.single
+        and (array.shape == (1, len(images)) or array.shape[:1] == (len(images),))
+    }
+
+
+def _place(name: str) -> tuple[tuple[str, str | None], str]:
+    """Its group and split, and what it is called there: `labels/train` is `labels` in train."""
+    group, own = posixpath.split(name)
+    if own.lower() in SPLIT_NAMES and group:
+        group, own = posixpath.split(group)
+    column = "_".join(words(own)) or own if split_in_name(own) else own
+    return (group, split_in_name(name)), column
+
+
+def _is_label(name: str) -> bool:
+    return _place(name)[1].lower() in LABEL_WORDS
+
+
+def _per_row(array: Any, rows: int) -> Any:
+    if array.shape == (1, rows):
+        return column_of_array(scalars(array[:].T))
+    too_large = math.prod(array.shape[1:]) > _MOST_METADATA_VALUES
+    return None if too_large else column_of_array(scalars(array[:]))

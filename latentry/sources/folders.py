@@ -47,7 +47,8 @@ def read_folders(paths: Iterable[str]) -> tuple[dict[str, Placement], list[str]]
         warnings = [
             f"The folder {each} is read as a class, like {some(others)}." for each in splits
         ]
-        return {path: Placement(None, _label(folder)) for path, folder in folders.items()}, warnings
+        placements = {path: Placement(None, _label(folder)) for path, folder in folders.items()}
+        return placements, warnings + _ignored_levels(folders.values(), 1)
     warnings = [
         f"Images in {other} lie beside the split folders, and go to the split {_split(other)}."
         for other in others
@@ -55,7 +56,16 @@ def read_folders(paths: Iterable[str]) -> tuple[dict[str, Placement], list[str]]
     return {
         path: Placement(_split(folder[0] if folder else "."), _label(folder[1:]))
         for path, folder in folders.items()
-    }, warnings
+    }, warnings + _ignored_levels(folders.values(), 2)
+
+
+def _ignored_levels(folders: Iterable[Folder], read: int) -> list[str]:
+    """One folder inside a class, such as images/, tells nothing apart. Several may."""
+    deeper = sorted({folder[: read + 1] for folder in folders if len(folder) > read})
+    if len({folder[:read] for folder in deeper}) == len(deeper):
+        return []
+    listed = some(["/".join(folder) for folder in deeper], 3)
+    return [f"Folders inside a class give neither a class nor a split: {listed}."]
 
 
 def _has_wrapper(folders: Iterable[Folder]) -> bool:

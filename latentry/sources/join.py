@@ -3,23 +3,17 @@
 import posixpath
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from latentry.errors import SpecError
+from latentry.sources.folders import SPLIT_NAMES
 from latentry.wording import some
 
 _USUAL_KEYS = (
-    "file_name",
-    "filename",
-    "path",
-    "file_path",
-    "filepath",
-    "image_path",
-    "file",
-    "image",
-    "id",
-)
+    "file_name", "filename", "path", "file_path", "filepath", "image_path", "file", "image", "id",
+)  # fmt: skip
+_ROW_NUMBERS = ("column_1", "unnamed: 0", "index", "level_0", "__index_level_0__")  # from pandas
 _SAMPLE = 2000
 
 
@@ -28,47 +22,55 @@ def tidy(key: object) -> str:
     return text.replace("\\", "/").removeprefix("./").lstrip("/")
 
 
-def match(keys: list[str], paths: Sequence[str]) -> list[str | None]:
+def match(keys: list[str], paths: Sequence[str], folder: str) -> list[str | None]:
     """Each path's key: the longest that it ends with, whole or without its suffix.
 
-    Where keys start with folders above the source, as absolute paths do, those are ignored.
+    The paths start at `folder`. Keys that were written elsewhere may all start with other folders.
     """
-    shared = posixpath.commonprefix([key.split("/")[:-1] for key in keys if key])
-    for skipped in range(len(shared) + 1):
-        start = len("/".join(shared[:skipped])) + bool(skipped)
-        known = {key[start:]: key for key in keys if key}
-        found = [
-            next((known[each] for each in _endings(path) if each in known), None) for path in paths
-        ]
-        if any(found):
+    above, known = folder.strip("/").split("/"), {key: key for key in keys if key}
+    longest = max((key.count("/") for key in known), default=0) + 1
+    found = [_longest_key(known, [*above, *path.split("/")][-longest:], 1) for path in paths]
+    shared = posixpath.commonprefix([key.split("/")[:-1] for key in known])
+    for skipped, last in enumerate(shared, 1):
+        if any(found) or {last.lower(), above[-1].lower()} <= set(SPLIT_NAMES):
             break
+        known = {key.split("/", skipped)[-1]: key for key in keys if key}
+        # A name alone is not enough now: dogs/1.png says nothing of cats/1.png.
+        found = [_longest_key(known, path.split("/"), 1 + ("/" in path)) for path in paths]
     # A key that is one image's whole path is not also another's file name.
-    whole = {key for key, path in zip(found, paths, strict=True) if key and key[start:] == path}
-    return [
-        key if key not in whole or key[start:] == path else None
-        for key, path in zip(found, paths, strict=True)
-    ]
+    owners = {known[path]: path for path in paths if path in known}
+    pairs = zip(found, paths, strict=True)
+    return [key if key and owners.get(key, path) == path else None for key, path in pairs]
 
 
-def choose_key(columns: dict[str, list[Any]], paths: Sequence[str], table: object) -> str | None:
+def choose_key(
+    columns: dict[str, list[Any]], paths: Sequence[str], folder: str, table: object
+) -> str | None:
     """The column that matches the most images."""
     sample = paths[:: max(len(paths) // _SAMPLE, 1)]
-    scores = {}
     for attempt in (sample, paths) if len(sample) < len(paths) else (paths,):
-        for name, values in columns.items():
-            matched = set(filter(None, match(list(map(tidy, values)), attempt)))
-            usual = name.lower() in _USUAL_KEYS and len(_USUAL_KEYS) - _USUAL_KEYS.index(
-                name.lower()
+        matches = {
+            name: count
+            for name, values in columns.items()
+            if (count := len(set(match(list(map(tidy, values)), attempt, folder)) - {None}))
+        }
+        # Row numbers match images named 0.png, 1.png and so on, but only by chance.
+        names = [name for name in matches if name.lower() not in _ROW_NUMBERS] or list(matches)
+        if not names:
+            continue
+        best = max(names, key=lambda name: (matches[name], _usualness(name)))
+        rivals = [
+            name
+            for name in names
+            if (matches[name], _usualness(name)) == (matches[best], _usualness(best))
+            or _usualness(name) > _usualness(best)
+        ]
+        if len(rivals) > 1:
+            raise SpecError(
+                f"In {table}, {' and '.join(rivals)} each match images. "
+                "Choose one with key_column (--key-column)."
             )
-            scores[name] = (len(matched), usual)
-        if (best := max(scores.values(), default=(0, 0)))[0]:
-            winners = [name for name, score in scores.items() if score == best]
-            if len(winners) > 1:
-                raise SpecError(
-                    f"In {table}, {' and '.join(winners)} match the images equally well. "
-                    "Choose one with key_column (--key-column)."
-                )
-            return winners[0]
+        return best
     return None
 
 
@@ -85,8 +87,14 @@ def check_one_to_one(
             )
 
 
-def _endings(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        yield posixpath.splitext(path)[0]
-        path = path.partition("/")[2]
+def _usualness(name: str) -> int:
+    return _USUAL_KEYS[::-1].index(name.lower()) + 1 if name.lower() in _USUAL_KEYS else 0
+
+
+def _longest_key(known: dict[str, str], parts: list[str], fewest: int) -> str | None:
+    suffix = posixpath.splitext(parts[-1])[1]
+    for start in range(len(parts) - fewest + 1):
+        ending = "/".join(parts[start:])
+        if key := known.get(ending) or known.get(ending.removesuffix(suffix)):
+            return key
+    return None

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from latentry.sources.folders import natural_order
 
-_LABEL_WORDS = ("label", "labels", "y", "target", "targets", "class", "cls")
+LABEL_WORDS = ("label", "labels", "y", "target", "targets", "class", "cls")
 
 _MOST_NUMBERED = 1 << 16
 
@@ -61,7 +61,7 @@ def take_label(
     names_of: Callable[[str], Sequence[str]],
 ) -> tuple[str, ...]:
     """Moves the label from `metadata` to `columns`, and returns the class names."""
-    guesses = [n for word in _LABEL_WORDS for n in metadata if n.lower().rpartition("/")[2] == word]
+    guesses = [n for word in LABEL_WORDS for n in metadata if n.lower().rpartition("/")[2] == word]
     for name in [chosen] if chosen else guesses:
         if name in metadata and (labels := as_labels(metadata[name], names_of(name))):
             del metadata[name]

@@ -32,7 +32,9 @@ class Table(NamedTuple):
     optional: bool = False  # it may be about something else altogether
 
 
-def join_tables(scan: Scan, tables: list[Table], spec: ImagesSpec) -> dict[str, Any]:
+def join_tables(
+    scan: Scan, root: Location, tables: list[Table], spec: ImagesSpec
+) -> dict[str, Any]:
     """Adds their columns to the scan. Returns the class names that they state, by column."""
     ids = scan.table["id"].to_pylist()
     classes: dict[str, Any] = {}
@@ -41,13 +43,20 @@ def join_tables(scan: Scan, tables: list[Table], spec: ImagesSpec) -> dict[str, 
     for table in sorted(tables, key=lambda each: len(each.scope)):
         images = [row for row, id_ in enumerate(ids) if id_.startswith(table.scope)]
         paths = [unicodedata.normalize("NFC", ids[row][len(table.scope) :]) for row in images]
-        if not (keyed := _keyed(table, paths, spec, scan.warnings)):
+        folder = join.tidy(root / table.scope)
+        if not (keyed := _keyed(table, paths, folder, spec, scan.warnings)):
             continue
         keys, columns = keyed
-        found = join.match(keys, paths)
+        found = join.match(keys, paths, folder)
         join.check_one_to_one(keys, found, paths, table.name)
         row_of = {key: start + row for row, key in enumerate(keys)}
-        claimed |= {image: row_of[key] for image, key in zip(images, found, strict=True) if key}
+        own = {image: row_of[key] for image, key in zip(images, found, strict=True) if key}
+        if twice := sorted(own.keys() & claimed.keys()):
+            raise SpecError(
+                f"{table.name} and a table above it both have a row for {ids[twice[0]]}. "
+                "Remove one, or choose one with metadata (--metadata)."
+            )
+        claimed |= own
         scan.warnings += _orphans(table, keys, found, paths)
         classes |= class_names(columns.schema)
         parts.append(
@@ -105,7 +114,7 @@ def apply_roles(scan: Scan, spec: ImagesSpec, classes: dict[str, Any]) -> None:
 
 
 def _keyed(
-    table: Table, paths: list[str], spec: ImagesSpec, warnings: list[str]
+    table: Table, paths: list[str], folder: str, spec: ImagesSpec, warnings: list[str]
 ) -> tuple[list[str], pa.Table] | None:
     """The table's keys, and its other columns."""
     delimited = table_format(table.file) == "delimited"
@@ -120,7 +129,7 @@ def _keyed(
         for field in columns.schema
         if spec.key_column in (None, field.name) and not pa.types.is_nested(field.type)
     }
-    if not (key := join.choose_key(candidates, paths, table.name)):
+    if not (key := join.choose_key(candidates, paths, folder, table.name)):
         names, example = some(columns.column_names), some(paths, 1)
         problem = f"No column of {table.name} ({names}) names any image, such as {example}."
         if not table.optional:

@@ -63,10 +63,12 @@ def scan_source(store: Store, spec: ImagesSpec) -> Scan:
             tables = tables or _tables_beside(
                 root, others if is_folder else root.names(), is_folder
             )
-        classes = join_tables(scan, tables, spec)
+        classes = join_tables(scan, root, tables, spec)
     apply_roles(scan, spec, classes)
     used = {table.file for table in tables}
     scan.warnings += passed_over([path_id(path) for path in others if root / path not in used])
+    if 0 < len(stray := scan.table["id"].filter(scan.table["split"].is_null())) < len(scan.table):
+        scan.warnings.append(f"Some images name no split, and go to train: {some(stray, 3)}.")
     scan.table = with_column(scan.table, "split", _final_splits(scan.table, spec))
     return scan
 

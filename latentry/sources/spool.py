@@ -8,26 +8,29 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
+from PIL import Image, ImageOps
 
 from latentry.errors import SpecError
+from latentry.images.color import to_rgb
 from latentry.images.pictures import image_bytes
 from latentry.records.natives import native
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.pixels import PixelReading
 from latentry.store.layout import Store
 from latentry.store.location import Location, locate
+from latentry.store.tables import conform
 from latentry.threads import chunked
 from latentry.wording import first_line
 
 _ROWS_IN_A_GROUP = 128
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 def spool(store: Store, source: Any, spec: ImagesSpec) -> Location:
     """For an array, a tuple or dict of arrays, or an iterable such as a `tf.data.Dataset`."""
     store.prepare()
     with (store.inputs / "input").scratch() as path:
-        if hasattr(source, "shape") or isinstance(source, tuple | Mapping):
+        if hasattr(source, "dtype") or isinstance(source, tuple | Mapping):
             name = "images.npz"
             with path.open("wb") as file:
                 np.savez(file, allow_pickle=False, **_arrays(source))
@@ -60,13 +63,14 @@ def _arrays(source: Any) -> dict[str, Any]:
         raise SpecError(
             "These are not plain arrays. Give a list of images, or one split's dataset."
         )
+    lengths = {name: len(each) for name, each in arrays.items()}
+    if isinstance(source, tuple) and len(set(lengths.values())) > 1:
+        raise SpecError(f"The arrays must have a row for each image, but their rows are {lengths}.")
     return arrays
 
 
 def _rows(elements: Iterable[Any], spec: ImagesSpec) -> Iterator[dict[str, Any]]:
     for element in elements:
-        if isinstance(element, Image.Image):
-            element = element.convert("RGBA" if element.has_transparency_data else "RGB")
         fields = {name: native(each, False) for name, each in _named(element).items()}
         key = spec.dataset or "image"
         if key not in fields:
@@ -84,6 +88,10 @@ def _encoded(image: Any, spec: ImagesSpec) -> bytes:
     """As PNG, which loses nothing and lets each image have its own size."""
     if isinstance(image, bytes):
         return image
+    if isinstance(image, Image.Image):
+        upright = ImageOps.exif_transpose(image)
+        fitting = upright if upright.mode in _PNG_MODES else to_rgb(upright, True)[0]
+        return image_bytes(fitting, "png", compress_level=1)
     shape = getattr(image, "shape", ())
     layout = "HW" if len(shape) == 2 else (spec.layout or "HWC").removeprefix("N")
     if len(shape) != len(layout) or ("C" in layout and shape[layout.index("C")] not in (1, 3, 4)):
@@ -99,15 +107,20 @@ def _write_rows(path: Path, rows: Iterator[dict[str, Any]]) -> None:
             [each.tolist() if getattr(each, "ndim", 0) > 1 else each for each in values]
         )
 
-    groups = (
-        pa.table({name: column([row.get(name) for row in group]) for name in group[0]})
-        for group in chunked(rows, _ROWS_IN_A_GROUP)
-    )
+    def table(group: list[dict[str, Any]]) -> pa.Table:
+        names = {name: None for row in group for name in row}
+        return pa.table({name: column([row.get(name) for row in group]) for name in names})
+
+    groups = map(table, chunked(rows, _ROWS_IN_A_GROUP))
     try:
         if (first := next(groups, None)) is None:
             raise SpecError("The source holds no images. If it is a generator, it may be used up.")
         with pq.ParquetWriter(path, first.schema, compression="none") as writer:
             for group in chain([first], groups):
-                writer.write_table(group.cast(first.schema))
+                if late := sorted(set(group.column_names) - set(first.column_names)):
+                    raise SpecError(
+                        f"Only later elements have the field {late[0]}. Give it to all."
+                    )
+                writer.write_table(conform(group, first.schema))
     except pa.ArrowException as error:
         raise SpecError(f"The elements' fields have no one type: {first_line(error)}") from None

@@ -45,6 +45,7 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
     """Where a release already has this content, that release is the candidate."""
     latents, store = lazy.latents, lazy.latents.store
     unchecked: set[str] = set()
+    retractions = store.retractions(latents.key)
     if not (release := lazy.place().existing):
         directory = store.new_work()
         schema = Schema(features=record_features(latents, lazy.contents))
@@ -77,6 +78,7 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
         notes=latents.spec.notes,
         tensors=lazy.tensors,
         unchecked_parts=sorted(unchecked),
+        retractions=retractions,
     )
 
 

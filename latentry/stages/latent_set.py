@@ -67,11 +67,7 @@ class LatentSet:
     @property
     def parts(self) -> Cache:
         """A retraction moves the cache, so that the rows behind it are never used again."""
-        retractions = sum(
-            mark.key == self.key
-            for name in (self.store.root / "retractions").names()
-            for mark in self.store.releases(name).retracted().values()
-        )
+        retractions = self.store.retractions(self.key)
         return Cache(self.store.cache / "latents" / f"{self.key}-{retractions}", ".tfrecord")
 
     @property

@@ -1,9 +1,10 @@
 """release: commits a candidate that has passed its validation."""
 
 from latentry.errors import DamagedError, LatentryError
+from latentry.progress import log
 from latentry.records.index import INDEX
 from latentry.records.tfds import tfds_files
-from latentry.schemas.base import now
+from latentry.schemas.base import now, version_numbers
 from latentry.schemas.manifests import Candidate, Published
 from latentry.schemas.release import ReleaseMetadata
 from latentry.schemas.report import Report
@@ -37,6 +38,12 @@ def release_set(store: Store, candidate: Candidate, report: Report) -> Published
     """For a candidate that may have lain in the store since its validation."""
     draft = open_candidate(store, candidate)
     _check_verdict(draft.metadata, report)
+    retractions = store.retractions(draft.metadata.fingerprint.key)
+    if _is_work(store, draft.directory) and retractions != candidate.retractions:
+        raise LatentryError(
+            f"This candidate of {draft.metadata.name} may hold rows of a release that has been "
+            "retracted since. Run the job again."
+        )
     if isinstance(draft.directory, Disk) and _is_work(store, draft.directory):
         for shard in draft.metadata.shards:
             file = draft.directory / shard.name
@@ -62,6 +69,8 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         files = _release_files(draft, placed(draft, placement, candidate.notes), report)
         if new := (releases.folder / placement.version).commit(files):
             release = releases.get(placement.version)
+            if placement.previous:
+                _warn_of_order(placement.previous.metadata, release.metadata, candidate)
             break
     if _is_work(store, draft.directory):
         draft.directory.remove()
@@ -73,6 +82,19 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         new=new,
         cautions=report.cautions,
     )
+
+
+def _warn_of_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Candidate) -> None:
+    before, after = version_numbers(previous.version), version_numbers(new.version)
+    if after < before:
+        log.warning(f"{new.ref} is below {previous.version}, so it is loaded only when named.")
+    elif after[0] == before[0] and new.fingerprint.key != previous.fingerprint.key:
+        log.warning(f"{new.ref} cannot be compared with {previous.version}, despite its number.")
+    if candidate.tensors and previous.created > candidate.tensors.index.created:
+        log.warning(
+            f"Another run released {previous.ref} after this one had read the images, so "
+            f"{new.version} may be the older of the two. Run again to be sure."
+        )
 
 
 def _is_work(store: Store, directory: Location) -> bool:

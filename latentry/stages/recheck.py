@@ -27,7 +27,11 @@ class Recheck(NamedTuple):
 
 
 def recheck(
-    latents: LatentSet, rows: IndexedRows, images: SetImages, unchecked: tuple[str, ...]
+    latents: LatentSet,
+    rows: IndexedRows,
+    images: SetImages,
+    unchecked: tuple[str, ...],
+    must_encode: bool = False,
 ) -> Recheck:
     """The model runs wherever rows come from cached parts that no validation has passed yet.
 
@@ -41,7 +45,7 @@ def recheck(
     columns = rows.read(numbers, rows.codec.leaves_for(["latent"]))
     found = {name: columns[key].values for name, key in latents.keys.items()}
     storage_error = None
-    stored = None if unchecked else _stored(latents, chosen)
+    stored = None if unchecked or must_encode else _stored(latents, chosen)
     if stored is None:
         exact = _encode_again(latents, images, chosen["id"].to_pylist())
         expected = latents.cast(exact)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from latentry.errors import DamagedError
 from latentry.parsing import parse_stored
+from latentry.progress import log
 from latentry.records.index import IndexedRows
 from latentry.schemas.manifests import Candidate
 from latentry.schemas.project import FunctionSpec, LatentsSpec
@@ -18,6 +19,7 @@ from latentry.stages.set_images import SetImages
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
 from latentry.store.releases import Release
+from latentry.store.tables import having
 from latentry.validation import checks, page
 from latentry.validation.quality import measure_quality
 from latentry.validation.readback import read_back
@@ -43,18 +45,25 @@ def validate(
             }
         )
 
+    if known and known.settings.thumbnails and not spec.validation.thumbnails:
+        log.warning(
+            f"{draft.metadata.ref} keeps the thumbnails in its report: releases never change. "
+            "Give a new version, and remove this one with latentry rm."
+        )
     seen = read_back(rows, spec.validation.sample)
     sample = review.take_sample(rows, seen, images)
     previous = store.releases(latents.name).latest()
-    if seen.damage:
-        spot, storage_error = (
-            Check(name="reproducible", passed=False, summary="The shards cannot be read."),
-            None,
-        )
-    else:
-        spot, storage_error = recheck(latents, rows, images, candidate.unchecked_parts)
-    if storage_error is None and previous and previous.metadata.fingerprint.key == latents.key:
-        storage_error = _storage_error(_report_of(previous))
+    comparable = previous and previous.metadata.fingerprint.key == latents.key
+    storage_error = _storage_error(_report_of(previous)) if previous and comparable else None
+    spot = Check(name="reproducible", passed=False, summary="The shards cannot be read.")
+    if not seen.damage:
+        needed = storage_error is None and "storage_error" in spec.validation.block
+        spot, measured = recheck(latents, rows, images, candidate.unchecked_parts, needed)
+        storage_error = storage_error if measured is None else measured
+    distinct = checks.distinct(seen, review.different_pictures(sample))
+    # The fault may have been the machine's, so a rerun must not find these rows in the cache.
+    unsound = having(rows.table, "id", seen.not_finite) if distinct.passed else rows.table
+    latents.parts.forget_images(unsound["image"])
     notes = candidate.tensors.warnings
     report = Report.of(
         draft.metadata,
@@ -65,7 +74,7 @@ def validate(
             checks.unique_ids(rows.table),
             checks.integrity(seen),
             checks.finite(seen),
-            checks.distinct(seen, review.different_pictures(sample)),
+            distinct,
             spot,
         ],
         findings=review.find(rows, seen, sample, storage_error, spec.validation) if sample else (),

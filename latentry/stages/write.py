@@ -15,6 +15,7 @@ from latentry.records.codec import Codec
 from latentry.records.infer import infer
 from latentry.records.leaves import Column
 from latentry.records.natives import size_of
+from latentry.records.relabel import in_terms_of
 from latentry.records.shred import rows_of, shred
 from latentry.records.spans import Strings, sizes_of
 from latentry.records.streams import Stream
@@ -42,18 +43,23 @@ class Typed:
 
 def with_schema(streams: Mapping[str, Stream], declared: Schema | None) -> Typed:
     if declared:
-        return Typed({split: each.batches for split, each in streams.items()}, declared, True)
-    splits: dict[str, Iterator[Any]] = {}
+        return Typed(_agreeing(streams, declared), declared, True)
+    rewound: dict[str, Stream] = {}
     sample: list[Any] = []
     known = next(iter(streams.values())).features
     for split, stream in streams.items():
         ahead, rows = _look_ahead(stream.batches)
-        splits[split] = chain(ahead, stream.batches)
-        sample += rows if stream.features is None or stream.features != known else []
         if not rows:
             raise _no_rows(split)
-    features = infer(sample, known)
-    return Typed(splits, parse_spec(Schema, {"features": features}), False, known, sample)
+        rewound[split] = Stream(chain(ahead, stream.batches), stream.features)
+        if stream.features is None or stream.features != known:
+            sample += next(in_terms_of(known, Stream(iter([rows]), stream.features)))
+    schema = parse_spec(Schema, {"features": infer(sample, known)})
+    return Typed(_agreeing(rewound, schema), schema, False, known, sample)
+
+
+def _agreeing(streams: Mapping[str, Stream], schema: Schema) -> dict[str, Iterator[Any]]:
+    return {split: in_terms_of(schema.features, each) for split, each in streams.items()}
 
 
 def write_splits(typed: Typed, name: str, directory: Location) -> tuple[list[Shard], pa.Table]:

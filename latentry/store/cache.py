@@ -14,7 +14,7 @@ import pyarrow as pa
 from latentry.digests import digest_bytes
 from latentry.progress import log
 from latentry.store.location import Location
-from latentry.store.tables import conform, parse_table, table_bytes
+from latentry.store.tables import conform, having, parse_table, table_bytes
 from latentry.threads import thread_map
 
 CATALOGUE = pa.schema(
@@ -76,8 +76,13 @@ class Cache:
 
     def forget(self, url: str) -> None:
         name = url.rpartition("/")[2].removesuffix(self.suffix)
-        (self.folder / f"{name}.parquet").remove()
-        (self.folder / f"{name}{self.suffix}").remove()
+        for suffix in (self.suffix + _APPROVED, ".parquet", self.suffix):
+            (self.folder / f"{name}{suffix}").remove()
+
+    def forget_images(self, images: pa.ChunkedArray) -> None:
+        if len(images):
+            for url in having(self.catalogue(), "image", images)["stored_in"].unique().to_pylist():
+                self.forget(url)
 
     def approve(self, names: Iterable[str]) -> None:
         """Notes that a validation, with the model at hand, passed rows of these data files."""

@@ -57,6 +57,14 @@ class Store:
     def set_names(self) -> list[str]:
         return [name for name in (self.root / "releases").names() if self.releases(name).versions()]
 
+    def retractions(self, key: str) -> int:
+        """How many releases, of any set, were retracted whose latents have this key."""
+        return sum(
+            mark.key == key
+            for name in (self.root / "retractions").names()
+            for mark in self.releases(name).retracted().values()
+        )
+
     def checkpoints(self, name: str) -> Checkpoints:
         return Checkpoints(self.root / "checkpoints" / name)
 

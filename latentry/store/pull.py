@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 from pathlib import Path
 
 from latentry.digests import digest_values
@@ -44,7 +45,8 @@ def pull(release: Release, target: Path) -> Release:
                 )
             )
         locate(staged / METADATA).write((release.directory / METADATA).read())
-        staged.rename(target)
+        if staged != target:
+            _move(staged, target)
     return Release(locate(target), release.metadata)
 
 
@@ -55,6 +57,16 @@ def on_disk(release: Release) -> Release:
     name = f"{release.metadata.ref}-{digest_values(release.directory.url)[:12]}"
     copy = user_cache() / "releases" / name
     return Release(locate(copy), release.metadata) if copy.is_dir() else pull(release, copy)
+
+
+def _move(staged: Path, target: Path) -> None:
+    if not target.is_dir():
+        staged.rename(target)
+        return
+    # It may be someone's working directory, or a mount point, so it must stay the same folder.
+    for file in sorted(staged.iterdir(), key=lambda each: each.name == METADATA):
+        shutil.move(file, target)
+    staged.rmdir()
 
 
 def _fetch(source: Location, path: Path, expected: FileDigest, advance: Advance) -> None:

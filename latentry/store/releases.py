@@ -89,7 +89,13 @@ class Releases:
 
     def latest(self) -> Release | None:
         usable = self.usable()
-        return self.get(usable[-1]) if usable else None
+        try:
+            return self.get(usable[-1]) if usable else None
+        except DamagedError as error:
+            advice = (
+                f"Restore it, or run: latentry retract {self.name}@{usable[-1]} --reason damaged"
+            )
+            raise DamagedError(f"{error} {advice}") from None
 
     def place(self, fingerprint: Fingerprint, given: str | None) -> Placement:
         """Picks the version for this content, or refuses a given one that is taken."""

@@ -43,7 +43,9 @@ class Delimited:
         if rows.title:
             log.warning(f"{file}: skipped what stands above the header: {rows.title[0]!r:.80}")
         self.names = rows.names
-        possible = {name: set() if name in as_text else set(_READINGS) for name in self.names}
+        allowed = _READINGS.keys() - ({".", ","} - {decimal} if decimal else set())
+        possible = {name: set() if name in as_text else set(allowed) for name in self.names}
+        with_commas: set[str] = set()
         filled: dict[str, str] = {}  # an example from each column that has a value
         fractions: set[tuple[str, str]] = set()
         self.nullable: set[str] = set()
@@ -63,11 +65,14 @@ class Delimited:
                     filled[name] = max(filled.get(name, ""), values[0].as_py(), key=len)
                     possible[name] = {each for each in possible[name] if _all_read_as(values, each)}
                     fractions |= {(name, each) for each in ".," if _has_fraction(values, each)}
+                    with_commas |= {name} if pc.any(_matches(values, ",")).as_py() else set()
         possible = {name: possible[name] for name in filled}
         proven = {mark for each in possible.values() for mark in ".," if each == {mark}}
+        # Between commas, a quoted "3,10" is as likely a list as a number.
+        proven -= {rows.delimiter}
         usual = decimal or (proven.pop() if len(proven) == 1 else None)
         self._readings = {
-            name: self._choose(name, each, usual, (name, ",") in fractions, filled[name])
+            name: self._choose(name, each, usual, name in with_commas, filled[name])
             for name, each in possible.items()
             if each
         }
@@ -83,6 +88,11 @@ class Delimited:
     def _choose(
         self, name: str, possible: set[str], usual: str | None, has_commas: bool, example: str
     ) -> str:
+        if possible == {self._rows.delimiter} != {usual}:
+            raise SpecError(
+                f"{self._rows.text.file}: in the column {name}, values such as {example} may be "
+                "numbers or text. For numbers give --decimal , and for text --decimal ."
+            )
         if len(possible) == 1 or "int" in possible:
             return "int" if "int" in possible else next(iter(possible))
         if usual or not (has_commas or (self._rows.delimiter == ";" and "." in example)):

@@ -75,13 +75,32 @@ class Rows:
         for position, (line, cells) in enumerate(rows):
             filled = _used_columns([(line, cells)])
             if columns - {0} <= filled or len(filled) > width:
+                # A row of data under a short header, or a header under an indented title.
+                is_data = position and any(map(_is_number, cells))
+                if is_data or (0 not in filled and _heads_numbers(rows[position + 1 :])):
+                    raise self._title_or_header(rows[position - bool(is_data)][0])
                 return position
-            if len(filled) > max(len(columns) / 2, 1) and len(cells) >= width:
-                raise SpecError(
-                    f"{self.text.file}, line {line}, may be a title, or a header with an unnamed "
-                    "column. Delete the line, or name every column."
-                )
+            if len(filled) > max(len(columns) / 2, 1) and len(cells) >= width - 1:
+                raise self._title_or_header(line)
         return 0
+
+    def _title_or_header(self, line: int) -> SpecError:
+        return SpecError(
+            f"{self.text.file}, line {line}, may be a title, or a header with an unnamed "
+            "column. Delete the line, or name every column."
+        )
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"[+-]?[0-9][0-9.,]*", cell.strip()) is not None
+
+
+def _heads_numbers(rows: list[tuple[int, list[str]]]) -> bool:
+    """Whether the first row is all words, above a column of numbers."""
+    if len(rows) < 2 or not all(map(str.strip, rows[0][1])) or any(map(_is_number, rows[0][1])):
+        return False
+    columns = zip(*(cells for _, cells in rows[1:]), strict=False)
+    return any(all(map(_is_number, column)) for column in columns)
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
