@@ -59,7 +59,12 @@ RACES = {
         inputs.tiny_images, 64, 2400, 1e-6, sides("scaling", "two_workers", "one_worker")
     ),
 }
-TIMED_RUNS = {"rerun": runs.reruns, "start_up": runs.start_up, "million": runs.million}
+TIMED_RUNS = {
+    "rerun": runs.reruns,
+    "memory": runs.memory,
+    "start_up": runs.start_up,
+    "million": runs.million,
+}
 
 
 def run_side(side: str, folder: Path, race: Race, torch_python: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Whole commands, timed from outside, where the peer is Latentry itself."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -40,6 +41,19 @@ def reruns(folder: Path, photos: Path, repeats: int) -> None:
                 file.write_bytes(file.read_bytes() + b"edit")
             seconds.append(latentry(folder, "run")[0])
         print(f"  {label:25} {median(seconds):7.1f} s {median(seconds) / first:7.1%}")
+
+
+def memory(folder: Path, photos: Path, repeats: int) -> None:
+    """The MAE job of the first race, on ten times the images. Run once."""
+    inputs.photos_and_mae(folder, photos, 10_000)
+    (folder / "tenth").mkdir()
+    for file in map(Path, first_photos(folder, 1000)):
+        (folder / "tenth" / file.name).hardlink_to(file)
+    for source, count in (("tenth", 1000), ("photos", 10_000)):
+        shutil.rmtree(folder / ".latentry/cache")
+        flags = "--encoder checkpoint:a_encoder@1.0.0 --output tokens --dtype bfloat16"
+        seconds, megabytes = latentry(folder, f"encode {source} --name {source} {flags}")
+        print(f"  {count:6,} images {seconds:6.1f} s {megabytes:7,.0f} MB")
 
 
 def start_up(folder: Path, photos: Path, repeats: int) -> None:

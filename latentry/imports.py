@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +22,9 @@ def import_tensorflow() -> Any:
 
 
 def import_keras() -> Any:
+    # TensorFlow leaves oneDNN off without AVX-512, where it runs a small ViT a quarter faster.
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     import_tensorflow()
     return importlib.import_module("keras")
 

@@ -1,6 +1,7 @@
 """`latentry.save`"""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Literal
 
@@ -124,7 +125,12 @@ def save_splits(
             given_version=options.version,
             notes=options.notes,
         )
-        return publish(store, candidate, _validate(draft, candidate.counts))
+        with ThreadPoolExecutor(1) as pool:  # the disk catches up while the rows are read back
+            flushes = [pool.submit((directory / shard.name).flush) for shard in shards]
+            report = _validate(draft, candidate.counts)
+        for flush in flushes:
+            flush.result()
+        return publish(store, candidate, report)
 
 
 def _validate(draft: Release, counts: Counts) -> Report:

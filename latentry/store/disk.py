@@ -110,6 +110,9 @@ class Disk(Location):
         _sync(self.path.parent)
         return True
 
+    def flush(self) -> None:
+        _sync(self.path)
+
     def discard(self) -> None:
         with self.scratch() as doomed, suppress(FileNotFoundError):
             os.rename(self.url, doomed)

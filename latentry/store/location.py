@@ -120,6 +120,9 @@ class Location(ABC):
     def discard(self) -> None:
         """Undoes `commit`. The folder is whole until it is gone."""
 
+    def flush(self) -> None:  # noqa: B027
+        """Does early the waiting for the disk that `commit` would do."""
+
     def uncommitted(self) -> list[Self]:
         """What attempts at `commit` that were killed, or lost a race, left inside."""
         return []
