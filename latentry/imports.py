@@ -29,6 +29,13 @@ def import_keras() -> Any:
     return importlib.import_module("keras")
 
 
+def silence_xla() -> None:
+    """XLA announces its first compilation whatever the log level, so give it one unheard."""
+    tf = import_tensorflow()
+    with _held_stderr():
+        tf.function(tf.negative, jit_compile=True)(1.0)
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
@@ -43,7 +50,7 @@ def install_hint(extra: str) -> str:
 @contextmanager
 def _held_stderr() -> Iterator[None]:
     """TensorFlow's C++ greets on descriptor 2 whatever the log level. Shown only on failure."""
-    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
         yield
         return
     with tempfile.TemporaryFile() as held:

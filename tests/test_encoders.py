@@ -127,7 +127,8 @@ def test_keras_is_identified_by_its_weights_and_kept_in_the_store(pixels):
 
     (model := keras_model()).save("model.keras")
     assert encode(encoder="model.keras")[1].encoded == 0
-    code = "import latentry, sys; latentry.encode('photos', name='photos', encoder='model.keras')"
+    code = "import latentry, sys; "
+    code += "latentry.encode('photos', name='photos', encoder='model.keras', size=16)"
     assert python("-c", f"{code}; print('tensorflow' in sys.modules)").out == "False\n"
 
     model.layers[-1].bias.assign(model.layers[-1].bias + np.float32([1e-6, 0, 0]))

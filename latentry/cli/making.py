@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from latentry.cli.options import (
-    AsJson,
-    DryRun,
-    ProjectFile,
-    Scheduler,
-    StoreUrl,
-    Workers,
-)
+from latentry.cli.options import AsJson, DryRun, ProjectFile, Scheduler, StoreUrl, Workers
 from latentry.cli.terminal import say, say_facts, say_json, stdout_kept_clean
 from latentry.errors import SpecError
 from latentry.progress import log

@@ -34,8 +34,8 @@ def summarise(store: Store, published: Published, as_json: bool) -> None:
             )
     else:
         facts["columns"] = columns_of(metadata, limit=12)
-    warnings = counted(len(published.cautions), "warning")
-    facts["report"] = f"sound, with {warnings}; see: latentry report {metadata.name}"
+    warnings = f", with {counted(len(published.cautions), 'warning')}" * bool(published.cautions)
+    facts["report"] = f"sound{warnings}; see: latentry report {metadata.name}"
     facts["path"] = path
     where = "" if _is_found_unasked(store) else f", store={store.root.url!r}"
     say("")

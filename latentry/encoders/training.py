@@ -17,6 +17,7 @@ from latentry.encoders.training_data import Images, patch_orders, training_batch
 from latentry.encoders.vit import keras, ops, patchify
 from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
+from latentry.imports import silence_xla
 from latentry.progress import bar, log
 from latentry.schemas.base import FORMAT_VERSION
 from latentry.schemas.checkpoint import TrainingSettings
@@ -46,6 +47,7 @@ class Trainer:
         self.model, self.settings, self.recipe, self.held_out = model, settings, recipe, held_out
         self.architecture = model.encoder.architecture
         optimizer = _optimizer(settings)
+        silence_xla()
         model.compile(optimizer, jit_compile=True, auto_scale_loss=False)
         optimizer.build(model.trainable_variables)
 

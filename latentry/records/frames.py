@@ -10,18 +10,8 @@ from latentry.records.arrow import column_batches, null_paths, table_features
 from latentry.records.infer import infer
 from latentry.records.natives import native
 from latentry.records.shred import by_row
-from latentry.records.streams import (
-    Stream,
-    Wanted,
-    column_blocks,
-    picked,
-)
-from latentry.schemas.features import (
-    ClassLabel,
-    DictOf,
-    Feature,
-    Nullable,
-)
+from latentry.records.streams import Stream, Wanted, column_blocks, picked
+from latentry.schemas.features import ClassLabel, DictOf, Feature, Nullable
 
 
 def frame_stream(frame: Any, columns: Wanted) -> Stream:

@@ -25,9 +25,7 @@ from latentry.records.streams import (
     with_columns,
 )
 from latentry.records.tf_inputs import dataset_stream
-from latentry.schemas.features import (
-    DictOf,
-)
+from latentry.schemas.features import DictOf
 from latentry.store.location import Location, locate
 from latentry.store.tables import slices
 from latentry.tables.delimited import Delimited

@@ -13,10 +13,7 @@ from latentry.records.natives import check_depth, native, size_of
 from latentry.records.shards import BLOCK_BYTES, BLOCK_ROWS, block_rows
 from latentry.records.shred import Columns
 from latentry.records.unshred import plain
-from latentry.schemas.features import (
-    DictOf,
-    Feature,
-)
+from latentry.schemas.features import DictOf, Feature
 from latentry.wording import choices
 
 Wanted = list[str] | None  # the columns to keep

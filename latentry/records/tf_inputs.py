@@ -6,19 +6,8 @@ from typing import Any, get_args
 
 from latentry.errors import DataError, SpecError
 from latentry.records.shards import block_rows
-from latentry.records.streams import (
-    Stream,
-    item_batches,
-)
-from latentry.schemas.features import (
-    Bytes,
-    DictOf,
-    DType,
-    Feature,
-    ListOf,
-    Tensor,
-    TupleOf,
-)
+from latentry.records.streams import Stream, item_batches
+from latentry.schemas.features import Bytes, DictOf, DType, Feature, ListOf, Tensor, TupleOf
 
 
 def dataset_stream(dataset: Any, batched: bool | None) -> Stream:

@@ -10,15 +10,7 @@ from latentry.records.leaves import Column, leaves_of
 from latentry.records.shred import Columns, rows_of
 from latentry.records.spans import MalformedError, cut
 from latentry.records.values import object_array
-from latentry.schemas.features import (
-    Feature,
-    ListOf,
-    Nullable,
-    Schema,
-    Tensor,
-    TupleOf,
-    children,
-)
+from latentry.schemas.features import Feature, ListOf, Nullable, Schema, Tensor, TupleOf, children
 
 
 def unshred(schema: Schema, columns: Mapping[str, Column]) -> Any:
