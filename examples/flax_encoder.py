@@ -1,10 +1,10 @@
 """A Flax model as an encoder. It needs `pip install flax`.
 
-    python examples/flax_encoder.py PHOTOS
+    python examples/flax_encoder.py [PHOTOS]
 
 Or name the function on the command line, with the file that holds its parameters:
 
-    latentry encode PHOTOS --name photos --size 64 --normalize unit \\
+    latentry encode PHOTOS --name vae --size 64 --normalize unit \\
         --encoder py:examples/flax_encoder.py:encode --weights params.msgpack
 """
 
@@ -45,7 +45,9 @@ if __name__ == "__main__":
     if not PARAMETERS.exists():  # untrained ones stand in for yours
         untrained = Vae().init(jax.random.key(0), np.zeros((1, 64, 64, 3), "float32"))
         PARAMETERS.write_bytes(serialization.to_bytes(untrained))
+    noise = np.random.default_rng(0).integers(256, size=(8, 64, 64, 3), dtype=np.uint8)
+    source = sys.argv[1] if sys.argv[1:] else noise
     latents = latentry.encode(
-        sys.argv[1], name="photos", encoder=encode, size=64, normalize="unit", weights=[PARAMETERS]
+        source, name="vae", encoder=encode, size=64, normalize="unit", weights=[PARAMETERS]
     )
     print(latents, latents.schema.columns["latent"])
