@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -34,6 +35,26 @@ settings.load_profile("seeded")
 def _in_tmp_path(tmp_path, monkeypatch):
     """So that the default store, .latentry, is the test's own."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _copied_dagster_homes(tmp_path_factory):
+    """Creating Dagster's empty databases takes a third of a small run, so do it once."""
+    from latentry import jobs
+    from latentry.store.layout import Store
+
+    create = jobs.dagster_home
+    empty = create(Store.at(tmp_path_factory.mktemp("empty")))
+
+    def copied(store):
+        store.prepare()
+        if "://" not in store.root.url and not (home := store.root / "dagster").is_dir():
+            shutil.copytree(empty, home.path)
+        return create(store)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jobs, "dagster_home", copied)
+        yield
 
 
 @pytest.fixture(scope="session")

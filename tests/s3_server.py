@@ -25,7 +25,10 @@ def application(request, respond):
     draw = chance.random() if path.startswith("/flaky") else 1
     with one_at_a_time:
         if draw >= 0.1:
-            return list(moto(request, respond))
+            # Servers other than Amazon's do not say which condition failed.
+            return [
+                each.replace(b"If-None-Match", b"Not-Specified") for each in moto(request, respond)
+            ]
         if draw < 0.05:
             list(moto(request, lambda *_: io.BytesIO().write))
     respond("503 Slow Down", [("Content-Type", "application/xml"), ("Connection", "close")])

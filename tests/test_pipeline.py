@@ -1,6 +1,7 @@
 """The whole graph, with a tiny MAE."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -186,3 +187,11 @@ def test_wrong_calls_get_a_short_error(cli, arguments, message):
 def test_wrong_project_files_get_a_short_error(cli, text, message):
     Path("latentry.yaml").write_text(text)
     assert message in cli("run", code=2).err
+
+
+def test_a_terminal_that_shows_only_ascii():
+    latentry.save([1], name="a", notes="Café")
+    assert (
+        "Caf\\xe9"
+        in python("-m", "latentry", "ls", env=os.environ | {"PYTHONIOENCODING": "ascii"}).out
+    )

@@ -57,6 +57,11 @@ def upload(folder, target):
     return target.url
 
 
+def holding_files(folder):
+    """Some servers go on listing a folder that has been emptied."""
+    return {name.partition("/")[0] for name, _ in folder.walk()}
+
+
 def test_s3_and_workers_give_what_a_disk_gives(s3, cli, tfds):
     photo_folder()
     numpy_project()
@@ -78,7 +83,7 @@ def test_s3_and_workers_give_what_a_disk_gives(s3, cli, tfds):
     cli("pull", "photos@1.0.0", "copy")
     assert len(list(tfds.builder_from_directory("copy").as_dataset(split="train"))) == 8
     cli("rm", "photos@1.0.0", "--yes")
-    assert (root / "store/releases/photos").names() == ["1.1.0"]
+    assert holding_files(root / "store/releases/photos") == {"1.1.0"}
 
     written = [(root / "store" / name).read() for name, _ in (root / "store").walk()]
     written += [each.read_bytes() for each in Path(os.environ["XDG_CACHE_HOME"]).rglob("*.db*")]
@@ -108,7 +113,7 @@ def test_racing_publishers_leave_one_whole_release(s3, cli, monkeypatch):
     [winner] = [n for n, racer in enumerate(racers) if not racer.exception()]
     assert "exists with other content" in str(racers[1 - winner].exception())
     assert list(latentry.load("a", store=store)["train"]) == [winner] * 9
-    assert len(locate(f"{store}/releases/a/1.0.0").names()) == 2  # the manifest and one prefix
+    assert len(holding_files(locate(f"{store}/releases/a/1.0.0"))) == 2  # the manifest, one prefix
     cli("verify", "a", "--store", store)
 
 

@@ -1,5 +1,6 @@
 """The `latentry` command. Commands import what they need when they run, so that help is quick."""
 
+import io
 import os
 import sys
 
@@ -30,6 +31,8 @@ for commands in (
 def main() -> None:
     """Exits 0 on success, 1 on a failed run or check, and 2 on a wrong call or spec."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not crash a terminal that lacks it
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with messages_to(show):
             app(prog_name="latentry")

@@ -176,11 +176,18 @@ class Remote(Location):
                 cause = f"{type(error).__name__}: {first_line(error)}"
                 if "range is not satisfiable" in cause.lower():
                     raise EOFError from None
+                if _status(error) == 412:  # s3fs knows it only in the words of Amazon's server
+                    raise FileExistsError(self.url) from None
                 if any(kind in type(error).__name__ for kind in _LASTING):
                     break
         raise LatentryError(
             f"{self} cannot be reached ({cause}). Check the URL and the credentials."
         )
+
+
+def _status(error: Exception) -> object:
+    response = getattr(error.__cause__, "response", None)
+    return isinstance(response, dict) and response.get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 def _stat(info: dict[str, Any]) -> Stat:
