@@ -1,6 +1,7 @@
 """The commands that make sets."""
 
 import os
+import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -131,4 +132,6 @@ def ui(
         "warning",
     ]
     address = ["--host", "127.0.0.1", "--port", str(port)]
+    # A script starts `latentry ui &` with SIGINT ignored. Dagster would then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execve(sys.executable, [sys.executable, *command, *address], os.environ | variables)
