@@ -111,6 +111,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"  # Latentry turns it on, so the peers get it too
     for name in options.names or [*RACES, *TIMED_RUNS]:
         print(name, flush=True)
         with TemporaryDirectory() as folder:
