@@ -137,6 +137,7 @@ def test_the_checkout_declares_the_demo():
     dg.Definitions.validate_loadable(build_definitions(declared, store="elsewhere"))
 
 
+@pytest.mark.slow
 def test_demo_learns_the_digits(cli):
     assert "latentry.load('digits@1.0.0')" in cli("demo").out
     latents = latentry.load("digits")

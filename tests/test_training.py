@@ -15,6 +15,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.slow
 def test_resuming_and_starting_from_a_parent(monkeypatch, capfd):
     from latentry.encoders import training
 
