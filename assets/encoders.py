@@ -5,13 +5,13 @@ from typing import Any
 import dagster as dg
 
 from latentry.assets import keys
-from latentry.digests import digest_values
+from latentry.pipeline.encoder_checkpoint.commit import NewCheckpoint
+from latentry.pipeline.encoder_checkpoint.importing import import_checkpoint, observe_weights
+from latentry.pipeline.encoder_checkpoint.training import spec_digest, train_checkpoint
 from latentry.resources import StoreResource
 from latentry.schemas import Checkpoint, PreprocessedTensors
 from latentry.schemas.project import ImportedSpec, MaeSpec, StoredCheckpointSpec
-from latentry.stages.checkpoint import NewCheckpoint
-from latentry.stages.imported import import_checkpoint, observe_weights
-from latentry.stages.train import spec_digest, train_checkpoint
+from latentry.support.digests import digest_values
 
 
 def trained_checkpoint(name: str, spec: MaeSpec) -> dg.AssetsDefinition:

@@ -12,7 +12,7 @@ from latentry.assets.images import image_assets, tensors_asset
 from latentry.assets.latents import latent_assets, report_checks
 from latentry.assets.sensors import update_sensor
 from latentry.errors import SpecError
-from latentry.project import AnyPath, load_project
+from latentry.project.file import AnyPath, load_project
 from latentry.schemas import Project
 from latentry.schemas.project import FunctionSpec, MaeSpec
 from latentry.store.layout import Store

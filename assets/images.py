@@ -3,14 +3,14 @@
 import dagster as dg
 
 from latentry.assets import keys
-from latentry.digests import digest_values
+from latentry.compute.local import Compute
+from latentry.pipeline.encoder_checkpoint.training import spec_digest, training_recipe
+from latentry.pipeline.preprocessed_tensors.decode import LazyTensors
+from latentry.pipeline.raw_images import indexed_images, observe_images
 from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Checkpoint, ImageIndex, Recipe
 from latentry.schemas.project import ImagesSpec, MaeSpec
-from latentry.stages.compute import Compute
-from latentry.stages.index import indexed_images, observe_images
-from latentry.stages.preprocess import LazyTensors
-from latentry.stages.train import spec_digest, training_recipe
+from latentry.support.digests import digest_values
 
 
 def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.AssetsDefinition]:

@@ -7,16 +7,16 @@ import dagster as dg
 from pydantic import Field
 
 from latentry.assets import keys
-from latentry.digests import digest_values
-from latentry.parsing import parse_spec
+from latentry.pipeline.latent_tfrecords.encode import LazyLatents, encode_latents
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.release.publish import release_set
+from latentry.pipeline.validation_report.validate import validate
+from latentry.project.parsing import parse_spec
 from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Published, Report
 from latentry.schemas.project import FindingName, FunctionSpec, LatentsSpec
 from latentry.schemas.report import CheckName, Finding
-from latentry.stages.encode import LazyLatents, encode_latents
-from latentry.stages.latent_set import LatentSet
-from latentry.stages.publish import release_set
-from latentry.stages.validate import validate
+from latentry.support.digests import digest_values
 
 
 class ReleaseConfig(dg.Config):

@@ -4,12 +4,12 @@ from typing import Any
 
 import dagster as dg
 
-from latentry.digests import digest_values
+from latentry.pipeline.encoder_checkpoint.importing import observe_weights
+from latentry.pipeline.raw_images import index_images
 from latentry.schemas import Project
-from latentry.stages.imported import observe_weights
-from latentry.stages.index import index_images
 from latentry.store.layout import Store
 from latentry.store.leases import running
+from latentry.support.digests import digest_values
 
 
 def update_sensor(project: Project, name: str, job: Any, store: Store) -> dg.SensorDefinition:

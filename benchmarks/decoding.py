@@ -13,7 +13,7 @@ from benchmarks.files import first_photos
 from benchmarks.side import Work
 from latentry.images.decode import decode
 from latentry.schemas import Recipe
-from latentry.threads import cores, thread_map
+from latentry.support.threads import cores, thread_map
 
 SIZE = 224
 

@@ -12,8 +12,8 @@ from benchmarks.decoding import tf_decoder
 from benchmarks.files import first_photos, new_folder
 from benchmarks.records import store_with_tfds
 from benchmarks.side import Work
+from latentry.encoders.batching import Encoder
 from latentry.encoders.loading import load_vit_weights, vit_model
-from latentry.encoders.runtime import Encoder
 from latentry.images.decode import decode
 from latentry.store.layout import Store
 

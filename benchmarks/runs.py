@@ -68,7 +68,7 @@ def start_up(folder: Path, photos: Path, repeats: int) -> None:
 def million(folder: Path, photos: Path, repeats: int) -> None:
     """8x8 images in one HDF5 file, to 384 values each by a numpy encoder. Run once."""
     index = (
-        "from latentry.stages.index import *; import time; start = time.perf_counter(); "
+        "from latentry.pipeline.raw_images import *; import time; start = time.perf_counter(); "
         "index_images(Store.at('index'), 'a', ImagesSpec(path='images.h5')); "
         "print(time.perf_counter() - start)"
     )

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from latentry.errors import DamagedError, DataError, LatentryError, SpecError
 
 if TYPE_CHECKING:
-    from latentry.encoding import encode
-    from latentry.loading import load
-    from latentry.records.latents import Latents
-    from latentry.records.split import Split
-    from latentry.saving import save
+    from latentry.api.encode import encode
+    from latentry.api.load import load
+    from latentry.api.save import save
+    from latentry.dataset.latents import Latents
+    from latentry.dataset.split import Split
 
 __all__ = [
     "DamagedError",
@@ -26,11 +26,11 @@ __all__ = [
 
 # Imported on first use, so that `load` does not wait for Dagster, nor the CLI for anything.
 _MODULES = {
-    "Latents": "latentry.records.latents",
-    "Split": "latentry.records.split",
-    "encode": "latentry.encoding",
-    "load": "latentry.loading",
-    "save": "latentry.saving",
+    "Latents": "latentry.dataset.latents",
+    "Split": "latentry.dataset.split",
+    "encode": "latentry.api.encode",
+    "load": "latentry.api.load",
+    "save": "latentry.api.save",
 }
 
 

@@ -1,8 +1,8 @@
 import dagster as dg
 
+from latentry.pipeline.encoder_checkpoint.commit import NewCheckpoint, write_checkpoint
 from latentry.resources.manifest import ManifestIOManager
 from latentry.schemas import Checkpoint
-from latentry.stages.checkpoint import NewCheckpoint, write_checkpoint
 
 
 class CheckpointIOManager(ManifestIOManager):

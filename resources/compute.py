@@ -1,11 +1,11 @@
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from latentry.parsing import parse_spec
+from latentry.compute.cluster import Cluster
+from latentry.compute.local import Compute
+from latentry.project.parsing import parse_spec
 from latentry.resources.store import StoreResource
 from latentry.schemas.project import ComputeSpec
-from latentry.stages.cluster import Cluster
-from latentry.stages.compute import Compute
 
 
 class ComputeResource(dg.ConfigurableResource):  # type: ignore[type-arg]

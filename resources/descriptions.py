@@ -8,8 +8,10 @@ from typing import Any
 import dagster as dg
 import numpy as np
 
+from latentry.dataset.latents import Latents
 from latentry.errors import DamagedError
-from latentry.records.latents import Latents
+from latentry.pipeline.encoder_checkpoint.commit import checkpoint_pictures
+from latentry.pipeline.raw_images import read_index
 from latentry.schemas import (
     Candidate,
     Checkpoint,
@@ -22,11 +24,9 @@ from latentry.schemas import (
 )
 from latentry.schemas.base import Stored
 from latentry.schemas.manifests import ImageNote
-from latentry.stages.checkpoint import checkpoint_pictures
-from latentry.stages.index import read_index
 from latentry.store.layout import Store
 from latentry.store.releases import Release
-from latentry.wording import some
+from latentry.support.messages import some
 
 Metadata = dict[str, Any]
 

@@ -1,8 +1,8 @@
 import dagster as dg
 
+from latentry.pipeline.preprocessed_tensors.decode import LazyTensors, write_packs
 from latentry.resources.manifest import ManifestIOManager
 from latentry.schemas import PreprocessedTensors
-from latentry.stages.preprocess import LazyTensors, write_packs
 
 
 class HDF5IOManager(ManifestIOManager):

@@ -5,9 +5,9 @@ from typing import Self
 import dagster as dg
 from pydantic import Field
 
-from latentry.progress import messages_to
 from latentry.store.layout import Store
 from latentry.store.leases import running
+from latentry.support.progress import messages_to
 
 
 class StoreResource(dg.ConfigurableResource):  # type: ignore[type-arg]

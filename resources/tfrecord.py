@@ -2,16 +2,16 @@ from typing import Any
 
 import dagster as dg
 
-from latentry.digests import digest_values
-from latentry.parsing import parse_spec
-from latentry.records.latents import Latents
+from latentry.api.save import SaveOptions, as_splits, save_splits
+from latentry.dataset.latents import Latents
+from latentry.pipeline.latent_tfrecords.assemble import write_candidate
+from latentry.pipeline.latent_tfrecords.encode import LazyLatents
+from latentry.project.parsing import parse_spec
 from latentry.resources.manifest import ManifestIOManager
-from latentry.saving import SaveOptions, as_splits, save_splits
 from latentry.schemas import Candidate, Published, Schema
 from latentry.schemas.base import snake_case
-from latentry.stages.assemble import write_candidate
-from latentry.stages.encode import LazyLatents
 from latentry.store.references import resolve
+from latentry.support.digests import digest_values
 
 _OPTIONS = "latentry"
 _LONGEST_STEM = 100

@@ -40,7 +40,7 @@ def _in_tmp_path(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def _copied_dagster_homes(tmp_path_factory):
     """Creating Dagster's empty databases takes a third of a small run, so do it once."""
-    from latentry import jobs
+    from latentry.api import run as jobs
     from latentry.store.layout import Store
 
     create = jobs.dagster_home

@@ -11,7 +11,7 @@ import signal
 import sys
 
 from latentry.cli import main
-from latentry.stages import encode
+from latentry.pipeline.latent_tfrecords import encode
 
 fault, target = sys.argv[1], int(sys.argv[2])
 seen = 0

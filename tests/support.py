@@ -17,9 +17,9 @@ import yaml
 from PIL import Image
 
 import latentry
+from latentry.pipeline.raw_images import index_images, read_index
 from latentry.schemas import Published
 from latentry.schemas.project import ImagesSpec
-from latentry.stages.index import index_images, read_index
 from latentry.store.layout import Store
 from latentry.store.outputs import load_output
 

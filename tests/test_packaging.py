@@ -11,7 +11,7 @@ PACKAGES = {
 
 
 def test_the_wheel_holds_every_source_file():
-    """Subpackages are listed by hand in pyproject.toml, so a new one can be forgotten."""
+    """Three subpackages lie outside the package's folder, and data files are listed by hand."""
     junk = shutil.ignore_patterns("__pycache__")
     for folder in PACKAGES:
         shutil.copytree(ROOT / folder, Path("source", folder), symlinks=True, ignore=junk)

@@ -6,10 +6,10 @@ import sys
 
 import typer
 
-from latentry.cli import encode, lineage, looking, making, records, upkeep
+from latentry.cli import browse, build, convert, encode, lineage, maintain
 from latentry.cli.terminal import complain
 from latentry.errors import FULL_DISK, LatentryError, SpecError, is_full_disk
-from latentry.progress import messages_to, show
+from latentry.support.progress import messages_to, show
 
 app = typer.Typer(
     help="Encode images once, reuse the latents anywhere, and know which checkpoint made them.",
@@ -19,10 +19,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for commands in (
-    (making.demo, encode.encode, making.run, making.ui),
-    (looking.ls, lineage.show, lineage.diff, looking.report),
-    (upkeep.verify, upkeep.pull, upkeep.retract, upkeep.rm, upkeep.gc),
-    (records.convert, records.inspect),
+    (build.demo, encode.encode, build.run, build.ui),
+    (browse.ls, lineage.show, lineage.diff, browse.report),
+    (maintain.verify, maintain.pull, maintain.retract, maintain.rm, maintain.gc),
+    (convert.convert, convert.inspect),
 ):
     for command in commands:
         app.command()(command)

@@ -131,9 +131,9 @@ def encode(
     as_json: AsJson = False,
 ) -> None:
     """Encode images and release their latents. Run it again to take in what has changed."""
+    from latentry.api.encode import encode_set
     from latentry.cli.summary import summarise
-    from latentry.encoding import encode_set
-    from latentry.project import declared_project
+    from latentry.project.file import declared_project
     from latentry.store.layout import Store
 
     own = ("source", "name", "encoder", "store", "project", "as_json")

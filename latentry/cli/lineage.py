@@ -10,7 +10,7 @@ import typer
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl
 from latentry.cli.terminal import say, say_facts, say_json
 from latentry.errors import LatentryError
-from latentry.wording import byte_size, some
+from latentry.support.messages import byte_size, some
 
 if TYPE_CHECKING:
     from latentry.schemas import Checkpoint, ReleaseMetadata
@@ -28,7 +28,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Tell a release's whole lineage, or a checkpoint's and every release made from it."""
-    from latentry.project import find_store
+    from latentry.project.file import find_store
     from latentry.store.references import is_path, resolve, retraction
 
     opened = partial(find_store, store, project)
@@ -50,8 +50,8 @@ def diff(
     old: Ref, new: Ref, store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False
 ) -> None:
     """Tell what changed between two releases."""
-    from latentry.project import find_store
-    from latentry.stages.changes import compare
+    from latentry.pipeline.release.changes import compare
+    from latentry.project.file import find_store
     from latentry.store.references import resolve
 
     first, second = (

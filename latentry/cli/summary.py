@@ -4,12 +4,12 @@ import os
 
 from latentry.cli.terminal import say, say_facts, say_json
 from latentry.errors import SpecError
-from latentry.project import PROJECT_VARIABLE, STORE_VARIABLE, find_store
+from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, find_store
 from latentry.schemas.features import DictOf, Feature, ListOf, Nullable, Tensor
 from latentry.schemas.manifests import Published
 from latentry.schemas.release import ReleaseMetadata
 from latentry.store.layout import Store
-from latentry.wording import byte_size, counted, some
+from latentry.support.messages import byte_size, counted, some
 
 
 def summarise(store: Store, published: Published, as_json: bool) -> None:

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
-from latentry.progress import console
-from latentry.wording import printable
+from latentry.support.messages import printable
+from latentry.support.progress import console
 
 
 def say(*lines: str) -> None:

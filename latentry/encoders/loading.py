@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from latentry.encoders import keras_model, onnx_model, pretrained, saved_model
-from latentry.encoders.function import find_function, function_model
+from latentry.encoders import vit_weights as pretrained
+from latentry.encoders.backends import keras as keras_model
+from latentry.encoders.backends import onnx as onnx_model
+from latentry.encoders.backends import saved_model
+from latentry.encoders.backends.function import find_function, function_model
+from latentry.encoders.batching import Encoder, Model
 from latentry.encoders.probe import PROBE_FILE, TOLERANCES, matches, run_probe
-from latentry.encoders.runtime import Encoder, Model
 from latentry.encoders.tensorflow_runner import graph_model
 from latentry.errors import LatentryError
 from latentry.schemas.checkpoint import Checkpoint

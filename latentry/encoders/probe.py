@@ -7,7 +7,7 @@ import safetensors.numpy
 from blake3 import blake3
 from numpy.typing import NDArray
 
-from latentry.encoders.runtime import Encoder, Outputs
+from latentry.encoders.batching import Encoder, Outputs
 from latentry.images.decode import Pixels
 
 PROBE_FILE = "probe.safetensors"

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from latentry.encoders.runtime import Model
-from latentry.imports import import_tensorflow
-from latentry.threads import cores
+from latentry.encoders.batching import Model
+from latentry.support.imports import import_tensorflow
+from latentry.support.threads import cores
 
 _GPU_BATCH = 128
 

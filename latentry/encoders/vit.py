@@ -7,8 +7,8 @@ Shapes: B images, N patches, T tokens, W width, H heads.
 from collections.abc import Collection
 from typing import Any
 
-from latentry.imports import import_keras
 from latentry.schemas.checkpoint import VitArchitecture
+from latentry.support.imports import import_keras
 
 keras = import_keras()
 ops = keras.ops

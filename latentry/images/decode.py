@@ -13,9 +13,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from latentry.images.color import to_rgb
 from latentry.images.resize import fit, resized_extent
 from latentry.images.sniff import image_format, impostor
-from latentry.imports import install_hint
 from latentry.schemas.recipe import Recipe
-from latentry.wording import first_line
+from latentry.support.imports import install_hint
+from latentry.support.messages import first_line
 
 MAX_PIXELS = 256_000_000
 

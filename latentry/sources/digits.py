@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from latentry.images.pictures import image_bytes
+from latentry.store.fs.location import Location
 from latentry.store.layout import Store
-from latentry.store.location import Location
 
 _WHITE = 16
 _TEST_EVERY = 5

@@ -6,12 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from latentry.digests import digest_arrays, digest_bytes
 from latentry.errors import SpecError
 from latentry.images.decode import Picture
-from latentry.sources.labels import shared_names
-from latentry.store.tables import conform
-from latentry.wording import first_line
+from latentry.sources.metadata.labels import shared_names
+from latentry.store.parquet import conform
+from latentry.support.digests import digest_arrays, digest_bytes
+from latentry.support.messages import first_line
 
 ENTRY = pa.schema(
     {

@@ -13,9 +13,9 @@ import pyarrow as pa
 from latentry.errors import LatentryError
 from latentry.images.decode import Picture
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.archives import DAMAGE
-from latentry.sources.containers import open_container
 from latentry.sources.entries import LOCATOR, picture_digest
+from latentry.sources.formats.archive import DAMAGE
+from latentry.sources.formats.detection import open_container
 from latentry.sources.scan import source_root
 from latentry.store.layout import Store
 

@@ -10,21 +10,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentry.digests import id_hashes
 from latentry.errors import DamagedError, SpecError
-from latentry.progress import bar
-from latentry.records.shard_sets import missing_shards, promised_rows
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.containers import is_container, open_container, scan_container
 from latentry.sources.digits import digits_folder
 from latentry.sources.entries import TABLE, Scan, concatenated, path_id, with_column
-from latentry.sources.files import is_hidden, is_metadata_table, passed_over, scan_files
-from latentry.sources.folders import natural_order, read_folders, split_in_name
-from latentry.sources.metadata import Table, apply_roles, join_tables
+from latentry.sources.formats.detection import is_container, open_container, scan_container
+from latentry.sources.formats.image_files import (
+    is_hidden,
+    is_metadata_table,
+    passed_over,
+    scan_files,
+)
+from latentry.sources.metadata.join import Table, apply_roles, join_tables
+from latentry.sources.metadata.splits import natural_order, read_folders, split_in_name
+from latentry.store.fs.location import Location, Stat, locate, matching
 from latentry.store.layout import Store
-from latentry.store.location import Location, Stat, locate, matching
-from latentry.store.tables import having, without
-from latentry.wording import some
+from latentry.store.parquet import having, without
+from latentry.support.digests import id_hashes
+from latentry.support.messages import some
+from latentry.support.progress import bar
+from latentry.tfrecord.shard_sets import missing_shards, promised_rows
 
 _BY_PATH = ["file", "zip", "tar"]  # readers whose ids are paths
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from latentry.digests import digest_bytes
-from latentry.progress import log
-from latentry.store.location import Location
-from latentry.store.tables import conform, having, parse_table, table_bytes
-from latentry.threads import thread_map
+from latentry.store.fs.location import Location
+from latentry.store.parquet import conform, having, parse_table, table_bytes
+from latentry.support.digests import digest_bytes
+from latentry.support.progress import log
+from latentry.support.threads import thread_map
 
 CATALOGUE = pa.schema(
     {

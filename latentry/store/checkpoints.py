@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latentry.errors import DamagedError, SpecError
-from latentry.parsing import parse_stored
+from latentry.project.parsing import parse_stored
 from latentry.schemas.checkpoint import Checkpoint
-from latentry.store.location import Location, file_digest, locate
+from latentry.store.fs.location import Location, file_digest, locate
 from latentry.store.versions import next_version, sorted_versions
-from latentry.wording import choices
+from latentry.support.messages import choices
 
 MANIFEST = "checkpoint.json"
 

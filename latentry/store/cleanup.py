@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from latentry.store.disk import UNFINISHED
+from latentry.store.fs.disk import UNFINISHED
+from latentry.store.fs.location import Location
 from latentry.store.layout import Store
 from latentry.store.leases import holders, is_live, lease
-from latentry.store.location import Location
 
 
 class Freed(NamedTuple):

@@ -6,11 +6,11 @@ from functools import cache
 from uuid import uuid4
 
 from latentry.errors import SpecError
-from latentry.parsing import parse_stored
+from latentry.project.parsing import parse_stored
 from latentry.schemas.base import Stored
 from latentry.store.checkpoints import Checkpoints
-from latentry.store.disk import UNFINISHED
-from latentry.store.location import Location, is_url, locate
+from latentry.store.fs.disk import UNFINISHED
+from latentry.store.fs.location import Location, is_url, locate
 from latentry.store.releases import Releases
 
 MARKER = "latentry-store.json"

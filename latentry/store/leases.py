@@ -15,9 +15,9 @@ from uuid import uuid4
 
 import psutil
 
-from latentry.digests import digest_values
-from latentry.progress import log
 from latentry.store.layout import Store
+from latentry.support.digests import digest_values
+from latentry.support.progress import log
 
 Kind = Literal["run", "gc"]
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from latentry.errors import SpecError
-from latentry.parsing import parse_stored
+from latentry.project.parsing import parse_stored
 from latentry.schemas.base import Stored
+from latentry.store.fs.location import Location
 from latentry.store.layout import Store
-from latentry.store.location import Location
 
 S = TypeVar("S", bound=Stored)
 

@@ -5,15 +5,15 @@ import os
 import shutil
 from pathlib import Path
 
-from latentry.digests import digest_values
 from latentry.errors import DamagedError, SpecError
-from latentry.progress import Advance, bar
 from latentry.schemas.checkpoint import FileDigest
-from latentry.store.disk import Disk
-from latentry.store.location import Location, locate, user_cache
+from latentry.store.fs.disk import Disk
+from latentry.store.fs.location import Location, locate, user_cache
 from latentry.store.releases import METADATA, Release, read_metadata
 from latentry.store.verification import expected_files
-from latentry.threads import thread_map
+from latentry.support.digests import digest_values
+from latentry.support.progress import Advance, bar
+from latentry.support.threads import thread_map
 
 CHUNK_BYTES = 16 << 20
 

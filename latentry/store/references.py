@@ -6,11 +6,11 @@ from collections.abc import Callable
 from latentry.errors import LatentryError, SpecError
 from latentry.schemas.base import is_version
 from latentry.schemas.release import Withdrawal
+from latentry.store.fs.location import Location, locate
 from latentry.store.layout import Store
-from latentry.store.location import Location, locate
 from latentry.store.releases import METADATA, Release, Releases, read_metadata
 from latentry.store.versions import split_ref
-from latentry.wording import choices
+from latentry.support.messages import choices
 
 Ref = str | os.PathLike[str]
 

@@ -4,14 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from latentry.digests import digest_values
 from latentry.errors import DamagedError, SpecError
-from latentry.parsing import parse_stored, stored_fields, validate_stored
+from latentry.project.parsing import parse_stored, stored_fields, validate_stored
 from latentry.schemas.release import Fingerprint, ReleaseMetadata, Withdrawal
-from latentry.store.disk import Disk
-from latentry.store.location import Location
+from latentry.store.fs.disk import Disk
+from latentry.store.fs.location import Location
 from latentry.store.versions import Level, next_version, sorted_versions
-from latentry.wording import choices
+from latentry.support.digests import digest_values
+from latentry.support.messages import choices
 
 METADATA = "metadata.json"
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
-from latentry.digests import digest_bytes
 from latentry.errors import DamagedError
-from latentry.progress import bar
-from latentry.store.disk import Disk
+from latentry.store.fs.disk import Disk
+from latentry.store.fs.location import Location, Stat
 from latentry.store.layout import Store
-from latentry.store.location import Location, Stat
-from latentry.store.tables import parse_table, table_bytes
-from latentry.threads import chunked, thread_map
+from latentry.store.parquet import parse_table, table_bytes
+from latentry.support.digests import digest_bytes
+from latentry.support.progress import bar
+from latentry.support.threads import chunked, thread_map
 
 _SCHEMA = pa.schema({"path": pa.binary(), "stamp": pa.string(), "result": pa.string()})
 _WORTH_A_BAR = 100

@@ -1,9 +1,9 @@
 """`latentry verify`: every file of a release against its digest."""
 
-from latentry.progress import bar
 from latentry.schemas.checkpoint import FileDigest
 from latentry.store.releases import Release
-from latentry.threads import thread_map
+from latentry.support.progress import bar
+from latentry.support.threads import thread_map
 
 
 def expected_files(release: Release) -> dict[str, FileDigest]:

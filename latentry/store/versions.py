@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from latentry.parsing import checked
+from latentry.project.parsing import checked
 from latentry.schemas.base import check_name, check_version, is_version, version_numbers
 
 Level = Literal["major", "minor", "patch"]

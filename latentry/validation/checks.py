@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from latentry.schemas.manifests import Counts
 from latentry.schemas.report import Check, CheckName
-from latentry.store.tables import repeated
+from latentry.store.parquet import repeated
+from latentry.support.messages import counted, some
 from latentry.validation.readback import ReadBack
-from latentry.wording import counted, some
 
 _MOST_IDS = 1000
 _FLOAT_DRIFT = 1e-5

@@ -9,9 +9,9 @@ import pyarrow as pa
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats
 from latentry.schemas.report import Finding, Flag, Status
-from latentry.store.tables import having, repeated, tally
+from latentry.store.parquet import having, repeated, tally
+from latentry.support.messages import counted, some
 from latentry.validation.sample import NEIGHBOURS, Sample, centred
-from latentry.wording import counted, some
 
 THRESHOLDS: dict[FindingName, float] = {
     "dead_dimensions": 0.05,

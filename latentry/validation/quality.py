@@ -3,8 +3,8 @@
 import numpy as np
 
 from latentry.encoders.probe import relative_errors
-from latentry.records.spans import Ints
 from latentry.schemas.report import Accuracy, Comparison, Quality
+from latentry.tfrecord.spans import Ints
 from latentry.validation.sample import NEIGHBOURS, Sample, Vectors, centred, directions, nearest
 
 _HELD_OUT = ("val", "valid", "validation", "test")

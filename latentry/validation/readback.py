@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError
-from latentry.progress import bar
-from latentry.records.index import IndexedRows
-from latentry.records.leaves import Column
-from latentry.records.shards import block_rows
-from latentry.records.spans import Ints
 from latentry.schemas.release import ColumnStats
-from latentry.threads import cores, thread_map
+from latentry.support.progress import bar
+from latentry.support.threads import cores, thread_map
+from latentry.tfrecord.leaves import Column
+from latentry.tfrecord.shards import block_rows
+from latentry.tfrecord.spans import Ints
 from latentry.validation.statistics import Moments, as_floats
 
 _WIDEST_VECTOR = 2048

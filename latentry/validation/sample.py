@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentry.images.decode import Pixels
-from latentry.records.spans import Ints
+from latentry.tfrecord.spans import Ints
 
 Vectors = NDArray[np.float32]
 

@@ -1,0 +1,83 @@
+"""Runs a set's Dagster job in this process, with the history kept in the store."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+import dagster as dg
+
+from latentry.assets import build_definitions, keys
+from latentry.errors import FULL_DISK, LatentryError, is_full_disk
+from latentry.pipeline.dry_run import refuse_taken_version
+from latentry.pipeline.release.publish import failure_message
+from latentry.schemas import Project, Published, Report
+from latentry.store.fs.disk import Disk
+from latentry.store.fs.location import user_cache
+from latentry.store.layout import Store
+from latentry.store.leases import running
+from latentry.store.outputs import find_in_run, forget_run, load_output
+from latentry.support.digests import digest_values
+
+_INSTANCE_SETTINGS = """\
+telemetry:
+  enabled: false
+# Capturing would take the terminal away from the progress bars.
+compute_logs:
+  module: dagster.core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+"""
+_QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
+
+
+def dagster_home(store: Store) -> Path:
+    """SQLite needs a disk, so the history of a remote store stays on this machine."""
+    store.prepare()
+    if isinstance(store.root, Disk):
+        home = store.root / "dagster"
+    else:
+        home = Disk(f"{user_cache()}/dagster-{digest_values(store.root.url)}")
+    if not home.is_dir():
+        # Set up aside, so that neither a kill nor a racing run leaves half a database.
+        with home.scratch() as staged:
+            staged.mkdir()
+            (staged / "dagster.yaml").write_text(_INSTANCE_SETTINGS)
+            dg.DagsterInstance.from_config(str(staged)).dispose()
+            with suppress(OSError):
+                staged.rename(home.path)
+    return home.path
+
+
+def run_set(project: Project, name: str) -> Published:
+    job = build_definitions(project.only(name)).resolve_job_def(name)
+    store, run = Store.at(project.store), str(uuid4())
+    try:
+        refuse_taken_version(project, name)
+        with running(store), dg.DagsterInstance.from_config(str(dagster_home(store))) as instance:
+            job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
+            return load_output(store, keys.release(name).path, Published, run)
+    except (Exception, dg.DagsterExecutionInterruptedError) as error:
+        for cause in _causes(error):
+            if isinstance(cause, LatentryError):
+                raise cause from cause.__cause__
+            if isinstance(cause, dg.DagsterExecutionInterruptedError | KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            if is_full_disk(cause):
+                raise LatentryError(FULL_DISK) from cause
+            if isinstance(cause, OSError):
+                raise LatentryError(f"{name} failed: {cause}") from cause
+        report = find_in_run(store, keys.validation_report(name).path, Report, run)
+        if report and report.verdict == "block":
+            raise LatentryError(f"{failure_message(report)}\nSee: latentry report {name}") from None
+        raise
+    finally:
+        forget_run(store, run)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Dagster wraps what IO managers and resources raise."""
+    seen = set()  # its chains can loop
+    while error and id(error) not in seen:
+        yield error
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,92 @@
+"""The commands for data that is no set of images."""
+
+from typing import Annotated, Any
+
+import typer
+
+from latentry.cli.options import (
+    AsJson,
+    Decimal,
+    Description,
+    Name,
+    Notes,
+    ProjectFile,
+    StoreUrl,
+    Version,
+    option,
+)
+from latentry.cli.terminal import say, say_json, say_table
+from latentry.support.messages import counted
+
+
+def convert(
+    table: Annotated[
+        str, typer.Argument(metavar="TABLE", help="Parquet, JSON Lines, CSV or .npz.")
+    ],
+    name: Name,
+    column: Annotated[
+        list[str] | None, option("Keep only this column. Repeat for several.", "NAME")
+    ] = None,
+    compression: Annotated[str | None, option("none (the default) or zlib.", "HOW")] = None,
+    decimal: Decimal = None,
+    version: Version = None,
+    notes: Notes = None,
+    description: Description = None,
+    store: StoreUrl = None,
+    project: ProjectFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Release a table as TFRecords, with its types."""
+    from latentry.api.save import SaveOptions, save_splits
+    from latentry.cli.summary import summarise
+    from latentry.project.file import find_store
+    from latentry.project.parsing import parse_spec
+
+    told = {
+        "name": name,
+        "version": version,
+        "notes": notes or "",
+        "description": description or "",
+    }
+    how = {"columns": column or None, "compression": compression, "decimal": decimal}
+    opened = find_store(store, project)
+    summarise(
+        opened, save_splits(opened, {"train": table}, parse_spec(SaveOptions, told | how)), as_json
+    )
+
+
+def inspect(
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="A file, a folder, or a quoted pattern.")
+    ],
+    store: Annotated[str | None, typer.Option(hidden=True)] = None,  # every command takes it
+    as_json: AsJson = False,
+) -> None:
+    """Check anyone's TFRecord files, and list their features, types and shapes."""
+    from latentry.store.fs.location import locate
+    from latentry.tfrecord.inspection import inspect_records
+
+    found = inspect_records(locate(path))
+    if as_json:
+        say_json(found)
+        return
+    kinds = ", ".join(filter(None, [*found["kinds"], found["compression"]]))
+    records, files = counted(found["records"], "record"), counted(found["files"], "file")
+    say(f"{records} in {files} ({kinds or 'empty'})")
+    for title, section in (("FEATURE", "features"), ("FEATURE LIST", "feature_lists")):
+        if found[section]:
+            say("")
+            say_table(
+                [
+                    [title, "TYPE", "SHAPE", "RECORDS", "CONTENT"],
+                    *map(_line, found[section].items()),
+                ]
+            )
+    if found["schema"]:
+        say("", found["schema"])
+
+
+def _line(item: tuple[str, dict[str, Any]]) -> list[str]:
+    key, seen = item
+    shape = ", ".join(str(low) if low == high else f"{low}..{high}" for low, high in seen["ranges"])
+    return [key, seen["type"], f"[{shape}]", f"{seen['records']:,}", seen["content"] or ""]

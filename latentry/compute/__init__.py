@@ -1,0 +1,1 @@
+"""Run tasks in this process or on Dask workers."""

@@ -1,0 +1,162 @@
+"""Runs tasks on Dask. Rows and results travel through the store, not through the scheduler."""
+
+import logging
+import math
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from latentry.compute.local import C, Compute, Task
+from latentry.compute.worker import package_version, run_task
+from latentry.errors import LatentryError, SpecError
+from latentry.schemas.project import ComputeSpec
+from latentry.store.fs.location import Location
+from latentry.store.layout import Store
+from latentry.store.parquet import parse_table, table_bytes
+from latentry.support.imports import import_extra
+from latentry.support.messages import first_line, some
+from latentry.support.progress import Advance, log
+from latentry.support.threads import THREADS_VARIABLE, cores
+
+_TASKS_PER_WORKER = 16  # so that workers finish at about the same time
+_FEWEST_ROWS = 8
+_LARGEST_CONTEXT = 4 << 20
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.02
+
+
+class _Submitted(NamedTuple):
+    future: Any
+    rows: pa.Table
+    result: Location
+
+
+class Cluster(Compute):
+    """Connects, or starts local workers, only when there is a task to run."""
+
+    def __init__(self, store: Store, spec: ComputeSpec) -> None:
+        self._store, self._spec = store, spec
+        self._dask = import_extra("distributed", "dask", "Running on workers")
+        self._opened = ExitStack()
+
+    def rows_per_task(self, rows: int, most: int) -> int:
+        workers = self._spec.workers or (max(self._count_workers(), 2) if rows else 1)
+        return min(most, max(math.ceil(rows / (workers * _TASKS_PER_WORKER)), _FEWEST_ROWS))
+
+    def map(
+        self, task: Task[C], context: C, parts: Iterable[pa.Table], advance: Advance
+    ) -> Iterator[pa.Table]:
+        payload, work = _payload(task, context), self._store.new_work()
+        numbered = enumerate(parts)
+        pending: list[_Submitted] = []
+        workers, counted_at = self._spec.workers or 1, time.monotonic()
+        try:
+            while True:
+                for number, rows in islice(numbered, max(2 * workers + 2 - len(pending), 0)):
+                    pending.append(self._submit(payload, rows, work / str(number)))
+                if not pending:
+                    return
+                time.sleep(_POLL_SECONDS)
+                for done in [each for each in pending if each.future.done()]:
+                    pending = [each for each in pending if each is not done]
+                    yield self._result(done)
+                    advance(len(done.rows))
+                if time.monotonic() - counted_at > 1:
+                    before, workers, counted_at = workers, self._count_workers(), time.monotonic()
+                    if before and not workers:
+                        log.info("The cluster has no workers. Waiting for one: dask worker ADDRESS")
+        finally:
+            for each in pending:
+                each.future.release()
+            work.remove()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    @cached_property
+    def _client(self) -> Any:
+        for name in ("distributed", "distributed.client"):  # their errors reach us as exceptions
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        address = self._spec.scheduler or self._opened.enter_context(self._local_cluster())
+        try:
+            client = self._dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise LatentryError(
+                f"No Dask scheduler answers at {address} ({first_line(error)}). "
+                "Start one with: dask scheduler"
+            ) from None
+        self._opened.callback(client.close)
+        return client
+
+    def _local_cluster(self) -> Any:
+        workers = self._spec.workers or 1
+        threads = str(max(cores() // workers, 1))
+        return self._dask.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=None,
+            env=dict.fromkeys((THREADS_VARIABLE, "TF_NUM_INTRAOP_THREADS"), threads),
+            silence_logs=logging.CRITICAL,
+            # All three, or Dask binds every interface and looks for an outside address.
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        )
+
+    def _count_workers(self) -> int:
+        client = self._client
+        try:
+            if client.status == "running":
+                return len(client.nthreads())
+        except (OSError, CancelledError):
+            pass
+        raise self._scheduler_gone()
+
+    def _submit(self, payload: bytes, rows: pa.Table, stem: Location) -> _Submitted:
+        given, result = stem / "rows.parquet", stem / "result.parquet"
+        given.write(table_bytes(rows))
+        if self._client.status != "running":
+            raise self._scheduler_gone()
+        arguments = package_version(), payload, given.url, result.url
+        return _Submitted(self._client.submit(run_task, *arguments, pure=False), rows, result)
+
+    def _result(self, done: _Submitted) -> pa.Table:
+        try:
+            done.future.result()
+        except self._dask.KilledWorker:
+            raise LatentryError(
+                "One task killed every worker that took it, perhaps for lack of memory. "
+                f"Its images: {some(done.rows['id'].to_pylist(), 100)}."
+            ) from None
+        except (CancelledError, self._dask.comm.CommClosedError):
+            raise self._scheduler_gone() from None
+        finally:
+            done.future.release()
+        return parse_table(done.result.read(), done.result).replace_schema_metadata()
+
+    def _scheduler_gone(self) -> LatentryError:
+        return LatentryError(
+            f"The Dask scheduler {self._spec.scheduler or 'on this machine'} is gone. "
+            "Start it and run again: finished work is kept."
+        )
+
+
+def _payload(task: object, context: object) -> bytes:
+    import cloudpickle
+
+    try:
+        payload: bytes = cloudpickle.dumps((task, context))
+    except (TypeError, AttributeError, RuntimeError):
+        payload = b""
+    if not 0 < len(payload) <= _LARGEST_CONTEXT:
+        raise SpecError(
+            "This encoder cannot be sent to workers as an object. Give them a file to load, "
+            "or py:MODULE:FUNCTION."
+        )
+    return payload

@@ -1,0 +1,1 @@
+"""`Latents`, `Split` and the readers of a release."""

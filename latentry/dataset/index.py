@@ -1,0 +1,118 @@
+"""index.parquet: where each row of a set lies, and the checked way to read it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.errors import DamagedError
+from latentry.store.fs.disk import Disk
+from latentry.store.parquet import parse_table
+from latentry.store.releases import Release
+from latentry.support.digests import digest_bytes
+from latentry.tfrecord import framing
+from latentry.tfrecord.codec import Codec
+from latentry.tfrecord.leaves import Column, Leaf
+from latentry.tfrecord.shards import DamagedRowError, Places, read_records
+from latentry.tfrecord.spans import Ints, MalformedError, Spans, boundaries
+
+INDEX = "index.parquet"
+INDEX_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "split": pa.string(),
+        "image": pa.string(),
+        "shard": pa.string(),
+        "offset": pa.int64(),
+        "length": pa.int64(),
+        "crc": pa.uint32(),
+        "label": pa.string(),
+        "metadata_crc": pa.uint32(),
+    }
+)
+
+
+class IndexedRows:
+    """The rows of all splits, numbered in the order of the shards. It keeps no file open."""
+
+    def __init__(self, release: Release, checksums: bool = True) -> None:
+        self.release = release
+        self.checksums = checksums
+        self.codec = Codec(release.metadata.record_schema)
+        self.shard_edges = boundaries(np.array([shard.rows for shard in release.metadata.shards]))
+        self._sized: set[int] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IndexedRows, (self.release, self.checksums)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        file = self.release.directory / INDEX
+        data = file.read() if file.is_file() else b""
+        if digest_bytes(data) != self.release.metadata.files[INDEX].digest:
+            raise DamagedError(f"{file} is missing or damaged. Copy the release again.")
+        return parse_table(data, file)
+
+    @cached_property
+    def places(self) -> Places:
+        directory, shards = self.release.directory, self.release.metadata.shards
+        places = Places.of(
+            self.table, "shard", {each.name: directory / each.name for each in shards}
+        )
+        room = np.array([shard.size for shard in shards])[places.file] - places.offset
+        if (
+            (places.offset < 0) | (places.length < framing.OVERHEAD) | (places.length > room)
+        ).any():
+            raise DamagedError(f"{directory / INDEX} points outside its shards.")
+        return places
+
+    def split_rows(self, split: str) -> range:
+        shards = [n for n, each in enumerate(self.release.metadata.shards) if each.split == split]
+        return range(self.shard_edges[shards[0]], self.shard_edges[shards[-1] + 1])
+
+    def read(self, rows: Ints, leaves: list[Leaf]) -> dict[str, Column]:
+        places = self.places.take(rows)
+        try:
+            # First, so that no length is believed that the file could not hold.
+            for shard in set(np.flatnonzero(np.bincount(places.file)).tolist()) - self._sized:
+                self._check_size(shard)
+            return self.codec.decode(*read_records(places, self.checksums), leaves)
+        except DamagedRowError as error:
+            raise self._damage(self.places.files.index(error.file), error) from None
+        except MalformedError as error:
+            shard = places.files[places.file[0]]
+            raise DamagedError(f"{shard} does not hold what its schema says: {error}.") from None
+
+    def check_identity(self, shard: int) -> None:
+        """For readers that check each record, yet cannot tell a sound shard from the right one."""
+        places = self.places.take(slice(*self.shard_edges[shard : shard + 2]))
+        file = places.files[shard]
+        assert isinstance(file, Disk)
+        try:
+            self._check_size(shard)
+            mapped = np.memmap(file.path, np.uint8, "r")
+            found = framing.footers(mapped, Spans(places.offset, places.length))
+            if len(wrong := np.flatnonzero(found != places.crc)):
+                raise DamagedRowError(file, "fails its checksum", int(places.offset[wrong[0]]))
+        except DamagedRowError as error:
+            raise self._damage(shard, error) from None
+
+    def _check_size(self, shard: int) -> None:
+        file, expected = self.places.files[shard], self.release.metadata.shards[shard].size
+        if not (stat := file.stat()):
+            raise DamagedRowError(file, "is missing")
+        if stat.size != expected:
+            problem = f"has {stat.size:,} bytes in place of {expected:,}"
+            raise DamagedRowError(file, problem, stat.size if stat.size < expected else None)
+        self._sized.add(shard)
+
+    def _damage(self, shard: int, error: DamagedRowError) -> DamagedError:
+        record = ""
+        if error.offset is not None:
+            offsets = self.places.offset[slice(*self.shard_edges[shard : shard + 2])]
+            record = f", at record {np.searchsorted(offsets, error.offset, 'right') - 1}"
+        return DamagedError(
+            f"The shard {error.file} {error.problem}{record}. It is damaged, or belongs "
+            "elsewhere: copy the release again."
+        )

@@ -1,0 +1,95 @@
+"""The user's Keras model, from a .keras or .h5 file or as an object."""
+
+import json
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from latentry.encoders.backends.base import CPU_BATCH, PICKLE_ADVICE, Description, recipe_for_input
+from latentry.encoders.batching import Model
+from latentry.encoders.tensorflow_runner import graph_model
+from latentry.errors import SpecError
+from latentry.schemas.recipe import Preprocess, Recipe
+from latentry.store.fs.location import Location
+from latentry.support.digests import digest_arrays, digest_bytes, digest_values
+from latentry.support.imports import import_keras
+from latentry.support.messages import choices, first_line
+
+_IRRELEVANT = {"name", "shared_object_id", "seed", "trainable", "compile_config", "build_config"}
+
+
+def stored_name(file: Location) -> str:
+    """Keras picks its loader by the suffix, so the suffix follows the content."""
+    with file.open() as stream:
+        head = stream.read(512)
+    if head.startswith(b"\x80") or b"data.pkl" in head:
+        raise SpecError(f"{file} {PICKLE_ADVICE}")
+    return "model.h5" if head.startswith(b"\x89HDF") else "model.keras"
+
+
+def read_model(folder: Path, layer: str | None) -> Any:
+    keras = import_keras()
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            model = keras.saving.load_model(
+                next(folder.glob("model.*")), compile=False, safe_mode=True
+            )
+    except Exception as error:  # Keras raises nearly every type on a bad file
+        if "safe_mode" in str(error) or "unsafe" in str(error):
+            raise SpecError(
+                "The Keras model holds a Lambda layer or other code, which safe mode never runs. "
+                "Load it yourself, and give it to latentry.encode or a py: encoder."
+            ) from None
+        raise SpecError(
+            "The Keras file is damaged, holds only weights, or needs custom layers: "
+            + first_line(error)
+        ) from None
+    return cut(model, layer)
+
+
+def cut(model: Any, layer: str | None) -> Any:
+    if layer is None:
+        return model
+    names = [each.name for each in model.layers]
+    if layer not in names:
+        raise SpecError(f"The Keras model has no layer {layer!r}. {choices(layer, names[::-1])}")
+    keras = import_keras()
+    if isinstance(model, keras.Sequential):
+        first = model.layers[: names.index(layer) + 1]
+        return keras.Sequential([keras.Input(batch_shape=model.input_shape), *first])
+    return keras.Model(model.inputs[0], model.get_layer(layer).output)
+
+
+def describe(model: Any, choices_: Preprocess, layer: str | None) -> Description:
+    inputs = getattr(model, "inputs", None) or []
+    if len(inputs) > 1:
+        raise SpecError(f"The Keras model has {len(inputs)} inputs. Wrap it in a py: encoder.")
+    shape = inputs[0].shape if inputs else (None,) * 4
+    recipe = recipe_for_input(shape, choices_, "The Keras model")
+    config: Any = type(model).__qualname__
+    with suppress(NotImplementedError, TypeError, ValueError):
+        config = _anonymous(json.loads(json.dumps(model.get_config(), default=lambda _: None)), {})
+    # Each save of one model gives other bytes, so the digest is of what the file means.
+    content = digest_values(digest_arrays(model.get_weights()), digest_bytes(repr(config).encode()))
+    return Description(content=content, recipe=recipe, entry=layer)
+
+
+def run(model: Any, recipe: Recipe) -> Model:
+    def forward(images: Any) -> Any:
+        return model(images, training=False)
+
+    if import_keras().backend.backend() != "tensorflow":
+        return Model(forward, CPU_BATCH)
+    return graph_model(forward, recipe.size, CPU_BATCH)
+
+
+def _anonymous(config: Any, numbers: dict[str, int], in_list: bool = False) -> Any:
+    """Without the names that Keras makes up, such as dense_7, but with the wiring they state."""
+    if isinstance(config, dict):
+        if isinstance(name := config.get("name"), str):
+            numbers.setdefault(name, len(numbers))
+        return {k: _anonymous(v, numbers) for k, v in config.items() if k not in _IRRELEVANT}
+    if isinstance(config, list):
+        return [_anonymous(each, numbers, in_list=True) for each in config]
+    return numbers.get(config, config) if in_list and isinstance(config, str) else config

@@ -1,0 +1,66 @@
+"""An ONNX model, channels first or last, of any or of one batch size."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from latentry.encoders.backends.base import CPU_BATCH, existing
+from latentry.encoders.batching import Model, with_fixed_batch
+from latentry.errors import SpecError
+from latentry.store.fs.location import Location
+from latentry.support.imports import import_extra
+from latentry.support.messages import first_line
+from latentry.support.threads import cores
+
+GRAPH = "model.onnx"
+
+_INPUT_TYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8"}
+_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+
+
+def model_files(path: str) -> dict[str, Location]:
+    """With the files beside it that large models keep their weights in."""
+    onnx, file = import_extra("onnx", "onnx", "An ONNX encoder"), existing(path)
+    try:
+        graph = onnx.load_model_from_string(file.read()).graph
+    except Exception as error:
+        raise SpecError(f"{file} is damaged, or no ONNX model: {first_line(error)}") from None
+    tensors = [*graph.initializer, *(each.t for node in graph.node for each in node.attribute)]
+    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    if outside := [n for n in names if n.startswith("/") or ".." in PurePosixPath(n).parts]:
+        raise SpecError(
+            f"{file} keeps weights outside its folder, in {outside[0]}. Export it again."
+        )
+    return {GRAPH: file, **{name: existing((file.parent / name).url) for name in sorted(names)}}
+
+
+def load(folder: Path) -> tuple[Model, list[Any]]:
+    """The model, and the shape of its input as NHWC."""
+    runtime = import_extra("onnxruntime", "onnx", "An ONNX encoder")
+    runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = cores(), 4
+    providers = [each for each in _PROVIDERS if each in runtime.get_available_providers()]
+    try:
+        session = runtime.InferenceSession(str(folder / GRAPH), options, providers=providers)
+    except Exception as error:
+        raise SpecError(f"The ONNX model is damaged, or unsupported: {first_line(error)}") from None
+    first, *further = session.get_inputs()
+    dtype = _INPUT_TYPES.get(first.type.removeprefix("tensor(").removesuffix(")"))
+    if further or not dtype:
+        inputs = ", ".join(f"{each.name} {each.type}" for each in session.get_inputs())
+        raise SpecError(f"The ONNX model takes {inputs}. Export the part that takes only images.")
+    shape = list(first.shape or [None] * 4)
+    # Exports from PyTorch often leave every axis open, and PyTorch has channels first.
+    channels_first = len(shape) == 4 and shape[3] != 3 and (shape[1] == 3 or shape[3] != 1)
+    names = [output.name for output in session.get_outputs()]
+
+    def run(images: Any) -> Any:
+        fed = np.ascontiguousarray(
+            images.transpose(0, 3, 1, 2) if channels_first else images, dtype
+        )
+        return dict(zip(names, session.run(names, {first.name: fed}), strict=True))
+
+    nhwc = [shape[axis] for axis in (0, 2, 3, 1)] if channels_first else shape
+    return with_fixed_batch(Model(run, CPU_BATCH), shape[0]), nhwc

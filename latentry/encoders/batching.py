@@ -1,0 +1,117 @@
+"""Runs any model on uint8 pixels: normalises, batches, and checks what comes back."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentry.errors import LatentryError
+from latentry.images.decode import Pixels
+from latentry.ingest.natives import to_array
+from latentry.schemas.recipe import Normalization, Recipe
+from latentry.support.messages import first_line
+from latentry.support.progress import log
+from latentry.support.threads import chunked, thread_map
+from latentry.tfrecord.values import describe, is_numeric
+
+Outputs = dict[str, NDArray[Any]]
+
+ONLY_OUTPUT = "latent"  # the name of a bare array
+
+
+@dataclass(frozen=True)
+class Model:
+    """A loaded model: float32 NHWC in; an array, or a tuple or dict of arrays, out."""
+
+    run: Callable[[NDArray[np.float32]], Any]
+    batch_size: int
+    threads: int = 1  # how many batches may run at once
+
+
+def with_fixed_batch(model: Model, size: object) -> Model:
+    """For a model that takes one batch size only, if `size` is a number: fills short batches up."""
+    if not isinstance(size, int) or size < 1:
+        return model
+
+    def run(images: NDArray[np.float32]) -> Outputs:
+        rows = np.resize(np.arange(len(images)), (-(-len(images) // size), size))
+        outputs = joined(_named_arrays(model.run(images[each]), size) for each in rows)
+        return {name: array[: len(images)] for name, array in outputs.items()}
+
+    return Model(run, size, model.threads)
+
+
+def model_input(pixels: Pixels, recipe: Recipe) -> NDArray[np.float32]:
+    images = (pixels[:, :, ::-1] if recipe.mirror else pixels).astype(np.float32, order="C")
+    if recipe.normalize != Normalization():
+        # Along whole lines: numpy is several times slower broadcasting over an axis of three.
+        lines, width = images.reshape(-1, images.shape[2] * 3), images.shape[2]
+        lines -= np.tile(np.array(recipe.normalize.mean, np.float32), width)
+        lines /= np.tile(np.array(recipe.normalize.std, np.float32), width)
+    return images
+
+
+class Encoder:
+    def __init__(self, model: Model, recipe: Recipe, batch_size: int | None = None) -> None:
+        self.model, self.recipe = model, recipe
+        self.batch_size = batch_size or model.batch_size
+
+    def stream(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
+        """Batches of outputs, in the order of the images."""
+        batches = map(np.stack, chunked(images, self.batch_size))
+        if self.model.threads == 1:  # users' code may expect its own thread
+            return map(self.encode, batches)
+        return thread_map(self.encode, batches, self.model.threads)
+
+    def encode(self, pixels: Pixels) -> Outputs:
+        if len(pixels) > (size := self.batch_size):
+            return joined(self.encode(pixels[n : n + size]) for n in range(0, len(pixels), size))
+        images = model_input(pixels, self.recipe)
+        try:
+            result = self.model.run(images)
+        except Exception as error:
+            if len(pixels) == 1 or not _is_out_of_memory(error):
+                raise LatentryError(
+                    f"The encoder failed on a batch of shape {images.shape}: "
+                    f"{type(error).__name__}: {first_line(error)}"
+                ) from error
+        else:
+            return _named_arrays(result, len(pixels))
+        self.batch_size = len(pixels) // 2
+        log.warning(f"The encoder ran out of memory, so batches now hold {self.batch_size}.")
+        return self.encode(pixels)
+
+
+def joined(batches: Iterable[Outputs]) -> Outputs:
+    every = list(batches)
+    return {name: np.concatenate([batch[name] for batch in every]) for name in every[0]}
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    signs = ("memoryerror", "resourceexhausted", "resource_exhausted", "out of memory", "allocate")
+    return any(sign in f"{type(error).__name__} {error}".lower() for sign in signs)
+
+
+def _named_arrays(result: Any, rows: int) -> Outputs:
+    if isinstance(result, tuple):
+        names = getattr(result, "_fields", [f"output_{n}" for n in range(len(result))])
+        result = dict(zip(names, result, strict=True))
+    named = result if isinstance(result, Mapping) and result else {ONLY_OUTPUT: result}
+    outputs = {
+        str(name): np.asarray(value) if isinstance(value, list) else to_array(value)
+        for name, value in named.items()
+    }
+    for name, array in outputs.items():
+        if not isinstance(array, np.ndarray) or not is_numeric(array.dtype) or not array.size:
+            raise LatentryError(
+                f"The encoder gave {describe(array)} as {name}. It must return an array of "
+                "numbers, or a tuple or dict of them."
+            )
+        if array.shape[:1] != (rows,):
+            raise LatentryError(
+                f"The encoder gave {name} the shape {array.shape} for {rows} images. "
+                "It must return one row for each image."
+            )
+    return {name: array.copy() for name, array in outputs.items()}  # it may reuse its buffers

@@ -1,0 +1,1 @@
+"""The masked autoencoder: model, trainer, data, defaults and figures."""

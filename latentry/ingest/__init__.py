@@ -1,0 +1,1 @@
+"""Turn the inputs that `save` accepts into batches with a schema."""

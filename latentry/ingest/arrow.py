@@ -1,0 +1,169 @@
+"""Arrow data as features and batches, with the types that Hugging Face keeps in its metadata."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from latentry.errors import DataError
+from latentry.schemas.features import (
+    MAX_DEPTH,
+    Bytes,
+    ClassLabel,
+    DictOf,
+    Feature,
+    ListOf,
+    Nullable,
+    Tensor,
+    Text,
+)
+from latentry.tfrecord.shred import Columns, by_row
+from latentry.tfrecord.spans import cut
+
+_FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
+
+
+def _hugging_face_features(schema: pa.Schema) -> dict[str, Any]:
+    try:
+        return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    hints = _hugging_face_features(schema).items()
+    return {
+        name: each["names"] for name, each in hints if isinstance(each, dict) and "names" in each
+    }
+
+
+def null_paths(tables: Iterable[Any]) -> set[str]:
+    """Arrow calls nearly everything nullable, so only the data says what is."""
+    found: set[str] = set()
+
+    def visit(array: Any, path: str) -> None:
+        array = _storage(array)
+        if array.null_count:
+            found.add(path)
+            array = array.drop_null()
+        if _is_list(array.type):
+            visit(array.flatten(), f"{path}[]")
+        elif types.is_struct(array.type):
+            for field, child in zip(array.type, array.flatten(), strict=True):
+                visit(child, f"{path}/{field.name}")
+
+    for table in tables:
+        for name, column in zip(table.schema.names, table.columns, strict=True):
+            for chunk in getattr(column, "chunks", [column]):
+                visit(chunk, name)
+    return found
+
+
+def table_features(schema: pa.Schema, nullable: set[str]) -> dict[str, Feature]:
+    if len(set(schema.names)) < len(schema.names):
+        raise DataError(f"Two columns have the same name, among {schema.names}. Rename one.")
+    hints = _hugging_face_features(schema)
+    return {
+        field.name: _feature(field.type, field.name, hints.get(field.name), nullable, 0)
+        for field in schema
+    }
+
+
+def column_batches(table: Any) -> dict[str, Any]:
+    return dict(zip(table.schema.names, map(_batch, table.columns), strict=True))
+
+
+def _is_list(type_: pa.DataType) -> bool:
+    return bool(
+        types.is_list(type_) or types.is_large_list(type_) or types.is_fixed_size_list(type_)
+    )
+
+
+def _is_number(type_: pa.DataType) -> bool:
+    return bool(types.is_integer(type_) or types.is_floating(type_) or types.is_boolean(type_))
+
+
+def _storage(array: Any) -> Any:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if isinstance(array, pa.ExtensionArray):
+        return array.storage
+    return array.dictionary_decode() if types.is_dictionary(array.type) else array
+
+
+def _feature(type_: Any, path: str, hint: Any, nullable: set[str], depth: int) -> Feature:
+    if depth > MAX_DEPTH:
+        raise DataError(f"The column {path} nests more than {MAX_DEPTH} deep. Flatten it.")
+    feature = _present_feature(type_, path, hint, nullable, depth)
+    return Nullable(item=feature) if path in nullable else feature
+
+
+def _present_feature(type_: Any, path: str, hint: Any, nullable: set[str], depth: int) -> Feature:
+    hint = {"feature": hint[0]} if isinstance(hint, list) and hint else hint
+    hint = hint if isinstance(hint, Mapping) else {}
+    if isinstance(type_, pa.FixedShapeTensorType):
+        return Tensor(dtype=_dtype(type_.value_type), shape=tuple(type_.shape))
+    type_ = getattr(type_, "storage_type", type_)
+    if types.is_dictionary(type_):
+        type_ = type_.value_type
+    if hint.get("_type") == "ClassLabel" and hint.get("names"):
+        return ClassLabel(names=hint["names"])
+    if str(hint.get("_type")).startswith("Array") and "shape" in hint:
+        return Tensor(dtype=hint["dtype"], shape=hint["shape"])
+    if _is_number(type_):
+        return Tensor(dtype=_dtype(type_))
+    if "string" in str(type_).partition("<")[0] or types.is_null(type_):
+        return Text()
+    if "binary" in str(type_).partition("<")[0]:
+        return Bytes()
+    if types.is_struct(type_):
+        # Older `datasets` store a Sequence of dicts as a struct of lists.
+        inner = {k: [v] for k, v in hint["feature"].items()} if "feature" in hint else hint
+        return DictOf(
+            fields={
+                each.name: _feature(
+                    each.type, f"{path}/{each.name}", inner.get(each.name), nullable, depth + 1
+                )
+                for each in type_
+            }
+        )
+    if _is_list(type_):
+        item = _feature(type_.value_type, f"{path}[]", hint.get("feature"), nullable, depth + 1)
+        if isinstance(item, Tensor) and None not in item.shape:
+            length = getattr(type_, "list_size", 0) or None
+            return Tensor(dtype=item.dtype, shape=(length, *item.shape))
+        return ListOf(item=item)
+    raise DataError(
+        f"The column {path} has the type {type_}, which a record cannot hold. "
+        "Cast it to text or to a number first."
+    )
+
+
+def _dtype(type_: pa.DataType) -> Any:
+    return _FLOATS.get(str(type_), str(type_))
+
+
+def _batch(column: Any) -> Any:
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        shape = column.type.shape
+        return [row if row is None else row.reshape(shape) for row in _batch(_storage(column))]
+    array = _storage(column)
+    if array.null_count:
+        present = iter(by_row(_batch(array.drop_null())) if array.null_count < len(array) else ())
+        return [next(present) if valid else None for valid in array.is_valid().to_pylist()]
+    if _is_number(array.type):
+        return array.to_numpy(zero_copy_only=False)
+    if types.is_struct(array.type):
+        members = zip(array.type, array.flatten(), strict=True)
+        return Columns({field.name: _batch(child) for field, child in members})
+    if not _is_list(array.type):
+        return array.to_pylist()
+    items = _batch(array.flatten())
+    if types.is_fixed_size_list(array.type):
+        if isinstance(items, np.ndarray):
+            return items.reshape(len(array), array.type.list_size, *items.shape[1:])
+        return cut(by_row(items), np.full(len(array), array.type.list_size))
+    return cut(by_row(items), np.diff(array.offsets.to_numpy()))

@@ -1,0 +1,1 @@
+"""Read users' tables: CSV, TSV, JSON Lines and Parquet."""

@@ -1,0 +1,123 @@
+"""Finds a delimited file's separator and header, and reads its rows as text."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from latentry.errors import SpecError
+from latentry.images.sniff import impostor
+from latentry.ingest.tables.text import TextFile
+
+_DELIMITERS = ",\t;|"
+_SAMPLE_CHARACTERS = 1 << 20
+_SAMPLE_ROWS = 100
+
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
+
+
+class Rows:
+    def __init__(self, text: TextFile) -> None:
+        self.text = text
+        sample = text.read(_SAMPLE_CHARACTERS)
+        if what := impostor(sample.encode()):
+            raise SpecError(f"The table {text.file} is {what}.")
+        declared = re.match(r'"?sep=(.)"?[,;\t]*\r?\n', sample)  # Excel's hint
+        self.delimiter = (
+            declared[1] if declared else max(_DELIMITERS, key=lambda each: _fit(sample, each))
+        )
+        rows = _sample_rows(sample, self.delimiter)[bool(declared) :]
+        position = self._header_position(rows)
+        self._header_line, header = rows[position]
+        self.title = [" ".join(filter(None, cells)) for _, cells in rows[:position]]
+        self._header = [cell.strip() for cell in header]
+        used = _used_columns(rows[position:])
+        self._kept = [n for n, name in enumerate(self._header) if name or n in used]
+        self.names = [self._header[n] or f"column_{n + 1}" for n in self._kept]
+        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise SpecError(f"{text.file} has two columns named {twice[0]}. Rename one.")
+
+    def __iter__(self) -> Iterator[list[str]]:
+        """Without empty rows, and without the header where pasting has repeated it."""
+        width = len(self._header)
+        with self.text.open() as stream:
+            reader = _reader(stream, self.delimiter, strict=True)
+            try:
+                for cells in reader:
+                    if reader.line_num <= self._header_line or not "".join(cells).strip():
+                        continue
+                    if len(cells) != width or len(self._kept) != width:
+                        cells = self._fitted(cells, reader.line_num)
+                    if cells != self.names:
+                        yield cells
+            except csv.Error as error:
+                raise SpecError(
+                    f"{self.text.file}, line {reader.line_num}: {error}. Check its quotes."
+                ) from None
+
+    def _fitted(self, cells: list[str], line: int) -> list[str]:
+        if any(cell.strip() for n, cell in enumerate(cells) if n not in self._kept):
+            raise SpecError(
+                f"{self.text.file}, line {line}, has a value under no column name. "
+                f"Put quotes around values that hold {self.delimiter!r}."
+            )
+        return [cells[n] if n < len(cells) else "" for n in self._kept]
+
+    def _header_position(self, rows: list[tuple[int, list[str]]]) -> int:
+        """The first row that names every column. Pandas leaves the first name empty."""
+        if not rows:
+            raise SpecError(f"The table {self.text.file} is empty.")
+        width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+        columns = {n for n in _used_columns(rows) if n < width}
+        for position, (line, cells) in enumerate(rows):
+            filled = _used_columns([(line, cells)])
+            if columns - {0} <= filled or len(filled) > width:
+                # A row of data under a short header, or a header under an indented title.
+                is_data = position and any(map(_is_number, cells))
+                if is_data or (0 not in filled and _heads_numbers(rows[position + 1 :])):
+                    raise self._title_or_header(rows[position - bool(is_data)][0])
+                return position
+            if len(filled) > max(len(columns) / 2, 1) and len(cells) >= width - 1:
+                raise self._title_or_header(line)
+        return 0
+
+    def _title_or_header(self, line: int) -> SpecError:
+        return SpecError(
+            f"{self.text.file}, line {line}, may be a title, or a header with an unnamed "
+            "column. Delete the line, or name every column."
+        )
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"[+-]?[0-9][0-9.,]*", cell.strip()) is not None
+
+
+def _heads_numbers(rows: list[tuple[int, list[str]]]) -> bool:
+    """Whether the first row is all words, above a column of numbers."""
+    if len(rows) < 2 or not all(map(str.strip, rows[0][1])) or any(map(_is_number, rows[0][1])):
+        return False
+    columns = zip(*(cells for _, cells in rows[1:]), strict=False)
+    return any(all(map(_is_number, column)) for column in columns)
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _sample_rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = _reader(io.StringIO(sample, newline=""), delimiter)
+    rows = ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
+    return list(islice(rows, _SAMPLE_ROWS))
+
+
+def _fit(sample: str, delimiter: str) -> tuple[int, int]:
+    """How many rows agree on a width of more than one, and that width."""
+    widths = Counter(len(cells) for _, cells in _sample_rows(sample, delimiter))
+    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+
+
+def _used_columns(rows: list[tuple[int, list[str]]]) -> set[int]:
+    return {n for _, cells in rows for n, cell in enumerate(cells) if cell.strip()}

@@ -1,0 +1,1 @@
+"""Train or import an encoder and store it as a checkpoint."""

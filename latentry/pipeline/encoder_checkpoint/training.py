@@ -1,0 +1,202 @@
+"""encoder_checkpoint, for an encoder that Latentry trains."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.encoders.batching import Encoder
+from latentry.encoders.loading import DECODER_WEIGHTS, ENCODER_WEIGHTS, load_vit_weights, vit_model
+from latentry.encoders.mae import defaults as budget
+from latentry.encoders.mae.data import Images, measure_normalization
+from latentry.encoders.probe import PROBE_FILE, probe_bytes, run_probe
+from latentry.encoders.tensorflow_runner import sees_gpu
+from latentry.errors import SpecError
+from latentry.images.decode import Pixels
+from latentry.pipeline.encoder_checkpoint.commit import (
+    LOSS_CURVE,
+    RECONSTRUCTIONS,
+    NewCheckpoint,
+    reused,
+)
+from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
+from latentry.pipeline.raw_images import read_index
+from latentry.schemas.checkpoint import Checkpoint, Training, VitArchitecture
+from latentry.schemas.manifests import PreprocessedTensors
+from latentry.schemas.project import MaeSpec
+from latentry.schemas.recipe import Recipe
+from latentry.store.layout import Store
+from latentry.store.parquet import having, without
+from latentry.store.versions import split_ref
+from latentry.support.digests import digest_arrays, digest_values, id_hashes
+from latentry.support.messages import counted, some
+from latentry.support.progress import log
+
+_HELD_OUT_IMAGES = 512
+_HOLD_OUT_EVERY = 20  # where the source has no split but train
+
+
+def spec_digest(spec: MaeSpec) -> str:
+    """The images are no part of it: new ones do not retrain a checkpoint."""
+    return digest_values(spec.model_copy(update={"version": None, "notes": ""}))
+
+
+def find_trained(store: Store, name: str, spec: MaeSpec) -> Checkpoint | None:
+    return store.checkpoints(name).find(spec_digest(spec), spec.version)
+
+
+def training_recipe(store: Store, name: str, spec: MaeSpec) -> Recipe:
+    if trained := find_trained(store, name, spec):
+        return trained.recipe
+    parent = _parent(store, spec)
+    recipe = parent.recipe if parent else Recipe(size=budget.default_size(spec.patch))
+    recipe = recipe.with_choices(spec.preprocess)
+    _architecture(spec, recipe, parent, gpu=False)  # refuses what cannot be, before decoding
+    return recipe
+
+
+def untrained(store: Store, name: str, spec: MaeSpec) -> Checkpoint:
+    """What training would give, as far as can be told without it."""
+    recipe = training_recipe(store, name, spec)
+    outputs = (
+        encoder := _architecture(spec, recipe, _parent(store, spec), budget.has_gpu())
+    ).outputs
+    unknown = {"version": "", "digest": "unknown", "origin": "untrained"}
+    return Checkpoint(
+        name=name, kind="mae", recipe=recipe, outputs=outputs, architecture=encoder, **unknown
+    )
+
+
+def train_checkpoint(
+    store: Store, name: str, spec: MaeSpec, tensors: PreprocessedTensors
+) -> Checkpoint | NewCheckpoint:
+    if trained := find_trained(store, name, spec):
+        return reused(trained, spec.notes)
+    recipe = training_recipe(store, name, spec)
+    train, held_out = _training_images(store, tensors, recipe)
+
+    from latentry.encoders.mae import figures as pictures
+    from latentry.encoders.mae.model import Mae, decoder_architecture
+    from latentry.encoders.mae.trainer import Trainer
+
+    sample, parent = train.sample(_HELD_OUT_IMAGES, recipe.size), _parent(store, spec)
+    if not (parent or spec.preprocess.normalize):
+        recipe = recipe.model_copy(update={"normalize": measure_normalization(sample)})
+    encoder = _architecture(spec, recipe, parent, sees_gpu())
+    decoder = decoder_architecture(encoder)
+    settings = budget.choose_settings(spec, encoder, decoder, train.count, sees_gpu())
+    log.info(
+        f"Training {name} on {counted(train.count, 'image')} for {settings.steps:,} steps: size "
+        f"{recipe.size[0]}, patch {encoder.patch}, width {encoder.width}, depth {encoder.depth}."
+    )
+    model = Mae(encoder, settings)
+    model.draw_weights(settings.seed)
+    if parent:
+        _inherit(store, model, parent)
+    judged = held_out.sample(_HELD_OUT_IMAGES, recipe.size) if held_out.count else None
+    trainer = Trainer(model, settings, recipe, judged)
+    attempt = digest_values(spec_digest(spec), encoder, settings, recipe, tensors.index.digest)
+    snapshot = store.cache / "training" / f"{name}-{attempt}"
+    history = trainer.train(train, snapshot)
+
+    training = Training(
+        spec_digest=spec_digest(spec),
+        settings=settings,
+        images=tensors.index.name,
+        images_digest=tensors.index.digest,
+        train_images=train.count,
+        held_out_images=0 if judged is None else len(judged),
+        losses=history.losses,
+        held_out_losses=history.held_out_losses,
+        mean_image_loss=trainer.mean_image_loss(sample),
+    )
+    draft = Checkpoint(
+        name=name,
+        version="",
+        digest=digest_values(digest_arrays(model.encoder.get_weights()), encoder, recipe),
+        notes=spec.notes,
+        kind="mae",
+        origin=f"trained on {tensors.index.name}",
+        recipe=recipe,
+        outputs=encoder.outputs,
+        architecture=encoder,
+        training=training,
+        parent=parent,
+    )
+    shown = (sample if judged is None else judged)[: pictures.EXAMPLES]
+    guess = trainer.predict(shown)
+    files = {
+        PROBE_FILE: _probe(model.encoder, recipe),
+        LOSS_CURVE: pictures.loss_curve(training),
+        RECONSTRUCTIONS: pictures.reconstructions(
+            shown, guess["pixels"], guess["order"], encoder, recipe
+        ),
+    }
+    weights = {ENCODER_WEIGHTS: model.encoder, DECODER_WEIGHTS: model.decoder}
+    return NewCheckpoint(draft, spec.version, files, weights, leftovers=snapshot)
+
+
+def _training_images(
+    store: Store, tensors: PreprocessedTensors, recipe: Recipe
+) -> tuple[Images, Images]:
+    """Those to train on, and those to measure the loss on."""
+    table = without(read_index(store, tensors.index), "id", [each.id for each in tensors.rejected])
+    table = table.take(np.argsort(id_hashes(table["id"].to_pylist())))
+    train, held_out = having(table, "split", ["train"]), without(table, "split", ["train"])
+    if not len(train):
+        raise SpecError(
+            f"{tensors.index.name} has no train split to train on, "
+            f"only {some(tensors.index.splits)}. Name one of its folders train."
+        )
+    if not len(held_out):
+        count = min(len(train) // _HOLD_OUT_EVERY, _HELD_OUT_IMAGES)
+        train, held_out = train.slice(count), train.slice(0, count)
+    pixels = PixelSource(store, tensors.index.source, recipe)
+
+    def images(rows: pa.Table) -> Images:
+        located = pixels.locate(rows).combine_chunks()
+
+        def read(numbers: Any) -> Pixels:
+            decoded = pixels.read(located.take(numbers))
+            return np.stack([each.pixels for each in decoded if each.pixels is not None])
+
+        return Images(len(rows), read)
+
+    return images(train), images(held_out)
+
+
+def _parent(store: Store, spec: MaeSpec) -> Checkpoint | None:
+    if not spec.parent:
+        return None
+    name, version = split_ref(spec.parent)
+    parent = store.checkpoints(name).get(version)
+    if not parent.architecture:
+        raise SpecError(f"{parent.ref} is no ViT, so an MAE cannot start from it.")
+    return parent
+
+
+def _architecture(
+    spec: MaeSpec, recipe: Recipe, parent: Checkpoint | None, gpu: bool
+) -> VitArchitecture:
+    if not (parent and parent.architecture):
+        return budget.choose_architecture(spec, recipe.size, gpu)
+    inherited = {"size": parent.recipe.size, **dict(parent.architecture)}
+    asked = {"size": recipe.size, **dict(spec)}
+    for key in ("size", "patch", "width", "depth", "heads"):
+        if asked[key] not in (None, inherited[key]):
+            raise SpecError(f"The parent {parent.ref} has {key} {inherited[key]}: leave {key} out.")
+    return parent.architecture
+
+
+def _inherit(store: Store, model: Any, parent: Checkpoint) -> None:
+    with store.checkpoints(parent.name).local(parent) as folder:
+        load_vit_weights(model.encoder, parent, folder)
+        if DECODER_WEIGHTS in parent.files:  # an imported ViT gets a new decoder
+            model.decoder.load_weights(folder / DECODER_WEIGHTS)
+
+
+def _probe(trained: Any, recipe: Recipe) -> bytes:
+    """In float32, whatever precision it was trained in."""
+    vit = type(trained)(trained.architecture)
+    vit.set_weights(trained.get_weights())
+    return probe_bytes(run_probe(Encoder(vit_model(vit, recipe, ["cls"]), recipe)))

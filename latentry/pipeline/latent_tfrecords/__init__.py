@@ -1,0 +1,1 @@
+"""Encode the images that have no latent yet, and write the candidate's shards."""

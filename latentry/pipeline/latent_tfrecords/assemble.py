@@ -1,0 +1,203 @@
+"""latent_tfrecords, second half: writes shards from stored latents, ids, labels and metadata."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentry.errors import DamagedError
+from latentry.ingest.arrow import column_batches
+from latentry.pipeline.latent_tfrecords.contents import record_features
+from latentry.pipeline.latent_tfrecords.encode import LazyLatents
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.latent_tfrecords.stored_latents import IN_A_PART, LatentReader
+from latentry.pipeline.release.draft import library_versions, write_draft
+from latentry.schemas.features import Schema
+from latentry.schemas.manifests import Candidate, Counts
+from latentry.schemas.release import ImagesLineage, Lineage, Shard
+from latentry.sources.entries import METADATA, metadata_of
+from latentry.store.fs.location import Location
+from latentry.store.parquet import left_join, slices, tally
+from latentry.support.progress import Advance, bar, log
+from latentry.tfrecord import shards
+from latentry.tfrecord.codec import Codec
+from latentry.tfrecord.leaves import schema_leaves
+from latentry.tfrecord.shards import DamagedRowError, block_rows, to_numpy, write_records
+from latentry.tfrecord.shred import Columns
+from latentry.tfrecord.spans import Strings
+from latentry.tfrecord.tfds import shard_name
+
+_INDEXED = ["id", "split", "image", "label", "metadata_crc"]
+
+
+@dataclass(frozen=True)
+class _Context:
+    latents: LatentSet
+    schema: Schema
+    labels: tuple[str, ...]
+    stored_schemas: tuple[Schema, ...]
+    directory: Location
+
+
+def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
+    """Where a release already has this content, that release is the candidate."""
+    latents, store = lazy.latents, lazy.latents.store
+    unchecked: set[str] = set()
+    retractions = store.retractions(latents.key)
+    if not (release := lazy.place().existing):
+        directory = store.new_work()
+        schema = Schema(features=record_features(latents, lazy.contents))
+        written, index, parts = _write_shards(lazy, schema, directory)
+        unchecked = parts - latents.parts.approved()
+        release = write_draft(
+            directory,
+            name=latents.name,
+            description=latents.spec.description,
+            notes=latents.spec.notes,
+            placement=lazy.place(),
+            fingerprint=lazy.contents.fingerprint,
+            schema=schema,
+            shards=written,
+            index=index,
+            lineage=lineage_of(lazy, run),
+        )
+    rows, rejected = len(lazy.contents.rows), len(lazy.tensors.rejected)
+    encoded = min(lazy.encoded, rows)
+    return Candidate(
+        directory=store.relative(release.directory),
+        metadata=release.metadata,
+        counts=Counts(
+            images=lazy.tensors.index.count,
+            encoded=encoded,
+            reused=rows - encoded,
+            rejected=rejected,
+        ),
+        given_version=latents.spec.version,
+        notes=latents.spec.notes,
+        tensors=lazy.tensors,
+        unchecked_parts=sorted(unchecked),
+        retractions=retractions,
+    )
+
+
+def latent_bytes(latents: LatentSet) -> int:
+    return sum(leaf.element_bytes for leaf in schema_leaves(latents.part_schema)["latent"])
+
+
+def _write_shards(
+    lazy: LazyLatents, schema: Schema, directory: Location
+) -> tuple[list[Shard], pa.Table, set[str]]:
+    """Also returns the names of the cached parts that rows came from."""
+    latents = lazy.latents
+    while True:
+        stored = lazy.stored()
+        metadata = [name for name in lazy.table.column_names if name.startswith(METADATA)]
+        rows = left_join(lazy.contents.rows.select([*_INDEXED, *metadata]), stored.table, "image")
+        if rows["stored_in"].null_count:
+            raise DamagedError(f"Cached latents vanished from {latents.parts.folder}. Run again.")
+        context = _Context(latents, schema, lazy.tensors.index.labels, stored.schemas, directory)
+        with bar("Writing", len(rows)) as advance:
+            receipts = list(
+                lazy.compute.map(_write_shard, context, _by_shard(latents, rows), advance)
+            )
+        damaged = {
+            each["damaged"][0].as_py() for each in receipts if "damaged" in each.column_names
+        }
+        if not damaged:
+            break
+        _replace(lazy, damaged)
+    by_name = {receipt["shard"][0].as_py(): receipt for receipt in receipts}
+    parts = [(part, by_name[part["shard"][0].as_py()]) for part in _by_shard(latents, rows)]
+    places = pa.concat_tables(receipt for _, receipt in parts)
+    index = rows.select(_INDEXED)
+    for name in ("shard", "offset", "length", "crc"):
+        index = index.append_column(name, places[name])
+    urls = rows.filter(pc.equal(rows["schema"], IN_A_PART))["stored_in"].unique().to_pylist()
+    return [_shard(*each) for each in parts], index, {url.rpartition("/")[2] for url in urls}
+
+
+def _replace(lazy: LazyLatents, damaged: set[str]) -> None:
+    parts = lazy.latents.parts
+    for url in damaged:
+        if url in lazy.distrusted:
+            raise DamagedError(
+                f"{url} is damaged again right after it was written. Check the disk."
+            )
+        if url.startswith(parts.folder.url):
+            parts.discard(url)
+        else:
+            log.warning(f"{url} is damaged, so no rows are reused from it.")
+    lazy.distrusted |= damaged
+    lazy.encode_missing()
+
+
+def _by_shard(latents: LatentSet, rows: pa.Table) -> Iterator[pa.Table]:
+    start = 0
+    for split, count in tally(rows["split"]).items():
+        total = min(math.ceil(count * latent_bytes(latents) / shards.SHARD_BYTES), count)
+        for number in range(total):
+            first, stop = (count * each // total for each in (number, number + 1))
+            name = shard_name(latents.name, split, number, total)
+            part = rows.slice(start + first, stop - first)
+            yield part.append_column("shard", pa.repeat(name, len(part)))
+        start += count
+
+
+def _write_shard(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
+    """Returns each row's place, or else the file that turned out to be damaged."""
+    latents, codec = context.latents, Codec(context.schema)
+    reader = LatentReader(latents, context.stored_schemas)
+
+    def records(block: pa.Table) -> Strings:
+        columns = {"id": block["id"].to_pylist(), "latent": latents.column(reader.read(block))}
+        if context.labels:
+            indices = pc.index_in(block["label"], pa.array(context.labels))
+            columns["label"] = to_numpy(indices.fill_null(-1))
+        advance(len(block))
+        return codec.encode(Columns({**columns, **column_batches(metadata_of(block))}))
+
+    shard = context.directory / rows["shard"][0].as_py()
+    with shard.scratch() as path:
+        try:
+            written = write_records(
+                path, map(records, slices(rows, block_rows(latent_bytes(latents))))
+            )
+        except DamagedRowError as error:
+            return pa.table({"damaged": [error.file.url]})
+        shard.adopt(path)
+    digests = pa.repeat(written.file.digest, len(rows))
+    return written.rows.append_column("shard", rows["shard"]).append_column("digest", digests)
+
+
+def _shard(rows: pa.Table, receipt: pa.Table) -> Shard:
+    return Shard(
+        name=receipt["shard"][0].as_py(),
+        split=rows["split"][0].as_py(),
+        rows=len(receipt),
+        size=pc.sum(receipt["length"]).as_py(),
+        digest=receipt["digest"][0].as_py(),
+    )
+
+
+def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
+    latents, index = lazy.latents, lazy.tensors.index
+    return Lineage(
+        images=ImagesLineage(
+            name=index.name,
+            source=index.source.model_dump(
+                mode="json", exclude_defaults=True, exclude={"keep_tensors"}
+            ),
+            digest=index.digest,
+            count=index.count,
+            rejected=len(lazy.tensors.rejected),
+        ),
+        checkpoint=latents.checkpoint,
+        recipe=latents.recipe,
+        output=latents.outputs,
+        dtype=latents.spec.dtype,
+        precision=latents.spec.precision,
+        libraries=library_versions("dagster", "pillow", "tensorflow", "keras", "onnxruntime"),
+        dagster_run=run,
+    )

@@ -1,0 +1,1 @@
+"""Decode images to uint8 pixels and cache them."""

@@ -1,0 +1,116 @@
+"""An indexed image's pixels: from an HDF5 pack where one holds them, else from the source."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentry.images.decode import Decoded, Pixels, decode
+from latentry.schemas.base import FORMAT_VERSION
+from latentry.schemas.project import ImagesSpec
+from latentry.schemas.recipe import Recipe
+from latentry.sources.entries import LOCATOR
+from latentry.sources.fetch import Fetch, fetchers
+from latentry.store.cache import Cache
+from latentry.store.fs.location import locate
+from latentry.store.layout import Store
+from latentry.store.parquet import left_join, slices
+from latentry.support.digests import digest_values
+from latentry.support.threads import chunked, thread_map
+from latentry.tfrecord.framing import checksums
+from latentry.tfrecord.shards import DamagedRowError, Places, read_places
+
+# Raise this only when Latentry's own pixels or latents move by more than the tolerance.
+OUTPUT_REVISION = 1
+
+_PACK_BYTES = 32 << 20
+_MOST_IMAGES_IN_A_PACK = 8192
+
+
+@dataclass(frozen=True)
+class PixelSource:
+    store: Store
+    source: ImagesSpec
+    recipe: Recipe
+
+    @property
+    def packs(self) -> Cache:
+        key = digest_values(self.recipe.for_pixels(), OUTPUT_REVISION)
+        return Cache(self.store.cache / "pixels" / key, ".h5")
+
+    @property
+    def image_bytes(self) -> int:
+        return self.recipe.size[0] * self.recipe.size[1] * 3
+
+    @property
+    def images_per_pack(self) -> int:
+        return min(max(_PACK_BYTES // self.image_bytes, 1), _MOST_IMAGES_IN_A_PACK)
+
+    def locate(self, rows: pa.Table) -> pa.Table:
+        """Index rows with their places in the packs, for `read`."""
+        return left_join(rows.select(LOCATOR), self.packs.catalogue(), "image")
+
+    def decode(self, rows: pa.Table) -> Iterator[Decoded]:
+        """From the source, whatever the packs hold."""
+
+        def decode_all(fetches: list[Fetch]) -> list[Decoded]:
+            pictures = (fetch() for fetch in fetches)
+            return [
+                Decoded(None, each) if isinstance(each, str) else decode(each, self.recipe)
+                for each in pictures
+            ]
+
+        # Tiny images go to the threads in groups, or handing them over would be most of the work.
+        groups = chunked(
+            fetchers(self.store, self.source, rows), 32 if self.image_bytes < 4096 else 2
+        )
+        for decoded in thread_map(decode_all, groups):
+            yield from decoded
+
+    def read(self, located: pa.Table) -> Iterator[Decoded]:
+        for rows in slices(located, self.images_per_pack):
+            packed = rows["stored_in"].is_valid()
+            try:
+                from_packs = iter(self._unpack(rows.filter(packed)))
+            except DamagedRowError as error:
+                if error.file.is_file():
+                    self.packs.discard(error.file.url)
+                yield from self.decode(rows)
+                continue
+            from_source = self.decode(rows.filter(pc.invert(packed)))
+            for is_packed, note in zip(packed.to_pylist(), rows["note"].to_pylist(), strict=True):
+                yield Decoded(next(from_packs), note) if is_packed else next(from_source)
+
+    def write_pack(self, images: list[str], pixels: list[Pixels], notes: list[str | None]) -> None:
+        import h5py
+
+        stacked = np.stack(pixels)
+        with (self.packs.folder / "pack").scratch() as path:
+            # Through a Python file, so that a full disk is an OSError and not HDF5's error stack.
+            with path.open("w+b") as stream, h5py.File(stream, "w") as pack:
+                pack.attrs["format_version"] = FORMAT_VERSION
+                pack.attrs["recipe"] = self.recipe.for_pixels().model_dump_json()
+                pack["image"] = np.array(images, "S")
+                # Contiguous, so that any row is one byte range, on a disk or in a bucket.
+                start = pack.create_dataset("pixels", data=stacked).id.get_offset()
+            rows = {
+                "image": images,
+                "offset": start + self.image_bytes * np.arange(len(images)),
+                "length": np.full(len(images), self.image_bytes),
+                "crc": checksums([each.reshape(-1).data for each in stacked]),
+                "note": pa.array(notes, pa.string()),
+            }
+            self.packs.add(path, pa.table(rows))
+
+    def _unpack(self, rows: pa.Table) -> list[Pixels]:
+        if not len(rows):
+            return []
+        files = {url: locate(url) for url in rows["stored_in"].unique().to_pylist()}
+        places = Places.of(rows, "stored_in", files)
+        buffer, spans = read_places(places)
+        views = list(spans.views(buffer))
+        if len(damaged := np.flatnonzero(checksums(views) != places.crc)):
+            raise DamagedRowError(places.files[places.file[damaged[0]]], "fails its checksum")
+        return [np.frombuffer(view, np.uint8).reshape(*self.recipe.size, 3) for view in views]

@@ -1,0 +1,103 @@
+"""raw_images: a row for each image of a source."""
+
+import pyarrow as pa
+
+from latentry.errors import DamagedError, SpecError
+from latentry.ingest.arrow import column_batches, null_paths, table_features
+from latentry.schemas.features import Feature, Schema
+from latentry.schemas.manifests import ImageIndex
+from latentry.schemas.project import ImagesSpec
+from latentry.sources.entries import metadata_of
+from latentry.sources.metadata.splits import natural_order
+from latentry.sources.scan import scan_source
+from latentry.store.layout import Store
+from latentry.store.outputs import find_in_run, save_in_run
+from latentry.store.parquet import parse_table, repeated, slices, table_bytes, tally
+from latentry.support.digests import Hasher, digest_bytes, digest_values
+from latentry.support.messages import some
+from latentry.support.progress import log
+from latentry.tfrecord.codec import Codec
+from latentry.tfrecord.framing import checksums
+from latentry.tfrecord.shards import BLOCK_ROWS
+from latentry.tfrecord.shred import Columns
+
+
+def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
+    scan = scan_source(store, spec)
+    if repeats := repeated(scan.table["id"]):
+        raise SpecError(f"{spec.path} has several images with the id {some(repeats)}. Rename them.")
+    table = scan.table.append_column("metadata_crc", _metadata_checksums(metadata_of(scan.table)))
+    data = table_bytes(table)
+    file = store.indexes / f"{digest_bytes(data)}.parquet"
+    file.write(data)
+    splits = tally(table["split"])
+    return ImageIndex(
+        name=name,
+        source=spec,
+        digest=digest_values(content_digest(table.sort_by("id")), scan.labels),
+        table=store.relative(file),
+        splits={split: splits[split] for split in split_order(splits)},
+        labels=scan.labels,
+        columns=metadata_of(table).column_names,
+        warnings=scan.warnings,
+    )
+
+
+def observe_images(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
+    index = index_images(store, name, spec)
+    save_in_run(store, [name, "observed"], index, run)
+    return index
+
+
+def indexed_images(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
+    """What this run observed, where it did: a large source is not walked twice."""
+    observed = find_in_run(store, [name, "observed"], ImageIndex, run)
+    index = observed or index_images(store, name, spec)
+    for warning in index.warnings:
+        log.warning(warning)
+    return index
+
+
+def read_index(store: Store, index: ImageIndex) -> pa.Table:
+    file = store.root / index.table
+    data = file.read() if file.is_file() else b""
+    if f"{digest_bytes(data)}.parquet" != file.name:
+        raise DamagedError(
+            f"{file} is missing or damaged: materialise {index.name}/raw_images again."
+        )
+    return parse_table(data, file)
+
+
+def split_order(splits: dict[str, int]) -> list[str]:
+    return sorted(natural_order(splits), key=lambda split: split != "train")
+
+
+def columns_digest(table: pa.Table, *names: str) -> str:
+    """Of the values alone: Arrow's and Parquet's own bytes vary with chunking and versions."""
+    hasher = Hasher()
+    for name in names:
+        for block in slices(table.select([name]), 65536):
+            hasher.update(repr(block[name].to_pylist()).encode("ascii", "backslashreplace"))
+    return hasher.digest()
+
+
+def content_digest(table: pa.Table) -> str:
+    """Of all that a source contributes to a set, and of nothing about where it lies."""
+    columns = columns_digest(table, "id", "image", "split", "label", "metadata_crc")
+    return digest_values(columns, repr(metadata_features(table)))
+
+
+def metadata_features(table: pa.Table) -> dict[str, Feature]:
+    metadata = metadata_of(table)
+    return table_features(metadata.schema, null_paths([metadata]))
+
+
+def _metadata_checksums(metadata: pa.Table) -> pa.Array:
+    """Lets two releases be compared row by row without reading a shard."""
+    if not metadata.num_columns:
+        return pa.nulls(len(metadata), pa.uint32())
+    codec = Codec(Schema(features=table_features(metadata.schema, null_paths([metadata]))))
+    blocks = (
+        codec.encode(Columns(column_batches(block))) for block in slices(metadata, BLOCK_ROWS)
+    )
+    return pa.chunked_array([checksums(records) for records in blocks], pa.uint32())

@@ -1,0 +1,1 @@
+"""Give a validated candidate its version and notes, and publish it."""

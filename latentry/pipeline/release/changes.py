@@ -1,0 +1,94 @@
+"""What changed between two releases, for release notes and `latentry diff`."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentry.dataset.index import IndexedRows
+from latentry.schemas.base import Model
+from latentry.schemas.release import Lineage, ReleaseMetadata
+from latentry.store.parquet import having, left_join, without
+from latentry.store.releases import Release
+from latentry.support.messages import counted
+
+_COMPARED = {
+    "edited": "image",
+    "relabelled": "label",
+    "moved": "split",
+    "metadata_changed": "metadata_crc",
+}
+_PHRASES = {"moved": "moved to another split", "metadata_changed": "with other metadata"}
+
+
+class Changes(Model):
+    old: str
+    new: str
+    comparable: bool  # whether one's latents can be used with the other's
+    settings: dict[str, tuple[Any, Any]]
+    ids: dict[str, list[str]]  # by what happened to them
+
+    def sentences(self) -> list[str]:
+        found = [
+            f"{name} changed from {old} to {new}." for name, (old, new) in self.settings.items()
+        ]
+        found += [
+            f"{counted(len(ids), 'image')} {_PHRASES.get(change, change)}."
+            for change, ids in self.ids.items()
+        ]
+        return [sentence[0].upper() + sentence[1:] for sentence in found]
+
+
+def compare(old: Release, new: Release) -> Changes:
+    before, after = settings_of(old.metadata), settings_of(new.metadata)
+    both_encoded = old.metadata.lineage.images and new.metadata.lineage.images
+    return Changes(
+        old=old.metadata.ref,
+        new=new.metadata.ref,
+        comparable=old.metadata.fingerprint.key == new.metadata.fingerprint.key,
+        settings=differences(before, after),
+        ids=row_changes(IndexedRows(old).table, IndexedRows(new).table) if both_encoded else {},
+    )
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    names = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+    return {name: (before.get(name, "none"), after.get(name, "none")) for name in names}
+
+
+def settings_of(metadata: ReleaseMetadata) -> dict[str, Any]:
+    columns = metadata.record_schema.columns
+    if settings := encoding_settings(metadata.lineage):
+        return {**settings, "columns": ", ".join(columns)}
+    types = {f"column {name}": repr(feature) for name, feature in columns.items()}
+    return {"the number of rows": metadata.rows, **types}
+
+
+def encoding_settings(lineage: Lineage) -> dict[str, Any]:
+    if not (lineage.checkpoint and lineage.recipe and lineage.images):
+        return {}
+    return {
+        "checkpoint": f"{lineage.checkpoint.ref} ({lineage.checkpoint.digest[:8]})",
+        **lineage.recipe.model_dump(mode="json"),
+        "output": ", ".join(lineage.output or ()),
+        "precision": lineage.precision,
+        "dtype": lineage.dtype,
+        "the number of rejected images": lineage.images.rejected,
+    }
+
+
+def row_changes(old: pa.Table, new: pa.Table) -> dict[str, list[str]]:
+    came, went = without(new, "id", old["id"]), without(old, "id", new["id"])
+    tables = {
+        "added": without(came, "image", went["image"]),
+        "removed": without(went, "image", came["image"]),
+        "renamed": having(came, "image", went["image"]),
+    }
+    columns = list(_COMPARED.values())
+    earlier = old.select(["id", *columns]).rename_columns(["id", *(f"old {n}" for n in columns)])
+    kept = left_join(having(new.select(["id", *columns]), "id", old["id"]), earlier, "id")
+    for change, name in _COMPARED.items():
+        now, before = kept[name], kept[f"old {name}"]
+        one_is_null = pc.xor(now.is_null(), before.is_null())
+        tables[change] = kept.filter(pc.coalesce(pc.not_equal(now, before), one_is_null))
+    return {change: sorted(rows["id"].to_pylist()) for change, rows in tables.items() if len(rows)}

@@ -1,0 +1,136 @@
+"""release: commits a candidate that has passed its validation."""
+
+from latentry.dataset.index import INDEX
+from latentry.errors import DamagedError, LatentryError
+from latentry.pipeline.release.draft import placed
+from latentry.schemas.base import now, version_numbers
+from latentry.schemas.manifests import Candidate, Published
+from latentry.schemas.release import ReleaseMetadata
+from latentry.schemas.report import Report
+from latentry.store.fs.disk import Disk
+from latentry.store.fs.location import Location, file_digest
+from latentry.store.layout import Store
+from latentry.store.releases import METADATA, Release, metadata_bytes
+from latentry.support.progress import log
+from latentry.tfrecord.tfds import tfds_files
+from latentry.validation.report import page
+
+REPORT_JSON = "report.json"
+REPORT_PAGE = "report.html"
+
+
+def open_candidate(store: Store, candidate: Candidate) -> Release:
+    """A published candidate lives on as its release."""
+    directory, metadata = store.root / candidate.directory, candidate.metadata
+    if (directory / INDEX).is_file():
+        return Release(directory, metadata)
+    releases = store.releases(metadata.name)
+    for release in map(releases.get, reversed(releases.usable())):
+        if release.metadata.fingerprint == metadata.fingerprint:
+            return release
+    raise LatentryError(
+        f"The candidate of {metadata.name} is gone from the store: materialise "
+        f"{metadata.name}/latent_tfrecords again."
+    )
+
+
+def release_set(store: Store, candidate: Candidate, report: Report) -> Published:
+    """For a candidate that may have lain in the store since its validation."""
+    draft = open_candidate(store, candidate)
+    _check_verdict(draft.metadata, report)
+    retractions = store.retractions(draft.metadata.fingerprint.key)
+    if _is_work(store, draft.directory) and retractions != candidate.retractions:
+        raise LatentryError(
+            f"This candidate of {draft.metadata.name} may hold rows of a release that has been "
+            "retracted since. Run the job again."
+        )
+    if isinstance(draft.directory, Disk) and _is_work(store, draft.directory):
+        for shard in draft.metadata.shards:
+            file = draft.directory / shard.name
+            if not file.is_file() or file.digest() != shard.digest:
+                raise DamagedError(f"{file} has changed since it was written. Run the job again.")
+    return publish(store, candidate, report)
+
+
+def publish(store: Store, candidate: Candidate, report: Report) -> Published:
+    draft = open_candidate(store, candidate)
+    _check_verdict(draft.metadata, report)
+    releases = store.releases(draft.metadata.name)
+    new = False
+    while True:  # a racing run may take the version, or publish this very content
+        placement = releases.place(draft.metadata.fingerprint, candidate.given_version)
+        if release := placement.existing:
+            break
+        if not _is_work(store, draft.directory):
+            raise LatentryError(
+                f"{draft.metadata.ref} was replaced or withdrawn after this candidate was made: "
+                f"materialise {releases.name}/latent_tfrecords again."
+            )
+        files = _release_files(draft, placed(draft, placement, candidate.notes), report)
+        if new := (releases.folder / placement.version).commit(files):
+            release = releases.get(placement.version)
+            if placement.previous:
+                _warn_of_order(placement.previous.metadata, release.metadata, candidate)
+            break
+    if _is_work(store, draft.directory):
+        draft.directory.remove()
+    directory = store.relative(releases.folder / release.metadata.version)
+    return Published(
+        directory=directory,
+        metadata=release.metadata,
+        counts=candidate.counts,
+        new=new,
+        cautions=report.cautions,
+    )
+
+
+def _warn_of_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Candidate) -> None:
+    before, after = version_numbers(previous.version), version_numbers(new.version)
+    if after < before:
+        log.warning(f"{new.ref} is below {previous.version}, so it is loaded only when named.")
+    elif after[0] == before[0] and new.fingerprint.key != previous.fingerprint.key:
+        log.warning(f"{new.ref} cannot be compared with {previous.version}, despite its number.")
+    if candidate.tensors and previous.created > candidate.tensors.index.created:
+        log.warning(
+            f"Another run released {previous.ref} after this one had read the images, so "
+            f"{new.version} may be the older of the two. Run again to be sure."
+        )
+
+
+def _is_work(store: Store, directory: Location) -> bool:
+    return directory.parent == store.work
+
+
+def _check_verdict(metadata: ReleaseMetadata, report: Report) -> None:
+    """Dagster's checks stop a job, but not a later run that selects the release alone."""
+    if not report.covers(metadata):
+        raise LatentryError(
+            f"This candidate of {metadata.name} has not been validated: materialise "
+            f"{metadata.name}/validation_report first."
+        )
+    if report.verdict == "block":
+        raise LatentryError(failure_message(report))
+
+
+def failure_message(report: Report) -> str:
+    lines = "".join(f"\n  {blocker}" for blocker in report.blockers)
+    return f"{report.name} failed its validation, so nothing was published.{lines}"
+
+
+def _release_files(
+    draft: Release, metadata: ReleaseMetadata, report: Report
+) -> dict[str, Location | bytes]:
+    metadata = metadata.model_copy(update={"stats": report.stats, "created": now()})
+    generated = {
+        **tfds_files(metadata),
+        REPORT_JSON: report.model_dump_json(exclude={"pictures"}).encode(),
+        REPORT_PAGE: page.render(report, metadata),
+    }
+    digests = {name: file_digest(data) for name, data in generated.items()}
+    metadata = metadata.model_copy(update={"files": {**metadata.files, **digests}})
+    linked = [INDEX, *(shard.name for shard in metadata.shards)]
+    return {
+        **{name: draft.directory / name for name in linked},
+        **generated,
+        METADATA: metadata_bytes(metadata),
+    }

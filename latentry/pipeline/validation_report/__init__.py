@@ -1,0 +1,1 @@
+"""Read a candidate back, check it, and build its report."""

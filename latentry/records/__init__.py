@@ -1,1 +1,0 @@
-"""TFRecord framing, the Example codec, TFDS metadata and the readers."""

@@ -1,0 +1,87 @@
+"""Image files that lie in folders."""
+
+import os
+import posixpath
+
+import numpy as np
+
+from latentry.images.sniff import HEAD_BYTES, image_format
+from latentry.sources.entries import Scan, entries, path_id
+from latentry.store.fs.location import Location, Stat
+from latentry.store.layout import Store
+from latentry.store.stamps import remembered
+from latentry.support.digests import Hasher, digest_values, id_hashes
+from latentry.support.messages import counted, first_line, some
+
+IMAGE_SUFFIXES = frozenset({
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp",
+    ".tif", ".tiff", ".avif", ".avifs", ".heic", ".heif",
+})  # fmt: skip
+MAX_FILE_BYTES = 2 << 30
+
+_SYSTEM_NAMES = frozenset(
+    {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
+)
+_TABLE_NAMES = {f"metadata.{each}" for each in ("csv", "tsv", "jsonl", "ndjson", "parquet")}
+_NO_IMAGE = "-"
+_UNREADABLE = "!"
+
+
+def is_hidden(path: str) -> bool:
+    return any(
+        (part.startswith(".") and part not in (".", "..")) or part in _SYSTEM_NAMES
+        for part in path.lower().split("/")
+    )
+
+
+def suffix(path: str) -> str:
+    return posixpath.splitext(path)[1].lower()
+
+
+def is_metadata_table(path: str) -> bool:
+    return path.lower().rpartition("/")[2] in _TABLE_NAMES
+
+
+def passed_over(paths: list[str]) -> list[str]:
+    return [f"Passed over {counted(len(paths), 'other file')}: {some(paths)}."] if paths else []
+
+
+def is_image(path: str, head: bytes) -> bool:
+    """A file with an image's name counts whatever it holds, so that it is rejected by name."""
+    return suffix(path) in IMAGE_SUFFIXES or image_format(head) is not None
+
+
+def scan_files(store: Store, root: Location, files: dict[str, Stat]) -> tuple[Scan, list[str]]:
+    """The images among the files, and the paths of the rest."""
+    results = remembered(store, root, files, _examine, keep=lambda result: result[0] != _UNREADABLE)
+    paths = [path for path in files if results[path] != _NO_IMAGE]
+    # Shards are in this order too, so a first build reads its caches front to back.
+    paths = [paths[row] for row in np.argsort(id_hashes(map(path_id, paths)))]
+    problems = {path: results[path][1:] for path in paths if results[path][0] == _UNREADABLE}
+    columns = {
+        "id": list(map(path_id, paths)),
+        "image": [digest_values(path_id(p)) if p in problems else results[p] for p in paths],
+        "problem": list(map(problems.get, paths)),
+        "file": list(map(os.fsencode, paths)),
+        "reader": ["file"] * len(paths),
+    }
+    return Scan(entries(columns)), [path for path in files if results[path] == _NO_IMAGE]
+
+
+def _examine(file: Location, stat: Stat) -> str:
+    """The file's digest, or a mark."""
+    named_as_image = suffix(file.name) in IMAGE_SUFFIXES
+    if stat.size > MAX_FILE_BYTES:
+        return f"{_UNREADABLE}the file is larger than 2 GiB" if named_as_image else _NO_IMAGE
+    try:
+        with file.open() as stream:
+            if not is_image(file.name, data := stream.read(HEAD_BYTES)):
+                return _NO_IMAGE
+            hasher = Hasher()
+            while data:
+                hasher.update(data)
+                data = stream.read(1 << 22)
+            return hasher.digest()
+    except (FileNotFoundError, PermissionError) as error:
+        reason = error.strerror or first_line(error)
+        return f"{_UNREADABLE}it cannot be opened: {reason}" if named_as_image else _NO_IMAGE

@@ -1,0 +1,77 @@
+"""Parquet files with embedded images, as Hugging Face writes them."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentry.errors import SpecError
+from latentry.images.sniff import image_format
+from latentry.ingest.arrow import class_names
+from latentry.ingest.tables.files import open_parquet
+from latentry.sources.entries import Scan, entries
+from latentry.sources.formats.container import Container
+from latentry.sources.metadata.columns import text_if_possible
+from latentry.sources.metadata.labels import take_label
+from latentry.support.digests import digest_bytes
+from latentry.support.messages import some
+
+_NO_BYTES = "the table has no bytes for it, at most a path"
+
+
+class Parquet(Container):
+    _group: Mapping[int, Any] = {}  # the last one read
+
+    @cached_property
+    def _parquet(self) -> Any:
+        return self.enter_context(open_parquet(self.file))
+
+    def scan(self) -> Scan:
+        parquet, found = self._parquet, self._image_columns()
+        column = self.spec.dataset or (found[0] if len(found) == 1 else "image")
+        if column not in found:
+            raise SpecError(
+                f"{self.file} has "
+                f"{'images in ' + some(found) if found else 'no column of images'}, "
+                f"among {some(parquet.schema_arrow.names, 20)}. Choose one with dataset "
+                "(--dataset)."
+            )
+        columns: dict[str, Any] = {"image": [], "problem": [], "position": [], "size": []}
+        for group in range(parquet.num_row_groups):
+            batches = parquet.iter_batches(64, [group], [column])
+            for row, data in enumerate(d for each in batches for d in _bytes(each[0]).to_pylist()):
+                columns["image"].append(digest_bytes(data or _NO_BYTES.encode()))
+                columns["problem"].append(None if data else _NO_BYTES)
+                columns["position"].append(group)
+                columns["size"].append(row)
+        count = len(columns["image"])
+        columns |= {"id": [f"{column}/{row}" for row in range(count)], "member": [column] * count}
+        table = parquet.read([name for name in parquet.schema_arrow.names if name not in found])
+        metadata = {name: text_if_possible(table[name]) for name in table.column_names}
+        classes = class_names(parquet.schema_arrow)
+        labels = take_label(metadata, columns, self.spec.label_column, lambda n: classes.get(n, ()))
+        others = [name for name in found if name != column]
+        warnings = [f"{self.file}: passed over the images in {some(others)}."] * bool(others)
+        return Scan(entries(columns, metadata), labels, warnings)
+
+    def read(self, member: str, position: int, size: int) -> bytes:
+        """`position` is the row group, and `size` the row in it."""
+        if position not in self._group:
+            self._group = {position: _bytes(self._parquet.read_row_group(position, [member])[0])}
+        return bytes(self._group[position][size].as_py())
+
+    def _image_columns(self) -> list[str]:
+        first = next(self._parquet.iter_batches(16), None)
+        columns = zip(first.schema.names, first.columns, strict=True) if first else ()
+        return [name for name, column in columns if any(map(_is_image, _bytes(column).to_pylist()))]
+
+
+def _is_image(value: object) -> bool:
+    return isinstance(value, bytes) and image_format(value) is not None
+
+
+def _bytes(column: Any) -> Any:
+    is_image = pa.types.is_struct(column.type) and "bytes" in column.type.names
+    return pc.struct_field(column, "bytes") if is_image else column

@@ -1,0 +1,1 @@
+"""Splits, labels and metadata tables."""

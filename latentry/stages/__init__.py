@@ -1,1 +1,0 @@
-"""One plain function for each stage of the pipeline. Nothing here knows of Dagster."""

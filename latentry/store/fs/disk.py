@@ -1,0 +1,175 @@
+"""Locations on a local or mounted disk."""
+
+import errno
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Self
+from uuid import uuid4
+
+from latentry.store.fs.location import Location, Stat
+
+UNFINISHED = ".unfinished-"
+
+
+class Disk(Location):
+    @property
+    def path(self) -> Path:
+        return Path(self.url)
+
+    def stat(self) -> Stat | None:
+        try:
+            status = os.stat(self.url)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return _stat(status) if stat.S_ISREG(status.st_mode) else None
+
+    def is_dir(self) -> bool:
+        return os.path.isdir(self.url)
+
+    def names(self) -> list[str]:
+        try:
+            return sorted(os.listdir(self.url))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def walk(self, hidden: bool = True) -> Iterator[tuple[str, Stat]]:
+        if self.is_dir():
+            yield from _walk(self.url, "", frozenset(), hidden)
+
+    def open(self) -> IO[bytes]:
+        return open(self.url, "rb")
+
+    def read_ranges(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> None:
+        with open(self.url, "rb", buffering=0) as file:
+            for start, size in zip(starts, sizes, strict=True):
+                file.seek(start)
+                while size:
+                    if not (count := file.readinto(into[:size])):
+                        raise EOFError
+                    into, size = into[count:], size - count
+
+    @contextmanager
+    def local(self) -> Iterator[Path]:
+        yield self.path
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # TFDS reads any folder with a version's name, so unfinished work must have another.
+        scratch = self.parent / f"{UNFINISHED}{uuid4().hex}"
+        try:
+            yield scratch.path
+        finally:
+            scratch.remove()
+
+    def adopt(self, path: Path) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(path, self.url)
+
+    def create(self, data: bytes) -> bool:
+        with self.scratch() as path:
+            path.write_bytes(data)
+            _sync(path)
+            try:
+                _link_or_copy(path, self.path)
+            except FileExistsError:
+                return False
+        return True
+
+    def rename(self, target: Self) -> None:
+        target.adopt(self.path)
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            if self.is_dir() and not self.path.is_symlink():
+                shutil.rmtree(self.url)
+            else:
+                os.unlink(self.url)
+
+    def commit(self, files: Mapping[str, Self | bytes]) -> bool:
+        with self.scratch() as staged:
+            for name, content in files.items():
+                (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                if isinstance(content, bytes):
+                    (staged / name).write_bytes(content)
+                else:
+                    _link_or_copy(content.path, staged / name)
+                _sync(staged / name)
+            _sync(staged)
+            try:
+                os.rename(staged, self.url)
+            except OSError as error:
+                if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                    return False
+                raise
+        _sync(self.path.parent)
+        return True
+
+    def flush(self) -> None:
+        _sync(self.path)
+
+    def discard(self) -> None:
+        with self.scratch() as doomed, suppress(FileNotFoundError):
+            os.rename(self.url, doomed)
+
+    def committed(self) -> Self | None:
+        return self if self.is_dir() else None
+
+
+def _stat(status: os.stat_result) -> Stat:
+    # The change time sees edits that restore the modification time, but only once its clock
+    # has ticked: a second edit within the same tick would leave it as it is.
+    tick = 2_000_000_000 if status.st_ctime_ns % 10**9 == 0 else 20_000_000
+    if time.time_ns() - status.st_ctime_ns < tick:
+        return Stat(status.st_size, None)
+    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+    return Stat(status.st_size, stamp)
+
+
+def _walk(
+    folder: str, prefix: str, above: frozenset[tuple[int, int]], hidden: bool
+) -> Iterator[tuple[str, Stat]]:
+    try:
+        status = os.stat(folder)
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except FileNotFoundError:  # another process removed it just now
+        return
+    if (identity := (status.st_dev, status.st_ino)) in above:  # a link loop
+        return
+    for entry in entries:
+        if entry.name.startswith(".") and not hidden:
+            continue
+        try:
+            status = entry.stat()
+        except OSError:
+            if entry.is_symlink():  # a broken link is listed, so that reading it can say so
+                yield prefix + entry.name, Stat(0, None)
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {identity}, hidden)
+        elif stat.S_ISREG(status.st_mode):
+            yield prefix + entry.name, _stat(status)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        with source.open("rb") as original, target.open("xb") as copy:
+            shutil.copyfileobj(original, copy, 1 << 22)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,195 @@
+"""Locations in an object store, through fsspec. S3 is the one that is tested.
+
+An object store has no folders to rename. So `commit` uploads under a prefix of its own, and then
+puts a small manifest that names the prefix, on condition that there is none yet.
+"""
+
+import json
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any, Self, TypeVar
+from uuid import uuid4
+
+import fsspec
+
+from latentry.errors import DamagedError, LatentryError, SpecError
+from latentry.project.parsing import stored_fields
+from latentry.schemas.base import FORMAT_VERSION
+from latentry.store.fs.disk import Disk
+from latentry.store.fs.location import Location, Stat
+from latentry.support.imports import import_extra
+from latentry.support.messages import first_line
+from latentry.support.threads import thread_map
+
+T = TypeVar("T")
+
+COMMIT = "commit.json"
+
+_ATTEMPTS = 6
+_REQUESTS_AT_ONCE = 16
+_ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, EOFError)
+_LASTING = ("Permission", "Credential", "NotImplemented", "ParamValidation")
+
+
+@lru_cache
+def _filesystem(protocol: str) -> Any:
+    if protocol == "s3":
+        import_extra("s3fs", "s3", "An s3:// URL")
+    try:  # a listing cache would hide what other processes have written
+        return fsspec.filesystem(protocol, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise SpecError(f"{protocol}:// URLs cannot be used here: {first_line(error)}") from None
+
+
+class Remote(Location):
+    @property
+    def _fs(self) -> Any:
+        return _filesystem(self.url.partition("://")[0])
+
+    def stat(self) -> Stat | None:
+        with suppress(FileNotFoundError):
+            if (info := self._request(self._fs.info))["type"] == "file":
+                return _stat(info)
+        return None
+
+    def is_dir(self) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self._request(self._fs.info)["type"] == "directory")
+        return False
+
+    def names(self) -> list[str]:
+        with suppress(FileNotFoundError):
+            paths = self._request(self._fs.ls, detail=False)
+            return sorted({name.rstrip("/") for name in map(self._below, paths)} - {""})
+        return []
+
+    def walk(self, hidden: bool = True) -> Iterator[tuple[str, Stat]]:
+        for path, info in sorted(self._request(self._fs.find, detail=True).items()):
+            name = self._below(path)
+            if name and not name.endswith("/") and (hidden or "/." not in f"/{name}"):
+                yield name, _stat(info)
+
+    def open(self) -> IO[bytes]:
+        stream: IO[bytes] = self._request(self._fs.open, "rb", block_size=4 << 20)
+        return stream
+
+    def read(self) -> bytes:
+        return bytes(self._request(self._fs.cat_file))
+
+    def read_ranges(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> None:
+        def fetch(span: tuple[int, int]) -> bytes:
+            return bytes(self._request(self._fs.cat_file, start=span[0], end=sum(span)))
+
+        pieces = thread_map(fetch, zip(starts, sizes, strict=True), _REQUESTS_AT_ONCE)
+        for size, piece in zip(sizes, pieces, strict=True):
+            if len(piece) != size:
+                raise EOFError
+            into[:size], into = piece, into[size:]
+
+    @contextmanager
+    def local(self) -> Iterator[Path]:
+        with TemporaryDirectory() as folder:
+            for name, _ in self.walk(hidden=False):  # which also leaves out ".."
+                (Disk(folder) / name).copy_from(self / name)
+            yield Path(folder)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        # Never s3fs's own open("wb"), which commits half an object after an exception.
+        with TemporaryDirectory() as folder:
+            yield Path(folder, "scratch")
+
+    def adopt(self, path: Path) -> None:
+        self._request(lambda url: self._fs.put_file(str(path), url))
+
+    def write(self, data: bytes) -> None:
+        self._request(self._fs.pipe_file, data)
+
+    def create(self, data: bytes) -> bool:
+        try:
+            self._request(self._fs.pipe_file, data, mode="create")
+        except FileExistsError:
+            return self.read() == data  # an attempt whose answer was lost may have made it
+        return True
+
+    def rename(self, target: Self) -> None:
+        self._request(self._fs.cp_file, target.url)
+        self.remove()
+
+    def remove(self) -> None:
+        def delete(file: Self) -> None:
+            with suppress(FileNotFoundError):
+                file._request(self._fs.rm_file)
+
+        files = [self / name for name, _ in self.walk()] or [self]
+        list(thread_map(delete, files, _REQUESTS_AT_ONCE))
+
+    def commit(self, files: Mapping[str, Self | bytes]) -> bool:
+        prefix = self / uuid4().hex
+
+        def upload(name: str) -> None:
+            if isinstance(content := files[name], bytes):
+                (prefix / name).write(content)
+            else:  # within the store, without passing through this machine
+                content._request(self._fs.cp_file, (prefix / name).url)
+
+        list(thread_map(upload, files, _REQUESTS_AT_ONCE))
+        manifest = json.dumps({"format_version": FORMAT_VERSION, "prefix": prefix.name})
+        if not (won := (self / COMMIT).create(manifest.encode())):
+            prefix.remove()
+        return won
+
+    def committed(self) -> Self | None:
+        try:
+            prefix = stored_fields((self / COMMIT).read(), self / COMMIT).get("prefix")
+        except FileNotFoundError:
+            return None
+        if not (isinstance(prefix, str) and prefix.isalnum()):
+            raise DamagedError(f"{self / COMMIT} is damaged: it names no prefix.")
+        return self / prefix
+
+    def uncommitted(self) -> list[Self]:
+        kept = self.committed()
+        return [self / name for name in self.names() if name != COMMIT and self / name != kept]
+
+    def discard(self) -> None:
+        (self / COMMIT).remove()
+        self.remove()
+
+    def _below(self, path: str) -> str:
+        return path.lstrip("/")[len(self.url.partition("://")[2].strip("/")) + 1 :]
+
+    def _request(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Retries with back-off, on top of whatever the client library does."""
+        for attempt in range(_ATTEMPTS):
+            time.sleep(random.uniform(0, 0.1 * (2**attempt - 1)))
+            try:
+                return call(self.url, *arguments, **options)
+            except _ANSWERS:
+                raise
+            except Exception as error:  # each file system has errors of its own
+                cause = f"{type(error).__name__}: {first_line(error)}"
+                if "range is not satisfiable" in cause.lower():
+                    raise EOFError from None
+                if _status(error) == 412:  # s3fs knows it only in the words of Amazon's server
+                    raise FileExistsError(self.url) from None
+                if any(kind in type(error).__name__ for kind in _LASTING):
+                    break
+        raise LatentryError(
+            f"{self} cannot be reached ({cause}). Check the URL and the credentials."
+        )
+
+
+def _status(error: Exception) -> object:
+    response = getattr(error.__cause__, "response", None)
+    return isinstance(response, dict) and response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+
+
+def _stat(info: dict[str, Any]) -> Stat:
+    tag = info.get("ETag") or info.get("etag") or info.get("generation")
+    return Stat(info["size"], f"{info['size']}:{tag}" if tag else None)

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of latents: digests, progress, threads and messages."""

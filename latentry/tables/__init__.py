@@ -1,1 +1,0 @@
-"""Reads users' tables: CSV and TSV as people save them, JSON Lines and Parquet."""

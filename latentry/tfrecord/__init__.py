@@ -1,0 +1,1 @@
+"""TFRecord framing, the Example codec, TFDS metadata, and other tools' files."""

@@ -1,0 +1,148 @@
+"""How a schema lies in an Example. These rules are the format: changing one is a new version.
+
+Any schema flattens to leaves. A leaf holds elements of one fixed shape, inside `depth` lists.
+A missing value is a list of none, and an array's unknown dimension is a list too. Keys and
+encodings are those that TFDS would choose for the same features.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from latentry.errors import SpecError
+from latentry.schemas.features import (
+    Bytes,
+    ClassLabel,
+    Feature,
+    ListOf,
+    Nullable,
+    Schema,
+    Tensor,
+    Text,
+    children,
+)
+from latentry.tfrecord.example import Kind
+from latentry.tfrecord.spans import Ints
+
+# Up to this many integers count as metadata, which stays readable by plain `parse_example`.
+_MOST_NATIVE_INTEGERS = 64
+_MOST_CHANNELS = 1 << 16
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    key: str
+    dtype: str  # a numeric dtype, "text" or "bytes"
+    depth: int
+    shape: tuple[int, ...] = ()
+    encoding: str = "none"  # TFDS's terms: "none" for a native list, "bytes" or "zlib"
+    channels: int = 0  # how many means describe it; 0 for labels, shapes and strings
+
+    @property
+    def is_string(self) -> bool:
+        return self.dtype in ("text", "bytes")
+
+    @property
+    def kind(self) -> Kind:
+        if self.is_string or self.encoding != "none":
+            return Kind.BYTES
+        return Kind.FLOAT if self.dtype == "float32" else Kind.INT64
+
+    @property
+    def repeated(self) -> bool:
+        """Whether each element is a string of its own. Otherwise a record has one payload."""
+        return self.kind is Kind.BYTES and self.depth > (0 if self.is_string else 1)
+
+    @property
+    def element_size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def element_bytes(self) -> int:
+        return self.element_size * numpy_dtype(self.dtype).itemsize
+
+    @property
+    def values_key(self) -> str:
+        return self.key if self.depth < 2 else f"{self.key}/ragged_flat_values"
+
+    @property
+    def length_keys(self) -> list[str]:
+        return [f"{self.key}/ragged_row_lengths_{level}" for level in range(self.depth - 1)]
+
+    @property
+    def wire_keys(self) -> list[str]:
+        return [self.values_key, *self.length_keys]
+
+
+class Column(NamedTuple):
+    """A leaf's elements for a batch of records, and the lengths of its lists, outermost first."""
+
+    values: NDArray[Any]
+    lengths: tuple[Ints, ...] = ()
+
+
+def stores_shape(tensor: Tensor, depth: int) -> bool:
+    """Whether the number of values alone is too little to restore the shape, here and in TFDS."""
+    unknown = tensor.shape.count(None)
+    return unknown > 1 or (unknown == 1 and depth > 0 and tensor.shape[0] is not None)
+
+
+def leaves_of(feature: Feature, key: str, depth: int, zlib: bool = False) -> list[Leaf]:
+    match feature:
+        case Text() | Bytes():
+            return [Leaf(key, feature.kind, depth)]
+        case ClassLabel():
+            return [Leaf(key, "int64", depth)]
+        case ListOf() | Nullable():
+            return leaves_of(feature.item, key, depth + 1, zlib)
+        case Tensor():
+            return _tensor_leaves(feature, key, depth, zlib)
+    members = children(feature).items()
+    return [
+        leaf for name, child in members for leaf in leaves_of(child, f"{key}/{name}", depth, zlib)
+    ]
+
+
+def schema_leaves(schema: Schema) -> dict[str, list[Leaf]]:
+    """By column."""
+    zlib = schema.compression == "zlib"
+    leaves = {name: leaves_of(feature, name, 0, zlib) for name, feature in schema.columns.items()}
+    keys = Counter(key for each in leaves.values() for leaf in each for key in leaf.wire_keys)
+    if clashes := [key for key, count in keys.items() if count > 1]:
+        raise SpecError(f"Two fields would both be stored under {clashes[0]!r}. Rename one.")
+    return leaves
+
+
+def _tensor_leaves(tensor: Tensor, key: str, depth: int, zlib: bool) -> list[Leaf]:
+    if stores_shape(tensor, depth):
+        encoding = _encoding(tensor, depth, zlib, ())
+        return [
+            Leaf(f"{key}/value", tensor.dtype, depth + 1, (), encoding, channels=1),
+            Leaf(f"{key}/shape", "int64", depth, (len(tensor.shape),)),
+        ]
+    fixed = tuple(side for side in tensor.shape if side is not None)
+    encoding = _encoding(tensor, depth, zlib, fixed)
+    last_axis = (tensor.shape or (1,))[-1] or 1
+    channels = last_axis if last_axis <= _MOST_CHANNELS else 1
+    return [Leaf(key, tensor.dtype, depth + (None in tensor.shape), fixed, encoding, channels)]
+
+
+def _encoding(tensor: Tensor, depth: int, zlib: bool, element: tuple[int, ...]) -> str:
+    if tensor.dtype == "uint32":  # TensorFlow cannot decode it from bytes
+        return "none"
+    one_payload = depth + (None in tensor.shape) == 1
+    if zlib and (element or one_payload):
+        return "zlib"
+    native_would_round = tensor.dtype in ("float16", "bfloat16", "float64")
+    tfds_needs_bytes = depth == 0 and stores_shape(tensor, depth)
+    bulky = tensor.dtype != "float32" and math.prod(element) > _MOST_NATIVE_INTEGERS
+    return "bytes" if native_would_round or tfds_needs_bytes or bulky else "none"

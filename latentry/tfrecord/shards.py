@@ -1,0 +1,124 @@
+"""Writes TFRecord files, and reads records back by their offsets."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.errors import DamagedError
+from latentry.schemas.checkpoint import FileDigest
+from latentry.store.fs.location import Location
+from latentry.support.digests import Hasher
+from latentry.support.threads import thread_map
+from latentry.tfrecord import framing
+from latentry.tfrecord.spans import Buffer, Ints, Spans, Strings, boundaries
+
+SHARD_BYTES = 256 << 20
+BLOCK_BYTES = 2 << 20
+BLOCK_ROWS = 8192
+
+
+def block_rows(row_bytes: float) -> int:
+    """How many rows to handle at once: enough to spread numpy's overhead, and to stay in cache."""
+    return int(min(max(BLOCK_BYTES // max(row_bytes, 1), 1), BLOCK_ROWS))
+
+
+class Written(NamedTuple):
+    file: FileDigest
+    rows: pa.Table  # offset, length, crc
+
+
+def write_records(path: Path, blocks: Iterable[Strings]) -> Written:
+    hasher = Hasher()
+    lengths, crcs = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
+    with path.open("wb") as file:
+
+        def put(frames: framing.Frames) -> framing.Frames:
+            hasher.update(frames.data)
+            file.write(frames.data)
+            return frames
+
+        # Hashing and writing release the GIL, so they overlap with making the next block.
+        for frames in thread_map(put, map(framing.frame, blocks), threads=1):
+            lengths.append(frames.lengths)
+            crcs.append(frames.crcs)
+    edges = boundaries(np.concatenate(lengths))
+    rows = pa.table({"offset": edges[:-1], "length": np.diff(edges), "crc": np.concatenate(crcs)})
+    return Written(FileDigest(size=int(edges[-1]), digest=hasher.digest()), rows)
+
+
+class Places(NamedTuple):
+    """Where some rows lie: an index into `files` for each, its byte range, and its checksum."""
+
+    files: list[Location]
+    file: Ints
+    offset: Ints
+    length: Ints
+    crc: framing.Checksums
+
+    @classmethod
+    def of(cls, rows: pa.Table, column: str, files: dict[str, Location]) -> "Places":
+        """`files` has the location for each value of the column."""
+        numbers = {name: number for number, name in enumerate(files)}
+        names = rows[column].combine_chunks().dictionary_encode()
+        file = np.array([numbers[name] for name in names.dictionary.to_pylist()], np.int64)
+        ranges = (to_numpy(rows[name]) for name in ("offset", "length", "crc"))
+        return cls(list(files.values()), file[to_numpy(names.indices)], *ranges)
+
+    def take(self, rows: Any) -> "Places":
+        return Places(
+            self.files, self.file[rows], self.offset[rows], self.length[rows], self.crc[rows]
+        )
+
+
+def to_numpy(numbers: Any) -> Any:
+    """Arrow's own `to_numpy` imports pandas where it is installed, which takes half a second."""
+    whole = numbers.combine_chunks() if isinstance(numbers, pa.ChunkedArray) else numbers
+    return np.from_dlpack(whole)
+
+
+class DamagedRowError(DamagedError):
+    def __init__(self, file: Location, problem: str, offset: int | None = None) -> None:
+        super().__init__(file, problem, offset)
+        self.file, self.problem, self.offset = file, problem, offset
+
+    def __str__(self) -> str:
+        where = "" if self.offset is None else f" at byte {self.offset}"
+        return f"{self.file} {self.problem}{where}."
+
+
+def read_places(places: Places) -> tuple[Buffer, Spans]:
+    """Reads in file order, with neighbours joined, and returns the spans in the order asked."""
+    order = np.lexsort((places.offset, places.file))
+    ordered = places.take(order)
+    edges = boundaries(ordered.length)
+    buffer = np.empty(edges[-1], np.uint8)
+    new_file = np.diff(ordered.file, prepend=-1) != 0
+    new_run = new_file | (ordered.offset != np.roll(ordered.offset + ordered.length, 1))
+    file_edges = [*np.flatnonzero(new_file).tolist(), len(order)]
+    for first, stop in pairwise(file_edges):
+        runs = first + np.flatnonzero(new_run[first:stop])
+        sizes = np.diff(edges[runs], append=edges[stop])
+        file = places.files[ordered.file[first]]
+        try:
+            into = buffer.data[edges[first] : edges[stop]]
+            file.read_ranges(ordered.offset[runs].tolist(), sizes.tolist(), into)
+        except FileNotFoundError:
+            raise DamagedRowError(file, "is missing") from None
+        except EOFError:
+            raise DamagedRowError(file, "is cut short") from None
+    starts = np.empty(len(order), np.int64)
+    starts[order] = edges[:-1]
+    return buffer, Spans(starts, places.length)
+
+
+def read_records(places: Places, checksums: bool = True) -> tuple[Buffer, Spans]:
+    buffer, frames = read_places(places)
+    if checksums and len(damaged := framing.damaged_frames(buffer, frames, places.crc)):
+        row = damaged[0]
+        file = places.files[places.file[row]]
+        raise DamagedRowError(file, "fails its checksum", int(places.offset[row]))
+    return buffer, framing.payloads(frames)

@@ -1,0 +1,170 @@
+"""Takes a batch of rows apart into its leaves' columns, checking each value on the way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from latentry.schemas.features import (
+    Bytes,
+    ClassLabel,
+    DictOf,
+    Feature,
+    ListOf,
+    Nullable,
+    Schema,
+    Tensor,
+    Text,
+    children,
+)
+from latentry.tfrecord import values as convert
+from latentry.tfrecord.leaves import Column, leaves_of, numpy_dtype
+from latentry.tfrecord.spans import Ints, boundaries
+from latentry.tfrecord.values import MismatchError
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A batch of dicts or tuples, kept column by column.
+
+    Any other batch is a list of rows, or an array with the rows on its first axis.
+    """
+
+    members: Mapping[str, Any] | tuple[Any, ...]
+
+    def __len__(self) -> int:
+        members = self.members.values() if isinstance(self.members, Mapping) else self.members
+        return len(next(iter(members), ()))
+
+    def __getitem__(self, rows: slice) -> "Columns":
+        if isinstance(self.members, tuple):
+            return Columns(tuple(member[rows] for member in self.members))
+        return Columns({name: member[rows] for name, member in self.members.items()})
+
+
+def rows_of(batch: Any) -> list[Any]:
+    if not isinstance(batch, Columns):
+        return list(batch)
+    if isinstance(batch.members, tuple):
+        return list(zip(*map(rows_of, batch.members), strict=True))
+    columns = map(rows_of, batch.members.values())
+    return [dict(zip(batch.members, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def by_row(batch: Any) -> Any:
+    """Like `rows_of`, but an array stays whole."""
+    return rows_of(batch) if isinstance(batch, Columns) else batch
+
+
+def shred(schema: Schema, batch: Any, rounding: bool = False) -> dict[str, Column]:
+    """With `rounding`, a Python float may go into a narrower float, as a declared type asks."""
+    shredder = _Shredder(rounding)
+    shredder.add(schema.features, "" if children(schema.features) else "value", batch, ())
+    for names in schema.equal_lengths:
+        _check_lengths(schema, names, shredder.columns, len(batch))
+    return shredder.columns
+
+
+class _Shredder:
+    def __init__(self, rounding: bool) -> None:
+        self.rounding = rounding
+        self.columns: dict[str, Column] = {}
+
+    def add(self, feature: Feature, key: str, batch: Any, lengths: tuple[Ints, ...]) -> None:
+        try:
+            self._add(feature, key, batch if children(feature) else by_row(batch), lengths)
+        except MismatchError as error:
+            if error.expected is None:  # the innermost feature reports, and finds the row
+                error.key, error.expected = key, feature
+                for counts in reversed(lengths):
+                    edges = boundaries(counts)
+                    error.position = int(np.searchsorted(edges, error.position, "right")) - 1
+            raise
+
+    def _add(self, feature: Feature, key: str, batch: Any, lengths: tuple[Ints, ...]) -> None:
+        match feature:
+            case Text() | Bytes():
+                self.columns[key] = Column(convert.strings(batch, feature.kind == "text"), lengths)
+            case ClassLabel():
+                self.columns[key] = Column(convert.label_indices(batch, feature), lengths)
+            case Tensor() if None not in feature.shape:
+                arrays = convert.fixed_arrays(batch, feature, self.rounding)
+                self.columns[key] = Column(arrays, lengths)
+            case Tensor():
+                self._add_varying(feature, key, batch, lengths)
+            case Nullable():
+                present = np.array([value is not None for value in batch], np.int64)
+                given = [value for value in batch if value is not None]
+                self.add(feature.item, key, given, (*lengths, present))
+            case ListOf():
+                for position, value in enumerate(batch):
+                    if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
+                        raise MismatchError(position, value)
+                counts = np.array(list(map(len, batch)), np.int64)
+                self.add(feature.item, key, list(chain.from_iterable(batch)), (*lengths, counts))
+            case _:
+                members = zip(children(feature).items(), _members(feature, batch), strict=True)
+                for (name, child), column in members:
+                    self.add(child, f"{key}/{name}" if key else name, column, lengths)
+
+    def _add_varying(self, tensor: Tensor, key: str, batch: Any, lengths: tuple[Ints, ...]) -> None:
+        arrays = convert.each_array(batch, tensor, self.rounding)
+        leaf, *shape_leaf = leaves_of(tensor, key, len(lengths))
+        elements = [array.reshape(-1, *leaf.shape) for array in arrays]
+        nothing = np.empty((0, *leaf.shape), numpy_dtype(tensor.dtype))
+        counts = np.array(list(map(len, elements)), np.int64)
+        self.columns[leaf.key] = Column(np.concatenate([nothing, *elements]), (*lengths, counts))
+        if shape_leaf:
+            shapes = np.array([array.shape for array in arrays], np.int64)
+            self.columns[shape_leaf[0].key] = Column(shapes.reshape(-1, len(tensor.shape)), lengths)
+
+
+def _members(feature: Feature, batch: Any) -> list[Any]:
+    """The batch's column for each member of a dict or a tuple."""
+    if isinstance(batch, Columns):
+        members, names = batch.members, children(feature).keys()
+        if isinstance(feature, DictOf) and isinstance(members, Mapping) and members.keys() == names:
+            return [members[name] for name in names]
+        if feature.kind == "tuple" and isinstance(members, tuple) and len(members) == len(names):
+            return list(members)
+        batch = rows_of(batch)
+    if isinstance(feature, DictOf):
+        for position, row in enumerate(batch):
+            _check_keys(feature, position, row)
+        return [[row.get(name) for row in batch] for name in feature.fields]
+    for position, row in enumerate(batch):
+        if not isinstance(row, tuple | list) or len(row) != len(children(feature)):
+            raise MismatchError(position, row)
+    return [[row[item] for row in batch] for item in range(len(children(feature)))]
+
+
+def _check_keys(feature: DictOf, position: int, row: Any) -> None:
+    if not isinstance(row, Mapping):
+        raise MismatchError(position, row)
+    if row.keys() == feature.fields.keys():
+        return
+    if extra := [name for name in row if name not in feature.fields]:
+        raise MismatchError(position, row, f"the further field {extra[0]!r}")
+    for name, child in feature.fields.items():
+        if name not in row and not isinstance(child, Nullable):
+            raise MismatchError(position, row, f"no field {name!r}")
+
+
+def _check_lengths(
+    schema: Schema, names: tuple[str, ...], columns: dict[str, Column], rows: int
+) -> None:
+    lengths = np.array([_lengths(schema.columns[name], name, columns, rows) for name in names])
+    if len(unequal := np.flatnonzero((lengths != lengths[0]).any(axis=0))):
+        found = zip(names, lengths[:, unequal[0]], strict=True)
+        error = MismatchError(int(unequal[0]), None, ", ".join(f"{n} of {k}" for k, n in found))
+        error.key, error.expected = ", ".join(names), "equal lengths"
+        raise error
+
+
+def _lengths(feature: Feature, key: str, columns: dict[str, Column], rows: int) -> Ints:
+    if isinstance(feature, Tensor) and feature.shape[0] is not None:
+        return np.full(rows, feature.shape[0])
+    column = columns[leaves_of(feature, key, 0)[-1].key]
+    return column.lengths[0] if column.lengths else column.values[:, 0]  # or a stored shape
