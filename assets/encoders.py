@@ -5,12 +5,13 @@ from typing import Any
 import dagster as dg
 
 from latentry.assets import keys
-from latentry.pipeline.encoder_checkpoint.commit import NewCheckpoint
+from latentry.encoders.backend import NewCheckpoint
+from latentry.encoders.backends.mae import spec_digest
 from latentry.pipeline.encoder_checkpoint.importing import import_checkpoint, observe_weights
-from latentry.pipeline.encoder_checkpoint.training import spec_digest, train_checkpoint
+from latentry.pipeline.encoder_checkpoint.training import train_checkpoint
 from latentry.resources import StoreResource
 from latentry.schemas import Checkpoint, PreprocessedTensors
-from latentry.schemas.project import ImportedSpec, MaeSpec, StoredCheckpointSpec
+from latentry.schemas.project import EncoderSpec, MaeSpec
 from latentry.support.digests import digest_values
 
 
@@ -32,9 +33,7 @@ def trained_checkpoint(name: str, spec: MaeSpec) -> dg.AssetsDefinition:
     return encoder_checkpoint
 
 
-def imported_checkpoint(
-    name: str, spec: ImportedSpec | StoredCheckpointSpec
-) -> list[dg.SourceAsset | dg.AssetsDefinition]:
+def imported_checkpoint(name: str, spec: EncoderSpec) -> list[dg.SourceAsset | dg.AssetsDefinition]:
     @dg.observable_source_asset(key=keys.weights_source(name), group_name=keys.GROUP)
     def weights_source(context: dg.OpExecutionContext, store: StoreResource) -> dg.ObserveResult:
         """The user's weights, where they lie. Its data version is a digest of their content."""

@@ -12,9 +12,10 @@ from latentry.assets.images import image_assets, tensors_asset
 from latentry.assets.latents import latent_assets, report_checks
 from latentry.assets.sensors import update_sensor
 from latentry.errors import SpecError
-from latentry.project.file import AnyPath, load_project
+from latentry.project.file import AnyPath
+from latentry.project.loading import load_project
 from latentry.schemas import Project
-from latentry.schemas.project import FunctionSpec, MaeSpec
+from latentry.schemas.project import MaeSpec
 from latentry.store.layout import Store
 
 # A process for each step costs seconds and reloads the model. As a default, it can be overridden.
@@ -51,7 +52,7 @@ def _assets(project: Project) -> list[Any]:
     for name, images in project.images.items():
         assets += image_assets(name, images)
     for name, encoder in project.encoders.items():
-        if isinstance(encoder, MaeSpec):
+        if isinstance(encoder, MaeSpec):  # it is trained on its tensors, so they come before it
             assets.append(trained_checkpoint(name, encoder))
             assets.append(tensors_asset(encoder.train_on, name, encoder))
             pairs.discard((encoder.train_on, name))
@@ -61,9 +62,8 @@ def _assets(project: Project) -> list[Any]:
     for name, spec in project.latents.items():
         encoder = project.encoders[spec.encoder]
         sources = [keys.image_source(spec.images)]
-        sources += [] if isinstance(encoder, MaeSpec) else [keys.weights_source(spec.encoder)]
-        function = encoder if isinstance(encoder, FunctionSpec) else None
-        assets += latent_assets(name, spec, sources, function)
+        sources += [] if encoder.trained_on else [keys.weights_source(spec.encoder)]
+        assets += latent_assets(name, spec, sources, encoder)
     return assets
 
 

@@ -4,7 +4,7 @@ import dagster as dg
 
 from latentry.assets import keys
 from latentry.compute.local import Compute
-from latentry.pipeline.encoder_checkpoint.training import spec_digest, training_recipe
+from latentry.encoders.backends.mae import spec_digest, training_recipe
 from latentry.pipeline.preprocessed_tensors.decode import LazyTensors
 from latentry.pipeline.raw_images import indexed_images, observe_images
 from latentry.resources import ComputeResource, StoreResource

@@ -14,7 +14,8 @@ from latentry.pipeline.validation_report.validate import validate
 from latentry.project.parsing import parse_spec
 from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Published, Report
-from latentry.schemas.project import FindingName, FunctionSpec, LatentsSpec
+from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.project import EncoderSpec, FindingName, LatentsSpec
 from latentry.schemas.report import CheckName, Finding
 from latentry.support.digests import digest_values
 
@@ -27,7 +28,7 @@ class ReleaseConfig(dg.Config):
 
 
 def latent_assets(
-    name: str, spec: LatentsSpec, sources: list[dg.AssetKey], function: FunctionSpec | None
+    name: str, spec: LatentsSpec, sources: list[dg.AssetKey], encoder: EncoderSpec
 ) -> list[dg.AssetsDefinition]:
     candidate_in = {"candidate": dg.AssetIn(keys.latent_tfrecords(name))}
 
@@ -40,7 +41,7 @@ def latent_assets(
         deps=sources,  # Dagster carries staleness one hop only
         group_name=keys.GROUP,
         kinds={"tfrecord"},
-        code_version=digest_values(spec.output, spec.dtype, spec.precision, spec.mirror),
+        code_version=LatentKey.code_version(spec),
         io_manager_key="tfrecord_io_manager",
     )
     def latent_tfrecords(
@@ -52,7 +53,7 @@ def latent_assets(
     ) -> dg.MaterializeResult[LazyLatents]:
         """The candidate set: a record for each image, with its id, latent, label and metadata."""
         for_run = parse_spec(LatentsSpec, dict(spec) | config.model_dump(exclude_none=True))
-        latents = LatentSet(store.open(), name, for_run, checkpoint, function)
+        latents = LatentSet.of(store.open(), name, for_run, checkpoint, encoder)
         lazy = encode_latents(compute.open(store), latents, tensors)
         version = dg.DataVersion(lazy.contents.fingerprint.content)
         return dg.MaterializeResult(value=lazy, data_version=version)
@@ -69,7 +70,7 @@ def latent_assets(
         store: StoreResource, candidate: Candidate
     ) -> dg.MaterializeResult[Report]:
         """Checks, statistics and pictures, from reading the candidate's shards back."""
-        report = validate(store.open(), candidate, spec, function)
+        report = validate(store.open(), candidate, spec, encoder)
         version = dg.DataVersion(digest_values(report.content, report.verdict))
         return dg.MaterializeResult(value=report, data_version=version)
 
@@ -104,7 +105,7 @@ def report_checks(name: str) -> dg.AssetChecksDefinition:
     )
     def checks(report: Report) -> Iterator[dg.AssetCheckResult]:
         """Only a failure of severity ERROR stops the job."""
-        for check in report.checks:
+        for check in (check for check in report.checks if check.name in names):
             metadata: dict[str, Any] = {"summary": check.summary, "ids": list(check.ids[:100])}
             yield dg.AssetCheckResult(check_name=check.name, passed=check.passed, metadata=metadata)
         findings = {finding.name: finding for finding in report.findings}

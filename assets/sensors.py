@@ -4,7 +4,7 @@ from typing import Any
 
 import dagster as dg
 
-from latentry.pipeline.encoder_checkpoint.importing import observe_weights
+from latentry.encoders.backends import observe
 from latentry.pipeline.raw_images import index_images
 from latentry.schemas import Project
 from latentry.store.layout import Store
@@ -27,7 +27,7 @@ def update_sensor(project: Project, name: str, job: Any, store: Store) -> dg.Sen
         """Runs the set's job when its images, its weights or its spec have changed."""
         with running(store):
             images = index_images(store, spec.images, own.images[spec.images]).digest
-            weights = encoder.kind != "mae" and observe_weights(store, spec.encoder, encoder, "")
+            weights = not encoder.trained_on and observe(store, spec.encoder, encoder).digest
         if (state := digest_values(images, weights, own)) == context.cursor:
             return dg.SensorResult(skip_reason="Nothing has changed.")
         return dg.SensorResult(run_requests=[dg.RunRequest()], cursor=state)

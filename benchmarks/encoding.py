@@ -12,8 +12,9 @@ from benchmarks.decoding import tf_decoder
 from benchmarks.files import first_photos, new_folder
 from benchmarks.records import store_with_tfds
 from benchmarks.side import Work
+from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder
-from latentry.encoders.loading import load_vit_weights, vit_model
+from latentry.encoders.vit_backend import vit_model
 from latentry.images.decode import decode
 from latentry.store.layout import Store
 
@@ -53,7 +54,7 @@ def _vit(store: Path, name: str) -> tuple[Any, Any]:
     checkpoints = Store.at(store).checkpoints(name)
     checkpoint = checkpoints.get(None)
     with checkpoints.local(checkpoint) as files:
-        load_vit_weights(vit := Vit(checkpoint.architecture), checkpoint, files)
+        backend_for(checkpoint.kind).load_weights(vit := Vit(checkpoint.architecture), files)
     return vit, checkpoint.recipe
 
 

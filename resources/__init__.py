@@ -1,9 +1,7 @@
 """Dagster resources: where data lives, where tasks run, and how each kind of data is written."""
 
-from latentry.resources.checkpoint import CheckpointIOManager
 from latentry.resources.compute import ComputeResource
-from latentry.resources.hdf5 import HDF5IOManager
-from latentry.resources.manifest import ManifestIOManager
+from latentry.resources.io_managers import CheckpointIOManager, HDF5IOManager, ManifestIOManager
 from latentry.resources.store import StoreResource
 from latentry.resources.tfrecord import TFRecordIOManager
 

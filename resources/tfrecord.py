@@ -2,12 +2,12 @@ from typing import Any
 
 import dagster as dg
 
-from latentry.api.save import SaveOptions, as_splits, save_splits
 from latentry.dataset.latents import Latents
 from latentry.pipeline.latent_tfrecords.assemble import write_candidate
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents
+from latentry.pipeline.release.saved_data import SaveOptions, as_splits, save_splits
 from latentry.project.parsing import parse_spec
-from latentry.resources.manifest import ManifestIOManager
+from latentry.resources.io_managers import ManifestIOManager
 from latentry.schemas import Candidate, Published, Schema
 from latentry.schemas.base import snake_case
 from latentry.store.references import resolve

@@ -1,13 +1,17 @@
-"""What every model shares: strictness, the format version, and the rules for names."""
+"""The base models, and the rules for names and versions."""
 
 import re
 import unicodedata
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic_core import PydanticCustomError
 
-FORMAT_VERSION = 1
+from latentry.errors import SpecError
+from latentry.schemas.formats import current_version, migrate
+from latentry.support.messages import choices
+
 LONGEST_NAME = 120
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -15,15 +19,42 @@ _VERSION = re.compile(r"(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)")
 
 
 class Model(BaseModel):
-    """Immutable, and a misspelt key is an error."""
+    """An immutable model that rejects unknown keys: for what users write."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_keys(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and cls.model_config["extra"] == "forbid":
+            for key in fields:
+                if key not in cls.model_fields:
+                    hint = {"key": key, "hint": choices(str(key), cls.model_fields, "keys")}
+                    raise PydanticCustomError("extra_forbidden", "Unknown key {key}. {hint}", hint)
+        return fields
 
-class Stored(Model):
-    """A model that is written to the store as a file of its own."""
 
-    format_version: int = FORMAT_VERSION
+class LenientModel(Model):
+    """A model that ignores unknown fields: for what a later Latentry may have written."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class Stored(LenientModel):
+    """A JSON document in the store. Older versions are migrated as they are read."""
+
+    document_kind: ClassVar[str] = "store"  # a key of `formats.MIGRATIONS`
+
+    format_version: int = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        current = current_version(cls.document_kind)
+        version = fields.get("format_version", current) if isinstance(fields, dict) else 0
+        if version not in range(1, current + 1):
+            return fields
+        return {**migrate(cls.document_kind, version, fields), "format_version": current}
 
 
 def snake_case(text: str) -> str:
@@ -36,9 +67,9 @@ def snake_case(text: str) -> str:
 def check_name(name: str) -> str:
     """Names become folders, TFDS data sets and Dagster jobs, so they obey all three."""
     if not _NAME.fullmatch(name) or len(name) > LONGEST_NAME:
-        raise ValueError(
-            f"{name!r} is not a valid name: use up to {LONGEST_NAME} lower-case letters, digits "
-            f"and underscores, such as {snake_case(name)}"
+        raise SpecError(
+            f"{name!r} is not a valid name. Use up to {LONGEST_NAME} lower-case letters, digits "
+            f"and underscores, such as {snake_case(name)}."
         )
     return name
 
@@ -49,7 +80,7 @@ def is_version(text: str) -> bool:
 
 def check_version(version: object) -> str:
     if not isinstance(version, str) or not is_version(version):
-        raise ValueError(f"{version!r} is not a version: write three numbers, such as 1.0.0")
+        raise SpecError(f"{version!r} is not a valid version. Use three numbers, such as 1.0.0.")
     return version
 
 

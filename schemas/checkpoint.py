@@ -3,22 +3,23 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from latentry.schemas.base import Model, Stored, now
+from latentry.errors import LatentryError
+from latentry.schemas.base import LenientModel, Stored, now
 from latentry.schemas.features import Tensor
-from latentry.schemas.project import Precision
 from latentry.schemas.recipe import Recipe
+from latentry.support.messages import some
 
-EncoderKind = Literal["mae", "hf", "keras", "saved_model", "onnx", "py"]
 
-
-class FileDigest(Model):
+class FileDigest(LenientModel):
     size: int
     digest: str
 
 
-class VitArchitecture(Model):
+class VitArchitecture(LenientModel):
+    model_config = ConfigDict(extra="allow")  # see `Checkpoint.check_runnable`
+
     grid: tuple[int, int]  # patches down and across
     patch: int
     width: int
@@ -39,18 +40,18 @@ class VitArchitecture(Model):
         return {"cls": vector, "mean": vector, "tokens": tokens}
 
 
-class TrainingSettings(Model):
+class TrainingSettings(LenientModel):
     steps: int
     batch_size: int
     learning_rate: float
     mask_ratio: float
     augment: bool
     normalize_targets: bool
-    precision: Precision
+    precision: str
     seed: int
 
 
-class Training(Model):
+class Training(LenientModel):
     """How a checkpoint was trained. Losses are mean squared errors on the masked patches."""
 
     spec_digest: str  # of the settings as the user gave them
@@ -67,11 +68,13 @@ class Training(Model):
 class Checkpoint(Stored):
     """`digest` covers the weights, the architecture and the recipe, and no name or path."""
 
+    document_kind = "checkpoint"
+
     name: str
     version: str
     digest: str
     notes: str = ""
-    kind: EncoderKind
+    kind: str  # names its backend
     origin: str
     commit: str | None = None
     recipe: Recipe
@@ -86,6 +89,15 @@ class Checkpoint(Stored):
     @property
     def ref(self) -> str:
         return f"{self.name}@{self.version}"
+
+    def check_runnable(self) -> None:
+        """Refuse settings from a later Latentry. Ignoring them would give wrong latents."""
+        for part in filter(None, (self.recipe, self.architecture)):
+            if part.model_extra:
+                raise LatentryError(
+                    f"{self.ref} has settings that this Latentry cannot apply: "
+                    f"{some(part.model_extra)}. Upgrade Latentry."
+                )
 
     @property
     def identity(self) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
+from latentry.errors import SpecError
 from latentry.schemas.base import Model
 
 MAX_DEPTH = 16
@@ -109,6 +110,12 @@ def _depth(feature: Feature) -> int:
     return max((1 + _depth(child) for child in inner), default=0)
 
 
+def check_nesting(feature: Feature) -> Feature:
+    if _depth(feature) > MAX_DEPTH:
+        raise SpecError(f"The schema nests more than {MAX_DEPTH} deep. Flatten it.")
+    return feature
+
+
 class Schema(Model):
     """What every record of a set holds. A plain dict or tuple stands for `DictOf` or `TupleOf`."""
 
@@ -118,8 +125,7 @@ class Schema(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if _depth(self.features) > MAX_DEPTH:
-            raise ValueError(f"the schema nests more than {MAX_DEPTH} deep: flatten it")
+        check_nesting(self.features)
         for name in (name for group in self.equal_lengths for name in group):
             column = self.columns.get(name)
             if not (isinstance(column, ListOf) or (isinstance(column, Tensor) and column.shape)):

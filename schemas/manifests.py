@@ -1,16 +1,21 @@
 """What one stage hands to the next. Paths are relative to the store, so that it can move."""
 
 from datetime import datetime
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_serializer, field_validator
 
-from latentry.schemas.base import Model, Stored, now
+from latentry.schemas.base import LenientModel, Stored, now
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.schemas.release import ReleaseMetadata
 
 
-class ImageIndex(Stored):
+class Manifest(Stored):
+    document_kind = "manifest"
+
+
+class ImageIndex(Manifest):
     """`table` is a Parquet file with a row for each image."""
 
     name: str
@@ -23,17 +28,30 @@ class ImageIndex(Stored):
     warnings: tuple[str, ...] = ()
     created: datetime = Field(default_factory=now)
 
+    @field_validator("source", mode="before")
+    @classmethod
+    def _known_keys(cls, source: Any) -> Any:
+        known = ImagesSpec.model_fields
+        return (
+            {k: v for k, v in source.items() if k in known} if isinstance(source, dict) else source
+        )
+
+    @field_serializer("source")
+    def _given_keys(self, source: ImagesSpec) -> dict[str, Any]:
+        """Store only what the user set, so that a new project key changes no stored format."""
+        return source.model_dump(mode="json", exclude_defaults=True)
+
     @property
     def count(self) -> int:
         return sum(self.splits.values())
 
 
-class ImageNote(Model):
+class ImageNote(LenientModel):
     id: str
     reason: str
 
 
-class PreprocessedTensors(Stored):
+class PreprocessedTensors(Manifest):
     """The pixels lie in the store's HDF5 packs under the recipe, unless `kept` is false."""
 
     index: ImageIndex
@@ -44,7 +62,7 @@ class PreprocessedTensors(Stored):
     warnings: tuple[ImageNote, ...] = ()
 
 
-class Counts(Model):
+class Counts(LenientModel):
     """images = encoded + reused + rejected"""
 
     images: int
@@ -53,7 +71,7 @@ class Counts(Model):
     rejected: int
 
 
-class Candidate(Stored):
+class Candidate(Manifest):
     """A set that is written but not published. Its version is a forecast until then."""
 
     directory: str
@@ -66,7 +84,7 @@ class Candidate(Stored):
     retractions: int = 0  # of releases with its key, when its rows were drawn
 
 
-class Published(Stored):
+class Published(Manifest):
     """The release that a run ended with. `new` is false where it was already there."""
 
     directory: str

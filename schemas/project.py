@@ -3,10 +3,20 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    model_validator,
+)
 
-from latentry.schemas.base import Model, Name, Stored, Version, check_name
+from latentry.errors import SpecError
+from latentry.schemas.base import Model, Name, Version, check_name
 from latentry.schemas.recipe import Preprocess
+from latentry.support.messages import choices
 
 LatentDType = Literal["float32", "float16", "bfloat16"]
 Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
@@ -16,7 +26,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 def check_split(name: str) -> str:
     if name == "all":
-        raise ValueError("TFDS reserves the split name 'all': choose another, such as train")
+        raise SpecError("TFDS reserves the split name 'all'. Choose another, such as train.")
     return check_name(name)
 
 
@@ -56,8 +66,34 @@ class ImagesSpec(Model):
             raise ValueError("give either splits or split_column")
         return self
 
+    def with_paths(self, absolute: Callable[[str], str]) -> Self:
+        """Return a copy whose paths have been through `absolute`."""
+        paths = {"path": self.path, "metadata": self.metadata}
+        return self.model_copy(update={key: absolute(path) for key, path in paths.items() if path})
 
-class BaseEncoderSpec(Model):
+
+class EncoderSpec(Model):
+    """The keys of one encoder. Its `kind` picks the subclass and the backend."""
+
+    kind: str
+
+    @property
+    def trained_on(self) -> str | None:
+        """The name of the images that Latentry trains it on, or None if it is imported."""
+        return None
+
+    @property
+    def is_complete(self) -> bool:
+        """False where only the user can supply the encoder, as for code in a stored spec."""
+        return True
+
+    def with_paths(self, absolute: Callable[[str], str]) -> Self:
+        """Return a copy whose paths have been through `absolute`."""
+        path = getattr(self, "path", None)
+        return self.model_copy(update={"path": absolute(path)}) if path else self
+
+
+class BaseEncoderSpec(EncoderSpec):
     preprocess: Preprocess = Preprocess()
     version: Version | None = None
     notes: str = ""
@@ -82,6 +118,10 @@ class MaeSpec(BaseEncoderSpec):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     parent: str | None = None
 
+    @property
+    def trained_on(self) -> str:
+        return self.train_on
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.patch and self.preprocess.size:
@@ -96,9 +136,7 @@ def check_patches(size: tuple[int, int], patch: int) -> None:
         if side % patch:
             below = side - side % patch
             nearest = " or ".join(str(each) for each in (below, below + patch) if each)
-            raise ValueError(
-                f"the patch {patch} does not divide the size {side}: use size {nearest}"
-            )
+            raise SpecError(f"Patch {patch} does not divide size {side}. Use size {nearest}.")
 
 
 class HuggingFaceSpec(BaseEncoderSpec):
@@ -116,21 +154,24 @@ class HuggingFaceSpec(BaseEncoderSpec):
         return self
 
 
-class KerasSpec(BaseEncoderSpec):
-    kind: Literal["keras"] = "keras"
+class FileSpec(BaseEncoderSpec):
+    """A model in a file or folder."""
+
     path: str
+
+
+class KerasSpec(FileSpec):
+    kind: Literal["keras"] = "keras"
     layer: str | None = None
 
 
-class SavedModelSpec(BaseEncoderSpec):
+class SavedModelSpec(FileSpec):
     kind: Literal["saved_model"] = "saved_model"
-    path: str
     signature: str = "serving_default"
 
 
-class OnnxSpec(BaseEncoderSpec):
+class OnnxSpec(FileSpec):
     kind: Literal["onnx"] = "onnx"
-    path: str
 
 
 class FunctionSpec(BaseEncoderSpec):
@@ -141,16 +182,47 @@ class FunctionSpec(BaseEncoderSpec):
     weights: tuple[str, ...] = ()
     path: str | None = None  # a folder to import the module from
 
+    @property
+    def is_complete(self) -> bool:
+        return self.function is not None
 
-class StoredCheckpointSpec(Model):
+    def with_paths(self, absolute: Callable[[str], str]) -> Self:
+        paths = {"path": absolute(self.path or "."), "weights": tuple(map(absolute, self.weights))}
+        return self.model_copy(update=paths)
+
+
+class StoredCheckpointSpec(EncoderSpec):
     """A checkpoint that the store already holds, as `NAME@X.Y.Z`."""
 
     kind: Literal["checkpoint"] = "checkpoint"
     ref: str
 
 
-ImportedSpec = HuggingFaceSpec | KerasSpec | SavedModelSpec | OnnxSpec | FunctionSpec
-EncoderSpec = Annotated[MaeSpec | ImportedSpec | StoredCheckpointSpec, Field(discriminator="kind")]
+# The kinds that a project accepts. `encoders.backends.register` adds any further ones.
+ENCODER_SPECS: dict[str, type[EncoderSpec]] = {
+    spec.model_fields["kind"].default: spec
+    for spec in (
+        MaeSpec,
+        HuggingFaceSpec,
+        KerasSpec,
+        SavedModelSpec,
+        OnnxSpec,
+        FunctionSpec,
+        StoredCheckpointSpec,
+    )
+}
+
+
+def _spec_of_its_kind(fields: Any) -> Any:
+    if not isinstance(fields, dict):
+        return fields
+    if (kind := str(fields.get("kind", ""))) not in ENCODER_SPECS:
+        problem = f"Unknown kind {kind!r}." if kind else "An encoder needs a kind."
+        raise ValueError(f"{problem} {choices(kind, ENCODER_SPECS, 'kinds')}")
+    return ENCODER_SPECS[kind].model_validate(fields)
+
+
+AnyEncoderSpec = Annotated[SerializeAsAny[EncoderSpec], BeforeValidator(_spec_of_its_kind)]
 
 FindingName = Literal[
     "dead_dimensions",
@@ -206,11 +278,12 @@ class ComputeSpec(Model):
         return self
 
 
-class Project(Stored):
+class Project(Model):
+    format_version: int = 1
     store: str = ".latentry"
     compute: ComputeSpec = ComputeSpec()
     images: dict[Name, ImagesSpec] = Field(default_factory=dict)
-    encoders: dict[Name, EncoderSpec] = Field(default_factory=dict)
+    encoders: dict[Name, AnyEncoderSpec] = Field(default_factory=dict)
     latents: dict[Name, LatentsSpec] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -222,9 +295,9 @@ class Project(Stored):
                 for name, s in self.latents.items()
             ),
             *(
-                (f"encoders.{name}.train_on", spec.train_on, "images")
+                (f"encoders.{name}.train_on", spec.trained_on, "images")
                 for name, spec in self.encoders.items()
-                if isinstance(spec, MaeSpec)
+                if spec.trained_on
             ),
         ]
         for key, name, section in references:
@@ -237,7 +310,7 @@ class Project(Stored):
         """The part of the project that one set needs."""
         latents = self.latents[name]
         encoder = self.encoders[latents.encoder]
-        images = [latents.images, *([encoder.train_on] if isinstance(encoder, MaeSpec) else [])]
+        images = filter(None, (latents.images, encoder.trained_on))
         return self.model_copy(
             update={
                 "images": {each: self.images[each] for each in images},

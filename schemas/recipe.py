@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, ConfigDict, PositiveFloat, PositiveInt
 
 from latentry.schemas.base import Model
 
@@ -52,6 +52,8 @@ class Preprocess(Model):
 
 class Recipe(Model):
     """Every step from the file to the model, with nothing left open."""
+
+    model_config = ConfigDict(extra="allow")  # see `Checkpoint.check_runnable`
 
     size: Size  # height, width
     fit: Fit = "crop"

@@ -3,18 +3,18 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from latentry.schemas.base import Model, Name, Stored, Version, now
+from latentry.schemas.base import LenientModel, Name, Stored, Version, now
 from latentry.schemas.checkpoint import Checkpoint, FileDigest
 from latentry.schemas.features import Schema
-from latentry.schemas.project import LatentDType, Precision
+from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.recipe import Recipe
 
 FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # no way out of the folder
 
 
-class Fingerprint(Model):
+class Fingerprint(LenientModel):
     """Three nested digests. The first that differs picks the version number to raise."""
 
     key: str  # major: everything in a latent's key but the image
@@ -28,7 +28,7 @@ class Shard(FileDigest):
     rows: int
 
 
-class ImagesLineage(Model):
+class ImagesLineage(LenientModel):
     name: str
     source: dict[str, Any]
     digest: str
@@ -36,20 +36,27 @@ class ImagesLineage(Model):
     rejected: int
 
 
-class Lineage(Model):
+class Lineage(LenientModel):
     """What made a release. A set from `latentry.save` has only the libraries and the run."""
+
+    model_config = ConfigDict(extra="allow")  # so that it holds every field of `LatentKey`
 
     images: ImagesLineage | None = None
     checkpoint: Checkpoint | None = None
     recipe: Recipe | None = None
     output: tuple[str, ...] | None = None
-    dtype: LatentDType | None = None
-    precision: Precision | None = None
+    dtype: str | None = None
+    precision: str | None = None
     libraries: dict[str, str] = Field(default_factory=dict)
     dagster_run: str | None = None
 
+    @property
+    def key(self) -> LatentKey | None:
+        """What defines the latents, or None for saved data."""
+        return LatentKey.model_validate(dict(self)) if self.checkpoint else None
 
-class ColumnStats(Model):
+
+class ColumnStats(LenientModel):
     """Over the finite values of one numeric column. `mean` and `std` run along the last axis."""
 
     split: str
@@ -62,6 +69,8 @@ class ColumnStats(Model):
 
 
 class ReleaseMetadata(Stored):
+    document_kind = "release"
+
     name: Name
     version: Version
     description: str = ""
@@ -96,6 +105,8 @@ class ReleaseMetadata(Stored):
 
 class Withdrawal(Stored):
     """Marks a release as retracted or removed. Its version stays reserved."""
+
+    document_kind = "withdrawal"
 
     reason: str
     key: str

@@ -3,50 +3,49 @@
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import Field, computed_field, model_validator
+from pydantic import ConfigDict, Field, computed_field, model_validator
 
-from latentry.schemas.base import Model, Stored, now
+from latentry.schemas.base import LenientModel, Stored, now
 from latentry.schemas.manifests import Counts, ImageNote
-from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 
 CheckName = Literal["counts", "unique_ids", "integrity", "finite", "distinct", "reproducible"]
 Status = Literal["pass", "warn", "block"]
 
 
-class Check(Model):
+class Check(LenientModel):
     """A test that must hold for the set to be released."""
 
-    name: CheckName
+    name: str
     passed: bool
     summary: str
     ids: tuple[str, ...] = ()
 
 
-class Flag(Model):
+class Flag(LenientModel):
     """The rows behind one instance of a finding: an outlier, or a pair of duplicates."""
 
     ids: tuple[str, ...]
     note: str = ""
 
 
-class Finding(Model):
+class Finding(LenientModel):
     """A measurement that warns, or blocks, beyond a threshold."""
 
-    name: FindingName
-    status: Status
+    name: str
+    status: str  # a `Status`, unless a later Latentry wrote it
     value: float
     threshold: float
     summary: str
     flags: tuple[Flag, ...] = ()
 
 
-class Accuracy(Model):
+class Accuracy(LenientModel):
     knn: float
     linear: float
 
 
-class Quality(Model):
+class Quality(LenientModel):
     """How well labels can be told from the latents, on rows that the classifier has not seen."""
 
     held_out: str
@@ -57,7 +56,7 @@ class Quality(Model):
     chance: float
 
 
-class Comparison(Model):
+class Comparison(LenientModel):
     """Against the previous release, on the ids that both have."""
 
     version: str
@@ -66,7 +65,7 @@ class Comparison(Model):
     neighbours_kept: float | None
 
 
-class Pictures(Model):
+class Pictures(LenientModel):
     """What only the page shows. Pictures are data URIs."""
 
     thumbnails: dict[str, str] = Field(default_factory=dict)
@@ -78,12 +77,26 @@ class Pictures(Model):
     reconstructions: str | None = None
 
 
+class ValidationSettings(LenientModel):
+    """The set's `validation` keys when the report was made."""
+
+    model_config = ConfigDict(extra="allow", from_attributes=True)
+
+    warn: dict[str, float]
+    block: dict[str, float]
+    sample: int
+    thumbnails: bool
+    tolerance: float | None
+
+
 class Report(Stored):
+    document_kind = "report"
+
     name: str
     content: str  # the fingerprint of the rows that were judged
     shards: dict[str, str]  # their digests: this verdict holds for these bytes only
     counts: Counts
-    settings: ValidationSpec
+    settings: ValidationSettings
     checks: tuple[Check, ...]
     findings: tuple[Finding, ...] = ()
     sampled: int = 0

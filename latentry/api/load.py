@@ -5,8 +5,7 @@ import re
 from latentry.dataset.latents import Latents
 from latentry.errors import LatentryError
 from latentry.project.file import AnyPath, find_store
-from latentry.schemas.checkpoint import Checkpoint
-from latentry.schemas.release import ReleaseMetadata
+from latentry.schemas import Checkpoint, ReleaseMetadata
 from latentry.store.layout import Store
 from latentry.store.references import is_path, resolve
 from latentry.store.versions import split_ref

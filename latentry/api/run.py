@@ -12,8 +12,7 @@ from latentry.errors import FULL_DISK, LatentryError, is_full_disk
 from latentry.pipeline.dry_run import refuse_taken_version
 from latentry.pipeline.release.publish import failure_message
 from latentry.schemas import Project, Published, Report
-from latentry.store.fs.disk import Disk
-from latentry.store.fs.location import user_cache
+from latentry.store.fs import Disk, user_cache
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.outputs import find_in_run, forget_run, load_output

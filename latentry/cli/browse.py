@@ -82,8 +82,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Open the validation report: a release's, or for SET that of its last run if it failed."""
-    from latentry.pipeline.release.reports import find_report
     from latentry.project.file import find_store
+    from latentry.store.references import find_report
 
     found, page = find_report(ref, partial(find_store, store, project))
     if as_json:

@@ -22,7 +22,7 @@ def demo(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = 
     from latentry.api.encode import run_and_remember
     from latentry.cli.demo_project import DEMO
     from latentry.cli.summary import summarise
-    from latentry.project.file import declared_project
+    from latentry.project.loading import declared_project
     from latentry.store.layout import Store
 
     declared = declared_project(project, store)
@@ -44,7 +44,7 @@ def run(
 ) -> None:
     """Bring the sets of the project file, and those made by encode, up to date."""
     from latentry.cli.summary import summarise
-    from latentry.project.file import load_project
+    from latentry.project.loading import load_project
     from latentry.project.parsing import parse_spec
     from latentry.schemas.project import ComputeSpec
     from latentry.store.layout import Store
@@ -71,11 +71,11 @@ def _chosen(project: "Project", sets: list[str] | None) -> list[str]:
         )
     for name in sets or ():
         if name not in project.latents:
-            raise SpecError(f"The project has no set {name}. {choices(name, project.latents)}")
+            raise SpecError(f"Unknown set {name!r}. {choices(name, project.latents, 'sets')}")
     if sets or len(project.latents) == 1:
         return sets or list(project.latents)
     encoders = {name: project.encoders[spec.encoder] for name, spec in project.latents.items()}
-    skipped = [name for name, spec in encoders.items() if spec.kind == "py" and not spec.function]
+    skipped = [name for name, spec in encoders.items() if not spec.is_complete]
     for name in skipped:
         log.warning(f"Skipped {name}: its encoder is your own code, so repeat its encode command.")
     return [name for name in project.latents if name not in skipped]
@@ -107,7 +107,8 @@ def ui(
 ) -> None:
     """Serve the Dagster UI, with the history of every run on this store."""
     from latentry.api.run import dagster_home
-    from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, load_project, project_file
+    from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, project_file
+    from latentry.project.loading import load_project
     from latentry.store.layout import Store
 
     loaded = load_project(project, store)

@@ -13,7 +13,7 @@ from latentry.cli.options import (
     ProjectFile,
     StoreUrl,
     Version,
-    option,
+    optional,
 )
 from latentry.cli.terminal import say, say_json, say_table
 from latentry.support.messages import counted
@@ -24,10 +24,8 @@ def convert(
         str, typer.Argument(metavar="TABLE", help="Parquet, JSON Lines, CSV or .npz.")
     ],
     name: Name,
-    column: Annotated[
-        list[str] | None, option("Keep only this column. Repeat for several.", "NAME")
-    ] = None,
-    compression: Annotated[str | None, option("none (the default) or zlib.", "HOW")] = None,
+    column: list[str] | None = optional("Keep only this column. Repeat for several.", "NAME"),
+    compression: str | None = optional("none (the default) or zlib.", "HOW"),
     decimal: Decimal = None,
     version: Version = None,
     notes: Notes = None,
@@ -37,8 +35,8 @@ def convert(
     as_json: AsJson = False,
 ) -> None:
     """Release a table as TFRecords, with its types."""
-    from latentry.api.save import SaveOptions, save_splits
     from latentry.cli.summary import summarise
+    from latentry.pipeline.release.saved_data import SaveOptions, save_splits
     from latentry.project.file import find_store
     from latentry.project.parsing import parse_spec
 
@@ -63,7 +61,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Check anyone's TFRecord files, and list their features, types and shapes."""
-    from latentry.store.fs.location import locate
+    from latentry.store.fs import locate
     from latentry.tfrecord.inspection import inspect_records
 
     found = inspect_records(locate(path))

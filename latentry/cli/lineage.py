@@ -98,16 +98,18 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
     yield "created", metadata.created.isoformat()
     yield "rows", f"{_pairs(metadata.splits)} ({byte_size(metadata.size)})"
     yield "columns", columns_of(metadata, limit=100)
-    if lineage.images and lineage.checkpoint and lineage.recipe:
-        images = lineage.images
+    if (images := lineage.images) and (key := lineage.key):
         yield (
             "images",
             f"{images.count:,}, of which {images.rejected:,} rejected; digest {images.digest}",
         )
         yield "source", _pairs(images.source)
-        yield "recipe", _pairs(lineage.recipe.model_dump())
-        yield "output", f"{', '.join(lineage.output or ())}, computed in {lineage.precision}"
-        yield from _checkpoint_facts(lineage.checkpoint)
+        yield "recipe", _pairs(key.recipe.model_dump())
+        yield (
+            "latent",
+            _pairs({n: key.settings[n] for n, _ in key if n not in ("checkpoint", "recipe")}),
+        )
+        yield from _checkpoint_facts(key.checkpoint)
     yield "libraries", _pairs(lineage.libraries)
     yield "dagster run", lineage.dagster_run
     yield from reversed(metadata.release_notes.items())

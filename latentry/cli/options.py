@@ -10,6 +10,11 @@ def option(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
+def optional(text: str, metavar: str | None = None, *names: str) -> Any:
+    """Declare an option that defaults to None, as the parameter's default value."""
+    return typer.Option(None, *names, help=text, metavar=metavar, show_default=False)
+
+
 def pairs(text: str | None) -> dict[str, str] | None:
     """a=1,b=2"""
     if text is None:

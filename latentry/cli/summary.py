@@ -5,9 +5,8 @@ import os
 from latentry.cli.terminal import say, say_facts, say_json
 from latentry.errors import SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, find_store
-from latentry.schemas.features import DictOf, Feature, ListOf, Nullable, Tensor
-from latentry.schemas.manifests import Published
-from latentry.schemas.release import ReleaseMetadata
+from latentry.schemas import DictOf, ListOf, Nullable, Published, ReleaseMetadata, Tensor
+from latentry.schemas.features import Feature
 from latentry.store.layout import Store
 from latentry.support.messages import byte_size, counted, some
 

@@ -16,9 +16,9 @@ from latentry.compute.local import C, Compute, Task
 from latentry.compute.worker import package_version, run_task
 from latentry.errors import LatentryError, SpecError
 from latentry.schemas.project import ComputeSpec
-from latentry.store.fs.location import Location
+from latentry.store.documents import parse_table, table_bytes
+from latentry.store.fs import Location
 from latentry.store.layout import Store
-from latentry.store.parquet import parse_table, table_bytes
 from latentry.support.imports import import_extra
 from latentry.support.messages import first_line, some
 from latentry.support.progress import Advance, log
@@ -120,7 +120,7 @@ class Cluster(Compute):
 
     def _submit(self, payload: bytes, rows: pa.Table, stem: Location) -> _Submitted:
         given, result = stem / "rows.parquet", stem / "result.parquet"
-        given.write(table_bytes(rows))
+        given.write(table_bytes("cache", rows))
         if self._client.status != "running":
             raise self._scheduler_gone()
         arguments = package_version(), payload, given.url, result.url
@@ -138,7 +138,7 @@ class Cluster(Compute):
             raise self._scheduler_gone() from None
         finally:
             done.future.release()
-        return parse_table(done.result.read(), done.result).replace_schema_metadata()
+        return parse_table("cache", done.result.read(), done.result).replace_schema_metadata()
 
     def _scheduler_gone(self) -> LatentryError:
         return LatentryError(

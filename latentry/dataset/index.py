@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.errors import DamagedError
-from latentry.store.fs.disk import Disk
-from latentry.store.parquet import parse_table
+from latentry.store.documents import parse_table
+from latentry.store.fs import Disk
 from latentry.store.releases import Release
 from latentry.support.digests import digest_bytes
 from latentry.tfrecord import framing
@@ -52,7 +52,7 @@ class IndexedRows:
         data = file.read() if file.is_file() else b""
         if digest_bytes(data) != self.release.metadata.files[INDEX].digest:
             raise DamagedError(f"{file} is missing or damaged. Copy the release again.")
-        return parse_table(data, file)
+        return parse_table("release_index", data, file)
 
     @cached_property
     def places(self) -> Places:

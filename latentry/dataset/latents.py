@@ -5,9 +5,8 @@ from pathlib import Path
 
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.split import Split
-from latentry.schemas.features import Schema
-from latentry.schemas.release import ColumnStats, Lineage
-from latentry.store.fs.disk import Disk
+from latentry.schemas import ColumnStats, Lineage, Schema
+from latentry.store.fs import Disk
 from latentry.store.releases import Release
 from latentry.support.messages import choices
 
@@ -28,7 +27,7 @@ class Latents(Mapping[str, Split]):
 
     def __getitem__(self, split: str) -> Split:
         if split not in self._opened:
-            known = choices(str(split), self._opened)
+            known = choices(str(split), self._opened, "splits")
             raise KeyError(f"{self._metadata.ref} has no split {split!r}. {known}")
         return self._opened[split]
 

@@ -14,9 +14,8 @@ from latentry.schemas.features import DictOf, Schema
 from latentry.support.messages import choices
 from latentry.tfrecord.leaves import Column, Leaf, numpy_dtype
 from latentry.tfrecord.shards import block_rows
-from latentry.tfrecord.shred import rows_of
+from latentry.tfrecord.shred import plain, rows_of, unshred
 from latentry.tfrecord.spans import Ints, MalformedError
-from latentry.tfrecord.unshred import plain, unshred
 from latentry.tfrecord.values import is_float
 
 
@@ -69,7 +68,7 @@ class Split:
         for name in columns or [""]:
             if name not in self.schema.columns:
                 raise SpecError(
-                    f"There is no column {name!r}. {choices(name, self.schema.columns)}"
+                    f"Unknown column {name!r}. {choices(name, self.schema.columns, 'columns')}"
                 )
         features = DictOf(fields={name: self.schema.columns[name] for name in columns})
         return replace(self, schema=Schema(features=features, compression=self.schema.compression))

@@ -11,26 +11,29 @@ from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
 from latentry.ingest.natives import to_array
 from latentry.schemas.recipe import Normalization, Recipe
+from latentry.support.imports import import_tensorflow
 from latentry.support.messages import first_line
 from latentry.support.progress import log
-from latentry.support.threads import chunked, thread_map
-from latentry.tfrecord.values import describe, is_numeric
+from latentry.support.threads import chunked, cores, thread_map
+from latentry.tfrecord.values import is_numeric, summarize_value
 
 Outputs = dict[str, NDArray[Any]]
 
 ONLY_OUTPUT = "latent"  # the name of a bare array
 
+_GPU_BATCH = 128
+
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     """A loaded model: float32 NHWC in; an array, or a tuple or dict of arrays, out."""
 
     run: Callable[[NDArray[np.float32]], Any]
-    batch_size: int
+    batch_size: int = 8  # a CPU gains nothing from more
     threads: int = 1  # how many batches may run at once
 
 
-def with_fixed_batch(model: Model, size: object) -> Model:
+def with_fixed_batch(model: LoadedModel, size: object) -> LoadedModel:
     """For a model that takes one batch size only, if `size` is a number: fills short batches up."""
     if not isinstance(size, int) or size < 1:
         return model
@@ -40,7 +43,7 @@ def with_fixed_batch(model: Model, size: object) -> Model:
         outputs = joined(_named_arrays(model.run(images[each]), size) for each in rows)
         return {name: array[: len(images)] for name, array in outputs.items()}
 
-    return Model(run, size, model.threads)
+    return LoadedModel(run, size, model.threads)
 
 
 def model_input(pixels: Pixels, recipe: Recipe) -> NDArray[np.float32]:
@@ -54,7 +57,7 @@ def model_input(pixels: Pixels, recipe: Recipe) -> NDArray[np.float32]:
 
 
 class Encoder:
-    def __init__(self, model: Model, recipe: Recipe, batch_size: int | None = None) -> None:
+    def __init__(self, model: LoadedModel, recipe: Recipe, batch_size: int | None = None) -> None:
         self.model, self.recipe = model, recipe
         self.batch_size = batch_size or model.batch_size
 
@@ -106,7 +109,7 @@ def _named_arrays(result: Any, rows: int) -> Outputs:
     for name, array in outputs.items():
         if not isinstance(array, np.ndarray) or not is_numeric(array.dtype) or not array.size:
             raise LatentryError(
-                f"The encoder gave {describe(array)} as {name}. It must return an array of "
+                f"The encoder gave {summarize_value(array)} as {name}. It must return an array of "
                 "numbers, or a tuple or dict of them."
             )
         if array.shape[:1] != (rows,):
@@ -115,3 +118,23 @@ def _named_arrays(result: Any, rows: int) -> Outputs:
                 "It must return one row for each image."
             )
     return {name: array.copy() for name, array in outputs.items()}  # it may reuse its buffers
+
+
+def sees_gpu() -> bool:
+    return bool(import_tensorflow().config.get_visible_devices("GPU"))
+
+
+def graph_model(
+    forward: Callable[[Any], Any], size: tuple[int, int], cpu_batch: int = LoadedModel.batch_size
+) -> LoadedModel:
+    """On a CPU, small batches on every core at once beat one large batch on all of them."""
+    tf = import_tensorflow()
+    # Traced at the first batch, so that a model's complaint about its input is reported as such.
+    signature = [tf.TensorSpec((None, *size, 3), tf.float32)]
+    graph = tf.function(forward, input_signature=signature, autograph=False)
+
+    def run(images: Any) -> Any:
+        outputs = graph(tf.constant(images))
+        return tuple(outputs) if isinstance(outputs, list) else outputs
+
+    return LoadedModel(run, _GPU_BATCH) if sees_gpu() else LoadedModel(run, cpu_batch, cores())

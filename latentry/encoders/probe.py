@@ -7,8 +7,10 @@ import safetensors.numpy
 from blake3 import blake3
 from numpy.typing import NDArray
 
-from latentry.encoders.batching import Encoder, Outputs
+from latentry.encoders.batching import Encoder, LoadedModel, Outputs
+from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
+from latentry.schemas import Recipe, Tensor
 
 PROBE_FILE = "probe.safetensors"
 
@@ -62,3 +64,18 @@ def relative_errors(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.f
         length = np.linalg.norm(np.where(np.isfinite(expected), expected, 0), axis=1)
         errors = np.where(distance == 0, 0, distance / length)
     return np.where(np.isnan(errors), np.inf, errors)
+
+
+def first_outputs(model: LoadedModel, recipe: Recipe) -> Outputs:
+    """The probe is where a new encoder first runs, long before any of the user's images."""
+    try:
+        return run_probe(Encoder(model, recipe))
+    except LatentryError as error:
+        hint = " If it takes another input size, set size (--size)." if error.__cause__ else ""
+        raise LatentryError(f"{error}{hint}") from error.__cause__
+
+
+def output_types(outputs: Outputs) -> dict[str, Tensor]:
+    return {
+        name: Tensor(dtype=each.dtype.name, shape=each.shape[1:]) for name, each in outputs.items()
+    }

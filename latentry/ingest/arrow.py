@@ -9,17 +9,8 @@ import pyarrow as pa
 from pyarrow import types
 
 from latentry.errors import DataError
-from latentry.schemas.features import (
-    MAX_DEPTH,
-    Bytes,
-    ClassLabel,
-    DictOf,
-    Feature,
-    ListOf,
-    Nullable,
-    Tensor,
-    Text,
-)
+from latentry.schemas import Bytes, ClassLabel, DictOf, ListOf, Nullable, Tensor, Text
+from latentry.schemas.features import MAX_DEPTH, Feature
 from latentry.tfrecord.shred import Columns, by_row
 from latentry.tfrecord.spans import cut
 

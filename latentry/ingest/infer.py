@@ -11,21 +11,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from latentry.errors import DataError, SpecError
-from latentry.schemas.features import (
-    MAX_DEPTH,
-    Bytes,
-    ClassLabel,
-    DictOf,
-    DType,
-    Feature,
-    ListOf,
-    Nullable,
-    Tensor,
-    Text,
-    TupleOf,
-)
+from latentry.schemas import Bytes, ClassLabel, DictOf, ListOf, Nullable, Tensor, Text, TupleOf
+from latentry.schemas.features import MAX_DEPTH, DType, Feature
 from latentry.tfrecord.leaves import numpy_dtype
-from latentry.tfrecord.values import describe, is_float, is_numeric
+from latentry.tfrecord.values import is_float, is_numeric, summarize_value
 
 _ANNOTATIONS: dict[Any, Feature] = {
     str: Text(),
@@ -82,7 +71,7 @@ def _kind_of(value: Any, lengths: set[int], path: str) -> str:
     if isinstance(value, str | bytes | bytearray):
         return "string"
     raise DataError(
-        f"{path or 'A row'} is {describe(value)}, which a record cannot hold. "
+        f"{path or 'A row'} is {summarize_value(value)}, which a record cannot hold. "
         "Convert it to numbers, text or bytes."
     )
 

@@ -12,12 +12,12 @@ from latentry.errors import DataError, SpecError
 from latentry.ingest.arrow import column_batches, null_paths, table_features
 from latentry.ingest.npy import array_files
 from latentry.ingest.pandas_frames import frame_stream
-from latentry.ingest.relabel import in_terms_of
 from latentry.ingest.streams import (
     Stream,
     Wanted,
     check_columns,
     column_blocks,
+    in_terms_of,
     item_batches,
     picked,
     with_columns,
@@ -26,8 +26,8 @@ from latentry.ingest.tables.delimited import Delimited
 from latentry.ingest.tables.files import json_rows, open_parquet, parquet_batches, table_format
 from latentry.ingest.tf_datasets import dataset_stream
 from latentry.schemas.features import DictOf
-from latentry.store.fs.location import Location, locate
-from latentry.store.parquet import slices
+from latentry.store.fs import Location, locate
+from latentry.support.arrow_ops import slices
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.shred import Columns
 

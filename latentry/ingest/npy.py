@@ -13,7 +13,7 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from latentry.errors import DataError
-from latentry.store.fs.location import Location
+from latentry.store.fs import Location
 from latentry.support.messages import first_line
 
 _DAMAGE = (

@@ -9,12 +9,12 @@ import pyarrow as pa
 from latentry.errors import DataError, SpecError
 from latentry.ingest.arrow import column_batches
 from latentry.ingest.natives import check_depth, native, size_of
-from latentry.schemas.features import DictOf, Feature
+from latentry.schemas import ClassLabel, DictOf, ListOf, Nullable, Tensor
+from latentry.schemas.features import Feature, children
 from latentry.support.messages import choices
 from latentry.tfrecord.codec import check_record_size
 from latentry.tfrecord.shards import BLOCK_BYTES, BLOCK_ROWS, block_rows
-from latentry.tfrecord.shred import Columns
-from latentry.tfrecord.unshred import plain
+from latentry.tfrecord.shred import Columns, plain, rows_of
 
 Wanted = list[str] | None  # the columns to keep
 
@@ -61,7 +61,7 @@ def check_columns(wanted: list[str], present: Iterable[str]) -> None:
     names = list(map(str, present))
     for name in wanted:
         if name not in names:
-            raise SpecError(f"There is no column {name!r}. {choices(name, names)}")
+            raise SpecError(f"Unknown column {name!r}. {choices(name, names, 'columns')}")
 
 
 def picked(row: Any, columns: list[str]) -> dict[str, Any]:
@@ -114,3 +114,31 @@ def _sliced(data: Any, rows: slice, copy: bool) -> Any:
         return column_batches(pa.table({"value": data[rows]}))["value"]
     values = native(data[rows], copy)
     return _sliced(values, slice(None), False) if isinstance(values, dict) else values
+
+
+def in_terms_of(target: Feature | None, stream: Stream) -> Iterator[Any]:
+    """Its batches, with classes by name where its types are not those of `target`."""
+    own = stream.features
+    if own is None or own == target or not _has_classes(own):
+        return stream.batches
+    return ([_named(row, own, target) for row in rows_of(batch)] for batch in stream.batches)
+
+
+def _has_classes(feature: Feature) -> bool:
+    if isinstance(feature, ListOf | Nullable):
+        return _has_classes(feature.item)
+    return isinstance(feature, ClassLabel) or any(map(_has_classes, children(feature).values()))
+
+
+def _named(value: Any, own: Any, target: Any) -> Any:
+    own, target = (each.item if isinstance(each, Nullable) else each for each in (own, target))
+    if value is None or isinstance(value, str) or isinstance(target, Tensor):
+        return value
+    if isinstance(own, ClassLabel):
+        return own.names[value] if 0 <= value < len(own.names) else value
+    if isinstance(own, ListOf):
+        return [_named(each, own.item, getattr(target, "item", None)) for each in value]
+    if isinstance(own, DictOf):
+        fields = getattr(target, "fields", {})
+        return {k: _named(each, own.fields.get(k), fields.get(k)) for k, each in value.items()}
+    return value

@@ -11,19 +11,16 @@ import pyarrow as pa
 from latentry.errors import DataError
 from latentry.ingest.infer import infer
 from latentry.ingest.natives import size_of
-from latentry.ingest.relabel import in_terms_of
-from latentry.ingest.streams import Stream
-from latentry.project.parsing import parse_spec
-from latentry.schemas.features import DictOf, Feature, Schema, Tensor, Text
+from latentry.ingest.streams import Stream, in_terms_of
+from latentry.schemas.features import DictOf, Feature, Schema, Tensor, Text, check_nesting
 from latentry.schemas.release import Shard
-from latentry.store.fs.location import Location
+from latentry.store.fs import Location
 from latentry.tfrecord import shards
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.leaves import Column
-from latentry.tfrecord.shred import rows_of, shred
+from latentry.tfrecord.shred import plain, rows_of, shred
 from latentry.tfrecord.spans import Strings, sizes_of
 from latentry.tfrecord.tfds import shard_name
-from latentry.tfrecord.unshred import plain
 from latentry.tfrecord.values import MismatchError
 
 SAMPLE_ROWS = 1000
@@ -54,7 +51,7 @@ def with_schema(streams: Mapping[str, Stream], declared: Schema | None) -> Typed
         rewound[split] = Stream(chain(ahead, stream.batches), stream.features)
         if stream.features is None or stream.features != known:
             sample += next(in_terms_of(known, Stream(iter([rows]), stream.features)))
-    schema = parse_spec(Schema, {"features": infer(sample, known)})
+    schema = Schema(features=check_nesting(infer(sample, known)))
     return Typed(_agreeing(rewound, schema), schema, False, known, sample)
 
 

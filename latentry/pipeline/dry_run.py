@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
+from latentry.encoders.backends import observe
 from latentry.errors import DamagedError
-from latentry.pipeline.encoder_checkpoint.importing import import_checkpoint
-from latentry.pipeline.encoder_checkpoint.training import find_trained, untrained
 from latentry.pipeline.latent_tfrecords.assemble import latent_bytes, lineage_of
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, plan_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
@@ -16,13 +15,13 @@ from latentry.pipeline.raw_images import index_images, read_index
 from latentry.pipeline.release.changes import Changes, differences, encoding_settings, row_changes
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.manifests import Candidate, ImageIndex, ImageNote, PreprocessedTensors
-from latentry.schemas.project import FunctionSpec, MaeSpec, Project
+from latentry.schemas.project import EncoderSpec, Project
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.outputs import find_output
-from latentry.store.parquet import first_of_each, having
 from latentry.store.releases import Release
 from latentry.store.versions import next_version
+from latentry.support.arrow_ops import first_of_each, having
 
 _RECORD_OVERHEAD = 160  # framing, keys, an id and an index row
 
@@ -43,7 +42,7 @@ def forecast(project: Project, name: str) -> Forecast:
     with running(store):
         lazy, reasons = _plan(store, project, name)
         index, placement = lazy.tensors.index, lazy.place()
-        pixels = PixelSource(store, index.source, lazy.latents.recipe)
+        pixels = PixelSource(store, index.source, lazy.latents.key.recipe)
         encode = 0 if placement.existing else len(lazy.missing())
         unpacked = pixels.locate(first_of_each(lazy.contents.rows, "image"))["stored_in"].null_count
         decode = unpacked if index.source.keep_tensors else encode
@@ -73,7 +72,7 @@ def refuse_taken_version(project: Project, name: str) -> None:
         taken = releases.get(version).metadata
         # Only decoding tells whether the images that were rejected then still are.
         in_doubt = taken.lineage.images and taken.lineage.images.rejected
-        if in_doubt and taken.fingerprint.key == lazy.latents.key:
+        if in_doubt and taken.fingerprint.key == lazy.latents.key.digest:
             return
     lazy.place()
 
@@ -81,11 +80,9 @@ def refuse_taken_version(project: Project, name: str) -> None:
 def _plan(store: Store, project: Project, name: str) -> tuple[LazyLatents, list[str]]:
     spec = project.latents[name]
     index = index_images(store, spec.images, project.images[spec.images])
-    checkpoint, reasons = _checkpoint(store, project, spec.encoder)
     encoder = project.encoders[spec.encoder]
-    latents = LatentSet(
-        store, name, spec, checkpoint, encoder if isinstance(encoder, FunctionSpec) else None
-    )
+    checkpoint, reasons = _checkpoint(store, spec.encoder, encoder)
+    latents = LatentSet.of(store, name, spec, checkpoint, encoder)
     rejected = _rejected_before(store, name, index)
     tensors = PreprocessedTensors(
         index=index, recipe=checkpoint.recipe, kept=False, rejected=rejected
@@ -93,22 +90,12 @@ def _plan(store: Store, project: Project, name: str) -> tuple[LazyLatents, list[
     return plan_latents(Compute(), latents, tensors), reasons
 
 
-def _checkpoint(store: Store, project: Project, name: str) -> tuple[Checkpoint, list[str]]:
-    spec = project.encoders[name]
-    if isinstance(spec, MaeSpec):
-        if trained := find_trained(store, name, spec):
-            return trained, []
-        draft, verb = untrained(store, name, spec), "trained"
-    else:
-        if isinstance(imported := import_checkpoint(store, name, spec, ""), Checkpoint):
-            return imported, []
-        if imported.leftovers:
-            imported.leftovers.remove()
-        draft, verb = imported.draft, "imported"
-    version = getattr(spec, "version", None) or next_version(
-        store.checkpoints(name).versions(), "major"
-    )
-    return draft.model_copy(update={"version": version}), [f"{name}@{version} would be {verb}."]
+def _checkpoint(store: Store, name: str, spec: EncoderSpec) -> tuple[Checkpoint, list[str]]:
+    if isinstance(found := observe(store, name, spec).checkpoint(), Checkpoint):
+        return found, []
+    version = found.version or next_version(store.checkpoints(name).versions(), "major")
+    reason = f"{name}@{version} would be {'trained' if spec.trained_on else 'imported'}."
+    return found.draft.model_copy(update={"version": version}), [reason]
 
 
 def _rejected_before(store: Store, name: str, index: ImageIndex) -> tuple[ImageNote, ...]:
@@ -130,7 +117,7 @@ def _changes(previous: Release | None, lazy: LazyLatents) -> list[str]:
     with suppress(DamagedError):
         ids = row_changes(IndexedRows(previous).table, lazy.contents.rows)
     before, after = map(encoding_settings, (previous.metadata.lineage, lineage_of(lazy, None)))
-    comparable = previous.metadata.fingerprint.key == lazy.latents.key
+    comparable = previous.metadata.fingerprint.key == lazy.latents.key.digest
     settings = differences(before, after)
     return Changes(
         old=previous.metadata.ref, new="", comparable=comparable, settings=settings, ids=ids

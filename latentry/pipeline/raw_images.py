@@ -10,9 +10,10 @@ from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
 from latentry.sources.metadata.splits import natural_order
 from latentry.sources.scan import scan_source
+from latentry.store.documents import parse_table, table_bytes
 from latentry.store.layout import Store
 from latentry.store.outputs import find_in_run, save_in_run
-from latentry.store.parquet import parse_table, repeated, slices, table_bytes, tally
+from latentry.support.arrow_ops import repeated, slices, tally
 from latentry.support.digests import Hasher, digest_bytes, digest_values
 from latentry.support.messages import some
 from latentry.support.progress import log
@@ -27,7 +28,7 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
     if repeats := repeated(scan.table["id"]):
         raise SpecError(f"{spec.path} has several images with the id {some(repeats)}. Rename them.")
     table = scan.table.append_column("metadata_crc", _metadata_checksums(metadata_of(scan.table)))
-    data = table_bytes(table)
+    data = table_bytes("image_index", table)
     file = store.indexes / f"{digest_bytes(data)}.parquet"
     file.write(data)
     splits = tally(table["split"])
@@ -65,7 +66,7 @@ def read_index(store: Store, index: ImageIndex) -> pa.Table:
         raise DamagedError(
             f"{file} is missing or damaged: materialise {index.name}/raw_images again."
         )
-    return parse_table(data, file)
+    return parse_table("image_index", data, file)
 
 
 def split_order(splits: dict[str, int]) -> list[str]:

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from latentry.images.pictures import image_bytes
-from latentry.store.fs.location import Location
+from latentry.store.fs import Location
 from latentry.store.layout import Store
 
 _WHITE = 16

@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from latentry.errors import SpecError
 from latentry.images.decode import Picture
-from latentry.sources.metadata.labels import shared_names
-from latentry.store.parquet import conform
+from latentry.support.arrow_ops import conform
 from latentry.support.digests import digest_arrays, digest_bytes
 from latentry.support.messages import first_line
 
@@ -29,7 +28,7 @@ ENTRY = pa.schema(
     }
 )
 LOCATOR = ["id", "image", "problem", "file", "reader", "member", "position", "size"]
-METADATA = "metadata/"  # the prefix of all further columns
+METADATA_PREFIX = "metadata/"  # the prefix of all further columns
 TABLE = "table"  # in place of a digest, marks a metadata table inside an archive
 
 
@@ -39,22 +38,6 @@ class Scan:
     labels: tuple[str, ...] = ()  # where the source has its own list of classes
     warnings: list[str] = field(default_factory=list)
     has_own_labels: bool = False  # rather than those of its folders
-
-
-def concatenated(scans: list[Scan]) -> Scan:
-    names = shared_names(s.labels for s in scans if not "".join(s.labels).isdecimal())
-    scans = [_with_names(scan, names) for scan in scans]
-    table = stacked([ENTRY.empty_table(), *(scan.table for scan in scans)])
-    labels = shared_names(scan.labels for scan in scans)
-    return Scan(table, labels, [each for scan in scans for each in scan.warnings], bool(labels))
-
-
-def _with_names(scan: Scan, names: tuple[str, ...]) -> Scan:
-    """Often only one split's file lists the names of the classes that all of them number."""
-    if not scan.labels or scan.labels != tuple(map(str, range(len(names))))[: len(scan.labels)]:
-        return scan
-    labels = pa.array(names).take(scan.table["label"].cast(pa.int64()))
-    return Scan(with_column(scan.table, "label", labels), names, scan.warnings)
 
 
 def stacked(tables: list[pa.Table]) -> pa.Table:
@@ -76,13 +59,15 @@ def entries(columns: dict[str, Any], metadata: dict[str, Any] | None = None) -> 
     }
     table = conform(pa.table(typed), ENTRY)
     for name, values in (metadata or {}).items():
-        table = table.append_column(METADATA + name, values)
+        table = table.append_column(METADATA_PREFIX + name, values)
     return table
 
 
 def metadata_of(table: pa.Table) -> pa.Table:
-    names = [name for name in table.column_names if name.startswith(METADATA)]
-    return table.select(names).rename_columns([name.removeprefix(METADATA) for name in names])
+    names = [name for name in table.column_names if name.startswith(METADATA_PREFIX)]
+    return table.select(names).rename_columns(
+        [name.removeprefix(METADATA_PREFIX) for name in names]
+    )
 
 
 def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:

@@ -15,7 +15,7 @@ from latentry.images.decode import Picture
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import LOCATOR, picture_digest
 from latentry.sources.formats.archive import DAMAGE
-from latentry.sources.formats.detection import open_container
+from latentry.sources.formats.detection import FORMATS
 from latentry.sources.scan import source_root
 from latentry.store.layout import Store
 
@@ -32,7 +32,7 @@ def fetchers(store: Store, spec: ImagesSpec, rows: pa.Table) -> Iterator[Fetch]:
         if reader == "file":
             yield from (partial(_unchanged, file.read, row) for row in group)
             continue
-        with open_container(store, reader, file, spec) as container:
+        with FORMATS[reader](store, file, spec) as container:
             for row in group:  # read here, since a container serves one thread
                 try:
                     picture = _unchanged(

@@ -15,10 +15,10 @@ from latentry.images.color import to_rgb
 from latentry.images.pictures import image_bytes
 from latentry.ingest.natives import native
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.formats.array_layout import PixelReading
-from latentry.store.fs.location import Location, locate
+from latentry.sources.formats.image_arrays import ArrayLayout
+from latentry.store.fs import Location, locate
 from latentry.store.layout import Store
-from latentry.store.parquet import conform
+from latentry.support.arrow_ops import conform
 from latentry.support.messages import first_line
 from latentry.support.threads import chunked
 
@@ -96,7 +96,7 @@ def _encoded(image: Any, spec: ImagesSpec) -> bytes:
     layout = "HW" if len(shape) == 2 else (spec.layout or "HWC").removeprefix("N")
     if len(shape) != len(layout) or ("C" in layout and shape[layout.index("C")] not in (1, 3, 4)):
         raise SpecError(f"An element of shape {shape} is no {layout} image. Give its layout=.")
-    pixels = PixelReading("The dataset", layout, spec).pictures(image)[0]
+    pixels = ArrayLayout("The dataset", layout, spec).pictures(image)[0]
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     return image_bytes(picture, "png", compress_level=1)
 

@@ -13,25 +13,27 @@ import pyarrow.compute as pc
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.digits import digits_folder
-from latentry.sources.entries import TABLE, Scan, concatenated, path_id, with_column
-from latentry.sources.formats.detection import is_container, open_container, scan_container
+from latentry.sources.entries import TABLE, Scan, path_id, with_column
+from latentry.sources.formats.detection import FORMATS, is_container, scan_container
 from latentry.sources.formats.image_files import (
     is_hidden,
     is_metadata_table,
     passed_over,
     scan_files,
 )
-from latentry.sources.metadata.join import Table, apply_roles, join_tables
+from latentry.sources.metadata.join import MetadataFile, join_tables
+from latentry.sources.metadata.labels import concatenated
+from latentry.sources.metadata.roles import apply_roles
 from latentry.sources.metadata.splits import natural_order, read_folders, split_in_name
-from latentry.store.fs.location import Location, Stat, locate, matching
+from latentry.store.fs import Location, Stat, locate, matching
 from latentry.store.layout import Store
-from latentry.store.parquet import having, without
+from latentry.support.arrow_ops import having, without
 from latentry.support.digests import id_hashes
 from latentry.support.messages import some
 from latentry.support.progress import bar
 from latentry.tfrecord.shard_sets import missing_shards, promised_rows
 
-_BY_PATH = ["file", "zip", "tar"]  # readers whose ids are paths
+_BY_PATH = ["file", *(name for name, reader in FORMATS.items() if reader.ids_are_paths)]
 
 
 def source_root(store: Store, spec: ImagesSpec) -> Location:
@@ -63,7 +65,7 @@ def scan_source(store: Store, spec: ImagesSpec) -> Scan:
             raise SpecError(f"{spec.path} holds no images.{found} Give a folder or file that does.")
         _place_by_folder(scan)
         if spec.metadata:
-            tables = [Table(locate(spec.metadata), locate(spec.metadata).name)]
+            tables = [MetadataFile(locate(spec.metadata), locate(spec.metadata).name)]
         else:
             tables = tables or _tables_beside(
                 root, others if is_folder else root.names(), is_folder
@@ -137,22 +139,22 @@ def _check_shards(root: Location, paths: list[str]) -> list[str]:
 
 def _embedded_tables(
     store: Store, root: Location, scan: Scan, spec: ImagesSpec, scratch: Path
-) -> list[Table]:
+) -> list[MetadataFile]:
     """Takes the tables that lie inside archives out of the scan, into files of our own naming."""
-    tables: list[Table] = []
+    tables: list[MetadataFile] = []
     for row in having(scan.table, "image", [TABLE]).to_pylist():
         file = scratch / f"{len(tables)}{posixpath.splitext(row['id'])[1]}"
-        with open_container(store, row["reader"], root / os.fsdecode(row["file"]), spec) as archive:
+        with FORMATS[row["reader"]](store, root / os.fsdecode(row["file"]), spec) as archive:
             file.write_bytes(bytes(archive.read(row["member"], row["position"], row["size"])))
-        tables.append(Table(locate(file), row["id"], _scope(row["id"])))
+        tables.append(MetadataFile(locate(file), row["id"], _scope(row["id"])))
     scan.table = without(scan.table, "image", [TABLE])
     return _one_a_folder(tables)
 
 
-def _tables_beside(root: Location, paths: list[str], is_folder: bool) -> list[Table]:
+def _tables_beside(root: Location, paths: list[str], is_folder: bool) -> list[MetadataFile]:
     found = filter(is_metadata_table, paths)
     return _one_a_folder(
-        [Table(root / p, path_id(p), _scope(path_id(p)), not is_folder) for p in found]
+        [MetadataFile(root / p, path_id(p), _scope(path_id(p)), not is_folder) for p in found]
     )
 
 
@@ -160,7 +162,7 @@ def _scope(path: str) -> str:
     return path[: path.rfind("/") + 1]
 
 
-def _one_a_folder(tables: list[Table]) -> list[Table]:
+def _one_a_folder(tables: list[MetadataFile]) -> list[MetadataFile]:
     if len({table.scope for table in tables}) < len(tables):
         names = some([table.name for table in tables])
         raise SpecError(

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from latentry.store.fs.location import Location
-from latentry.store.parquet import conform, having, parse_table, table_bytes
+from latentry.store.documents import parse_table, table_bytes
+from latentry.store.fs import Location
+from latentry.support.arrow_ops import conform, having
 from latentry.support.digests import digest_bytes
 from latentry.support.progress import log
 from latentry.support.threads import thread_map
@@ -39,7 +40,7 @@ class Cache:
 
     def add(self, data: Path, rows: pa.Table) -> pa.Table:
         """Commits a finished file, and returns its part of the catalogue."""
-        listing = table_bytes(rows)
+        listing = table_bytes("cache", rows)
         name = digest_bytes(listing)
         (self.folder / f"{name}{self.suffix}").adopt(data)
         (self.folder / f"{name}.parquet").write(listing)
@@ -55,7 +56,7 @@ class Cache:
             except FileNotFoundError:
                 return CATALOGUE.empty_table()
             if digest_bytes(listing) == name:
-                rows = parse_table(listing, name)
+                rows = parse_table("cache", listing, name)
                 if (
                     sizes[name + self.suffix]
                     >= rows["offset"][-1].as_py() + rows["length"][-1].as_py()

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latentry.errors import DamagedError, SpecError
-from latentry.project.parsing import parse_stored
 from latentry.schemas.checkpoint import Checkpoint
-from latentry.store.fs.location import Location, file_digest, locate
+from latentry.schemas.project import BaseEncoderSpec
+from latentry.store.documents import parse_stored
+from latentry.store.fs import Location, file_digest, locate
 from latentry.store.versions import next_version, sorted_versions
 from latentry.support.messages import choices
+from latentry.support.progress import log
 
 MANIFEST = "checkpoint.json"
 
@@ -27,7 +29,7 @@ class Checkpoints:
         if not (directory := (self.folder / version).committed()):
             raise SpecError(
                 f"There is no checkpoint {self.folder.name}@{version}. "
-                + choices(version, self.versions())
+                + choices(version, self.versions(), "versions")
             )
         return directory
 
@@ -52,6 +54,13 @@ class Checkpoints:
                 f"{next_version(self.versions(), 'major')}, or none."
             )
         return checkpoint
+
+    def reuse(self, identity: str, spec: BaseEncoderSpec) -> Checkpoint | None:
+        """Find the checkpoint for this spec, and warn if the spec's notes cannot be applied."""
+        found = self.find(identity, spec.version)
+        if found and spec.notes and spec.notes != found.notes:
+            log.warning(f"{found.ref} keeps its first notes. New notes need a new version.")
+        return found
 
     def add(
         self, draft: Checkpoint, files: Mapping[str, Location | bytes], version: str | None

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from latentry.store.fs import Location
 from latentry.store.fs.disk import UNFINISHED
-from latentry.store.fs.location import Location
 from latentry.store.layout import Store
 from latentry.store.leases import holders, is_live, lease
 

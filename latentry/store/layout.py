@@ -6,11 +6,11 @@ from functools import cache
 from uuid import uuid4
 
 from latentry.errors import SpecError
-from latentry.project.parsing import parse_stored
 from latentry.schemas.base import Stored
 from latentry.store.checkpoints import Checkpoints
+from latentry.store.documents import parse_stored
+from latentry.store.fs import Location, is_url, locate
 from latentry.store.fs.disk import UNFINISHED
-from latentry.store.fs.location import Location, is_url, locate
 from latentry.store.releases import Releases
 
 MARKER = "latentry-store.json"
@@ -18,9 +18,22 @@ MARKER = "latentry-store.json"
 _DISPOSABLE = ("cache", "work", "indexes", "inputs", "leases")
 
 
+class _Folder:
+    """A folder of the store, named after the attribute."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, store: "Store", owner: type) -> Location:
+        return store.root / self._name
+
+
 @dataclass(frozen=True)
 class Store:
     root: Location
+
+    work, cache, scans, indexes = _Folder(), _Folder(), _Folder(), _Folder()
+    inputs, specs, outputs, leases = _Folder(), _Folder(), _Folder(), _Folder()
 
     @classmethod
     def at(cls, url: str | os.PathLike[str]) -> "Store":
@@ -79,38 +92,6 @@ class Store:
     def new_work(self) -> Location:
         """A folder that no other run writes to."""
         return self.work / uuid4().hex
-
-    @property
-    def work(self) -> Location:
-        return self.root / "work"
-
-    @property
-    def cache(self) -> Location:
-        return self.root / "cache"
-
-    @property
-    def scans(self) -> Location:
-        return self.root / "scans"
-
-    @property
-    def indexes(self) -> Location:
-        return self.root / "indexes"
-
-    @property
-    def inputs(self) -> Location:
-        return self.root / "inputs"
-
-    @property
-    def specs(self) -> Location:
-        return self.root / "specs"
-
-    @property
-    def outputs(self) -> Location:
-        return self.root / "outputs"
-
-    @property
-    def leases(self) -> Location:
-        return self.root / "leases"
 
 
 @cache

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from latentry.errors import SpecError
-from latentry.project.parsing import parse_stored
 from latentry.schemas.base import Stored
-from latentry.store.fs.location import Location
+from latentry.store.documents import parse_stored
+from latentry.store.fs import Location
 from latentry.store.layout import Store
 
 S = TypeVar("S", bound=Stored)

@@ -1,14 +1,14 @@
 """A verified local copy of a release, which picks up where an earlier attempt stopped."""
 
-import fcntl
 import os
 import shutil
 from pathlib import Path
 
+from filelock import FileLock
+
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.checkpoint import FileDigest
-from latentry.store.fs.disk import Disk
-from latentry.store.fs.location import Location, locate, user_cache
+from latentry.store.fs import Disk, Location, locate, user_cache
 from latentry.store.releases import METADATA, Release, read_metadata
 from latentry.store.verification import expected_files
 from latentry.support.digests import digest_values
@@ -23,8 +23,7 @@ def pull(release: Release, target: Path) -> Release:
     target = Path(os.path.abspath(target))
     staged = target.with_name(f".{target.name}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
-    with target.with_name(f".{target.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # the ranks of a training job all ask at once
+    with FileLock(target.with_name(f".{target.name}.lock")):  # all ranks of a job pull at once
         if target.is_file() or locate(target).names():
             if (
                 not (target / METADATA).is_file()

@@ -6,9 +6,19 @@ from collections.abc import Callable
 from latentry.errors import LatentryError, SpecError
 from latentry.schemas.base import is_version
 from latentry.schemas.release import Withdrawal
-from latentry.store.fs.location import Location, locate
+from latentry.schemas.report import Report
+from latentry.store.documents import parse_stored
+from latentry.store.fs import Location, locate
 from latentry.store.layout import Store
-from latentry.store.releases import METADATA, Release, Releases, read_metadata
+from latentry.store.outputs import find_output
+from latentry.store.releases import (
+    METADATA,
+    REPORT_JSON,
+    REPORT_PAGE,
+    Release,
+    Releases,
+    read_metadata,
+)
 from latentry.store.versions import split_ref
 from latentry.support.messages import choices
 
@@ -46,7 +56,8 @@ def in_store(ref: Ref, store: Callable[[], Store]) -> tuple[Releases, str]:
         raise SpecError(f"{ref} lies in no store. Give SET@X.Y.Z.")
     if version not in releases.versions():
         raise SpecError(
-            f"There is no release {releases.name}@{version}. {choices('', releases.versions())}"
+            f"Unknown release {releases.name}@{version}. "
+            + choices("", releases.versions(), "versions")
         )
     return releases, version
 
@@ -56,7 +67,7 @@ def _find_version(ref: str, store: Store, retracted_too: bool = False) -> tuple[
     releases = store.releases(name)
     if not (versions := releases.versions()) and version not in releases.removed():
         raise SpecError(
-            f"The store {store.root} has no set {name}. {choices(name, store.set_names())}"
+            f"The store {store.root} has no set {name}. {choices(name, store.set_names(), 'sets')}"
         )
     if version:
         return releases, version
@@ -81,3 +92,14 @@ def _releases_around(folder: Location) -> Releases | None:
     """A path may lead into a store, which then knows of retractions."""
     above = folder.parent.parent
     return Releases(above.parent, folder.parent.name) if above.name == "releases" else None
+
+
+def find_report(ref: str, store: Callable[[], Store]) -> tuple[Report, Location]:
+    """With its page. A set's name alone gives its last run's, if that was blocked."""
+    if not is_path(ref) and split_ref(ref)[1] is None:
+        last = find_output(store(), [ref, "validation_report"], Report)
+        if last and last.verdict == "block":
+            return last, store().last_report(ref)
+    directory = resolve(ref, store, retracted_too=True).directory
+    report = parse_stored(Report, (directory / REPORT_JSON).read(), directory / REPORT_JSON)
+    return report, directory / REPORT_PAGE

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from latentry.errors import DamagedError, SpecError
-from latentry.project.parsing import parse_stored, stored_fields, validate_stored
 from latentry.schemas.release import Fingerprint, ReleaseMetadata, Withdrawal
-from latentry.store.fs.disk import Disk
-from latentry.store.fs.location import Location
+from latentry.store.documents import parse_stored, stored_fields, validate_stored
+from latentry.store.fs import Disk, Location
 from latentry.store.versions import Level, next_version, sorted_versions
 from latentry.support.digests import digest_values
 from latentry.support.messages import choices
 
 METADATA = "metadata.json"
+REPORT_JSON = "report.json"
+REPORT_PAGE = "report.html"
 
 
 def metadata_bytes(metadata: ReleaseMetadata) -> bytes:
@@ -25,14 +26,12 @@ def metadata_bytes(metadata: ReleaseMetadata) -> bytes:
 def read_metadata(directory: Location) -> ReleaseMetadata:
     file = directory / METADATA
     try:
-        fields = stored_fields(file.read(), file)
+        fields = stored_fields("release", file.read(), file)
     except FileNotFoundError:
         raise DamagedError(f"{directory} has no {METADATA}: it is no whole release.") from None
-    checksum = fields.pop("checksum", None)
-    metadata = validate_stored(ReleaseMetadata, fields, file)
-    if checksum != digest_values(fields):
+    if fields.pop("checksum", None) != digest_values(fields):
         raise DamagedError(f"{file} does not match its checksum: it was edited or damaged.")
-    return metadata
+    return validate_stored(ReleaseMetadata, fields, file)
 
 
 class Release(NamedTuple):
@@ -80,10 +79,12 @@ class Releases:
 
     def get(self, version: str) -> Release:
         if version in self.removed():
-            raise SpecError(f"{self.name}@{version} was removed. {choices('', self.usable())}")
+            raise SpecError(
+                f"{self.name}@{version} was removed. {choices('', self.usable(), 'versions')}"
+            )
         if not (directory := (self.folder / version).committed()):
             raise SpecError(
-                f"There is no release {self.name}@{version}. {choices('', self.usable())}"
+                f"Unknown release {self.name}@{version}. {choices('', self.usable(), 'versions')}"
             )
         return Release(directory, read_metadata(directory))
 

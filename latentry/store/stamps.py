@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
-from latentry.errors import DamagedError
-from latentry.store.fs.disk import Disk
-from latentry.store.fs.location import Location, Stat
+from latentry.errors import LatentryError
+from latentry.store.documents import parse_table, table_bytes
+from latentry.store.fs import Disk, Location, Stat
 from latentry.store.layout import Store
-from latentry.store.parquet import parse_table, table_bytes
 from latentry.support.digests import digest_bytes
 from latentry.support.progress import bar
 from latentry.support.threads import chunked, thread_map
@@ -18,12 +17,17 @@ _SCHEMA = pa.schema({"path": pa.binary(), "stamp": pa.string(), "result": pa.str
 _WORTH_A_BAR = 100
 
 
-def recall(file: Location) -> pa.Table | None:
-    """A remembered table. A damaged one is as good as none."""
+def read_scan(file: Location, revision: int) -> pa.Table | None:
+    """Return a cached scan, unless it is missing, unreadable, or from another code revision."""
     try:
-        return parse_table(file.read(), file)
-    except (FileNotFoundError, DamagedError):
+        table = parse_table("scan", file.read(), file)
+    except (FileNotFoundError, LatentryError):
         return None
+    return table if int(table.schema.metadata.get(b"revision", 1)) == revision else None
+
+
+def write_scan(file: Location, table: pa.Table, revision: int) -> None:
+    file.write(table_bytes("scan", table, revision=str(revision)))
 
 
 def remembered(
@@ -33,10 +37,11 @@ def remembered(
     examine: Callable[[Location, Stat], str],
     keep: Callable[[str], bool] = bool,
     topic: str = "",
+    revision: int = 1,
 ) -> dict[str, str]:
     """`examine`'s result for each file below `root`. Only new and changed files are read."""
     memory = store.scans / f"{digest_bytes(os.fsencode(topic + root.url))}.parquet"
-    earlier = recall(memory) or _SCHEMA.empty_table()
+    earlier = read_scan(memory, revision) or _SCHEMA.empty_table()
     results = {}
     for batch in earlier.to_batches(65536):
         for name, stamp, result in zip(*batch.to_pydict().values(), strict=True):
@@ -55,7 +60,7 @@ def remembered(
             advance(len(examined))
     kept = [path for path, stat in files.items() if stat.stamp and keep(results[path])]
     columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
-    memory.write(table_bytes(pa.table(list(map(list, columns)), schema=_SCHEMA)))
+    write_scan(memory, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)
     return results
 
 

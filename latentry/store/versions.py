@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from latentry.project.parsing import checked
 from latentry.schemas.base import check_name, check_version, is_version, version_numbers
 
 Level = Literal["major", "minor", "patch"]
@@ -11,7 +10,7 @@ Level = Literal["major", "minor", "patch"]
 
 def split_ref(ref: str) -> tuple[str, str | None]:
     name, at, version = ref.partition("@")
-    return checked(check_name, name), checked(check_version, version) if at else None
+    return check_name(name), check_version(version) if at else None
 
 
 def sorted_versions(names: Iterable[str]) -> list[str]:

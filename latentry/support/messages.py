@@ -22,10 +22,10 @@ def some(names: Collection[object], limit: int = 5) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
-def choices(wrong: str, right: Collection[str]) -> str:
-    """What to offer in place of a name that does not exist."""
+def choices(wrong: str, right: Collection[str], plural: str) -> str:
+    """Suggest the closest of the names that exist, and list them."""
     guess = "".join(f"Did you mean {close}? " for close in get_close_matches(wrong, right, n=1))
-    return f"{guess}There is: {some(right, 30)}." if right else "There are none."
+    return f"{guess}Available {plural}: {some(right, 30)}." if right else f"There are no {plural}."
 
 
 def byte_size(size: float) -> str:

@@ -48,7 +48,7 @@ class Codec:
 
     def decode(self, buffer: Buffer, records: Spans, leaves: list[Leaf]) -> dict[str, Column]:
         wanted = {key for leaf in leaves for key in leaf.wire_keys}
-        lists = example.locate(buffer, records, self._keys, wanted)
+        lists = example.find_lists(buffer, records, self._keys, wanted)
         return {leaf.key: _column(leaf, buffer, lists) for leaf in leaves}
 
 

@@ -80,7 +80,7 @@ def encode(fields: Sequence[Field]) -> Strings:
     return side_by_side([by_size(partial(_opening, 1), totals), *pieces])
 
 
-def locate(
+def find_lists(
     buffer: Buffer, records: Spans, keys: Sequence[str], wanted: Collection[str]
 ) -> dict[str, Spans]:
     """Where the list of each wanted key lies in each record. `keys` are all, in their order."""

@@ -1,10 +1,7 @@
 """Anyone's TFRecord files: compressed or not, of Examples or SequenceExamples, with no schema."""
 
-import gzip
-import io
 import struct
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import IO, Any
@@ -12,15 +9,11 @@ from typing import IO, Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from latentry.errors import DamagedError
-from latentry.images.sniff import HEAD_BYTES, impostor
-from latentry.store.fs.location import Location
+from latentry.images.sniff import impostor
+from latentry.store.fs import Location
+from latentry.support.compression import DECOMPRESSION_ERRORS, compression_of, decompressed
 from latentry.support.messages import first_line
 from latentry.tfrecord import framing
-
-DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
-    "gzip": gzip.open,
-    "zlib": lambda stream: io.BufferedReader(_Inflated(stream)),
-}
 
 _CHUNK_BYTES = 1 << 20
 
@@ -48,25 +41,20 @@ def starts_a_record(head: bytes) -> bool:
     return len(head) >= framing.HEADER and head[: framing.HEADER] == framing.header(size)
 
 
-def compression_of(file: Location) -> str | None:
-    """By content. Raises for what is no TFRecord file in any compression."""
-    with file.open() as stream:
-        head = stream.read(HEAD_BYTES)
-    if not head or starts_a_record(head):
-        return None
-    if head.startswith(b"\x1f\x8b"):
-        return "gzip"
-    if head[0] == 0x78 and int.from_bytes(head[:2]) % 31 == 0:
-        return "zlib"
-    what = impostor(head) or "no TFRecord file, or is damaged at record 0"
-    raise DamagedError(f"{file} is {what}.")
+def file_compression(file: Location) -> str | None:
+    """Name a file's compression. A record's length can look like a signature, hence the test."""
+    head = file.head()
+    return None if starts_a_record(head) else compression_of(head)
 
 
 @contextmanager
 def uncompressed(file: Location) -> Iterator[IO[bytes]]:
-    compression = compression_of(file)
+    compression, head = file_compression(file), file.head()
+    if head and not compression and not starts_a_record(head):
+        what = impostor(head) or "not a TFRecord file, or is damaged at record 0"
+        raise DamagedError(f"{file} is {what}.")
     with file.open() as stream:
-        yield DECOMPRESSORS[compression](stream) if compression else stream
+        yield decompressed(stream, compression)
 
 
 def read_records(stream: IO[bytes], source: object) -> Iterator[tuple[int, bytes]]:
@@ -85,7 +73,9 @@ def read_records(stream: IO[bytes], source: object) -> Iterator[tuple[int, bytes
                 raise ValueError("the data fails its checksum")
             yield position + framing.HEADER, data
             position, number = position + size + framing.OVERHEAD, number + 1
-    except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
+    except (ValueError, *DECOMPRESSION_ERRORS, OSError) as error:
+        if getattr(error, "errno", None):  # the machine's fault, not the file's
+            raise
         raise DamagedError(
             f"{source} is damaged at record {number}: {first_line(error)}."
         ) from None
@@ -138,21 +128,3 @@ def _sequence_example() -> Any:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("SequenceExample"))
-
-
-class _Inflated(io.RawIOBase):
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._inflater = stream, zlib.decompressobj()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._inflater.eof:
-            compressed = self._inflater.unconsumed_tail or self._stream.read(_CHUNK_BYTES)
-            if data := self._inflater.decompress(compressed, len(buffer)):
-                buffer[: len(data)] = data
-                return len(data)
-            if not compressed:
-                raise EOFError("it is cut short")
-        return 0

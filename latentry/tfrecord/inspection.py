@@ -6,7 +6,7 @@ from typing import Any
 
 from latentry.errors import DamagedError, SpecError
 from latentry.images.sniff import image_format
-from latentry.store.fs.location import Location, matching
+from latentry.store.fs import Location, matching
 from latentry.store.releases import METADATA, read_metadata
 from latentry.support.messages import some
 from latentry.tfrecord import foreign
@@ -65,7 +65,7 @@ def inspect_records(path: Location) -> dict[str, Any]:
         "files": len(files),
         "records": kinds.total(),
         "kinds": dict(kinds),
-        "compression": foreign.compression_of(files[0]),
+        "compression": foreign.file_compression(files[0]),
         "features": {key: features[key].summary() for key in sorted(features)},
         "feature_lists": {key: lists[key].summary() for key in sorted(lists)},
         "schema": repr(read_metadata(folder).record_schema) if is_release else None,

@@ -15,17 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentry.errors import SpecError
-from latentry.schemas.features import (
-    Bytes,
-    ClassLabel,
-    Feature,
-    ListOf,
-    Nullable,
-    Schema,
-    Tensor,
-    Text,
-    children,
-)
+from latentry.schemas import Bytes, ClassLabel, ListOf, Nullable, Schema, Tensor, Text
+from latentry.schemas.features import Feature, children
 from latentry.tfrecord.example import Kind
 from latentry.tfrecord.spans import Ints
 

@@ -6,13 +6,15 @@ from collections.abc import Collection
 from typing import Any
 
 from latentry.errors import DamagedError
-from latentry.store.fs.location import Location
+from latentry.store.fs import Location
+
+RECORD_SUFFIX = r"\.tfrec(ords?)?($|[-.])"
 
 _NUMBERED = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.[a-z.]+)?")
 
 
 def is_record_file(name: str) -> bool:
-    return bool(re.search(r"\.tfrec(ords?)?($|[-.])", name.lower()))
+    return bool(re.search(RECORD_SUFFIX, name.lower()))
 
 
 def read_json(file: Location) -> dict[str, Any]:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from latentry.errors import DamagedError
 from latentry.schemas.checkpoint import FileDigest
-from latentry.store.fs.location import Location
+from latentry.store.fs import Location
+from latentry.support.arrow_ops import to_numpy
 from latentry.support.digests import Hasher
 from latentry.support.threads import thread_map
 from latentry.tfrecord import framing
@@ -72,12 +73,6 @@ class Places(NamedTuple):
         return Places(
             self.files, self.file[rows], self.offset[rows], self.length[rows], self.crc[rows]
         )
-
-
-def to_numpy(numbers: Any) -> Any:
-    """Arrow's own `to_numpy` imports pandas where it is installed, which takes half a second."""
-    whole = numbers.combine_chunks() if isinstance(numbers, pa.ChunkedArray) else numbers
-    return np.from_dlpack(whole)
 
 
 class DamagedRowError(DamagedError):

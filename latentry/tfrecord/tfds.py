@@ -3,18 +3,17 @@
 import json
 from typing import Any
 
-from latentry.schemas.features import (
+from latentry.schemas import (
     ClassLabel,
     DictOf,
-    Feature,
     ListOf,
     Nullable,
+    ReleaseMetadata,
     Schema,
     Tensor,
     TupleOf,
-    children,
 )
-from latentry.schemas.release import ReleaseMetadata
+from latentry.schemas.features import Feature, children
 from latentry.tfrecord.leaves import Leaf, leaves_of
 
 Json = dict[str, Any]

@@ -15,12 +15,12 @@ class MismatchError(Exception):
 
     def __init__(self, position: int, value: object, found: str | None = None) -> None:
         self.position = position
-        self.found = found or describe(value)
+        self.found = found or summarize_value(value)
         self.key = ""
         self.expected: object = None
 
 
-def describe(value: object) -> str:
+def summarize_value(value: object) -> str:
     if isinstance(value, np.ndarray) and value.ndim:
         return f"an array of {value.dtype} with shape {value.shape}"
     if isinstance(value, list | tuple):

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from latentry.schemas.manifests import Counts
 from latentry.schemas.report import Check, CheckName
-from latentry.store.parquet import repeated
+from latentry.support.arrow_ops import repeated
 from latentry.support.messages import counted, some
 from latentry.validation.readback import ReadBack
 

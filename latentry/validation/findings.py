@@ -9,7 +9,7 @@ import pyarrow as pa
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats
 from latentry.schemas.report import Finding, Flag, Status
-from latentry.store.parquet import having, repeated, tally
+from latentry.support.arrow_ops import having, repeated, tally
 from latentry.support.messages import counted, some
 from latentry.validation.sample import NEIGHBOURS, Sample, centred
 

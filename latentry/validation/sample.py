@@ -14,8 +14,6 @@ Vectors = NDArray[np.float32]
 
 NEIGHBOURS = 10
 
-_QUERIES_AT_ONCE = 512
-
 
 @dataclass(frozen=True)
 class Sample:
@@ -36,7 +34,7 @@ class Sample:
 
     @cached_property
     def neighbours(self) -> Ints:
-        return nearest(self.directions, None, NEIGHBOURS)[0]
+        return nearest_neighbours(self.directions)
 
 
 def centred(vectors: NDArray[Any]) -> Vectors:
@@ -51,17 +49,11 @@ def directions(vectors: NDArray[Any]) -> Vectors:
     return np.asarray(offsets / np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True), 1e-20))
 
 
-def nearest(keys: Vectors, queries: Vectors | None, count: int) -> tuple[Ints, Vectors]:
-    """The best keys for each query by dot product, and those. Without queries, the other keys."""
-    asking = keys if queries is None else queries
-    count = min(count, len(keys) - (queries is None))
-    indices, scores = [], []
-    for start in range(0, len(asking), _QUERIES_AT_ONCE):
-        products = asking[start : start + _QUERIES_AT_ONCE] @ keys.T
-        if queries is None:
-            np.fill_diagonal(products[:, start:], -np.inf)
-        best = np.argpartition(-products, max(count - 1, 0), axis=1)[:, :count]
-        order = np.argsort(-np.take_along_axis(products, best, 1), axis=1, kind="stable")
-        indices.append(np.take_along_axis(best, order, 1))
-        scores.append(np.take_along_axis(products, indices[-1], 1))
-    return np.concatenate(indices), np.concatenate(scores)
+def nearest_neighbours(unit_vectors: Vectors) -> Ints:
+    """Return the `NEIGHBOURS` closest other rows for each row, nearest first."""
+    from sklearn.neighbors import NearestNeighbors  # slow to import, and not needed by `save`
+
+    if not (count := min(NEIGHBOURS, len(unit_vectors) - 1)):
+        return np.empty((1, 0), np.int64)
+    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(unit_vectors)
+    return np.asarray(search.kneighbors(return_distance=False))

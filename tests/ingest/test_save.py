@@ -75,9 +75,9 @@ def test_tuples_are_ready_for_fit():
 def test_hdf5_rows_and_columns():
     ran = example("save_hdf5_rows")
     assert (ran["saved"]["train"].to_numpy()["image"] == [r["image"] for r in ran["rows"]()]).all()
-    with pytest.raises(SpecError, match=r"no column 'img'.*image"):
+    with pytest.raises(SpecError, match=r"Unknown column 'img'.*image"):
         ran["saved"]["train"].select("img")
-    with pytest.raises(SpecError, match=r"no column 'img'.*image"):
+    with pytest.raises(SpecError, match=r"Unknown column 'img'.*image"):
         save(ran["rows"](), columns=["img"])
 
 

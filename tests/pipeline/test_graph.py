@@ -12,7 +12,7 @@ import pytest
 import latentry
 from latentry.assets import build_definitions
 from latentry.cli.demo_project import DEMO
-from latentry.project.file import declared_project
+from latentry.project.loading import declared_project
 from support import ROOT, TINY_MAE, flip_bit, materialise, photo_folder, put, python, write_project
 
 MAE = {**TINY_MAE, "train_on": "pics", "notes": "Tiny weights."}
@@ -152,7 +152,7 @@ def test_demo_learns_the_digits(cli):
     [
         ("missing --name a", "missing does not exist"),
         ("empty --name a", "holds no images"),
-        ("photos --name a --size 30 --patch 8", "use size 24 or 32"),
+        ("photos --name a --size 30 --patch 8", "Use size 24 or 32"),
         ("photos --name a --patch 8 --size 8", "nothing can be masked"),
         ("photos --name a --dtype int8", "dtype should be 'float32', 'float16' or 'bfloat16'"),
         ("photos --name a --version 1.0", "such as 1.0.0"),
@@ -172,7 +172,7 @@ def test_wrong_calls_get_a_short_error(cli, arguments, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("stroe: a", "unknown key stroe. Did you mean store?"),
+        ("stroe: a", "Unknown key stroe. Did you mean store?"),
         (
             "encoders: {e: {kind: mae, train_on: a, widht: 8}}",
             "encoders.e.widht. Did you mean width?",

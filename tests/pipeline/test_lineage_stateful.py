@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 import latentry
 from latentry.api.run import run_set
-from latentry.project.file import load_project
+from latentry.project.loading import load_project
 from latentry.store.cleanup import collect_garbage
 from latentry.store.layout import Store
 from support import assert_same, numpy_project, photo_folder, put

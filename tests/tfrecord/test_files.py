@@ -15,12 +15,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import latentry
-from latentry.store.fs.location import locate
+from latentry.store.fs import locate
 from latentry.tfrecord import foreign, framing
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.inspection import inspect_records
+from latentry.tfrecord.shred import unshred
 from latentry.tfrecord.spans import MalformedError, Spans
-from latentry.tfrecord.unshred import unshred
 from support import flip_bit
 
 SCALE = int(os.environ.get("LATENTRY_TEST_SCALE", "1"))
@@ -113,6 +113,17 @@ def test_inspect_finds_compression_by_content(cli, shards, compress):
         "float",
         [4],
     )
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+def test_a_cut_compressed_file_is_damaged(cli, shards, compress):
+    Path("cut").write_bytes(compress(shards[0].read_bytes())[:-9])
+    assert "cut is damaged at record" in cli("inspect", "cut", code=1).err
+
+
+def test_a_record_whose_length_looks_like_gzip(cli):
+    Path("plain").write_bytes(bytes(framing.frame([bytes(0x088B1F)]).data))
+    assert cli("inspect", "plain", "--json").json["compression"] is None
 
 
 @pytest.mark.parametrize(

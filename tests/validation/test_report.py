@@ -15,7 +15,8 @@ import latentry
 from browser import open_page
 from latentry import LatentryError
 from latentry.images.pictures import image_bytes
-from latentry.pipeline.latent_tfrecords import assemble, contents
+from latentry.pipeline.latent_tfrecords import assemble
+from latentry.pipeline.latent_tfrecords import latent_set as contents
 from latentry.schemas import Report
 from support import encode, numpy_project, photo_folder, picture, pooled, put, python
 

@@ -1,101 +1,146 @@
 """The user's own code as an encoder: `MODULE:FUNCTION`, a callable, or a Keras model."""
 
-import functools
-import importlib.util
-import inspect
 import sys
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from latentry.encoders.backends import keras as keras_model
-from latentry.encoders.batching import Model
-from latentry.errors import SpecError
+from latentry.encoders.backend import (
+    DEFAULT_SIZE,
+    Backend,
+    LoadOptions,
+    NewCheckpoint,
+    Observation,
+    after_prefix,
+)
+from latentry.encoders.backends.keras import describe_keras_model, wrap_keras_model
+from latentry.encoders.batching import Encoder, LoadedModel
+from latentry.encoders.file_backend import existing
+from latentry.encoders.model_cache import cache_model
+from latentry.encoders.probe import (
+    PROBE_FILE,
+    TOLERANCES,
+    first_outputs,
+    matches,
+    output_types,
+    probe_bytes,
+    run_probe,
+)
+from latentry.encoders.user_code import find_function, source_of
+from latentry.errors import LatentryError
+from latentry.schemas import Checkpoint, Recipe, Tensor
 from latentry.schemas.project import FunctionSpec
-from latentry.schemas.recipe import Recipe
-from latentry.support.messages import first_line
+from latentry.store.checkpoints import Checkpoints
+from latentry.store.fs import Location
+from latentry.store.layout import Store
+from latentry.store.stamps import file_digests
+from latentry.support.digests import digest_bytes, digest_values
 
 _BATCH = 32
+_SAME_FUNCTION = 1e-4  # tighter than the validation's, since the probe batch never changes
 
-_ours: set[str] = set()  # modules that only Latentry imported, and so may import anew
 
+class FunctionBackend(Backend):
+    kind = "py"
+    spec = FunctionSpec
+    usage = "py:MODULE:FUNCTION"
+    libraries = ("tensorflow", "keras")
 
-def find_function(name: str, spec: FunctionSpec) -> Callable[..., Any]:
-    if spec.function is None:
-        raise SpecError(
-            f"{name} is your own code, which is never run from a stored spec. "
-            "Name it again: repeat the latentry encode command or call."
+    def match(self, reference: Any) -> dict[str, Any] | None:
+        function = reference if callable(reference) else after_prefix(reference, "py:")
+        return None if function is None else {"function": function}
+
+    def observe(self, store: Store, name: str, spec: FunctionSpec) -> Observation:
+        """Run the probe, and keep the digest of any checkpoint whose probe outputs match."""
+        function = find_function(name, spec)
+        if _is_keras_model(function):
+            described = describe_keras_model(function, spec.preprocess, None)
+            code, recipe = described.content, described.recipe
+        else:
+            code, recipe = (
+                source_of(function),
+                Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess),
+            )
+        digests = file_digests(store, weights := _weight_files(spec))
+        declared = digest_values(code, list(digests.values()), recipe)
+        model = _wrap(function, recipe)
+        probe, types = _stable_probe(store.checkpoints(name), declared, model, recipe)
+        named = spec.function if isinstance(spec.function, str) else None
+        draft = Checkpoint(
+            name=name,
+            version="",
+            digest=digest_values(declared, digest_bytes(probe)),
+            notes=spec.notes,
+            kind=self.kind,
+            origin=f"py:{named or getattr(function, '__name__', type(function).__name__)}",
+            recipe=recipe,
+            outputs=types,
         )
-    if not isinstance(spec.function, str):
-        return spec.function
-    module, _, attribute = spec.function.rpartition(":")
-    if not (module and attribute):
-        raise SpecError(f"{spec.function} names no function. Write py:MODULE:FUNCTION.")
-    try:
-        function = functools.reduce(getattr, attribute.split("."), _import(module, spec.path))
-    except Exception as error:  # importing runs the user's code
-        raise SpecError(
-            f"Cannot load {spec.function}: {type(error).__name__}: {first_line(error)}"
-        ) from error
-    if not callable(function):
-        raise SpecError(f"{spec.function} cannot be called. Name a function that takes a batch.")
-    return function
+        cache_model(draft, LoadOptions(), model)
+
+        def checkpoint() -> Checkpoint | NewCheckpoint:
+            return store.checkpoints(name).reuse(draft.digest, spec) or NewCheckpoint(
+                draft,
+                spec.version,
+                {**weights, PROBE_FILE: probe, **_source_snapshot(function)},
+                digests,
+            )
+
+        return Observation(draft.digest, checkpoint)
+
+    def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
+        spec = options.spec if isinstance(options.spec, FunctionSpec) else FunctionSpec()
+        return _wrap(find_function(checkpoint.name, spec), checkpoint.recipe)
 
 
-def is_keras_model(function: object) -> bool:
+def _stable_probe(
+    checkpoints: Checkpoints, declared: str, model: LoadedModel, recipe: Recipe
+) -> tuple[bytes, dict[str, Tensor]]:
+    """Return the probe outputs and their types, as stored earlier if only rounding differs."""
+    outputs = first_outputs(model, recipe)
+    probe, types = probe_bytes(outputs), output_types(outputs)
+    narrow = [TOLERANCES[tensor.dtype] for tensor in types.values() if "float16" in tensor.dtype]
+    tolerance = max(narrow, default=_SAME_FUNCTION)
+    if not matches(run_probe(Encoder(model, recipe)), probe, tolerance):
+        raise LatentryError(
+            f"The encoder {checkpoints.folder.name} gives different outputs each time for the same "
+            "images. Put it in inference mode, and return a VAE's mean instead of a sample."
+        )
+    for known in checkpoints.newest_first():
+        file = checkpoints.directory(known.version) / PROBE_FILE
+        stored = file.read() if file.is_file() else b""
+        same_code = known.digest == digest_values(declared, digest_bytes(stored))
+        if same_code and known.outputs == types and matches(outputs, stored, tolerance):
+            return stored, types
+    return probe, types
+
+
+def _wrap(function: Any, recipe: Recipe) -> LoadedModel:
+    return (
+        wrap_keras_model(function, recipe)
+        if _is_keras_model(function)
+        else LoadedModel(function, _BATCH)
+    )
+
+
+def _is_keras_model(function: object) -> bool:
     return "keras" in sys.modules and isinstance(function, sys.modules["keras"].Model)
 
 
-def function_model(function: Callable[..., Any], recipe: Recipe) -> Model:
-    return (
-        keras_model.run(function, recipe) if is_keras_model(function) else Model(function, _BATCH)
-    )
+def _weight_files(spec: FunctionSpec) -> dict[str, Location]:
+    files: dict[str, Location] = {}
+    for number, listed in enumerate(map(existing, spec.weights)):
+        prefix = f"weights/{number}-{listed.name}"
+        inside = {f"{prefix}/{name}": listed / name for name, _ in listed.walk(hidden=False)}
+        files |= inside or {prefix: listed}
+    return files
 
 
-def source_of(function: Any) -> str:
-    """Its own text only: what it calls or closes over shows in its probe outputs."""
-    function = inspect.unwrap(
-        function.func if isinstance(function, functools.partial) else function
-    )
-    owner = function if inspect.isroutine(function) else type(function)
-    try:
-        return inspect.getsource(owner)
-    except (OSError, TypeError):  # typed at a prompt, or built in
-        code = getattr(function, "__code__", None)
-        if not code:
-            return str(owner.__qualname__)
-        constants = [each for each in code.co_consts if not inspect.iscode(each)]
-        return repr((code.co_code, constants, code.co_names))
-
-
-def _import(name: str, folder: str | None) -> ModuleType:
-    if name.endswith(".py"):
-        file = Path(folder or "", name)
-        name, folder = file.stem, str(file.parent)
-    if name in sys.modules and name not in _ours:
-        return sys.modules[name]
-    if folder and sys.path[:1] != [folder]:
-        sys.path.insert(0, folder)
-    while _ours:
-        sys.modules.pop(_ours.pop(), None)
-    before = set(sys.modules)
-    importlib.invalidate_caches()
-    found = importlib.util.find_spec(name)
-    if not (found and found.origin and found.origin.endswith(".py")):
-        return importlib.import_module(name)
-    # From the source: cached bytecode misses an edit of equal size within the same second.
-    sys.modules[name] = module = importlib.util.module_from_spec(found)
-    _ours.add(name)
-    try:
-        exec(compile(Path(found.origin).read_bytes(), found.origin, "exec"), vars(module))
-    finally:
-        _ours.update(each for each in sys.modules.keys() - before if _is_users(each, folder))
-    return module
-
-
-def _is_users(name: str, folder: str | None) -> bool:
-    """Whether it was found beside the encoder's module, and so may have been edited with it."""
-    package, file = name.partition(".")[0], str(getattr(sys.modules[name], "__file__", ""))
-    own = file.startswith((f"{folder}/{package}/", f"{folder}/{package}."))
-    return own and file.endswith(".py") and package != "latentry"
+def _source_snapshot(function: Any) -> dict[str, bytes]:
+    """Copy the model or its source, for people to reproduce it from. Latentry never runs it."""
+    if _is_keras_model(function):
+        with TemporaryDirectory() as folder, suppress(NotImplementedError, TypeError, ValueError):
+            function.save(path := Path(folder, "model.keras"))
+            return {path.name: path.read_bytes()}
+    return {"source.txt": source_of(function).encode()}

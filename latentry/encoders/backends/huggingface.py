@@ -1,4 +1,4 @@
-"""Finds a Hugging Face model's files, on the hub or in a folder."""
+"""A Hugging Face model, from the hub or from a folder."""
 
 import json
 import os
@@ -6,10 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from latentry.encoders.backends.base import PICKLE_ADVICE, existing
+from latentry.encoders import transformers_vit
+from latentry.encoders.backend import after_prefix
+from latentry.encoders.file_backend import (
+    PICKLE_ADVICE,
+    FileBackend,
+    Files,
+    ModelDescription,
+    existing,
+)
+from latentry.encoders.vit_backend import VitBackend
 from latentry.errors import LatentryError, SpecError
 from latentry.schemas.project import HuggingFaceSpec
-from latentry.store.fs.location import Location, locate
+from latentry.store.fs import Location, locate
 from latentry.support.messages import first_line
 from latentry.support.progress import log
 
@@ -21,26 +30,47 @@ _WEIGHTS = "model.safetensors"
 _WEIGHTS_INDEX = "model.safetensors.index.json"
 
 
-def model_files(
-    spec: HuggingFaceSpec, commit: str | None
-) -> tuple[dict[str, Location], str | None]:
-    """By name, and the commit that they come from. A known `commit` needs no network if cached."""
-    if spec.path:
-        folder = existing(spec.path)
+class HuggingFaceBackend(VitBackend, FileBackend):
+    kind = "hf"
+    spec = HuggingFaceSpec
+    usage = "hf:REPO or a Hugging Face folder"
+    default_outputs = ("cls",)
+
+    def match(self, reference: Any) -> dict[str, Any] | None:
+        model = after_prefix(reference, "hf:")
+        if isinstance(path := model or reference, str) and (locate(path) / CONFIG).is_file():
+            return {"path": path}
+        repo, _, revision = (model or "").partition("@")
+        return {"repo": repo, "revision": revision or None} if model else None
+
+    def resolve_commit(self, spec: HuggingFaceSpec) -> str | None:
+        if not (spec.repo and (config := _download(spec.repo, CONFIG, spec.revision))):
+            return None
+        commit = config.parent.name  # the hub's cache names each snapshot after its commit
+        log.info(f"Fetching {spec.repo} at {commit[:12]}.")
+        return commit
+
+    def files(self, spec: HuggingFaceSpec, commit: str | None) -> Files:
+        if repo := spec.repo:  # a commit that is in the hub's cache needs no network
+            return _collect(lambda name: _download(repo, name, commit or spec.revision), repo)
+        folder = existing(str(spec.path))
         return _collect(
-            lambda name: folder / name if (folder / name).is_file() else None, spec.path
-        ), None
-    assert spec.repo
-    repo = spec.repo
-    if not commit and (config := _download(repo, CONFIG, spec.revision)):
-        commit = config.parent.name  # the hub's cache files snapshots under their commit
-        log.info(f"Fetching {repo} at {commit[:12]}.")
-    return _collect(lambda name: _download(repo, name, commit or spec.revision), repo), commit
+            lambda name: folder / name if (folder / name).is_file() else None, folder.url
+        )
+
+    def describe(
+        self, spec: HuggingFaceSpec, folder: Path, digests: dict[str, str]
+    ) -> ModelDescription:
+        config, processor = (_read_json(locate(folder / name)) for name in (CONFIG, PREPROCESSOR))
+        return transformers_vit.describe(folder, config, processor, spec.preprocess)
+
+    def load_weights(self, vit: Any, folder: Path) -> None:
+        transformers_vit.load_weights(vit, folder)
 
 
-def read_json(file: Location | Path) -> dict[str, Any]:
+def _read_json(file: Location) -> dict[str, Any]:
     try:
-        return dict(json.loads(file.read_bytes() if isinstance(file, Path) else file.read()))
+        return dict(json.loads(file.read()))
     except (ValueError, TypeError) as error:
         raise SpecError(f"The model's {file.name} is damaged: {first_line(error)}.") from None
 
@@ -52,7 +82,7 @@ def _collect(find: Callable[[str], Location | None], model: str) -> dict[str, Lo
         return file
 
     # Before the weights, which may take minutes to fetch.
-    if (kind := read_json(required(CONFIG)).get("model_type")) not in MODEL_TYPES:
+    if (kind := _read_json(required(CONFIG)).get("model_type")) not in MODEL_TYPES:
         raise SpecError(
             f"{model} has the unsupported architecture {kind}; hf: takes {', '.join(MODEL_TYPES)}. "
             "Export it to ONNX, or wrap it in a py: encoder."
@@ -60,7 +90,7 @@ def _collect(find: Callable[[str], Location | None], model: str) -> dict[str, Lo
     if find(_WEIGHTS):
         weights = [_WEIGHTS]
     elif index := find(_WEIGHTS_INDEX):
-        weights = sorted(set(read_json(index).get("weight_map", {}).values()))
+        weights = sorted(set(_read_json(index).get("weight_map", {}).values()))
     elif os.path.isfile(f"{model}/pytorch_model.bin"):
         raise SpecError(f"{model}/pytorch_model.bin {PICKLE_ADVICE}")
     else:

@@ -6,12 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from latentry.encoders.backends.base import CPU_BATCH, PICKLE_ADVICE, Description, recipe_for_input
-from latentry.encoders.batching import Model
-from latentry.encoders.tensorflow_runner import graph_model
+from latentry.encoders.backend import LoadOptions
+from latentry.encoders.batching import LoadedModel, graph_model
+from latentry.encoders.file_backend import (
+    PICKLE_ADVICE,
+    FileBackend,
+    Files,
+    ModelDescription,
+    existing,
+    recipe_for_input,
+)
 from latentry.errors import SpecError
+from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.project import KerasSpec
 from latentry.schemas.recipe import Preprocess, Recipe
-from latentry.store.fs.location import Location
 from latentry.support.digests import digest_arrays, digest_bytes, digest_values
 from latentry.support.imports import import_keras
 from latentry.support.messages import choices, first_line
@@ -19,16 +27,28 @@ from latentry.support.messages import choices, first_line
 _IRRELEVANT = {"name", "shared_object_id", "seed", "trainable", "compile_config", "build_config"}
 
 
-def stored_name(file: Location) -> str:
-    """Keras picks its loader by the suffix, so the suffix follows the content."""
-    with file.open() as stream:
-        head = stream.read(512)
-    if head.startswith(b"\x80") or b"data.pkl" in head:
-        raise SpecError(f"{file} {PICKLE_ADVICE}")
-    return "model.h5" if head.startswith(b"\x89HDF") else "model.keras"
+class KerasBackend(FileBackend):
+    kind = "keras"
+    spec = KerasSpec
+    usage = "a .keras or .h5 file"
+    suffixes = (".keras", ".h5", ".hdf5")
+    libraries = ("tensorflow", "keras")
+
+    def files(self, spec: KerasSpec, commit: str | None) -> Files:
+        head = (file := existing(spec.path)).head(512)
+        if head.startswith(b"\x80") or b"data.pkl" in head:
+            raise SpecError(f"{file} {PICKLE_ADVICE}")
+        # Keras picks its loader by the suffix, so the suffix must follow the content.
+        return {"model.h5" if head.startswith(b"\x89HDF") else "model.keras": file}
+
+    def describe(self, spec: KerasSpec, folder: Path, digests: dict[str, str]) -> ModelDescription:
+        return describe_keras_model(_read_model(folder, spec.layer), spec.preprocess, spec.layer)
+
+    def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
+        return wrap_keras_model(_read_model(folder, checkpoint.entry), checkpoint.recipe)
 
 
-def read_model(folder: Path, layer: str | None) -> Any:
+def _read_model(folder: Path, layer: str | None) -> Any:
     keras = import_keras()
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -45,15 +65,17 @@ def read_model(folder: Path, layer: str | None) -> Any:
             "The Keras file is damaged, holds only weights, or needs custom layers: "
             + first_line(error)
         ) from None
-    return cut(model, layer)
+    return _cut_at(model, layer)
 
 
-def cut(model: Any, layer: str | None) -> Any:
+def _cut_at(model: Any, layer: str | None) -> Any:
     if layer is None:
         return model
     names = [each.name for each in model.layers]
     if layer not in names:
-        raise SpecError(f"The Keras model has no layer {layer!r}. {choices(layer, names[::-1])}")
+        raise SpecError(
+            f"The Keras model has no layer {layer!r}. {choices(layer, names[::-1], 'layers')}"
+        )
     keras = import_keras()
     if isinstance(model, keras.Sequential):
         first = model.layers[: names.index(layer) + 1]
@@ -61,27 +83,27 @@ def cut(model: Any, layer: str | None) -> Any:
     return keras.Model(model.inputs[0], model.get_layer(layer).output)
 
 
-def describe(model: Any, choices_: Preprocess, layer: str | None) -> Description:
+def describe_keras_model(model: Any, preprocess: Preprocess, layer: str | None) -> ModelDescription:
     inputs = getattr(model, "inputs", None) or []
     if len(inputs) > 1:
         raise SpecError(f"The Keras model has {len(inputs)} inputs. Wrap it in a py: encoder.")
     shape = inputs[0].shape if inputs else (None,) * 4
-    recipe = recipe_for_input(shape, choices_, "The Keras model")
+    recipe = recipe_for_input(shape, preprocess, "The Keras model")
     config: Any = type(model).__qualname__
     with suppress(NotImplementedError, TypeError, ValueError):
         config = _anonymous(json.loads(json.dumps(model.get_config(), default=lambda _: None)), {})
     # Each save of one model gives other bytes, so the digest is of what the file means.
     content = digest_values(digest_arrays(model.get_weights()), digest_bytes(repr(config).encode()))
-    return Description(content=content, recipe=recipe, entry=layer)
+    return ModelDescription(content=content, recipe=recipe, entry=layer)
 
 
-def run(model: Any, recipe: Recipe) -> Model:
+def wrap_keras_model(model: Any, recipe: Recipe) -> LoadedModel:
     def forward(images: Any) -> Any:
         return model(images, training=False)
 
     if import_keras().backend.backend() != "tensorflow":
-        return Model(forward, CPU_BATCH)
-    return graph_model(forward, recipe.size, CPU_BATCH)
+        return LoadedModel(forward)
+    return graph_model(forward, recipe.size)
 
 
 def _anonymous(config: Any, numbers: dict[str, int], in_list: bool = False) -> Any:

@@ -5,10 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from latentry.encoders.backends.base import CPU_BATCH, existing
-from latentry.encoders.batching import Model, with_fixed_batch
+from latentry.encoders.backend import LoadOptions
+from latentry.encoders.batching import LoadedModel, with_fixed_batch
+from latentry.encoders.file_backend import (
+    FileBackend,
+    Files,
+    ModelDescription,
+    existing,
+    recipe_for_input,
+)
 from latentry.errors import SpecError
-from latentry.store.fs.location import Location
+from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.project import OnnxSpec
+from latentry.support.digests import digest_values
 from latentry.support.imports import import_extra
 from latentry.support.messages import first_line
 from latentry.support.threads import cores
@@ -19,23 +28,37 @@ _INPUT_TYPES = {"float": "float32", "float16": "float16", "double": "float64", "
 _PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
 
-def model_files(path: str) -> dict[str, Location]:
-    """With the files beside it that large models keep their weights in."""
-    onnx, file = import_extra("onnx", "onnx", "An ONNX encoder"), existing(path)
-    try:
-        graph = onnx.load_model_from_string(file.read()).graph
-    except Exception as error:
-        raise SpecError(f"{file} is damaged, or no ONNX model: {first_line(error)}") from None
-    tensors = [*graph.initializer, *(each.t for node in graph.node for each in node.attribute)]
-    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
-    if outside := [n for n in names if n.startswith("/") or ".." in PurePosixPath(n).parts]:
-        raise SpecError(
-            f"{file} keeps weights outside its folder, in {outside[0]}. Export it again."
-        )
-    return {GRAPH: file, **{name: existing((file.parent / name).url) for name in sorted(names)}}
+class OnnxBackend(FileBackend):
+    kind = "onnx"
+    spec = OnnxSpec
+    usage = "an .onnx file"
+    suffixes = (".onnx",)
+    libraries = ("onnxruntime",)
+
+    def files(self, spec: OnnxSpec, commit: str | None) -> Files:
+        """List the graph, and the files beside it that large models keep their weights in."""
+        onnx, file = import_extra("onnx", "onnx", "An ONNX encoder"), existing(spec.path)
+        try:
+            graph = onnx.load_model_from_string(file.read()).graph
+        except Exception as error:
+            raise SpecError(f"{file} is damaged, or no ONNX model: {first_line(error)}") from None
+        tensors = [*graph.initializer, *(each.t for node in graph.node for each in node.attribute)]
+        names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+        if outside := [n for n in names if n.startswith("/") or ".." in PurePosixPath(n).parts]:
+            raise SpecError(
+                f"{file} keeps weights outside its folder, in {outside[0]}. Export it again."
+            )
+        return {GRAPH: file, **{name: existing((file.parent / name).url) for name in sorted(names)}}
+
+    def describe(self, spec: OnnxSpec, folder: Path, digests: dict[str, str]) -> ModelDescription:
+        recipe = recipe_for_input(_open(folder)[1], spec.preprocess, spec.path)
+        return ModelDescription(content=digest_values(digests, None), recipe=recipe)
+
+    def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
+        return _open(folder)[0]
 
 
-def load(folder: Path) -> tuple[Model, list[Any]]:
+def _open(folder: Path) -> tuple[LoadedModel, list[Any]]:
     """The model, and the shape of its input as NHWC."""
     runtime = import_extra("onnxruntime", "onnx", "An ONNX encoder")
     runtime.disable_telemetry_events()
@@ -63,4 +86,4 @@ def load(folder: Path) -> tuple[Model, list[Any]]:
         return dict(zip(names, session.run(names, {first.name: fed}), strict=True))
 
     nhwc = [shape[axis] for axis in (0, 2, 3, 1)] if channels_first else shape
-    return with_fixed_batch(Model(run, CPU_BATCH), shape[0]), nhwc
+    return with_fixed_batch(LoadedModel(run), shape[0]), nhwc

@@ -3,25 +3,57 @@
 from pathlib import Path
 from typing import Any
 
-from latentry.encoders.backends.base import CPU_BATCH, existing
-from latentry.encoders.batching import Model, with_fixed_batch
+from latentry.encoders.backend import LoadOptions
+from latentry.encoders.batching import LoadedModel, with_fixed_batch
+from latentry.encoders.file_backend import (
+    FileBackend,
+    Files,
+    ModelDescription,
+    existing,
+    recipe_for_input,
+)
 from latentry.errors import SpecError
-from latentry.store.fs.location import Location
+from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.project import SavedModelSpec
+from latentry.store.fs import locate
+from latentry.support.digests import digest_values
 from latentry.support.imports import import_tensorflow
 from latentry.support.messages import choices, first_line
 
 GRAPH = "saved_model.pb"
 
 
-def model_files(path: str) -> dict[str, Location]:
-    folder = existing(path)
-    names = [name for name, _ in folder.walk(hidden=False)]
-    if GRAPH not in names:
-        raise SpecError(f"{folder} has no {GRAPH}. Give the folder that model.export wrote.")
-    return {n: folder / n for n in names if n == GRAPH or n.startswith(("variables/", "assets/"))}
+class SavedModelBackend(FileBackend):
+    kind = "saved_model"
+    spec = SavedModelSpec
+    usage = "a SavedModel folder"
+    libraries = ("tensorflow",)
+
+    def match(self, reference: Any) -> dict[str, Any] | None:
+        is_match = isinstance(reference, str) and (locate(reference) / GRAPH).is_file()
+        return {"path": reference} if is_match else None
+
+    def files(self, spec: SavedModelSpec, commit: str | None) -> Files:
+        folder = existing(spec.path)
+        names = [name for name, _ in folder.walk(hidden=False)]
+        if GRAPH not in names:
+            raise SpecError(f"{folder} has no {GRAPH}. Give the folder that model.export wrote.")
+        return {
+            n: folder / n for n in names if n == GRAPH or n.startswith(("variables/", "assets/"))
+        }
+
+    def describe(
+        self, spec: SavedModelSpec, folder: Path, digests: dict[str, str]
+    ) -> ModelDescription:
+        recipe = recipe_for_input(_open(folder, spec.signature)[1], spec.preprocess, spec.path)
+        content = digest_values(digests, spec.signature)
+        return ModelDescription(content=content, recipe=recipe, entry=spec.signature)
+
+    def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
+        return _open(folder, str(checkpoint.entry))[0]
 
 
-def load(folder: Path, signature: str) -> tuple[Model, list[Any]]:
+def _open(folder: Path, signature: str) -> tuple[LoadedModel, list[Any]]:
     """The model, and the shape of its input."""
     tf = import_tensorflow()
     try:
@@ -29,7 +61,7 @@ def load(folder: Path, signature: str) -> tuple[Model, list[Any]]:
     except Exception as error:  # TensorFlow raises nearly every type on a bad file
         raise SpecError(f"The SavedModel is damaged: {first_line(error)}") from None
     if signature not in loaded.signatures:
-        known = choices(signature, list(loaded.signatures))
+        known = choices(signature, list(loaded.signatures), "signatures")
         raise SpecError(f"The SavedModel has no signature {signature}. {known}")
     inputs = loaded.signatures[signature].structured_input_signature[1]
     if len(inputs) != 1:
@@ -40,4 +72,4 @@ def load(folder: Path, signature: str) -> tuple[Model, list[Any]]:
     def run(images: Any) -> Any:  # through `loaded`, which owns the variables
         return loaded.signatures[signature](**{name: tf.cast(images, spec.dtype)})
 
-    return with_fixed_batch(Model(run, CPU_BATCH), shape[0]), shape
+    return with_fixed_batch(LoadedModel(run), shape[0]), shape

@@ -17,7 +17,7 @@ _SAMPLE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class Images:
+class TrainingImages:
     """Pixels by row number, read when asked for."""
 
     count: int
@@ -41,7 +41,7 @@ def patch_orders(random: np.random.Generator, images: int, patches: int) -> NDAr
 
 
 def training_batch(
-    images: Images, settings: TrainingSettings, patches: int, step: int
+    images: TrainingImages, settings: TrainingSettings, patches: int, step: int
 ) -> tuple[Pixels, NDArray[np.int32]]:
     epoch, batch = divmod(step, images.count // settings.batch_size)
     order = _epoch_order(settings.seed, epoch, images.count)

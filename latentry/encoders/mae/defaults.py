@@ -8,7 +8,6 @@ import os
 import shutil
 
 from latentry.errors import SpecError
-from latentry.project.parsing import checked
 from latentry.schemas.checkpoint import TrainingSettings, VitArchitecture
 from latentry.schemas.project import MaeSpec, check_patches
 from latentry.support.threads import cores
@@ -35,7 +34,7 @@ def default_size(patch: int | None) -> tuple[int, int]:
 def choose_architecture(spec: MaeSpec, size: tuple[int, int], gpu: bool) -> VitArchitecture:
     largest = 4 if min(size) < 64 else 8 if min(size) < 192 else 16
     patch = spec.patch or _largest_divisor(largest, *size)
-    checked(check_patches, size, patch)
+    check_patches(size, patch)
     if size == (patch, patch):
         raise SpecError(
             f"A patch of {patch} is the whole image, so nothing can be masked. Halve it."

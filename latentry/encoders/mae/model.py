@@ -75,7 +75,7 @@ class Mae(keras.Model):
         return ops.mean(y_pred["loss"])
 
     def draw_weights(self, seed: int) -> None:
-        """With numpy, which leaves the caller's global seeds alone and is alike on all devices."""
+        """With numpy, which leaves global seeds alone and agrees on all devices."""
         random = np.random.default_rng(seed)
         for weight in self.trainable_weights:
             if weight.name == "kernel":  # Glorot uniform

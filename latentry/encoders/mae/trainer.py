@@ -11,15 +11,15 @@ import numpy as np
 import safetensors.numpy
 
 from latentry.encoders.batching import model_input
-from latentry.encoders.mae.data import Images, patch_orders, training_batch
+from latentry.encoders.mae.data import TrainingImages, patch_orders, training_batch
 from latentry.encoders.mae.model import Mae
 from latentry.encoders.vit import keras, ops, patchify
 from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
-from latentry.schemas.base import FORMAT_VERSION
 from latentry.schemas.checkpoint import TrainingSettings
+from latentry.schemas.formats import current_version
 from latentry.schemas.recipe import Recipe
-from latentry.store.fs.location import Location
+from latentry.store.fs import Location
 from latentry.support.digests import digest_bytes
 from latentry.support.imports import silence_xla
 from latentry.support.messages import counted, duration
@@ -51,7 +51,7 @@ class Trainer:
         model.compile(optimizer, jit_compile=True, auto_scale_loss=False)
         optimizer.build(model.trainable_variables)
 
-    def train(self, images: Images, snapshot: Location) -> History:
+    def train(self, images: TrainingImages, snapshot: Location) -> History:
         steps = self.settings.steps
         history = self._restore(snapshot)
         first, saved_at, recent, started = history.step, time.monotonic(), [], 0.0
@@ -124,7 +124,9 @@ class Trainer:
 
     def _save(self, snapshot: Location, history: History) -> None:
         arrays = {str(n): np.asarray(each.numpy()) for n, each in enumerate(self._variables())}
-        notes = json.dumps({"format_version": FORMAT_VERSION, "history": vars(history)}).encode()
+        notes = json.dumps(
+            {"format_version": current_version("cache"), "history": vars(history)}
+        ).encode()
         data = safetensors.numpy.save({**arrays, "notes": np.frombuffer(notes, np.uint8)})
         snapshot.write(digest_bytes(data).encode() + b"\n" + data)
 

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.ingest.tables.dialect import Rows
-from latentry.ingest.tables.text import TextFile
-from latentry.store.fs.location import Location
+from latentry.store.fs import Location
 from latentry.support.progress import log
 from latentry.support.threads import chunked
 
@@ -34,12 +33,12 @@ _READINGS = {
 
 
 class Delimited:
-    """Reads the file once to find the types, and again for `batches`, in bounded memory."""
+    """Reads the file once to find the types, and again for `batches`."""
 
     def __init__(
         self, file: Location, as_text: Collection[str] = (), decimal: str | None = None
     ) -> None:
-        self._rows = rows = Rows(TextFile(file))
+        self._rows = rows = Rows(file)
         if rows.title:
             log.warning(f"{file}: skipped what stands above the header: {rows.title[0]!r:.80}")
         self.names = rows.names
@@ -90,7 +89,7 @@ class Delimited:
     ) -> str:
         if possible == {self._rows.delimiter} != {usual}:
             raise SpecError(
-                f"{self._rows.text.file}: in the column {name}, values such as {example} may be "
+                f"{self._rows.file}: in the column {name}, values such as {example} may be "
                 "numbers or text. For numbers give --decimal , and for text --decimal ."
             )
         if len(possible) == 1 or "int" in possible:
@@ -98,7 +97,7 @@ class Delimited:
         if usual or not (has_commas or (self._rows.delimiter == ";" and "." in example)):
             return usual or "."
         raise SpecError(
-            f"{self._rows.text.file}: in the column {name}, values such as {example} may be "
+            f"{self._rows.file}: in the column {name}, values such as {example} may be "
             "decimals or thousands. Say which is the decimal mark: --decimal . or --decimal ,"
         )
 

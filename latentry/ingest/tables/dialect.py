@@ -10,7 +10,8 @@ from typing import Any
 
 from latentry.errors import SpecError
 from latentry.images.sniff import impostor
-from latentry.ingest.tables.text import TextFile
+from latentry.store.fs import Location
+from latentry.support.text import open_text
 
 _DELIMITERS = ",\t;|"
 _SAMPLE_CHARACTERS = 1 << 20
@@ -20,11 +21,11 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
 
 
 class Rows:
-    def __init__(self, text: TextFile) -> None:
-        self.text = text
-        sample = text.read(_SAMPLE_CHARACTERS)
+    def __init__(self, file: Location) -> None:
+        self.file, self._text = file, open_text(file.read(), file)
+        sample = self._text.read(_SAMPLE_CHARACTERS)
         if what := impostor(sample.encode()):
-            raise SpecError(f"The table {text.file} is {what}.")
+            raise SpecError(f"The table {file} is {what}.")
         declared = re.match(r'"?sep=(.)"?[,;\t]*\r?\n', sample)  # Excel's hint
         self.delimiter = (
             declared[1] if declared else max(_DELIMITERS, key=lambda each: _fit(sample, each))
@@ -38,30 +39,30 @@ class Rows:
         self._kept = [n for n, name in enumerate(self._header) if name or n in used]
         self.names = [self._header[n] or f"column_{n + 1}" for n in self._kept]
         if twice := [name for name, count in Counter(self.names).items() if count > 1]:
-            raise SpecError(f"{text.file} has two columns named {twice[0]}. Rename one.")
+            raise SpecError(f"{file} has two columns named {twice[0]}. Rename one.")
 
     def __iter__(self) -> Iterator[list[str]]:
-        """Without empty rows, and without the header where pasting has repeated it."""
+        """Yield the data rows, skipping empty rows and repeats of the header."""
         width = len(self._header)
-        with self.text.open() as stream:
-            reader = _reader(stream, self.delimiter, strict=True)
-            try:
-                for cells in reader:
-                    if reader.line_num <= self._header_line or not "".join(cells).strip():
-                        continue
-                    if len(cells) != width or len(self._kept) != width:
-                        cells = self._fitted(cells, reader.line_num)
-                    if cells != self.names:
-                        yield cells
-            except csv.Error as error:
-                raise SpecError(
-                    f"{self.text.file}, line {reader.line_num}: {error}. Check its quotes."
-                ) from None
+        self._text.seek(0)
+        reader = _reader(self._text, self.delimiter, strict=True)
+        try:
+            for cells in reader:
+                if reader.line_num <= self._header_line or not "".join(cells).strip():
+                    continue
+                if len(cells) != width or len(self._kept) != width:
+                    cells = self._fitted(cells, reader.line_num)
+                if cells != self.names:
+                    yield cells
+        except csv.Error as error:
+            raise SpecError(
+                f"{self.file}, line {reader.line_num}: {error}. Check its quotes."
+            ) from None
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
         if any(cell.strip() for n, cell in enumerate(cells) if n not in self._kept):
             raise SpecError(
-                f"{self.text.file}, line {line}, has a value under no column name. "
+                f"{self.file}, line {line}, has a value under no column name. "
                 f"Put quotes around values that hold {self.delimiter!r}."
             )
         return [cells[n] if n < len(cells) else "" for n in self._kept]
@@ -69,7 +70,7 @@ class Rows:
     def _header_position(self, rows: list[tuple[int, list[str]]]) -> int:
         """The first row that names every column. Pandas leaves the first name empty."""
         if not rows:
-            raise SpecError(f"The table {self.text.file} is empty.")
+            raise SpecError(f"The table {self.file} is empty.")
         width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
         columns = {n for n in _used_columns(rows) if n < width}
         for position, (line, cells) in enumerate(rows):
@@ -86,7 +87,7 @@ class Rows:
 
     def _title_or_header(self, line: int) -> SpecError:
         return SpecError(
-            f"{self.text.file}, line {line}, may be a title, or a header with an unnamed "
+            f"{self.file}, line {line}, may be a title, or a header with an unnamed "
             "column. Delete the line, or name every column."
         )
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from latentry.errors import DataError, SpecError
-from latentry.images.sniff import HEAD_BYTES, impostor
-from latentry.ingest.tables.text import TextFile
-from latentry.store.fs.location import Location
+from latentry.images.sniff import impostor
+from latentry.store.fs import Location
 from latentry.support.messages import first_line
+from latentry.support.text import open_text
 
 Format = Literal["parquet", "jsonl", "delimited", "npz"]
 
@@ -22,9 +22,7 @@ _BATCH_BYTES = 8 << 20
 def table_format(file: Location) -> Format:
     if not file.is_file():
         raise SpecError(f"The table {file} does not exist. Give the path of a file.")
-    with file.open() as stream:
-        head = stream.read(HEAD_BYTES)
-    if what := impostor(head):
+    if what := impostor(head := file.head()):
         raise SpecError(f"The table {file} is {what}.")
     name = file.name.lower()
     if head.startswith(b"PAR1") or name.endswith(".parquet"):
@@ -37,7 +35,7 @@ def table_format(file: Location) -> Format:
 
 
 def json_rows(file: Location) -> Iterator[dict[str, Any]]:
-    with TextFile(file).open() as lines:
+    with open_text(file.read(), file) as lines:
         for number, line in enumerate(lines, 1):
             if not (line := line.lstrip("\ufeff").strip()):
                 continue

@@ -5,29 +5,31 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from latentry.encoders.batching import Encoder
-from latentry.encoders.loading import DECODER_WEIGHTS, ENCODER_WEIGHTS, load_vit_weights, vit_model
-from latentry.encoders.mae import defaults as budget
-from latentry.encoders.mae.data import Images, measure_normalization
+from latentry.encoders.backend import NewCheckpoint
+from latentry.encoders.backends import backend_for
+from latentry.encoders.backends.mae import (
+    DECODER_WEIGHTS,
+    ENCODER_WEIGHTS,
+    find_parent,
+    spec_digest,
+    training_architecture,
+    training_recipe,
+)
+from latentry.encoders.batching import Encoder, sees_gpu
+from latentry.encoders.mae import defaults
+from latentry.encoders.mae.data import TrainingImages, measure_normalization
 from latentry.encoders.probe import PROBE_FILE, probe_bytes, run_probe
-from latentry.encoders.tensorflow_runner import sees_gpu
+from latentry.encoders.vit_backend import VitBackend, vit_model
 from latentry.errors import SpecError
 from latentry.images.decode import Pixels
-from latentry.pipeline.encoder_checkpoint.commit import (
-    LOSS_CURVE,
-    RECONSTRUCTIONS,
-    NewCheckpoint,
-    reused,
-)
+from latentry.pipeline.encoder_checkpoint.commit import LOSS_CURVE, RECONSTRUCTIONS
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas.checkpoint import Checkpoint, Training, VitArchitecture
-from latentry.schemas.manifests import PreprocessedTensors
+from latentry.schemas import Checkpoint, PreprocessedTensors, Recipe
+from latentry.schemas.checkpoint import Training
 from latentry.schemas.project import MaeSpec
-from latentry.schemas.recipe import Recipe
 from latentry.store.layout import Store
-from latentry.store.parquet import having, without
-from latentry.store.versions import split_ref
+from latentry.support.arrow_ops import having, without
 from latentry.support.digests import digest_arrays, digest_values, id_hashes
 from latentry.support.messages import counted, some
 from latentry.support.progress import log
@@ -36,55 +38,24 @@ _HELD_OUT_IMAGES = 512
 _HOLD_OUT_EVERY = 20  # where the source has no split but train
 
 
-def spec_digest(spec: MaeSpec) -> str:
-    """The images are no part of it: new ones do not retrain a checkpoint."""
-    return digest_values(spec.model_copy(update={"version": None, "notes": ""}))
-
-
-def find_trained(store: Store, name: str, spec: MaeSpec) -> Checkpoint | None:
-    return store.checkpoints(name).find(spec_digest(spec), spec.version)
-
-
-def training_recipe(store: Store, name: str, spec: MaeSpec) -> Recipe:
-    if trained := find_trained(store, name, spec):
-        return trained.recipe
-    parent = _parent(store, spec)
-    recipe = parent.recipe if parent else Recipe(size=budget.default_size(spec.patch))
-    recipe = recipe.with_choices(spec.preprocess)
-    _architecture(spec, recipe, parent, gpu=False)  # refuses what cannot be, before decoding
-    return recipe
-
-
-def untrained(store: Store, name: str, spec: MaeSpec) -> Checkpoint:
-    """What training would give, as far as can be told without it."""
-    recipe = training_recipe(store, name, spec)
-    outputs = (
-        encoder := _architecture(spec, recipe, _parent(store, spec), budget.has_gpu())
-    ).outputs
-    unknown = {"version": "", "digest": "unknown", "origin": "untrained"}
-    return Checkpoint(
-        name=name, kind="mae", recipe=recipe, outputs=outputs, architecture=encoder, **unknown
-    )
-
-
 def train_checkpoint(
     store: Store, name: str, spec: MaeSpec, tensors: PreprocessedTensors
 ) -> Checkpoint | NewCheckpoint:
-    if trained := find_trained(store, name, spec):
-        return reused(trained, spec.notes)
+    if trained := store.checkpoints(name).reuse(spec_digest(spec), spec):
+        return trained
     recipe = training_recipe(store, name, spec)
     train, held_out = _training_images(store, tensors, recipe)
 
-    from latentry.encoders.mae import figures as pictures
+    from latentry.encoders.mae import figures
     from latentry.encoders.mae.model import Mae, decoder_architecture
     from latentry.encoders.mae.trainer import Trainer
 
-    sample, parent = train.sample(_HELD_OUT_IMAGES, recipe.size), _parent(store, spec)
+    sample, parent = train.sample(_HELD_OUT_IMAGES, recipe.size), find_parent(store, spec)
     if not (parent or spec.preprocess.normalize):
         recipe = recipe.model_copy(update={"normalize": measure_normalization(sample)})
-    encoder = _architecture(spec, recipe, parent, sees_gpu())
+    encoder = training_architecture(spec, recipe, parent, sees_gpu())
     decoder = decoder_architecture(encoder)
-    settings = budget.choose_settings(spec, encoder, decoder, train.count, sees_gpu())
+    settings = defaults.choose_settings(spec, encoder, decoder, train.count, sees_gpu())
     log.info(
         f"Training {name} on {counted(train.count, 'image')} for {settings.steps:,} steps: size "
         f"{recipe.size[0]}, patch {encoder.patch}, width {encoder.width}, depth {encoder.depth}."
@@ -123,22 +94,22 @@ def train_checkpoint(
         training=training,
         parent=parent,
     )
-    shown = (sample if judged is None else judged)[: pictures.EXAMPLES]
+    shown = (sample if judged is None else judged)[: figures.EXAMPLES]
     guess = trainer.predict(shown)
     files = {
         PROBE_FILE: _probe(model.encoder, recipe),
-        LOSS_CURVE: pictures.loss_curve(training),
-        RECONSTRUCTIONS: pictures.reconstructions(
+        LOSS_CURVE: figures.loss_curve(training),
+        RECONSTRUCTIONS: figures.reconstructions(
             shown, guess["pixels"], guess["order"], encoder, recipe
         ),
     }
     weights = {ENCODER_WEIGHTS: model.encoder, DECODER_WEIGHTS: model.decoder}
-    return NewCheckpoint(draft, spec.version, files, weights, leftovers=snapshot)
+    return NewCheckpoint(draft, spec.version, files, keras_models=weights, leftovers=snapshot)
 
 
 def _training_images(
     store: Store, tensors: PreprocessedTensors, recipe: Recipe
-) -> tuple[Images, Images]:
+) -> tuple[TrainingImages, TrainingImages]:
     """Those to train on, and those to measure the loss on."""
     table = without(read_index(store, tensors.index), "id", [each.id for each in tensors.rejected])
     table = table.take(np.argsort(id_hashes(table["id"].to_pylist())))
@@ -153,44 +124,23 @@ def _training_images(
         train, held_out = train.slice(count), train.slice(0, count)
     pixels = PixelSource(store, tensors.index.source, recipe)
 
-    def images(rows: pa.Table) -> Images:
+    def images(rows: pa.Table) -> TrainingImages:
         located = pixels.locate(rows).combine_chunks()
 
         def read(numbers: Any) -> Pixels:
             decoded = pixels.read(located.take(numbers))
             return np.stack([each.pixels for each in decoded if each.pixels is not None])
 
-        return Images(len(rows), read)
+        return TrainingImages(len(rows), read)
 
     return images(train), images(held_out)
 
 
-def _parent(store: Store, spec: MaeSpec) -> Checkpoint | None:
-    if not spec.parent:
-        return None
-    name, version = split_ref(spec.parent)
-    parent = store.checkpoints(name).get(version)
-    if not parent.architecture:
-        raise SpecError(f"{parent.ref} is no ViT, so an MAE cannot start from it.")
-    return parent
-
-
-def _architecture(
-    spec: MaeSpec, recipe: Recipe, parent: Checkpoint | None, gpu: bool
-) -> VitArchitecture:
-    if not (parent and parent.architecture):
-        return budget.choose_architecture(spec, recipe.size, gpu)
-    inherited = {"size": parent.recipe.size, **dict(parent.architecture)}
-    asked = {"size": recipe.size, **dict(spec)}
-    for key in ("size", "patch", "width", "depth", "heads"):
-        if asked[key] not in (None, inherited[key]):
-            raise SpecError(f"The parent {parent.ref} has {key} {inherited[key]}: leave {key} out.")
-    return parent.architecture
-
-
 def _inherit(store: Store, model: Any, parent: Checkpoint) -> None:
+    backend = backend_for(parent.kind)
+    assert isinstance(backend, VitBackend)
     with store.checkpoints(parent.name).local(parent) as folder:
-        load_vit_weights(model.encoder, parent, folder)
+        backend.load_weights(model.encoder, folder)
         if DECODER_WEIGHTS in parent.files:  # an imported ViT gets a new decoder
             model.decoder.load_weights(folder / DECODER_WEIGHTS)
 

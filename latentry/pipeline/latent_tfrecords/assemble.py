@@ -7,24 +7,24 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.encoders.backends import backend_for
 from latentry.errors import DamagedError
 from latentry.ingest.arrow import column_batches
-from latentry.pipeline.latent_tfrecords.contents import record_features
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents
-from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, record_features
 from latentry.pipeline.latent_tfrecords.stored_latents import IN_A_PART, LatentReader
 from latentry.pipeline.release.draft import library_versions, write_draft
 from latentry.schemas.features import Schema
 from latentry.schemas.manifests import Candidate, Counts
 from latentry.schemas.release import ImagesLineage, Lineage, Shard
-from latentry.sources.entries import METADATA, metadata_of
-from latentry.store.fs.location import Location
-from latentry.store.parquet import left_join, slices, tally
+from latentry.sources.entries import METADATA_PREFIX, metadata_of
+from latentry.store.fs import Location
+from latentry.support.arrow_ops import left_join, slices, tally, to_numpy
 from latentry.support.progress import Advance, bar, log
 from latentry.tfrecord import shards
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.leaves import schema_leaves
-from latentry.tfrecord.shards import DamagedRowError, block_rows, to_numpy, write_records
+from latentry.tfrecord.shards import DamagedRowError, block_rows, write_records
 from latentry.tfrecord.shred import Columns
 from latentry.tfrecord.spans import Strings
 from latentry.tfrecord.tfds import shard_name
@@ -45,7 +45,7 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
     """Where a release already has this content, that release is the candidate."""
     latents, store = lazy.latents, lazy.latents.store
     unchecked: set[str] = set()
-    retractions = store.retractions(latents.key)
+    retractions = store.retractions(latents.key.digest)
     if not (release := lazy.place().existing):
         directory = store.new_work()
         schema = Schema(features=record_features(latents, lazy.contents))
@@ -93,7 +93,7 @@ def _write_shards(
     latents = lazy.latents
     while True:
         stored = lazy.stored()
-        metadata = [name for name in lazy.table.column_names if name.startswith(METADATA)]
+        metadata = [name for name in lazy.table.column_names if name.startswith(METADATA_PREFIX)]
         rows = left_join(lazy.contents.rows.select([*_INDEXED, *metadata]), stored.table, "image")
         if rows["stored_in"].null_count:
             raise DamagedError(f"Cached latents vanished from {latents.parts.folder}. Run again.")
@@ -183,6 +183,7 @@ def _shard(rows: pa.Table, receipt: pa.Table) -> Shard:
 
 def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
     latents, index = lazy.latents, lazy.tensors.index
+    backend = backend_for(latents.key.checkpoint.kind)
     return Lineage(
         images=ImagesLineage(
             name=index.name,
@@ -193,11 +194,7 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
             count=index.count,
             rejected=len(lazy.tensors.rejected),
         ),
-        checkpoint=latents.checkpoint,
-        recipe=latents.recipe,
-        output=latents.outputs,
-        dtype=latents.spec.dtype,
-        precision=latents.spec.precision,
-        libraries=library_versions("dagster", "pillow", "tensorflow", "keras", "onnxruntime"),
+        libraries=library_versions("dagster", "pillow", *backend.libraries),
         dagster_run=run,
+        **dict(latents.key),
     )

@@ -11,8 +11,7 @@ import pyarrow as pa
 from latentry.compute.local import Compute
 from latentry.encoders.batching import Outputs, joined
 from latentry.images.decode import Pixels
-from latentry.pipeline.latent_tfrecords.contents import Contents, plan_contents
-from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.latent_tfrecords.latent_set import Contents, LatentSet, plan_contents
 from latentry.pipeline.latent_tfrecords.stored_latents import StoredLatents, find_stored
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.preprocessed_tensors.rejections import (
@@ -23,8 +22,8 @@ from latentry.pipeline.preprocessed_tensors.rejections import (
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import ImageNote, PreprocessedTensors
 from latentry.store.cache import Cache
-from latentry.store.parquet import first_of_each, having, slices, without
 from latentry.store.releases import Placement
+from latentry.support.arrow_ops import first_of_each, having, slices, without
 from latentry.support.progress import Advance, bar
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.shards import block_rows, write_records
@@ -63,7 +62,7 @@ class LazyLatents:
         if not len(missing := self.missing()):
             return
         index = self.tensors.index
-        pixels = PixelSource(self.latents.store, index.source, self.latents.recipe)
+        pixels = PixelSource(self.latents.store, index.source, self.latents.key.recipe)
         context = _Context(self.latents, pixels, self.latents.parts)
         size = self.compute.rows_per_task(len(missing), 4 * pixels.images_per_pack)
         with bar("Encoding", len(missing)) as advance:
@@ -123,7 +122,7 @@ def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
 
     images = decodable()
     if (first := next(images, None)) is not None:  # otherwise the model is not even loaded
-        batches = context.latents.setup.encoder().stream(chain([first], images))
+        batches = context.latents.load_encoder().stream(chain([first], images))
         for outputs in _parts(map(context.latents.cast, batches), advance):
             _commit(context, [waiting.popleft() for _ in range(len(Columns(outputs)))], outputs)
     return notes_table(reasons)

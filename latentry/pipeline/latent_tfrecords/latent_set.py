@@ -1,27 +1,31 @@
-"""What follows from a set's spec and its checkpoint alone: the key, the recipe and the schema."""
+"""What a set will hold, known before any latent is read: its key, schema, rows and fingerprint."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from latentry.encoders.batching import Outputs
-from latentry.encoders.loading import EncoderSetup
+from latentry.encoders.backends import backend_for
+from latentry.encoders.batching import Encoder, Outputs
+from latentry.encoders.loading import load_encoder
 from latentry.errors import LatentryError, SpecError
-from latentry.pipeline.preprocessed_tensors.pixel_cache import OUTPUT_REVISION
+from latentry.pipeline.raw_images import columns_digest, content_digest, metadata_features
 from latentry.schemas.checkpoint import Checkpoint
-from latentry.schemas.features import DictOf, Feature, Schema, Tensor
-from latentry.schemas.project import FunctionSpec, LatentsSpec
-from latentry.schemas.recipe import Recipe
+from latentry.schemas.features import ClassLabel, DictOf, Feature, Schema, Tensor, Text
+from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.manifests import ImageIndex, ImageNote
+from latentry.schemas.project import EncoderSpec, LatentsSpec
+from latentry.schemas.release import Fingerprint
 from latentry.store.cache import Cache
 from latentry.store.layout import Store
-from latentry.support.digests import digest_values
+from latentry.support.arrow_ops import to_numpy, without
+from latentry.support.digests import digest_values, id_hashes
 from latentry.support.messages import choices
 from latentry.tfrecord.leaves import numpy_dtype
 from latentry.tfrecord.shred import Columns
 from latentry.tfrecord.values import is_float
-
-_DEFAULT_OUTPUTS = {"mae": ("mean",), "hf": ("cls",)}
 
 
 @dataclass(frozen=True)
@@ -29,53 +33,46 @@ class LatentSet:
     store: Store
     name: str
     spec: LatentsSpec
-    checkpoint: Checkpoint
-    function: FunctionSpec | None = None
+    key: LatentKey
+    encoder: EncoderSpec
 
-    def __post_init__(self) -> None:
-        checkpoint = self.checkpoint
-        for output in self.outputs:
+    @classmethod
+    def of(
+        cls,
+        store: Store,
+        name: str,
+        spec: LatentsSpec,
+        checkpoint: Checkpoint,
+        encoder: EncoderSpec,
+    ) -> Self:
+        """Resolve the set's key, and refuse options that the encoder does not support."""
+        backend = backend_for(checkpoint.kind)
+        key = LatentKey.of(spec, checkpoint, backend.default_outputs or checkpoint.outputs)
+        for output in key.output:
             if output not in checkpoint.outputs:
                 raise SpecError(
                     f"The encoder {checkpoint.name} has no output {output!r}. "
-                    + choices(output, checkpoint.outputs)
+                    + choices(output, checkpoint.outputs, "outputs")
                 )
-        if self.spec.precision != "float32" and not checkpoint.architecture:
+        if spec.precision not in backend.precisions:
             raise SpecError(
-                f"The encoder {checkpoint.name} runs as it was saved: leave precision out. "
-                "Only mae and hf encoders take it."
+                f"The encoder {checkpoint.name} cannot compute in {spec.precision}: "
+                f"{backend.kind} encoders run as they were saved. Remove precision."
             )
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        if isinstance(self.spec.output, str):
-            return (self.spec.output,)
-        default = _DEFAULT_OUTPUTS.get(self.checkpoint.kind, self.checkpoint.outputs)
-        return tuple(sorted(set(self.spec.output or default)))
-
-    @property
-    def recipe(self) -> Recipe:
-        recipe = self.checkpoint.recipe
-        return recipe.model_copy(update={"mirror": True}) if self.spec.mirror else recipe
-
-    @property
-    def key(self) -> str:
-        """With an image's digest, all that determines its latent."""
-        stored_as = self.outputs, self.spec.precision, self.spec.dtype
-        return digest_values(self.checkpoint.digest, self.recipe, *stored_as, OUTPUT_REVISION)
+        return cls(store, name, spec, key, encoder)
 
     @property
     def parts(self) -> Cache:
         """A retraction moves the cache, so that the rows behind it are never used again."""
-        retractions = self.store.retractions(self.key)
-        return Cache(self.store.cache / "latents" / f"{self.key}-{retractions}", ".tfrecord")
+        retractions = self.store.retractions(self.key.digest)
+        return Cache(self.store.cache / "latents" / f"{self.key.digest}-{retractions}", ".tfrecord")
 
     @property
     def tensors(self) -> dict[str, Tensor]:
         """As stored. Integer outputs, such as a VQ-VAE's codes, keep their own type."""
-        given = {name: self.checkpoint.outputs[name] for name in self.outputs}
+        given = {name: self.key.checkpoint.outputs[name] for name in self.key.output}
         return {
-            name: Tensor(dtype=self.spec.dtype, shape=tensor.shape)
+            name: Tensor(dtype=self.key.dtype, shape=tensor.shape)
             if is_float(numpy_dtype(tensor.dtype))
             else tensor
             for name, tensor in given.items()
@@ -84,22 +81,20 @@ class LatentSet:
     @property
     def feature(self) -> Feature:
         tensors = self.tensors
-        return DictOf(fields=tensors) if len(tensors) > 1 else tensors[self.outputs[0]]
+        return DictOf(fields=tensors) if len(tensors) > 1 else tensors[self.key.output[0]]
 
     @property
-    def keys(self) -> dict[str, str]:
+    def record_keys(self) -> dict[str, str]:
         """Each output's key in a record."""
-        several = len(self.outputs) > 1
-        return {name: f"latent/{name}" if several else "latent" for name in self.outputs}
+        several = len(self.key.output) > 1
+        return {name: f"latent/{name}" if several else "latent" for name in self.key.output}
 
     @property
     def part_schema(self) -> Schema:
         return Schema(features={"latent": self.feature})
 
-    @property
-    def setup(self) -> EncoderSetup:
-        options = self.spec.precision, self.spec.batch_size, self.function
-        return EncoderSetup(self.store, self.checkpoint, self.recipe, self.outputs, *options)
+    def load_encoder(self) -> Encoder:
+        return load_encoder(self.store, self.key, self.encoder, self.spec.batch_size)
 
     def cast(self, outputs: Outputs) -> Outputs:
         """An overflow gives infinity, for which the validation then names the image."""
@@ -117,4 +112,38 @@ class LatentSet:
 
     def column(self, outputs: Outputs) -> Any:
         """The `latent` column of a batch."""
-        return Columns(outputs) if len(outputs) > 1 else outputs[self.outputs[0]]
+        return Columns(outputs) if len(outputs) > 1 else outputs[self.key.output[0]]
+
+
+@dataclass(frozen=True)
+class Contents:
+    rows: pa.Table  # of the index, in the shards' order
+    columns: dict[str, Feature]  # all but the id and the latent
+    fingerprint: Fingerprint
+
+
+def plan_contents(
+    latents: LatentSet, index: ImageIndex, table: pa.Table, rejected: tuple[ImageNote, ...]
+) -> Contents:
+    rows = without(table, "id", [each.id for each in rejected])
+    splits = to_numpy(pc.index_in(rows["split"], pa.array(list(index.splits))))
+    # By a hash of the id: the same order whatever the history, and class folders get unsorted.
+    rows = rows.take(np.lexsort((id_hashes(rows["id"].to_pylist()), splits)))
+    labels: dict[str, Feature] = {"label": ClassLabel(names=index.labels)} if index.labels else {}
+    by_id = rows.select(["id", "image"]).sort_by("id")
+    fingerprint = Fingerprint(
+        key=latents.key.digest,
+        rows=columns_digest(by_id, "id", "image"),
+        content=digest_values(
+            latents.key.digest,
+            latents.key.checkpoint.ref,
+            content_digest(rows),
+            index.labels,
+            [each.id for each in rejected],
+        ),
+    )
+    return Contents(rows, {**labels, **metadata_features(table)}, fingerprint)
+
+
+def record_features(latents: LatentSet, contents: Contents) -> dict[str, Feature]:
+    return {"id": Text(), "latent": latents.feature, **contents.columns}

@@ -12,12 +12,12 @@ from latentry.encoders.batching import Outputs
 from latentry.errors import DamagedError
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.schemas.features import Schema
-from latentry.store.fs.location import locate
-from latentry.store.parquet import having, without
+from latentry.store.fs import locate
+from latentry.support.arrow_ops import having, to_numpy, without
 from latentry.support.progress import log
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.leaves import numpy_dtype
-from latentry.tfrecord.shards import Places, read_records, to_numpy
+from latentry.tfrecord.shards import Places, read_records
 
 IN_A_PART = 0
 
@@ -40,7 +40,7 @@ def find_stored(
     for version in releases.usable()[::-1][:_RELEASES_SEARCHED]:
         try:
             release = releases.get(version)
-            if not len(images) or release.metadata.fingerprint.key != latents.key:
+            if not len(images) or release.metadata.fingerprint.key != latents.key.digest:
                 continue
             table = IndexedRows(release).table
         except DamagedError as error:
@@ -58,7 +58,7 @@ def find_stored(
 
 class LatentReader:
     def __init__(self, latents: LatentSet, schemas: tuple[Schema, ...]) -> None:
-        self._tensors, self._keys = latents.tensors, latents.keys
+        self._tensors, self._keys = latents.tensors, latents.record_keys
         self._codecs = [Codec(schema) for schema in schemas]
 
     def read(self, rows: pa.Table) -> Outputs:

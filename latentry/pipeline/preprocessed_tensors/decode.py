@@ -14,10 +14,9 @@ from latentry.pipeline.preprocessed_tensors.rejections import (
     notes_table,
 )
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas.manifests import ImageIndex, PreprocessedTensors
-from latentry.schemas.recipe import Recipe
+from latentry.schemas import ImageIndex, PreprocessedTensors, Recipe
 from latentry.store.layout import Store
-from latentry.store.parquet import first_of_each, slices
+from latentry.support.arrow_ops import first_of_each, slices
 from latentry.support.messages import counted
 from latentry.support.progress import Advance, bar, log
 

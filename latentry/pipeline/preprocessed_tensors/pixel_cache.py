@@ -8,22 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.images.decode import Decoded, Pixels, decode
-from latentry.schemas.base import FORMAT_VERSION
+from latentry.schemas.formats import current_version
+from latentry.schemas.latent_key import OUTPUT_REVISION
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.sources.entries import LOCATOR
 from latentry.sources.fetch import Fetch, fetchers
 from latentry.store.cache import Cache
-from latentry.store.fs.location import locate
+from latentry.store.fs import locate
 from latentry.store.layout import Store
-from latentry.store.parquet import left_join, slices
+from latentry.support.arrow_ops import left_join, slices
 from latentry.support.digests import digest_values
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.framing import checksums
 from latentry.tfrecord.shards import DamagedRowError, Places, read_places
-
-# Raise this only when Latentry's own pixels or latents move by more than the tolerance.
-OUTPUT_REVISION = 1
 
 _PACK_BYTES = 32 << 20
 _MOST_IMAGES_IN_A_PACK = 8192
@@ -90,7 +88,7 @@ class PixelSource:
         with (self.packs.folder / "pack").scratch() as path:
             # Through a Python file, so that a full disk is an OSError and not HDF5's error stack.
             with path.open("w+b") as stream, h5py.File(stream, "w") as pack:
-                pack.attrs["format_version"] = FORMAT_VERSION
+                pack.attrs["format_version"] = current_version("cache")
                 pack.attrs["recipe"] = self.recipe.for_pixels().model_dump_json()
                 pack["image"] = np.array(images, "S")
                 # Contiguous, so that any row is one byte range, on a disk or in a bucket.

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from latentry.errors import LatentryError
 from latentry.schemas.manifests import ImageIndex, ImageNote
-from latentry.store.parquet import having, left_join
+from latentry.support.arrow_ops import having, left_join
 from latentry.support.messages import counted, some
 from latentry.support.progress import log
 

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from latentry.dataset.index import IndexedRows
 from latentry.schemas.base import Model
 from latentry.schemas.release import Lineage, ReleaseMetadata
-from latentry.store.parquet import having, left_join, without
 from latentry.store.releases import Release
+from latentry.support.arrow_ops import having, left_join, without
 from latentry.support.messages import counted
 
 _COMPARED = {
@@ -65,16 +65,9 @@ def settings_of(metadata: ReleaseMetadata) -> dict[str, Any]:
 
 
 def encoding_settings(lineage: Lineage) -> dict[str, Any]:
-    if not (lineage.checkpoint and lineage.recipe and lineage.images):
+    if not (lineage.key and lineage.images):
         return {}
-    return {
-        "checkpoint": f"{lineage.checkpoint.ref} ({lineage.checkpoint.digest[:8]})",
-        **lineage.recipe.model_dump(mode="json"),
-        "output": ", ".join(lineage.output or ()),
-        "precision": lineage.precision,
-        "dtype": lineage.dtype,
-        "the number of rejected images": lineage.images.rejected,
-    }
+    return {**lineage.key.settings, "the number of rejected images": lineage.images.rejected}
 
 
 def row_changes(old: pa.Table, new: pa.Table) -> dict[str, list[str]]:

@@ -12,9 +12,10 @@ from latentry.errors import DamagedError
 from latentry.pipeline.release.changes import compare
 from latentry.schemas.features import Schema
 from latentry.schemas.release import Fingerprint, Lineage, ReleaseMetadata, Shard
-from latentry.store.fs.location import Location, file_digest
-from latentry.store.parquet import conform, table_bytes
+from latentry.store.documents import table_bytes
+from latentry.store.fs import Location, file_digest
 from latentry.store.releases import Placement, Release
+from latentry.support.arrow_ops import conform
 from latentry.support.messages import counted
 
 
@@ -40,7 +41,7 @@ def write_draft(
     index: pa.Table,
     lineage: Lineage,
 ) -> Release:
-    data = table_bytes(conform(index, INDEX_SCHEMA))
+    data = table_bytes("release_index", conform(index, INDEX_SCHEMA))
     (directory / INDEX).write(data)
     metadata = ReleaseMetadata(
         name=name,

@@ -3,20 +3,14 @@
 from latentry.dataset.index import INDEX
 from latentry.errors import DamagedError, LatentryError
 from latentry.pipeline.release.draft import placed
+from latentry.schemas import Candidate, Published, ReleaseMetadata, Report
 from latentry.schemas.base import now, version_numbers
-from latentry.schemas.manifests import Candidate, Published
-from latentry.schemas.release import ReleaseMetadata
-from latentry.schemas.report import Report
-from latentry.store.fs.disk import Disk
-from latentry.store.fs.location import Location, file_digest
+from latentry.store.fs import Disk, Location, file_digest
 from latentry.store.layout import Store
-from latentry.store.releases import METADATA, Release, metadata_bytes
+from latentry.store.releases import METADATA, REPORT_JSON, REPORT_PAGE, Release, metadata_bytes
 from latentry.support.progress import log
 from latentry.tfrecord.tfds import tfds_files
 from latentry.validation.report import page
-
-REPORT_JSON = "report.json"
-REPORT_PAGE = "report.html"
 
 
 def open_candidate(store: Store, candidate: Candidate) -> Release:

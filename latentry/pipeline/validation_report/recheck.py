@@ -13,7 +13,7 @@ from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.latent_tfrecords.stored_latents import LatentReader, find_stored
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.report import Check
-from latentry.store.parquet import having, left_join
+from latentry.support.arrow_ops import having, left_join
 from latentry.support.digests import id_hashes
 from latentry.tfrecord.spans import Ints
 from latentry.validation import checks
@@ -43,7 +43,7 @@ def recheck(
     numbers = _draw(rows.table, fresh, rows.release.metadata.fingerprint.content)
     chosen = rows.table.take(numbers)
     columns = rows.read(numbers, rows.codec.leaves_for(["latent"]))
-    found = {name: columns[key].values for name, key in latents.keys.items()}
+    found = {name: columns[key].values for name, key in latents.record_keys.items()}
     storage_error = None
     stored = None if unchecked or must_encode else _stored(latents, chosen)
     if stored is None:
@@ -87,7 +87,7 @@ def _encode_again(latents: LatentSet, images: SetImages, ids: list[str]) -> Outp
     decoded = list(images.from_source(ids))
     if lost := [id_ for id_, each in zip(ids, decoded, strict=True) if each.pixels is None]:
         raise LatentryError(f"{lost[0]} was decoded once, but cannot be here. Install its codec.")
-    encoder = latents.setup.encoder()
+    encoder = latents.load_encoder()
     # Other company and another size than any batch that the rows were encoded in.
     encoder.batch_size = (
         3 if min(encoder.batch_size, len(ids)) > 3 else 1 + (encoder.batch_size == 1)
@@ -100,6 +100,6 @@ def _errors(found: Outputs, expected: Outputs) -> Any:
 
 
 def _tolerance(latents: LatentSet) -> float:
-    computed = [latents.checkpoint.outputs[name].dtype for name in latents.outputs]
-    involved = [latents.spec.precision, latents.spec.dtype, *computed]
+    computed = [latents.key.checkpoint.outputs[name].dtype for name in latents.key.output]
+    involved = [latents.key.precision, latents.key.dtype, *computed]
     return latents.spec.validation.tolerance or max(TOLERANCES.get(each, 0) for each in involved)

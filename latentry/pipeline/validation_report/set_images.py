@@ -14,12 +14,11 @@ from latentry.images.decode import Decoded, Pixels, decode
 from latentry.images.pictures import data_uri, image_bytes
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas.manifests import PreprocessedTensors
-from latentry.schemas.recipe import Recipe
+from latentry.schemas import PreprocessedTensors, Recipe
 from latentry.sources.entries import LOCATOR
 from latentry.sources.fetch import fetchers
 from latentry.store.layout import Store
-from latentry.store.parquet import having
+from latentry.support.arrow_ops import having
 from latentry.support.threads import chunked, thread_map
 
 _SMALL = 32

@@ -7,18 +7,18 @@ from latentry.errors import DamagedError
 from latentry.pipeline.encoder_checkpoint.commit import checkpoint_pictures
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors.rejections import listed
-from latentry.pipeline.release.publish import REPORT_JSON, open_candidate
+from latentry.pipeline.release.publish import open_candidate
 from latentry.pipeline.validation_report import review
 from latentry.pipeline.validation_report.recheck import recheck
 from latentry.pipeline.validation_report.set_images import SetImages
-from latentry.project.parsing import parse_stored
 from latentry.schemas.manifests import Candidate
-from latentry.schemas.project import FunctionSpec, LatentsSpec
+from latentry.schemas.project import EncoderSpec, LatentsSpec
 from latentry.schemas.report import Check, Pictures, Report
+from latentry.store.documents import parse_stored
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
-from latentry.store.parquet import having
-from latentry.store.releases import Release
+from latentry.store.releases import REPORT_JSON, Release
+from latentry.support.arrow_ops import having
 from latentry.support.messages import counted
 from latentry.support.progress import log
 from latentry.validation import checks
@@ -27,14 +27,14 @@ from latentry.validation.readback import read_back
 from latentry.validation.report import page
 
 
-def validate(
-    store: Store, candidate: Candidate, spec: LatentsSpec, function: FunctionSpec | None
-) -> Report:
+def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: EncoderSpec) -> Report:
     draft = open_candidate(store, candidate)
-    latents, rows = _as_it_was_made(store, draft, spec, function), IndexedRows(draft)
+    key = draft.metadata.lineage.key  # the project file may have changed since
+    assert key
+    latents, rows = LatentSet(store, draft.metadata.name, spec, key, encoder), IndexedRows(draft)
     assert candidate.tensors
     images = SetImages(store, candidate.tensors)
-    if (known := _report_of(draft)) and known.settings == spec.validation:
+    if (known := _report_of(draft)) and known.settings.model_dump() == spec.validation.model_dump():
         # The content is a release already, and was judged then. Only the spot check is repeated.
         spot = recheck(latents, rows, images, ()).check
         results = [spot if each.name == spot.name else each for each in known.checks]
@@ -54,7 +54,7 @@ def validate(
     seen = read_back(rows, spec.validation.sample)
     sample = review.take_sample(rows, seen, images)
     previous = store.releases(latents.name).latest()
-    comparable = previous and previous.metadata.fingerprint.key == latents.key
+    comparable = previous and previous.metadata.fingerprint.key == latents.key.digest
     storage_error = _storage_error(_report_of(previous)) if previous and comparable else None
     spot = Check(name="reproducible", passed=False, summary="The shards cannot be read.")
     if not seen.damage:
@@ -69,7 +69,7 @@ def validate(
     report = Report.of(
         draft.metadata,
         counts=candidate.counts,
-        settings=spec.validation,
+        settings=spec.validation.model_dump(),
         checks=[
             checks.counts(candidate.counts, seen),
             checks.unique_ids(rows.table),
@@ -90,23 +90,11 @@ def validate(
         ],
     )
     pictures = review.illustrate(
-        report, sample, images, checkpoint_pictures(store, latents.checkpoint)
+        report, sample, images, checkpoint_pictures(store, latents.key.checkpoint)
     )
     report = report.model_copy(update={"pictures": pictures})
     store.last_report(report.name).write(page.render(report, draft.metadata))
     return report
-
-
-def _as_it_was_made(
-    store: Store, draft: Release, spec: LatentsSpec, function: FunctionSpec | None
-) -> LatentSet:
-    """The project file may have changed since the candidate was written."""
-    lineage = draft.metadata.lineage
-    assert lineage.checkpoint
-    assert lineage.recipe
-    made = {"output": lineage.output, "dtype": lineage.dtype, "precision": lineage.precision}
-    spec = spec.model_copy(update={**made, "mirror": lineage.recipe.mirror})
-    return LatentSet(store, draft.metadata.name, spec, lineage.checkpoint, function)
 
 
 def _report_of(release: Release) -> Report | None:

@@ -15,12 +15,11 @@ import pyarrow as pa
 from latentry.errors import SpecError
 from latentry.images.decode import Picture
 from latentry.ingest.npy import array_files
-from latentry.sources.entries import Scan, concatenated, entries, picture_digest
-from latentry.sources.formats.array_layout import PixelReading, layouts
+from latentry.sources.entries import Scan, entries, picture_digest
 from latentry.sources.formats.container import Container
-from latentry.sources.formats.image_arrays import Images, encoded_images
+from latentry.sources.formats.image_arrays import ArrayLayout, ImageArray, encoded_images, layouts
 from latentry.sources.metadata.columns import column_of_array, scalars
-from latentry.sources.metadata.labels import LABEL_WORDS, take_label
+from latentry.sources.metadata.labels import LABEL_WORDS, concatenated, take_label
 from latentry.sources.metadata.splits import SPLIT_NAMES, split_in_name
 from latentry.support.messages import choices, some
 
@@ -52,9 +51,9 @@ class Arrays(Container):
     def remarks(self) -> list[str]:
         return []
 
-    def pixel_readings(self, name: str, array: Any) -> list[PixelReading]:
+    def array_layouts(self, name: str, array: Any) -> list[ArrayLayout]:
         found = layouts(array.shape, array.dtype, self.spec)
-        return [PixelReading(f"{self.file} {name}".strip(), each, self.spec) for each in found]
+        return [ArrayLayout(f"{self.file} {name}".strip(), each, self.spec) for each in found]
 
     def scan(self) -> Scan:
         arrays = self.arrays()
@@ -83,20 +82,20 @@ class Arrays(Container):
         picture: Picture = pictures[position - start]
         return picture
 
-    def _candidates(self, name: str, array: Any) -> list[Images]:
+    def _candidates(self, name: str, array: Any) -> list[ImageArray]:
         if encoded := encoded_images(array):
             return [encoded]
-        readings = self.pixel_readings(name, array)
-        return [Images(array, each, single="N" not in each.layout) for each in readings]
+        readings = self.array_layouts(name, array)
+        return [ImageArray(array, each, single="N" not in each.axes) for each in readings]
 
-    def _images(self, name: str) -> Images:
+    def _images(self, name: str) -> ImageArray:
         array = self.array(name)
         candidates = self._candidates(name, array)
         if len(candidates) == 1:
             return candidates[0]
         what = f"{self.file} {name}".strip() + f" has the shape {array.shape}"
         if candidates:
-            readings = " or ".join(each.pixels.layout for each in candidates if each.pixels)
+            readings = " or ".join(each.layout.axes for each in candidates if each.layout)
             raise SpecError(f"{what}, which may be {readings}. Say which with layout (--layout).")
         raise SpecError(f"{what}, which does not read as images of 1, 3 or 4 channels. {_OPTIONS}")
 
@@ -105,7 +104,9 @@ class Arrays(Container):
         if wanted := self.spec.dataset:
             named = [n for n in arrays if wanted.strip("/") in (n, posixpath.basename(n))]
             if not named:
-                raise SpecError(f"{self.file} has no array {wanted}. {choices(wanted, arrays)}")
+                raise SpecError(
+                    f"{self.file} has no array {wanted}. {choices(wanted, arrays, 'arrays')}"
+                )
             return named, []
         found = {n: each for n, array in arrays.items() if (each := self._candidates(n, array))}
         if not found:
@@ -140,7 +141,7 @@ class Arrays(Container):
         for start in range(0, len(images), images.step):
             pictures = images.read(start, min(start + images.step, len(images)))
             digests.append(pa.array(list(map(picture_digest, pictures))))
-            brightest = max(brightest, int(pictures.max()) if images.pixels else 255)
+            brightest = max(brightest, int(pictures.max()) if images.layout else 255)
         count, warnings = len(images), []
         if brightest < _DARK and (images.array.dtype != np.uint8 or brightest <= 16):
             warnings.append(
@@ -172,6 +173,13 @@ class Arrays(Container):
 
 
 class NumpyFile(Arrays):
+    name = "numpy"
+    suffixes = r"\.np[yz]$"
+
+    @staticmethod
+    def matches(name: str, head: bytes) -> bool:
+        return head.startswith(b"\x93NUMPY") or (head.startswith(b"PK") and name.endswith(".npz"))
+
     @cached_property
     def _arrays(self) -> dict[str, Any]:
         return self.enter_context(array_files(self.file))
@@ -196,7 +204,7 @@ def _class_names(others: dict[str, Any], rows: int) -> list[str]:
     return []
 
 
-def _other_cells(images: Images) -> Iterator[tuple[str, Any]]:
+def _other_cells(images: ImageArray) -> Iterator[tuple[str, Any]]:
     """Of a compound or two-dimensional row that has the image in one cell."""
     if images.cell is None:
         return
@@ -213,7 +221,7 @@ def _other_cells(images: Images) -> Iterator[tuple[str, Any]]:
         yield str(cell) if fields else f"cell_{cell}", column_of_array(column)
 
 
-def _siblings(name: str, images: Images, others: dict[str, Any]) -> dict[str, str]:
+def _siblings(name: str, images: ImageArray, others: dict[str, Any]) -> dict[str, str]:
     """The arrays of the same group and split that have a row for each image, and their columns."""
     return {
         other: _place(other)[1]

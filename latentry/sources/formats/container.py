@@ -2,25 +2,36 @@
 
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property
 from typing import IO, ClassVar
 
 from latentry.images.decode import Picture
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Scan, path_id
-from latentry.store.fs.location import Location
+from latentry.store.fs import Location
 from latentry.store.layout import Store
+from latentry.support.compression import decompressed
 from latentry.support.digests import digest_values
+from latentry.tfrecord.foreign import file_compression
 
 
 class Container(ExitStack, ABC):
-    ids_are_paths: ClassVar[bool] = False  # so that their folders can say split and class
+    name: ClassVar[str]  # stored with each image, so it never changes
+    suffixes: ClassVar[str]  # a regular expression: the files of a folder that are tried
+    revision: ClassVar[int] = 1  # raise it when a fix changes what `scan` returns
+    reads_compressed: ClassVar[bool] = False
+    ids_are_paths: ClassVar[bool] = False  # their folders then give the split and the class
 
     def __init__(self, store: Store, file: Location, spec: ImagesSpec) -> None:
         super().__init__()
         self.store, self.file, self.spec = store, file, spec
         self.copy: Location | None = None
+
+    @staticmethod
+    @abstractmethod
+    def matches(name: str, head: bytes) -> bool:
+        """Whether a file with this name and these first bytes is in this format."""
 
     @abstractmethod
     def scan(self) -> Scan:
@@ -33,14 +44,17 @@ class Container(ExitStack, ABC):
         """Whatever outside the file bears on the scan."""
         return None
 
-    def unpacked(self, decompress: Callable[[IO[bytes]], IO[bytes]]) -> Location:
-        """A plain copy in the cache: a compressed stream can only be read from its start."""
+    @cached_property
+    def stream(self) -> IO[bytes]:
+        """The file, open for seeking. A compressed one is first unpacked into the cache."""
+        if not (compression := file_compression(self.file)):
+            return self.enter_context(self.file.open())
         stat = self.file.stat()
         state = digest_values(path_id(self.file.url), (stat and stat.stamp) or self.file.digest())
         self.copy = copy = self.store.cache / "unpacked" / state
         if not copy.is_file():
             with copy.scratch() as path, self.file.open() as packed:
                 with path.open("wb") as plain:
-                    shutil.copyfileobj(decompress(packed), plain, 1 << 22)
+                    shutil.copyfileobj(decompressed(packed, compression), plain, 1 << 22)
                 copy.adopt(path)
-        return copy
+        return self.enter_context(copy.open())

@@ -2,7 +2,7 @@
 
 import json
 import os
-from importlib import import_module
+import re
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,29 +11,25 @@ from latentry.errors import SpecError
 from latentry.images.sniff import impostor
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Scan, path_id, with_column
-from latentry.sources.formats.archive import DAMAGE, DECOMPRESSORS
+from latentry.sources.formats.archive import DAMAGE
+from latentry.sources.formats.arrays import NumpyFile
 from latentry.sources.formats.container import Container
-from latentry.sources.formats.image_files import suffix
-from latentry.store.fs.location import Location, Stat
+from latentry.sources.formats.hdf5 import Hdf5
+from latentry.sources.formats.parquet import Parquet
+from latentry.sources.formats.tar import Tar
+from latentry.sources.formats.tfrecord import TfRecord
+from latentry.sources.formats.zip import Zip
+from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
-from latentry.store.parquet import table_bytes
-from latentry.store.stamps import recall
+from latentry.store.stamps import read_scan, write_scan
+from latentry.support.compression import decompressed
 from latentry.support.digests import digest_values
 from latentry.support.messages import first_line
-from latentry.tfrecord.foreign import starts_a_record
-from latentry.tfrecord.shard_sets import is_record_file
+from latentry.tfrecord.foreign import file_compression
 
-_SUFFIXES = {
-    ".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".h5", ".hdf5", ".hdf", ".he5", ".mat",
-    ".npy", ".npz", ".parquet",
-}  # fmt: skip
-_READERS = {  # imported when needed: h5py takes a while
-    "zip": ("archive", "Zip"),
-    "tar": ("archive", "Tar"),
-    "hdf5": ("hdf5", "Hdf5"),
-    "numpy": ("arrays", "NumpyFile"),
-    "parquet": ("parquet", "Parquet"),
-    "tfrecord": ("tfrecord", "TfRecord"),
+# In the order that they are tried: an .npz is also a zip.
+FORMATS: dict[str, type[Container]] = {
+    reader.name: reader for reader in (TfRecord, Tar, NumpyFile, Zip, Hdf5, Parquet)
 }
 _READING_OPTIONS = {
     "dataset",
@@ -48,21 +44,14 @@ _HEAD_BYTES = 4096
 
 
 def is_container(path: str) -> bool:
-    return suffix(path) in _SUFFIXES or is_record_file(path.rpartition("/")[2])
-
-
-def open_container(store: Store, reader: str, file: Location, spec: ImagesSpec) -> Container:
-    module, name = _READERS[reader]
-    container: Container = getattr(import_module(f"latentry.sources.formats.{module}"), name)(
-        store, file, spec
-    )
-    return container
+    name = path.rpartition("/")[2].lower()
+    return any(re.search(reader.suffixes, name) for reader in FORMATS.values())
 
 
 def scan_container(store: Store, root: Location, path: str, stat: Stat, spec: ImagesSpec) -> Scan:
     file = root / path
     try:
-        with open_container(store, reader := _reader_for(file), file, spec) as container:
+        with _detect_format(file)(store, file, spec) as container:
             scan = _remembered(container, stat)
     except (*DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno:  # the machine's fault, not the file's
@@ -72,7 +61,7 @@ def scan_container(store: Store, root: Location, path: str, stat: Stat, spec: Im
         ) from None
     count = len(scan.table)
     table = with_column(scan.table, "file", pa.repeat(os.fsencode(path), count))
-    table = with_column(table, "reader", pa.repeat(reader, count))
+    table = with_column(table, "reader", pa.repeat(container.name, count))
     if not container.ids_are_paths:
         table = with_column(
             table, "id", pc.binary_join_element_wise(path_id(path), table["id"], "/")
@@ -86,35 +75,24 @@ def _remembered(container: Container, stat: Stat) -> Scan:
         container.store.scans / f"{digest_values(path_id(container.file.url), options)}.parquet"
     )
     state = digest_values(stat.stamp, container.context())
-    if stat.stamp and (table := recall(memory)) is not None:
+    if stat.stamp and (table := read_scan(memory, container.revision)) is not None:
         notes = json.loads(table.schema.metadata[b"scan"])
         if notes["state"] == state:
             return Scan(table.replace_schema_metadata(), tuple(notes["labels"]), notes["warnings"])
     scan = container.scan()
     notes = {"state": state, "labels": scan.labels, "warnings": scan.warnings}
-    memory.write(table_bytes(scan.table.replace_schema_metadata({"scan": json.dumps(notes)})))
+    table = scan.table.replace_schema_metadata({"scan": json.dumps(notes)})
+    write_scan(memory, table, container.revision)
     return scan
 
 
-def _reader_for(file: Location) -> str:
+def _detect_format(file: Location) -> type[Container]:
     with file.open() as stream:
-        head = stream.read(_HEAD_BYTES)
-        packed = [each for magic, each in DECOMPRESSORS.items() if head.startswith(magic)]
-        if packed and not starts_a_record(head):
-            stream.seek(0)
-            head = packed[0](stream).read(_HEAD_BYTES)
-    if starts_a_record(head) or (is_record_file(file.name) and head[:1] in (b"", b"x")):
-        return "tfrecord"
-    if head[257:262] == b"ustar":
-        return "tar"
-    if not packed:
-        if head.startswith(b"PK"):
-            return "numpy" if suffix(file.name) == ".npz" else "zip"
-        if any(head[at:].startswith(b"\x89HDF\r\n\x1a\n") for at in (0, 512, 1024, 2048)):
-            return "hdf5"
-        if head.startswith((b"\x93NUMPY", b"PAR1")):
-            return "parquet" if head.startswith(b"PAR1") else "numpy"
+        head = decompressed(stream, compression := file_compression(file)).read(_HEAD_BYTES)
+    for reader in FORMATS.values():
+        if (reader.reads_compressed or not compression) and reader.matches(file.name.lower(), head):
+            return reader
     if head.startswith(b"MATLAB"):
         raise SpecError(f"{file} is an old MATLAB file, not HDF5. Save it with -v7.3.")
-    what = impostor(head) or "no image, zip, tar, HDF5, numpy, Parquet or TFRecord file"
+    what = impostor(head) or f"not an image, nor in a supported format ({', '.join(FORMATS)})"
     raise SpecError(f"{file} is {what}.")

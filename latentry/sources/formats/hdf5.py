@@ -11,13 +11,20 @@ import h5py
 import numpy as np
 
 from latentry.errors import SpecError
-from latentry.sources.formats.array_layout import PixelReading
 from latentry.sources.formats.arrays import Arrays
-from latentry.store.fs.disk import Disk
+from latentry.sources.formats.image_arrays import ArrayLayout
+from latentry.store.fs import Disk
 from latentry.support.messages import first_line, some
 
 
 class Hdf5(Arrays):
+    name = "hdf5"
+    suffixes = r"\.(h5|hdf5?|he5|mat)$"
+
+    @staticmethod
+    def matches(name: str, head: bytes) -> bool:
+        return any(head.startswith(b"\x89HDF\r\n\x1a\n", at) for at in (0, 512, 1024, 2048))
+
     def context(self) -> object:
         return uuid4().hex if self.spec.follow_external else None  # other files may have changed
 
@@ -38,20 +45,18 @@ class Hdf5(Arrays):
             "Allow that with follow_external (--follow-external)."
         ]
 
-    def pixel_readings(self, name: str, array: Any) -> list[PixelReading]:
-        readings, attributes = super().pixel_readings(name, array), self._root[name].attrs
+    def array_layouts(self, name: str, array: Any) -> list[ArrayLayout]:
+        readings, attributes = super().array_layouts(name, array), self._root[name].attrs
         if self.spec.layout or self.spec.shape:
             return [replace(each, transposed="MATLAB_class" in attributes) for each in readings]
-        single = PixelReading(f"{self.file} {name}", "HW", self.spec)
+        single = ArrayLayout(f"{self.file} {name}", "HW", self.spec)
         if "MATLAB_class" in attributes:
             if len(array.shape) == 2 and min(array.shape) >= 16 and array.dtype.kind in "iuf":
                 readings = [single]
-            colour = [each for each in readings if each.layout in ("CHW", "NCHW")]
+            colour = [each for each in readings if each.axes in ("CHW", "NCHW")]
             return [replace(each, transposed=True) for each in colour or readings]
         if attributes.get("CLASS") in (b"IMAGE", "IMAGE"):  # HDF5's own convention for one image
-            return (
-                [single] if len(array.shape) == 2 else [r for r in readings if "N" not in r.layout]
-            )
+            return [single] if len(array.shape) == 2 else [r for r in readings if "N" not in r.axes]
         return readings
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 
 from latentry.images.sniff import HEAD_BYTES, image_format
 from latentry.sources.entries import Scan, entries, path_id
-from latentry.store.fs.location import Location, Stat
+from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
 from latentry.store.stamps import remembered
 from latentry.support.digests import Hasher, digest_values, id_hashes
@@ -18,6 +18,7 @@ IMAGE_SUFFIXES = frozenset({
     ".tif", ".tiff", ".avif", ".avifs", ".heic", ".heif",
 })  # fmt: skip
 MAX_FILE_BYTES = 2 << 30
+REVISION = 1  # raise it when a fix changes which files count as images
 
 _SYSTEM_NAMES = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
@@ -53,7 +54,9 @@ def is_image(path: str, head: bytes) -> bool:
 
 def scan_files(store: Store, root: Location, files: dict[str, Stat]) -> tuple[Scan, list[str]]:
     """The images among the files, and the paths of the rest."""
-    results = remembered(store, root, files, _examine, keep=lambda result: result[0] != _UNREADABLE)
+    results = remembered(
+        store, root, files, _examine, lambda result: result[0] != _UNREADABLE, revision=REVISION
+    )
     paths = [path for path in files if results[path] != _NO_IMAGE]
     # Shards are in this order too, so a first build reads its caches front to back.
     paths = [paths[row] for row in np.argsort(id_hashes(map(path_id, paths)))]

@@ -22,7 +22,13 @@ _NO_BYTES = "the table has no bytes for it, at most a path"
 
 
 class Parquet(Container):
-    _group: Mapping[int, Any] = {}  # the last one read
+    name = "parquet"
+    suffixes = r"\.parquet$"
+    _group: Mapping[int, Any] = {}  # the last row group read
+
+    @staticmethod
+    def matches(name: str, head: bytes) -> bool:
+        return head.startswith(b"PAR1")
 
     @cached_property
     def _parquet(self) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,23 +11,25 @@ from latentry.errors import SpecError
 from latentry.images.decode import Picture
 from latentry.images.sniff import image_format
 from latentry.sources.entries import Scan, entries, picture_digest
-from latentry.sources.formats.array_layout import PixelReading, layouts
 from latentry.sources.formats.container import Container
+from latentry.sources.formats.image_arrays import ArrayLayout, layouts
 from latentry.sources.metadata.columns import text_if_possible
 from latentry.sources.metadata.labels import take_label
 from latentry.support.messages import some
 from latentry.tfrecord import foreign
-from latentry.tfrecord.shard_sets import check_rows, promised_rows
+from latentry.tfrecord.shard_sets import RECORD_SUFFIX, check_rows, is_record_file, promised_rows
 
 _TYPES = {"bytes": pa.binary(), "float": pa.float32(), "int64": pa.int64(), None: pa.null()}
 
 
 class TfRecord(Container):
-    @cached_property
-    def _stream(self) -> IO[bytes]:
-        compression = foreign.compression_of(self.file)
-        plain = self.unpacked(foreign.DECOMPRESSORS[compression]) if compression else self.file
-        return self.enter_context(plain.open())
+    name = "tfrecord"
+    suffixes = RECORD_SUFFIX
+    reads_compressed = True
+
+    @staticmethod
+    def matches(name: str, head: bytes) -> bool:
+        return foreign.starts_a_record(head) or (is_record_file(name) and not head)
 
     def context(self) -> object:
         return self._class_names, promised_rows(self.file.parent).get(self.file.name)
@@ -37,7 +39,7 @@ class TfRecord(Container):
         rows: list[dict[str, Any]] = []
         kinds: dict[str, str | None] = {}
         key = ""
-        for position, data in foreign.read_records(self._stream, self.file):
+        for position, data in foreign.read_records(self.stream, self.file):
             features = self._features(data)
             key = key or self._image_key(features)
             columns["image"].append(picture_digest(self._picture(features.pop(key, (None, ()))[1])))
@@ -60,8 +62,8 @@ class TfRecord(Container):
         return Scan(entries(columns, metadata), labels)
 
     def read(self, member: str, position: int, size: int) -> Picture:
-        self._stream.seek(position)
-        return self._picture(self._features(self._stream.read(size)).get(member, (None, ()))[1])
+        self.stream.seek(position)
+        return self._picture(self._features(self.stream.read(size)).get(member, (None, ()))[1])
 
     @cached_property
     def _class_names(self) -> dict[str, list[str]]:
@@ -104,7 +106,7 @@ class TfRecord(Container):
         data = values[0] if values and isinstance(values[0], bytes) else b""
         raw = np.frombuffer(data, np.uint8)[None]
         if self.spec.shape and (found := layouts(raw.shape, raw.dtype, self.spec)):
-            picture: Picture = PixelReading(str(self.file), found[0], self.spec).pictures(raw)[0]
+            picture: Picture = ArrayLayout(str(self.file), found[0], self.spec).pictures(raw)[0]
             return picture
         return data
 

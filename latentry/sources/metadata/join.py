@@ -1,31 +1,24 @@
-"""Joins users' tables to the images, and takes labels and splits from columns."""
+"""Join users' metadata files to the images."""
 
 import unicodedata
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.ingest.arrow import class_names
 from latentry.ingest.tables.delimited import Delimited, text_blocks
 from latentry.ingest.tables.dialect import Rows
 from latentry.ingest.tables.files import json_rows, open_parquet, table_format
-from latentry.ingest.tables.text import TextFile
-from latentry.project.parsing import checked
-from latentry.schemas.base import snake_case
-from latentry.schemas.project import ImagesSpec, check_split
-from latentry.sources.entries import METADATA, Scan, metadata_of, stacked, with_column
-from latentry.sources.metadata import keys as join
+from latentry.schemas.project import ImagesSpec
+from latentry.sources.entries import METADATA_PREFIX, Scan, stacked
 from latentry.sources.metadata.columns import columns_of_rows, text_if_possible
-from latentry.sources.metadata.labels import as_labels
-from latentry.store.fs.location import Location
+from latentry.sources.metadata.keys import check_one_to_one, choose_key, match_keys, tidy
+from latentry.store.fs import Location
 from latentry.support.messages import choices, counted, some
 
-_RECORD_COLUMNS = ("id", "latent", "label")
 
-
-class Table(NamedTuple):
+class MetadataFile(NamedTuple):
     file: Location
     name: str  # for messages
     scope: str = ""  # it speaks of the ids that start with this
@@ -33,7 +26,7 @@ class Table(NamedTuple):
 
 
 def join_tables(
-    scan: Scan, root: Location, tables: list[Table], spec: ImagesSpec
+    scan: Scan, root: Location, tables: list[MetadataFile], spec: ImagesSpec
 ) -> dict[str, Any]:
     """Adds their columns to the scan. Returns the class names that they state, by column."""
     ids = scan.table["id"].to_pylist()
@@ -43,12 +36,12 @@ def join_tables(
     for table in sorted(tables, key=lambda each: len(each.scope)):
         images = [row for row, id_ in enumerate(ids) if id_.startswith(table.scope)]
         paths = [unicodedata.normalize("NFC", ids[row][len(table.scope) :]) for row in images]
-        folder = join.tidy(root / table.scope)
+        folder = tidy(root / table.scope)
         if not (keyed := _keyed(table, paths, folder, spec, scan.warnings)):
             continue
         keys, columns = keyed
-        found = join.match(keys, paths, folder)
-        join.check_one_to_one(keys, found, paths, table.name)
+        found = match_keys(keys, paths, folder)
+        check_one_to_one(keys, found, paths, table.name)
         row_of = {key: start + row for row, key in enumerate(keys)}
         own = {image: row_of[key] for image, key in zip(images, found, strict=True) if key}
         if twice := sorted(own.keys() & claimed.keys()):
@@ -66,55 +59,16 @@ def join_tables(
     if parts:
         joined = stacked(parts).take(pa.array(map(claimed.get, range(len(ids))), pa.int64()))
         for name in filter(None, joined.column_names):
-            if METADATA + name in scan.table.column_names:
+            if METADATA_PREFIX + name in scan.table.column_names:
                 raise SpecError(
                     f"The table and the images both have a column {name}. Rename the table's."
                 )
-            scan.table = scan.table.append_column(METADATA + name, joined[name])
+            scan.table = scan.table.append_column(METADATA_PREFIX + name, joined[name])
     return classes
 
 
-def apply_roles(scan: Scan, spec: ImagesSpec, classes: dict[str, Any]) -> None:
-    """Renames columns, takes the label and the split, and refuses a name that is taken."""
-    columns = metadata_of(scan.table).column_names
-    for old in spec.rename.keys() - set(columns):
-        raise SpecError(f"There is no column {old} to rename. {choices(old, columns)}")
-    scan.table = scan.table.rename_columns(
-        {METADATA + old: METADATA + new for old, new in spec.rename.items()}
-    )
-    columns = metadata_of(scan.table).column_names
-    if len(set(columns)) < len(columns):
-        raise SpecError(f"Renaming gives two columns one name, among {some(columns, 20)}.")
-
-    def take(name: str) -> Any:
-        if name not in columns:
-            raise SpecError(f"The metadata has no column {name}. {choices(name, columns)}")
-        values, scan.table = scan.table[METADATA + name], scan.table.drop_columns(METADATA + name)
-        columns.remove(name)
-        return values
-
-    unsplit = scan.table["split"].null_count == len(scan.table) and not spec.splits
-    if name := spec.split_column or ("split" if unsplit and "split" in columns else None):
-        scan.table = with_column(scan.table, "split", _splits(name, take(name)))
-    name = spec.label_column or ("label" if len(scan.labels) <= 1 and "label" in columns else None)
-    taken_by_container = scan.has_own_labels and name not in columns
-    if name and not taken_by_container:
-        if not (labels := as_labels(take(name), classes.get(name, ()))):
-            raise SpecError(
-                f"The column {name} holds neither class names nor whole numbers, so it cannot be "
-                f"the label. To keep it as metadata: --rename {name}=target"
-            )
-        scan.table, scan.labels = with_column(scan.table, "label", labels[0]), labels[1]
-    for name in set(columns) & set(_RECORD_COLUMNS):
-        use = ", or make it the label: --label-column label" * (name == "label")
-        raise SpecError(
-            f"The metadata column {name} would hide the record's own {name}. "
-            f"Rename it: --rename {name}=source_{name}{use}"
-        )
-
-
 def _keyed(
-    table: Table, paths: list[str], folder: str, spec: ImagesSpec, warnings: list[str]
+    table: MetadataFile, paths: list[str], folder: str, spec: ImagesSpec, warnings: list[str]
 ) -> tuple[list[str], pa.Table] | None:
     """The table's keys, and its other columns."""
     delimited = table_format(table.file) == "delimited"
@@ -122,14 +76,14 @@ def _keyed(
     if spec.key_column and spec.key_column not in columns.column_names:
         raise SpecError(
             f"{table.name} has no column {spec.key_column}. "
-            f"{choices(spec.key_column, columns.column_names)}"
+            f"{choices(spec.key_column, columns.column_names, 'columns')}"
         )
     candidates = {
         field.name: columns[field.name].to_pylist()
         for field in columns.schema
         if spec.key_column in (None, field.name) and not pa.types.is_nested(field.type)
     }
-    if not (key := join.choose_key(candidates, paths, folder, table.name)):
+    if not (key := choose_key(candidates, paths, folder, table.name)):
         names, example = some(columns.column_names), some(paths, 1)
         problem = f"No column of {table.name} ({names}) names any image, such as {example}."
         if not table.optional:
@@ -138,17 +92,17 @@ def _keyed(
         return None
     if delimited:
         columns = pa.Table.from_batches(Delimited(table.file, [key], spec.decimal).batches())
-    return list(map(join.tidy, candidates[key])), columns.drop_columns(key)
+    return list(map(tidy, candidates[key])), columns.drop_columns(key)
 
 
 def _text_table(file: Location) -> pa.Table:
     """Keys are matched before any column has a type, so that 007 stays 007."""
-    rows = Rows(TextFile(file))
+    rows = Rows(file)
     schema = pa.schema(dict.fromkeys(rows.names, pa.string()))
     return pa.Table.from_batches(map(pa.record_batch, text_blocks(rows)), schema)
 
 
-def _typed_table(table: Table, warnings: list[str]) -> pa.Table:
+def _typed_table(table: MetadataFile, warnings: list[str]) -> pa.Table:
     if table_format(table.file) == "jsonl":
         columns, remarks = columns_of_rows(list(json_rows(table.file)), table.name)
         warnings += remarks
@@ -161,7 +115,9 @@ def _typed_table(table: Table, warnings: list[str]) -> pa.Table:
     return pa.table(typed, read.column_names, metadata=read.schema.metadata)
 
 
-def _orphans(table: Table, keys: list[str], found: list[str | None], paths: list[str]) -> list[str]:
+def _orphans(
+    table: MetadataFile, keys: list[str], found: list[str | None], paths: list[str]
+) -> list[str]:
     matched = set(found)
     rows = [key or "(no key)" for key in keys if key not in matched]
     images = sorted(path for path, key in zip(paths, found, strict=True) if not key)
@@ -172,23 +128,4 @@ def _orphans(table: Table, keys: list[str], found: list[str | None], paths: list
     ]
     return [" ".join([f"{table.name}: {len(paths) - len(images):,} matched.", *sentences])] * bool(
         sentences
-    )
-
-
-def _splits(column: str, values: Any) -> Any:
-    if pa.types.is_boolean(values.type):
-        words = snake_case(column).split("_")
-        if "train" in words:
-            return pc.if_else(values, "train", "val")
-        if {"test", "val", "valid", "validation"} & set(words):
-            return pc.if_else(values, "test" if "test" in words else "val", "train")
-    if not (labels := as_labels(values)) or pa.types.is_boolean(values.type):
-        raise SpecError(
-            f"The column {column} does not name splits. Fill it with train, val or test."
-        )
-    names = [
-        checked(check_split, snake_case(f"split {n}" if n[0].isdigit() else n)) for n in labels[1]
-    ]
-    return pa.array(names, pa.string()).take(
-        pc.index_in(labels[0], pa.array(labels[1], pa.string()))
     )

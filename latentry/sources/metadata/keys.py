@@ -22,7 +22,7 @@ def tidy(key: object) -> str:
     return text.replace("\\", "/").removeprefix("./").lstrip("/")
 
 
-def match(keys: list[str], paths: Sequence[str], folder: str) -> list[str | None]:
+def match_keys(keys: list[str], paths: Sequence[str], folder: str) -> list[str | None]:
     """Each path's key: the longest that it ends with, whole or without its suffix.
 
     The paths start at `folder`. Keys that were written elsewhere may all start with other folders.
@@ -52,7 +52,7 @@ def choose_key(
         matches = {
             name: count
             for name, values in columns.items()
-            if (count := len(set(match(list(map(tidy, values)), attempt, folder)) - {None}))
+            if (count := len(set(match_keys(list(map(tidy, values)), attempt, folder)) - {None}))
         }
         # Row numbers match images named 0.png, 1.png and so on, but only by chance.
         names = [name for name in matches if name.lower() not in _ROW_NUMBERS] or list(matches)

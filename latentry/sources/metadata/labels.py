@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.sources.entries import ENTRY, Scan, stacked, with_column
 from latentry.sources.metadata.splits import natural_order
 
 LABEL_WORDS = ("label", "labels", "y", "target", "targets", "class", "cls")
@@ -68,3 +69,19 @@ def take_label(
             columns["label"] = labels[0]
             return labels[1]
     return ()
+
+
+def concatenated(scans: list[Scan]) -> Scan:
+    names = shared_names(s.labels for s in scans if not "".join(s.labels).isdecimal())
+    scans = [_with_names(scan, names) for scan in scans]
+    table = stacked([ENTRY.empty_table(), *(scan.table for scan in scans)])
+    labels = shared_names(scan.labels for scan in scans)
+    return Scan(table, labels, [each for scan in scans for each in scan.warnings], bool(labels))
+
+
+def _with_names(scan: Scan, names: tuple[str, ...]) -> Scan:
+    """Often only one split's file lists the names of the classes that all of them number."""
+    if not scan.labels or scan.labels != tuple(map(str, range(len(names))))[: len(scan.labels)]:
+        return scan
+    labels = pa.array(names).take(scan.table["label"].cast(pa.int64()))
+    return Scan(with_column(scan.table, "label", labels), names, scan.warnings)

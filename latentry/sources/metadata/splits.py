@@ -13,7 +13,7 @@ SPLIT_NAMES = ("train", "val", "valid", "validation", "test")
 Folder = tuple[str, ...]
 
 
-class Placement(NamedTuple):
+class FolderRoles(NamedTuple):
     split: str | None
     label: str | None
 
@@ -34,7 +34,7 @@ def natural_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=key)
 
 
-def read_folders(paths: Iterable[str]) -> tuple[dict[str, Placement], list[str]]:
+def read_folders(paths: Iterable[str]) -> tuple[dict[str, FolderRoles], list[str]]:
     """What each folder's path says of its images, and warnings where that took a guess."""
     folders = {path: tuple(filter(None, path.split("/"))) for path in paths}
     while _has_wrapper(folders.values()):
@@ -47,14 +47,14 @@ def read_folders(paths: Iterable[str]) -> tuple[dict[str, Placement], list[str]]
         warnings = [
             f"The folder {each} is read as a class, like {some(others)}." for each in splits
         ]
-        placements = {path: Placement(None, _label(folder)) for path, folder in folders.items()}
+        placements = {path: FolderRoles(None, _label(folder)) for path, folder in folders.items()}
         return placements, warnings + _ignored_levels(folders.values(), 1)
     warnings = [
         f"Images in {other} lie beside the split folders, and go to the split {_split(other)}."
         for other in others
     ]
     return {
-        path: Placement(_split(folder[0] if folder else "."), _label(folder[1:]))
+        path: FolderRoles(_split(folder[0] if folder else "."), _label(folder[1:]))
         for path, folder in folders.items()
     }, warnings + _ignored_levels(folders.values(), 2)
 

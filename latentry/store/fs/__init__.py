@@ -1,1 +1,35 @@
 """Files on a disk or in an object store, behind one interface."""
+
+import os
+import re
+from pathlib import Path
+
+from latentry.errors import SpecError
+from latentry.store.fs.disk import Disk
+from latentry.store.fs.location import Location, Stat, file_digest, matching
+
+__all__ = ["Disk", "Location", "Stat", "file_digest", "is_url", "locate", "matching", "user_cache"]
+
+
+def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Location:
+    text = os.fspath(path)
+    if is_url(text):
+        from latentry.store.fs.remote import Remote
+
+        if "@" in text.partition("://")[2].partition("/")[0] or re.search(r"[?&][\w-]+=", text):
+            raise SpecError(
+                "A URL must hold no credentials, which would be stored with the lineage. Set "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."
+            )
+        return Remote(text.rstrip("/"))
+    expanded = os.path.expanduser(text.removeprefix("file://"))
+    return Disk(Path(os.path.abspath(os.path.join(relative_to or "", expanded))).as_posix())
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and not path.startswith("file://")
+
+
+def user_cache() -> Path:
+    """For what a remote store cannot keep for this machine."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "latentry")

@@ -1,7 +1,5 @@
 """A path on a disk or in an object store, with the few atomic operations that Latentry needs."""
 
-import os
-import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +9,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
-from latentry.errors import SpecError
 from latentry.schemas.checkpoint import FileDigest
 from latentry.support.digests import digest_bytes, digest_stream
 
@@ -54,6 +51,11 @@ class Location(ABC):
     def read(self) -> bytes:
         with self.open() as stream:
             return stream.read()
+
+    def head(self, size: int = 1024) -> bytes:
+        """Return the first bytes, to recognise the file's format."""
+        with self.open() as stream:
+            return stream.read(size)
 
     def write(self, data: bytes) -> None:
         """Replaces the file in one step."""
@@ -141,29 +143,3 @@ def file_digest(content: Location | bytes) -> FileDigest:
 def matching(pattern: Location) -> list[str]:
     """The names in its folder that its last part matches, such as `train-*`."""
     return [name for name in pattern.parent.names() if fnmatchcase(name, pattern.name)]
-
-
-def user_cache() -> Path:
-    """For what a remote store cannot keep for this machine."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "latentry")
-
-
-def is_url(path: str) -> bool:
-    return "://" in path and not path.startswith("file://")
-
-
-def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Location:
-    from latentry.store.fs.disk import Disk
-
-    text = os.fspath(path)
-    if is_url(text):
-        from latentry.store.fs.remote import Remote
-
-        if "@" in text.partition("://")[2].partition("/")[0] or re.search(r"[?&][\w-]+=", text):
-            raise SpecError(
-                "A URL must hold no credentials, which would be stored with the lineage. Set "
-                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."
-            )
-        return Remote(text.rstrip("/"))
-    expanded = os.path.expanduser(text.removeprefix("file://"))
-    return Disk(Path(os.path.abspath(os.path.join(relative_to or "", expanded))).as_posix())

@@ -5,8 +5,6 @@ puts a small manifest that names the prefix, on condition that there is none yet
 """
 
 import json
-import random
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -18,8 +16,8 @@ from uuid import uuid4
 import fsspec
 
 from latentry.errors import DamagedError, LatentryError, SpecError
-from latentry.project.parsing import stored_fields
-from latentry.schemas.base import FORMAT_VERSION
+from latentry.schemas.formats import current_version, migrate
+from latentry.store.documents import stored_fields
 from latentry.store.fs.disk import Disk
 from latentry.store.fs.location import Location, Stat
 from latentry.support.imports import import_extra
@@ -30,10 +28,8 @@ T = TypeVar("T")
 
 COMMIT = "commit.json"
 
-_ATTEMPTS = 6
 _REQUESTS_AT_ONCE = 16
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, EOFError)
-_LASTING = ("Permission", "Credential", "NotImplemented", "ParamValidation")
 
 
 @lru_cache
@@ -139,16 +135,17 @@ class Remote(Location):
                 content._request(self._fs.cp_file, (prefix / name).url)
 
         list(thread_map(upload, files, _REQUESTS_AT_ONCE))
-        manifest = json.dumps({"format_version": FORMAT_VERSION, "prefix": prefix.name})
+        manifest = json.dumps({"format_version": current_version("commit"), "prefix": prefix.name})
         if not (won := (self / COMMIT).create(manifest.encode())):
             prefix.remove()
         return won
 
     def committed(self) -> Self | None:
         try:
-            prefix = stored_fields((self / COMMIT).read(), self / COMMIT).get("prefix")
+            fields = stored_fields("commit", (self / COMMIT).read(), self / COMMIT)
         except FileNotFoundError:
             return None
+        prefix = migrate("commit", fields["format_version"], fields).get("prefix")
         if not (isinstance(prefix, str) and prefix.isalnum()):
             raise DamagedError(f"{self / COMMIT} is damaged: it names no prefix.")
         return self / prefix
@@ -165,24 +162,20 @@ class Remote(Location):
         return path.lstrip("/")[len(self.url.partition("://")[2].strip("/")) + 1 :]
 
     def _request(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
-        """Retries with back-off, on top of whatever the client library does."""
-        for attempt in range(_ATTEMPTS):
-            time.sleep(random.uniform(0, 0.1 * (2**attempt - 1)))
-            try:
-                return call(self.url, *arguments, **options)
-            except _ANSWERS:
-                raise
-            except Exception as error:  # each file system has errors of its own
-                cause = f"{type(error).__name__}: {first_line(error)}"
-                if "range is not satisfiable" in cause.lower():
-                    raise EOFError from None
-                if _status(error) == 412:  # s3fs knows it only in the words of Amazon's server
-                    raise FileExistsError(self.url) from None
-                if any(kind in type(error).__name__ for kind in _LASTING):
-                    break
-        raise LatentryError(
-            f"{self} cannot be reached ({cause}). Check the URL and the credentials."
-        )
+        """Make one call on this URL and translate its errors. The client library retries."""
+        try:
+            return call(self.url, *arguments, **options)
+        except _ANSWERS:
+            raise
+        except Exception as error:  # each file system has its own error types
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            if "range is not satisfiable" in cause.lower():
+                raise EOFError from None
+            if _status(error) == 412:  # s3fs recognises only Amazon's wording of it
+                raise FileExistsError(self.url) from None
+            raise LatentryError(
+                f"Cannot reach {self} ({cause}). Check the URL and the credentials."
+            ) from None
 
 
 def _status(error: Exception) -> object:

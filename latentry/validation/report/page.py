@@ -5,8 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from latentry.schemas.release import ReleaseMetadata
-from latentry.schemas.report import Report
+from latentry.schemas import ReleaseMetadata, Report
 from latentry.support.messages import byte_size, counted, printable
 
 FLAGS_SHOWN = 12

@@ -1,41 +1,11 @@
-"""Arrow tables: Latentry's own Parquet files, and the few operations it needs on them."""
+"""Joins, filters and counts on Arrow tables."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
-from latentry.errors import DamagedError
-from latentry.project.parsing import check_format
-from latentry.schemas.base import FORMAT_VERSION
-from latentry.support.messages import first_line
-
-_VERSION_KEY = b"latentry.format_version"
-
-
-def table_bytes(table: pa.Table) -> bytes:
-    metadata = {**(table.schema.metadata or {}), _VERSION_KEY: str(FORMAT_VERSION)}
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        table.replace_schema_metadata(metadata),
-        sink,
-        compression="zstd",
-        use_dictionary=["split", "shard", "label", "reader", "member"],
-        write_page_checksum=True,
-    )
-    return bytes(sink.getvalue())
-
-
-def parse_table(data: bytes, source: object) -> pa.Table:
-    try:
-        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
-        version = int((table.schema.metadata or {})[_VERSION_KEY])
-    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        raise DamagedError(f"{source} is damaged: {first_line(error)}") from None
-    check_format(version, source)
-    return table
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -80,6 +50,12 @@ def repeated(column: pa.ChunkedArray) -> list[Any]:
 
 def slices(table: pa.Table, rows: int) -> Iterator[pa.Table]:
     return (table.slice(start, rows) for start in range(0, len(table), rows))
+
+
+def to_numpy(numbers: Any) -> Any:
+    """Arrow's own `to_numpy` imports pandas where it is installed, which takes half a second."""
+    whole = numbers.combine_chunks() if isinstance(numbers, pa.ChunkedArray) else numbers
+    return np.from_dlpack(whole)
 
 
 def _strings(values: Any) -> Any:

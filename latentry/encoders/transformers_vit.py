@@ -11,10 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from latentry.encoders.backends.base import Description
-from latentry.encoders.backends.huggingface import CONFIG, PREPROCESSOR, read_json
+from latentry.encoders.file_backend import ModelDescription
 from latentry.errors import SpecError
-from latentry.project.parsing import checked
 from latentry.schemas.checkpoint import VitArchitecture
 from latentry.schemas.project import check_patches
 from latentry.schemas.recipe import Normalization, Preprocess, Recipe
@@ -28,19 +26,20 @@ _ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "g
 _PATCH_WEIGHT = "embeddings.patch_embeddings.projection.weight"
 
 
-def describe(folder: Path, choices: Preprocess) -> Description:
-    config = read_json(folder / CONFIG)
+def describe(
+    folder: Path, config: dict[str, Any], processor: dict[str, Any], choices: Preprocess
+) -> ModelDescription:
     with _tensors(folder) as tensors:
-        recipe = _recipe(read_json(folder / PREPROCESSOR), config).with_choices(choices)
+        recipe = _recipe(processor, config).with_choices(choices)
         architecture = _architecture(config, tensors, recipe)
         if choices.size:
-            checked(check_patches, choices.size, architecture.patch)
+            check_patches(choices.size, architecture.patch)
         # Of the file's own numbers: what is computed from them may differ in the last bit.
         names = sorted(
             name for name in tensors.names if name.startswith(("embed", "encoder", "layernorm"))
         )
         content = digest_arrays(map(tensors.get, names))
-    return Description(content=content, recipe=recipe, architecture=architecture)
+    return ModelDescription(content=content, recipe=recipe, architecture=architecture)
 
 
 def load_weights(vit: Any, folder: Path) -> None:

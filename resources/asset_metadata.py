@@ -34,11 +34,11 @@ _PREVIEW_ROWS = 10
 
 
 @singledispatch
-def describe(manifest: Stored, store: Store) -> Metadata:
+def asset_metadata(manifest: Stored, store: Store) -> Metadata:
     return {}
 
 
-@describe.register
+@asset_metadata.register
 def _index(index: ImageIndex, store: Store) -> Metadata:
     first = (
         read_index(store, index).select(["id", "split", "label", "image"]).slice(0, _PREVIEW_ROWS)
@@ -54,7 +54,7 @@ def _index(index: ImageIndex, store: Store) -> Metadata:
     }
 
 
-@describe.register
+@asset_metadata.register
 def _tensors(tensors: PreprocessedTensors, store: Store) -> Metadata:
     return {
         "dagster/row_count": tensors.index.count - len(tensors.rejected),
@@ -68,7 +68,7 @@ def _tensors(tensors: PreprocessedTensors, store: Store) -> Metadata:
     }
 
 
-@describe.register
+@asset_metadata.register
 def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
     described: Metadata = {
         "name": checkpoint.name,
@@ -88,8 +88,8 @@ def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
     return described | {name.partition(".")[0]: _picture(uri) for name, uri in pictures}
 
 
-@describe.register(Candidate)
-@describe.register(Published)
+@asset_metadata.register(Candidate)
+@asset_metadata.register(Published)
 def _set(manifest: Candidate | Published, store: Store) -> Metadata:
     return {
         **_release(manifest.metadata),
@@ -99,7 +99,7 @@ def _set(manifest: Candidate | Published, store: Store) -> Metadata:
     }
 
 
-@describe.register
+@asset_metadata.register
 def _report(report: Report, store: Store) -> Metadata:
     described: Metadata = {
         "verdict": report.verdict,

@@ -1,9 +1,15 @@
+"""The IO managers of manifests, checkpoints and preprocessed tensors."""
+
 from typing import Any
 
 import dagster as dg
 
-from latentry.resources.descriptions import describe
+from latentry.encoders.backend import NewCheckpoint
+from latentry.pipeline.encoder_checkpoint.commit import write_checkpoint
+from latentry.pipeline.preprocessed_tensors.decode import LazyTensors, write_packs
+from latentry.resources.asset_metadata import asset_metadata
 from latentry.resources.store import StoreResource
+from latentry.schemas import Checkpoint, PreprocessedTensors
 from latentry.schemas.base import Stored
 from latentry.store.layout import Store
 from latentry.store.outputs import load_output, save_output
@@ -25,8 +31,24 @@ class ManifestIOManager(dg.ConfigurableIOManager):
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         store, manifest = self.open_store(), self.serialise(context, obj)
         save_output(store, context.asset_key.path, manifest, context.run_id)
-        context.add_output_metadata(describe(manifest, store))
+        context.add_output_metadata(asset_metadata(manifest, store))
 
     def load_input(self, context: dg.InputContext) -> Any:
         model, run = context.dagster_type.typing_type, context.step_context.run_id
         return load_output(self.open_store(), context.asset_key.path, model, run)
+
+
+class CheckpointIOManager(ManifestIOManager):
+    """Commits new weights under a version. Downstream assets get a `Checkpoint`."""
+
+    def serialise(self, context: dg.OutputContext, value: NewCheckpoint | Checkpoint) -> Checkpoint:
+        return (
+            value if isinstance(value, Checkpoint) else write_checkpoint(self.open_store(), value)
+        )
+
+
+class HDF5IOManager(ManifestIOManager):
+    """Streams pixels into HDF5 packs. Downstream assets get `PreprocessedTensors`."""
+
+    def serialise(self, context: dg.OutputContext, value: LazyTensors) -> PreprocessedTensors:
+        return write_packs(self.open_store(), value)

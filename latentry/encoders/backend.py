@@ -1,0 +1,65 @@
+"""The `Backend` protocol: all that Latentry needs to know about one kind of encoder."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from latentry.encoders.batching import LoadedModel
+from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.project import EncoderSpec
+from latentry.store.fs import Location
+from latentry.store.layout import Store
+
+DEFAULT_SIZE = (224, 224)
+
+
+@dataclass(frozen=True)
+class NewCheckpoint:
+    """Weights that are not in the store yet."""
+
+    draft: Checkpoint
+    version: str | None
+    files: Mapping[str, Location | bytes] = field(default_factory=dict)
+    digests: Mapping[str, str] = field(default_factory=dict)  # of files, when they were observed
+    keras_models: Mapping[str, Any] = field(default_factory=dict)  # by the file for their weights
+    leftovers: Location | None = None  # to delete once the checkpoint is committed
+
+
+class Observation(NamedTuple):
+    """The current state of an encoder's weights."""
+
+    digest: str
+    checkpoint: Callable[[], Checkpoint | NewCheckpoint]  # deferred, since it may load the model
+
+
+class LoadOptions(NamedTuple):
+    outputs: tuple[str, ...] = ()  # empty means the cheapest that the model gives
+    precision: str = "float32"
+    spec: EncoderSpec | None = None  # for what a checkpoint cannot hold, such as the user's code
+
+
+class Backend(Protocol):
+    """One kind of encoder. For a model that is saved in files, subclass `FileBackend`."""
+
+    kind: str  # in project files and checkpoints
+    spec: type[EncoderSpec]
+    usage: str  # how `--encoder` names it, for error messages
+    libraries: tuple[str, ...] = ()  # the packages whose versions the lineage records
+    default_outputs: tuple[str, ...] = ()  # empty means all
+    precisions: tuple[str, ...] = ("float32",)
+
+    def match(self, reference: Any) -> dict[str, Any] | None:
+        """Return the spec's keys if this `encoder` argument is of this kind."""
+
+    def observe(self, store: Store, name: str, spec: Any) -> Observation:
+        """Identify the weights that the spec points to, as cheaply as possible."""
+
+    def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
+        """Load the model from a checkpoint's files."""
+
+
+def after_prefix(reference: Any, prefix: str) -> str | None:
+    """Return the rest of a reference such as `hf:REPO`, or None if it has another form."""
+    matches = isinstance(reference, str) and reference.startswith(prefix)
+    return reference.removeprefix(prefix) if matches else None

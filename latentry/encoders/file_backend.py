@@ -1,0 +1,153 @@
+"""The base class for encoders that are saved in files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from latentry.encoders.backend import DEFAULT_SIZE, Backend, LoadOptions, NewCheckpoint, Observation
+from latentry.encoders.model_cache import cache_model
+from latentry.encoders.probe import PROBE_FILE, first_outputs, output_types, probe_bytes
+from latentry.errors import DamagedError, SpecError
+from latentry.schemas.base import Stored
+from latentry.schemas.checkpoint import Checkpoint, VitArchitecture
+from latentry.schemas.project import EncoderSpec, FileSpec
+from latentry.schemas.recipe import Preprocess, Recipe
+from latentry.store.documents import parse_stored
+from latentry.store.fs import Location, locate
+from latentry.store.layout import Store
+from latentry.store.stamps import file_digests
+from latentry.support.digests import digest_values
+
+PICKLE_ADVICE = (
+    "is a pickle, which could run code, so it is never loaded. Export the model as safetensors "
+    "or ONNX, or load it yourself in a py: encoder."
+)
+
+Files = dict[str, Location]  # by the name that each gets in the checkpoint
+
+
+class ModelDescription(Stored):
+    """What reading a model's files revealed. It is cached for as long as they stay the same."""
+
+    document_kind = "weights_description"
+
+    content: str  # a digest of the weights and the computation, whatever file they came in
+    recipe: Recipe
+    architecture: VitArchitecture | None = None
+    entry: str | None = None
+    commit: str | None = None
+    revision: int = 1  # of the backend that wrote it
+
+
+class FileBackend(Backend):
+    """A subclass sets `kind`, `usage` and `suffixes`, and defines `load`.
+
+    The defaults suit one file that is identified by its bytes and takes any input size.
+    """
+
+    spec: type[EncoderSpec] = FileSpec
+    suffixes: tuple[str, ...] = ()
+    revision = 1  # raise it when a fix changes what `describe` returns
+
+    def match(self, reference: Any) -> dict[str, Any] | None:
+        is_match = isinstance(reference, str) and reference.lower().endswith(self.suffixes)
+        return {"path": reference} if is_match else None
+
+    def resolve_commit(self, spec: Any) -> str | None:
+        """Pin a model that is fetched from a hub."""
+        return None
+
+    def files(self, spec: Any, commit: str | None) -> Files:
+        return {f"model{self.suffixes[0]}": existing(spec.path)}
+
+    def describe(self, spec: Any, folder: Path, digests: dict[str, str]) -> ModelDescription:
+        """Identify the model whose files are in `folder`, and find its recipe."""
+        recipe = Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess)
+        return ModelDescription(content=digest_values(digests, None), recipe=recipe)
+
+    def observe(self, store: Store, name: str, spec: Any) -> Observation:
+        digests = file_digests(store, self.files(spec, None)) if spec.path else {}
+        found = self._cached_description(store, spec, digests)
+        digest = digest_values(found.content, found.architecture, found.recipe)
+
+        def checkpoint() -> Checkpoint | NewCheckpoint:
+            if known := store.checkpoints(name).reuse(digest, spec):
+                return known
+            draft = Checkpoint(
+                name=name,
+                version="",
+                digest=digest,
+                notes=spec.notes,
+                kind=self.kind,
+                origin=spec.path or f"{self.kind}:{spec.repo}",
+                outputs={},
+                **{
+                    key: getattr(found, key)
+                    for key in ("commit", "recipe", "architecture", "entry")
+                },
+            )
+            with _copied(files := self.files(spec, found.commit)) as folder:
+                model = self.load(draft, folder, LoadOptions())
+            probe = first_outputs(model, draft.recipe)
+            outputs = draft.architecture.outputs if draft.architecture else output_types(probe)
+            draft = draft.model_copy(update={"outputs": outputs})
+            cache_model(draft, LoadOptions(), model)
+            return NewCheckpoint(
+                draft, spec.version, {**files, PROBE_FILE: probe_bytes(probe)}, digests
+            )
+
+        return Observation(digest, checkpoint)
+
+    def _cached_description(
+        self, store: Store, spec: Any, digests: dict[str, str]
+    ) -> ModelDescription:
+        # A hub is asked again only for another revision, or another version of the encoder.
+        unnamed = {"path": None, "notes": "", "version": None if spec.path else spec.version}
+        state = digest_values(spec.kind, spec.model_copy(update=unnamed), digests)
+        file, cached = store.scans / f"weights-{state}.json", None
+        with suppress(FileNotFoundError, DamagedError):
+            cached = parse_stored(ModelDescription, file.read(), file)
+        if cached and cached.revision == self.revision:
+            return cached
+        commit = cached.commit if cached else self.resolve_commit(spec)
+        with _copied(self.files(spec, commit)) as folder:
+            found = self.describe(spec, folder, digests)
+        found = found.model_copy(update={"commit": commit, "revision": self.revision})
+        file.write(found.model_dump_json().encode())
+        return found
+
+
+@contextmanager
+def _copied(files: Files) -> Iterator[Path]:
+    """Copy the files to a temporary folder. ONNX Runtime refuses weights behind a link."""
+    with TemporaryDirectory() as folder:
+        for name, file in files.items():
+            locate(Path(folder, name)).copy_from(file)
+        yield Path(folder)
+
+
+def existing(path: str) -> Location:
+    location = locate(path)
+    if not (location.is_file() or location.is_dir()):
+        raise SpecError(f"The encoder's {location} does not exist. Check the path.")
+    return location
+
+
+def recipe_for_input(shape: Sequence[object], choices: Preprocess, model: object) -> Recipe:
+    """For a model whose input has this NHWC shape. A side that is no number is open."""
+    sides = [side if isinstance(side, int) and side > 0 else None for side in shape]
+    if len(sides) != 4 or sides[3] not in (3, None):
+        raise SpecError(
+            f"{model} takes inputs of shape {tuple(sides)}, which is no batch of RGB images. "
+            "Wrap it in a py: encoder that converts them."
+        )
+    asked = choices.size or DEFAULT_SIZE
+    size = (sides[1] or asked[0], sides[2] or asked[1])
+    if choices.size and size != choices.size:
+        raise SpecError(
+            f"{model} takes images of size {size[0]}x{size[1]}, not {asked[0]}x{asked[1]}. "
+            "Leave size out."
+        )
+    return Recipe(size=size).with_choices(choices)

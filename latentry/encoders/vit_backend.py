@@ -1,0 +1,34 @@
+"""The base class for encoders that run on Latentry's own ViT."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, get_args
+
+from latentry.encoders.backend import Backend, LoadOptions
+from latentry.encoders.batching import LoadedModel, graph_model
+from latentry.schemas import Checkpoint, Recipe
+from latentry.schemas.project import Precision
+
+_TOKENS_IN_A_CPU_BATCH = 1100
+
+
+class VitBackend(Backend):
+    libraries = ("tensorflow", "keras")
+    precisions = get_args(Precision)
+
+    @abstractmethod
+    def load_weights(self, vit: Any, folder: Path) -> None:
+        """Assign the weights in a checkpoint's folder to a `Vit`."""
+
+    def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
+        from latentry.encoders.vit import Vit  # which imports TensorFlow
+
+        assert checkpoint.architecture
+        self.load_weights(vit := Vit(checkpoint.architecture, options.precision), folder)
+        return vit_model(vit, checkpoint.recipe, options.outputs)
+
+
+def vit_model(vit: Any, recipe: Recipe, outputs: Collection[str]) -> LoadedModel:
+    cpu_batch = max(_TOKENS_IN_A_CPU_BATCH // (vit.architecture.patches + 1), 1)
+    return graph_model(lambda images: vit.encode(images, outputs), recipe.size, cpu_batch)

@@ -1,0 +1,93 @@
+"""Build a project from its file, and from the specs that `encode` left in the store."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import latentry.encoders.backends  # noqa: F401  (registers every kind of encoder)
+from latentry.errors import SpecError
+from latentry.project.file import (
+    SECTIONS,
+    STORE_VARIABLE,
+    AnyPath,
+    parse_project,
+    project_file,
+    read_fields,
+)
+from latentry.schemas.formats import current_version
+from latentry.schemas.project import Project
+from latentry.store.documents import stored_fields
+from latentry.store.fs import Location, locate
+from latentry.store.layout import Store
+from latentry.support.progress import log
+
+
+def declared_project(file: AnyPath | None = None, store: AnyPath | None = None) -> Project:
+    """Read the project file alone, with absolute paths. Without one, the project is empty."""
+    path = project_file(file)
+    project = parse_project(read_fields(path), path) if path else Project()
+    project = anchored(project, path.parent if path else Path.cwd())
+    chosen = store or os.environ.get(STORE_VARIABLE)
+    return project.model_copy(update={"store": locate(chosen).url}) if chosen else project
+
+
+def load_project(file: AnyPath | None = None, store: AnyPath | None = None) -> Project:
+    """Read the project file, and add the sets that `encode` made in its store."""
+    project = declared_project(file, store)
+    specs = Store.at(project.store).specs
+    for name in specs.names():
+        if not name.endswith(".json") or name.removesuffix(".json") in project.latents:
+            continue
+        try:
+            stored = _read_stored_spec(specs / name)
+        except SpecError as error:  # running it without the key would make another set
+            log.warning(f"Ignored a set that may need a newer Latentry. {error}")
+            continue
+        if taken := clashes(project, stored):
+            log.warning(f"Ignored {specs / name}: the project file also has {taken[0]}.")
+        else:
+            merged = {key: getattr(project, key) | getattr(stored, key) for key in SECTIONS}
+            project = project.model_copy(update=merged)
+    return project
+
+
+def stored_spec_bytes(project: Project) -> bytes:
+    """Serialise only the keys that were set, and none that hold for one run."""
+    for_one_run = {"__all__": {"version", "notes"}}
+    exclude: Any = {"store": True, "compute": True, "encoders": for_one_run, "latents": for_one_run}
+    fields = project.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
+    for name, spec in project.encoders.items():
+        fields["encoders"][name]["kind"] = spec.kind
+    return json.dumps({"format_version": current_version("project"), **fields}, indent=2).encode()
+
+
+def _read_stored_spec(file: Location) -> Project:
+    """A store may come from anyone, so no code that a spec names is ever imported."""
+    project = parse_project(stored_fields("project", file.read(), file), file)
+    encoders = {name: type(spec)(**spec.model_dump()) for name, spec in project.encoders.items()}
+    return project.model_copy(update={"encoders": encoders})  # `model_dump` leaves code out
+
+
+def clashes(project: Project, further: Project) -> list[str]:
+    return [
+        f"{section}.{name}"
+        for section in SECTIONS
+        for name, spec in getattr(further, section).items()
+        if getattr(project, section).get(name, spec) != spec
+    ]
+
+
+def anchored(project: Project, folder: Path) -> Project:
+    """Make the project's paths absolute, starting from `folder`."""
+
+    def absolute(path: str) -> str:
+        return locate(path, folder).url
+
+    sections = {
+        section: {
+            name: spec.with_paths(absolute) for name, spec in getattr(project, section).items()
+        }
+        for section in ("images", "encoders")
+    }
+    return project.model_copy(update={"store": absolute(project.store), **sections})

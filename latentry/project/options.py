@@ -1,0 +1,92 @@
+"""Turn the arguments of `encode` into a project with one set."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from latentry.encoders.backends import BACKENDS
+from latentry.encoders.file_backend import PICKLE_ADVICE
+from latentry.errors import SpecError
+from latentry.project.loading import anchored
+from latentry.project.parsing import parse_spec
+from latentry.schemas.project import (
+    ENCODER_SPECS,
+    ComputeSpec,
+    EncoderSpec,
+    ImagesSpec,
+    LatentsSpec,
+    Project,
+)
+from latentry.schemas.recipe import Preprocess
+from latentry.sources.in_memory import spool
+from latentry.store.layout import Store
+from latentry.support.messages import choices
+
+_PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
+_NO_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
+
+
+def project_from_options(
+    store: Store, source: Any, name: str, encoder: Any, options: dict[str, Any]
+) -> Project:
+    """Hands each option to the spec that has a key of its name."""
+    images, checkpoint = f"{name}_images", f"{name}_encoder"
+    given = {key: _plain(value) for key, value in options.items() if value is not None}
+    known: list[str] = []
+
+    def take(keys: Iterable[str], prefix: str = "") -> dict[str, Any]:
+        names = {prefix + key: key for key in keys if key not in _NO_OPTIONS}
+        known.extend(names)
+        return {key: given.pop(option) for option, key in names.items() if option in given}
+
+    latents = take(LatentsSpec.model_fields)
+    latents["validation"] = {**latents.get("validation", {}), **take(["thumbnails"])}
+    fields = _encoder_fields(encoder)
+    keys = ENCODER_SPECS.get(fields.get("kind", ""), EncoderSpec).model_fields
+    if "train_on" in keys:
+        fields = {"train_on": images, **fields}
+    if "preprocess" in keys:
+        preprocess = {**fields.get("preprocess", {}), **take(Preprocess.model_fields)}
+        fields = {
+            **fields,
+            **take(["version", "notes"], "encoder_"),
+            **take(keys),
+            "preprocess": preprocess,
+        }
+    reading = take(ImagesSpec.model_fields)
+    if not isinstance(source, str | os.PathLike):
+        source = spool(store, source, parse_spec(ImagesSpec, {"path": "", **reading})).url
+    project = {
+        "compute": take(ComputeSpec.model_fields),
+        "images": {images: {"path": os.fspath(source), **reading}},
+        "encoders": {checkpoint: fields},
+        "latents": {name: {"images": images, "encoder": checkpoint, **latents}},
+    }
+    if given:
+        option = next(iter(given))
+        raise SpecError(
+            f"The option {option} does not apply to this encoder. "
+            + choices(option, sorted(set(known)), "options")
+        )
+    return anchored(parse_spec(Project, project), Path.cwd())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _encoder_fields(encoder: Any) -> dict[str, Any]:
+    if isinstance(encoder, dict):  # as in a project file
+        return encoder
+    reference = os.fspath(encoder) if isinstance(encoder, os.PathLike) else encoder
+    for backend in BACKENDS.values():
+        if (fields := backend.match(reference)) is not None:
+            return {"kind": backend.kind, **fields}
+    if isinstance(reference, str) and reference.lower().endswith(_PICKLES):
+        raise SpecError(f"{reference} {PICKLE_ADVICE}")
+    what = reference if isinstance(reference, str) else f"A {type(reference).__name__}"
+    forms = "; ".join(backend.usage for backend in BACKENDS.values())
+    raise SpecError(f"{what} is not a supported encoder. Use one of: {forms}.")

@@ -1,0 +1,65 @@
+"""Parse the JSON and Parquet documents that Latentry stores, and check their format version."""
+
+import json
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from latentry.errors import DamagedError
+from latentry.schemas.base import Stored
+from latentry.schemas.formats import check_readable, current_version, migrate
+from latentry.support.messages import first_line
+
+_VERSION_KEY = b"latentry.format_version"
+
+S = TypeVar("S", bound=Stored)
+
+
+def parse_stored(model: type[S], data: bytes, source: object) -> S:
+    return validate_stored(model, stored_fields(model.document_kind, data, source), source)
+
+
+def stored_fields(kind: str, data: bytes, source: object) -> dict[str, Any]:
+    """Parse a JSON document without migrating or validating it."""
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise DamagedError(f"{source} is damaged: {first_line(error)}.") from None
+    if not isinstance(fields, dict) or not isinstance(fields.get("format_version"), int):
+        raise DamagedError(f"{source} has no format version. It is damaged, or not Latentry's.")
+    check_readable(kind, fields["format_version"], source)
+    return fields
+
+
+def validate_stored(model: type[S], fields: dict[str, Any], source: object) -> S:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise DamagedError(f"{source} is damaged at {where}: {problem['msg']}") from None
+
+
+def table_bytes(kind: str, table: pa.Table, **metadata: str) -> bytes:
+    version = {_VERSION_KEY: str(current_version(kind))}
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table.replace_schema_metadata({**(table.schema.metadata or {}), **version, **metadata}),
+        sink,
+        compression="zstd",
+        use_dictionary=["split", "shard", "label", "reader", "member"],
+        write_page_checksum=True,
+    )
+    return bytes(sink.getvalue())
+
+
+def parse_table(kind: str, data: bytes, source: object) -> pa.Table:
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+        version = int((table.schema.metadata or {})[_VERSION_KEY])
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+        raise DamagedError(f"{source} is damaged: {first_line(error)}") from None
+    check_readable(kind, version, source)
+    return migrate(kind, version, table)

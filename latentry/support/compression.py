@@ -1,0 +1,32 @@
+"""Recognise and decompress gzip, bzip2, xz and zlib streams."""
+
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable
+from typing import IO, Any
+
+import filetype
+import pyarrow as pa
+
+DECOMPRESSION_ERRORS = (zlib.error, lzma.LZMAError, EOFError)  # and OSError with no errno
+
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    "gzip": gzip.open,
+    "bz2": bz2.open,
+    "xz": lzma.open,
+    "zlib": lambda stream: pa.CompressedInputStream(stream, "gzip"),  # Arrow's codec reads both
+}
+
+
+def compression_of(head: bytes) -> str | None:
+    """Name the compression of a file that starts with these bytes, if it has one."""
+    if found := filetype.archive_match(head):
+        return {"gz": "gzip", "bz2": "bz2", "xz": "xz"}.get(found.extension)
+    # zlib has no signature, only a checksum over its first two bytes (RFC 1950).
+    return "zlib" if head[:1] == b"x" and int.from_bytes(head[:2]) % 31 == 0 else None
+
+
+def decompressed(stream: IO[bytes], compression: str | None) -> Any:
+    return _DECOMPRESSORS[compression](stream) if compression else stream
