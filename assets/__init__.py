@@ -1,4 +1,4 @@
-"""The asset factory: Dagster assets, checks and jobs from a project."""
+"""Build Dagster assets, checks and jobs from a project."""
 
 from latentry.assets.factory import build_definitions
 

@@ -1,4 +1,4 @@
-"""The assets that hold weights."""
+"""The `weights_source` and `encoder_checkpoint` assets."""
 
 from typing import Any
 
@@ -28,15 +28,17 @@ def trained_checkpoint(name: str, spec: MaeSpec) -> dg.AssetsDefinition:
         store: StoreResource, tensors: PreprocessedTensors
     ) -> dg.MaterializeResult[Any]:
         """A masked autoencoder's weights, architecture, recipe, version, notes and digest."""
-        return _versioned(train_checkpoint(store.open(), name, spec, tensors))
+        return _result(train_checkpoint(store.open(), name, spec, tensors))
 
     return encoder_checkpoint
 
 
 def imported_checkpoint(name: str, spec: EncoderSpec) -> list[dg.SourceAsset | dg.AssetsDefinition]:
+    settings = spec.model_dump(exclude={"path", "weights", "notes"}, exclude_defaults=True)
+
     @dg.observable_source_asset(key=keys.weights_source(name), group_name=keys.GROUP)
     def weights_source(context: dg.OpExecutionContext, store: StoreResource) -> dg.ObserveResult:
-        """The user's weights, where they lie. Its data version is a digest of their content."""
+        """The user's weights, at their source. The data version is a digest of their content."""
         digest = observe_weights(store.open(), name, spec, context.run_id)
         return dg.ObserveResult(data_version=dg.DataVersion(digest))
 
@@ -44,20 +46,18 @@ def imported_checkpoint(name: str, spec: EncoderSpec) -> list[dg.SourceAsset | d
         key=keys.encoder_checkpoint(name),
         deps=[weights_source],
         group_name=keys.GROUP,
-        code_version=digest_values(
-            spec.model_dump(exclude={"path", "weights", "notes"}, exclude_defaults=True)
-        ),
+        code_version=digest_values(settings),
         io_manager_key="checkpoint_io_manager",
     )
     def encoder_checkpoint(
         context: dg.AssetExecutionContext, store: StoreResource
     ) -> dg.MaterializeResult[Any]:
         """The store's own copy of the weights, with their recipe, version, notes and digest."""
-        return _versioned(import_checkpoint(store.open(), name, spec, context.run.run_id))
+        return _result(import_checkpoint(store.open(), name, spec, context.run.run_id))
 
     return [weights_source, encoder_checkpoint]
 
 
-def _versioned(value: Checkpoint | NewCheckpoint) -> dg.MaterializeResult[Any]:
+def _result(value: Checkpoint | NewCheckpoint) -> dg.MaterializeResult[Any]:
     digest = value.digest if isinstance(value, Checkpoint) else value.draft.digest
     return dg.MaterializeResult(value=value, data_version=dg.DataVersion(digest))

@@ -1,4 +1,4 @@
-"""Builds the graph of a project. Sets share the nodes of the images and encoders they share."""
+"""Build a project's asset graph. Sets with the same images or encoder share those assets."""
 
 import warnings
 from typing import Any
@@ -18,14 +18,20 @@ from latentry.schemas import Project
 from latentry.schemas.project import MaeSpec
 from latentry.store.layout import Store
 
-# A process for each step costs seconds and reloads the model. As a default, it can be overridden.
+# A process for each step costs seconds and reloads the model. Users can override this default.
 _IN_PROCESS: dict[str, Any] = {"execution": {"config": {"in_process": {}}}}
 
 
 def build_definitions(
     project: Project | AnyPath | None = None, *, store: AnyPath | None = None
 ) -> dg.Definitions:
-    """Assets and checks for a project or a project file, and a job for each set, named as it."""
+    """Build a project's assets and checks, and one job for each set, named after the set.
+
+    Args:
+        project: A `Project`, or the path of a project file. Defaults to `LATENTRY_PROJECT`, then
+            `./latentry.yaml`.
+        store: A folder or URL to use instead of the project's store.
+    """
     if not isinstance(project, Project):
         project = load_project(project, store)
     with warnings.catch_warnings():
@@ -77,7 +83,7 @@ def _job(name: str) -> Any:
         name,
         chain | chain.upstream_source_assets(),
         config=_IN_PROCESS,
-        description=f"Brings the latent set {name} up to date.",
+        description=f"Update the latent set {name}.",
     )
 
 

@@ -1,4 +1,4 @@
-"""The assets that hold images."""
+"""The `image_source`, `raw_images` and `preprocessed_tensors` assets."""
 
 import dagster as dg
 
@@ -20,7 +20,7 @@ def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.Assets
         op_tags={"dagster/priority": 1},  # a wrong path should not wait for a model to load
     )
     def image_source(context: dg.OpExecutionContext, store: StoreResource) -> dg.ObserveResult:
-        """The user's images, where they lie. Its data version is a digest of their content."""
+        """The user's images, at their source. The data version is a digest of their content."""
         index = observe_images(store.open(), name, spec, context.run_id)
         return dg.ObserveResult(data_version=dg.DataVersion(index.digest))
 
@@ -35,25 +35,28 @@ def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.Assets
     def raw_images(
         context: dg.AssetExecutionContext, store: StoreResource
     ) -> dg.MaterializeResult[ImageIndex]:
-        """A row for each image: id, split, where it lies, content digest, label and metadata."""
+        """A row for each image: id, split, location, content digest, label and metadata."""
         index = indexed_images(store.open(), name, spec, context.run.run_id)
         return dg.MaterializeResult(value=index, data_version=dg.DataVersion(index.digest))
 
     return [image_source, raw_images]
 
 
-def tensors_asset(images: str, encoder: str, trains: MaeSpec | None) -> dg.AssetsDefinition:
-    """The recipe comes from the checkpoint, unless the checkpoint is trained on these tensors."""
+def tensors_asset(images: str, encoder: str, mae: MaeSpec | None) -> dg.AssetsDefinition:
+    """Build `preprocessed_tensors`. Pass `mae` if the encoder is trained on these tensors.
+
+    The recipe then comes from that spec, since there is no checkpoint yet to take it from.
+    """
     ins = {"index": dg.AssetIn(keys.raw_images(images))}
-    if not trains:
+    if not mae:
         ins["checkpoint"] = dg.AssetIn(keys.encoder_checkpoint(encoder))
     asset = dg.asset(
         key=keys.preprocessed_tensors(images, encoder),
         ins=ins,
-        description="Every image as uint8 RGB pixels, by the encoder's recipe.",
+        description="Every image as uint8 RGB pixels, prepared by the encoder's recipe.",
         group_name=keys.GROUP,
         kinds={"hdf5"},
-        code_version=spec_digest(trains) if trains else "1",
+        code_version=spec_digest(mae) if mae else "1",
         io_manager_key="hdf5_io_manager",
     )
 
@@ -66,12 +69,12 @@ def tensors_asset(images: str, encoder: str, trains: MaeSpec | None) -> dg.Asset
     def for_training(
         store: StoreResource, compute: ComputeResource, index: ImageIndex
     ) -> dg.MaterializeResult[LazyTensors]:
-        assert trains
-        return tensors(compute.open(store), index, training_recipe(store.open(), encoder, trains))
+        assert mae
+        return tensors(compute.open(store), index, training_recipe(store.open(), encoder, mae))
 
     def for_encoding(
         store: StoreResource, compute: ComputeResource, index: ImageIndex, checkpoint: Checkpoint
     ) -> dg.MaterializeResult[LazyTensors]:
         return tensors(compute.open(store), index, checkpoint.recipe)
 
-    return asset(for_training if trains else for_encoding)
+    return asset(for_training if mae else for_encoding)

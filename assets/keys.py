@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-GROUP = "latentry"  # one for all, since the UI folds several groups shut
+GROUP = "latentry"  # a single group, because the UI collapses the graph when it has several
 
 
 def image_source(images: str) -> dg.AssetKey:

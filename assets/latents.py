@@ -21,9 +21,9 @@ from latentry.support.digests import digest_values
 
 
 class ReleaseConfig(dg.Config):
-    """For this run, in place of the project file's."""
+    """Overrides of the project file's keys for one run."""
 
-    version: str | None = Field(default=None, description="x.y.z. Left out, it is chosen for you.")
+    version: str | None = Field(default=None, description="x.y.z. Chosen automatically if empty.")
     notes: str | None = Field(default=None, description="Release notes.")
 
 
@@ -38,7 +38,7 @@ def latent_assets(
             "tensors": dg.AssetIn(keys.preprocessed_tensors(spec.images, spec.encoder)),
             "checkpoint": dg.AssetIn(keys.encoder_checkpoint(spec.encoder)),
         },
-        deps=sources,  # Dagster carries staleness one hop only
+        deps=sources,  # Dagster propagates staleness only one hop
         group_name=keys.GROUP,
         kinds={"tfrecord"},
         code_version=LatentKey.code_version(spec),
@@ -69,7 +69,7 @@ def latent_assets(
     def validation_report(
         store: StoreResource, candidate: Candidate
     ) -> dg.MaterializeResult[Report]:
-        """Checks, statistics and pictures, from reading the candidate's shards back."""
+        """Checks, statistics and figures, from reading the candidate's shards back."""
         report = validate(store.open(), candidate, spec, encoder)
         version = dg.DataVersion(digest_values(report.content, report.verdict))
         return dg.MaterializeResult(value=report, data_version=version)
@@ -95,31 +95,29 @@ def latent_assets(
 
 def report_checks(name: str) -> dg.AssetChecksDefinition:
     key = keys.validation_report(name)
-
     names = [*get_args(CheckName), *get_args(FindingName)]
 
     @dg.multi_asset_check(
         name=f"{name}__checks",
-        specs=[dg.AssetCheckSpec(each, asset=key, blocking=True) for each in names],
+        specs=[dg.AssetCheckSpec(check, asset=key, blocking=True) for check in names],
         ins={"report": dg.AssetIn(key)},
     )
     def checks(report: Report) -> Iterator[dg.AssetCheckResult]:
-        """Only a failure of severity ERROR stops the job."""
-        for check in (check for check in report.checks if check.name in names):
+        """The report's checks and findings. Only a failure of severity ERROR stops the job."""
+        for check in filter(lambda check: check.name in names, report.checks):
             metadata: dict[str, Any] = {"summary": check.summary, "ids": list(check.ids[:100])}
             yield dg.AssetCheckResult(check_name=check.name, passed=check.passed, metadata=metadata)
         findings = {finding.name: finding for finding in report.findings}
-        for each in get_args(FindingName):
-            yield _finding_result(each, findings.get(each))
+        for finding in get_args(FindingName):
+            yield _finding_result(finding, findings.get(finding))
 
     return checks
 
 
 def _finding_result(name: str, finding: Finding | None) -> dg.AssetCheckResult:
     if not finding:
-        return dg.AssetCheckResult(
-            check_name=name, passed=True, metadata={"summary": "Does not apply."}
-        )
+        metadata = {"summary": "Does not apply."}
+        return dg.AssetCheckResult(check_name=name, passed=True, metadata=metadata)
     severity = dg.AssetCheckSeverity
     return dg.AssetCheckResult(
         check_name=name,

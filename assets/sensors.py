@@ -1,4 +1,4 @@
-"""Keeps a set current, where its spec says `auto_update: true`."""
+"""The sensor that updates a set with `auto_update: true`."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ from latentry.support.digests import digest_values
 
 
 def update_sensor(project: Project, name: str, job: Any, store: Store) -> dg.SensorDefinition:
-    own = project.only(name)
-    spec = own.latents[name]
-    encoder = own.encoders[spec.encoder]
+    one_set = project.only(name)
+    spec = one_set.latents[name]
+    encoder = one_set.encoders[spec.encoder]
 
     @dg.sensor(
         name=f"{name}_auto_update",
@@ -24,11 +24,11 @@ def update_sensor(project: Project, name: str, job: Any, store: Store) -> dg.Sen
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def auto_update(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Runs the set's job when its images, its weights or its spec have changed."""
+        """Run the set's job when its images, its weights or its spec have changed."""
         with running(store):
-            images = index_images(store, spec.images, own.images[spec.images]).digest
+            images = index_images(store, spec.images, one_set.images[spec.images]).digest
             weights = not encoder.trained_on and observe(store, spec.encoder, encoder).digest
-        if (state := digest_values(images, weights, own)) == context.cursor:
+        if (state := digest_values(images, weights, one_set)) == context.cursor:
             return dg.SensorResult(skip_reason="Nothing has changed.")
         return dg.SensorResult(run_requests=[dg.RunRequest()], cursor=state)
 

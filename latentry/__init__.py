@@ -24,7 +24,7 @@ __all__ = [
     "save",
 ]
 
-# Imported on first use, so that `load` does not wait for Dagster, nor the CLI for anything.
+# Imported on first use, so that `load` does not import Dagster and the CLI starts quickly.
 _MODULES = {
     "Latents": "latentry.dataset.latents",
     "Split": "latentry.dataset.split",

@@ -1,4 +1,4 @@
-"""What Dagster loads: the project of LATENTRY_PROJECT, or else of ./latentry.yaml."""
+"""The definitions that Dagster loads, from `LATENTRY_PROJECT` or else ./latentry.yaml."""
 
 from latentry.assets import build_definitions
 

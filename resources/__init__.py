@@ -1,4 +1,4 @@
-"""Dagster resources: where data lives, where tasks run, and how each kind of data is written."""
+"""Dagster resources: the store, where tasks run, and an IO manager for each kind of data."""
 
 from latentry.resources.compute import ComputeResource
 from latentry.resources.io_managers import CheckpointIOManager, HDF5IOManager, ManifestIOManager

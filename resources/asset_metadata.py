@@ -1,4 +1,4 @@
-"""What Dagster shows of each manifest. Users' text goes in as text, never as Markdown."""
+"""The metadata that Dagster shows for feature manifest. Users' text is never Markdown."""
 
 from collections.abc import Iterable, Mapping
 from functools import singledispatch
@@ -12,18 +12,9 @@ from latentry.dataset.latents import Latents
 from latentry.errors import DamagedError
 from latentry.pipeline.encoder_checkpoint.commit import checkpoint_pictures
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas import (
-    Candidate,
-    Checkpoint,
-    ClassLabel,
-    ImageIndex,
-    PreprocessedTensors,
-    Published,
-    ReleaseMetadata,
-    Report,
-)
+from latentry.schemas import Checkpoint, ImageIndex, PreprocessedTensors, ReleaseMetadata, Report
 from latentry.schemas.base import Stored
-from latentry.schemas.manifests import ImageNote
+from latentry.schemas.manifests import Candidate, ImageNote, Published
 from latentry.store.layout import Store
 from latentry.store.releases import Release
 from latentry.support.messages import some
@@ -40,9 +31,7 @@ def asset_metadata(manifest: Stored, store: Store) -> Metadata:
 
 @asset_metadata.register
 def _index(index: ImageIndex, store: Store) -> Metadata:
-    first = (
-        read_index(store, index).select(["id", "split", "label", "image"]).slice(0, _PREVIEW_ROWS)
-    )
+    first = read_index(store, index).select(["id", "split", "label", "image"])[:_PREVIEW_ROWS]
     return {
         "dagster/row_count": index.count,
         "splits": index.splits,
@@ -70,22 +59,22 @@ def _tensors(tensors: PreprocessedTensors, store: Store) -> Metadata:
 
 @asset_metadata.register
 def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
-    described: Metadata = {
+    entries: Metadata = {
         "name": checkpoint.name,
         "version": checkpoint.version,
         "notes": checkpoint.notes,
         "digest": checkpoint.digest,
         "origin": checkpoint.origin + (f" at {checkpoint.commit}" if checkpoint.commit else ""),
-        "outputs": {name: list(each.shape) for name, each in checkpoint.outputs.items()},
+        "outputs": {name: list(feature.shape) for name, feature in checkpoint.outputs.items()},
         "recipe": checkpoint.recipe.model_dump(mode="json"),
     }
     if checkpoint.parent:
-        described["parent"] = checkpoint.parent.ref
+        entries["parent"] = checkpoint.parent.ref
     if (training := checkpoint.training) and training.held_out_losses:
-        described["held_out_loss"] = training.held_out_losses[-1][1]
-        described["mean_image_loss"] = training.mean_image_loss
+        entries["held_out_loss"] = training.held_out_losses[-1][1]
+        entries["mean_image_loss"] = training.mean_image_loss
     pictures = checkpoint_pictures(store, checkpoint).items()
-    return described | {name.partition(".")[0]: _picture(uri) for name, uri in pictures}
+    return entries | {name.partition(".")[0]: _picture(uri) for name, uri in pictures}
 
 
 @asset_metadata.register(Candidate)
@@ -101,29 +90,29 @@ def _set(manifest: Candidate | Published, store: Store) -> Metadata:
 
 @asset_metadata.register
 def _report(report: Report, store: Store) -> Metadata:
-    described: Metadata = {
+    entries: Metadata = {
         "verdict": report.verdict,
         "problems": "\n".join([*report.blockers, *report.cautions]),
         "page": dg.MetadataValue.path(store.last_report(report.name).url),
         "sampled_rows": report.sampled,
     }
     if quality := report.quality:
-        described |= {f"{name}_accuracy": value for name, value in quality.latents}
-        described |= {f"{name}_accuracy_on_pixels": value for name, value in quality.pixels}
-        described["chance"] = quality.chance
+        entries |= {f"{name}_accuracy": value for name, value in quality.latents}
+        entries |= {f"{name}_accuracy_on_pixels": value for name, value in quality.pixels}
+        entries["chance"] = quality.chance
     if report.comparison:
-        described |= report.comparison.model_dump(include={"drift", "neighbours_kept"})
-    return described | ({"map": _picture(report.pictures.map)} if report.pictures.map else {})
+        entries |= report.comparison.model_dump(include={"drift", "neighbours_kept"})
+    return entries | ({"map": _picture(report.pictures.map)} if report.pictures.map else {})
 
 
 def _release(metadata: ReleaseMetadata) -> Metadata:
     columns = [
         dg.TableColumn(
-            name, f"{len(each.names)} classes" if isinstance(each, ClassLabel) else repr(each)
+            name, f"{len(type_.names)} classes" if type_.kind == "label" else repr(type_)
         )
-        for name, each in metadata.record_schema.columns.items()
+        for name, type_ in metadata.record_schema.columns.items()
     ]
-    described = {
+    entries = {
         "version": metadata.version,
         "release_notes": metadata.release_notes[metadata.version],
         "all_release_notes": metadata.release_notes,
@@ -134,22 +123,20 @@ def _release(metadata: ReleaseMetadata) -> Metadata:
     }
     if checkpoint := metadata.lineage.checkpoint:
         fields = ("name", "version", "digest", "notes")
-        described |= {f"checkpoint_{field}": getattr(checkpoint, field) for field in fields}
-    return described
+        entries |= {f"checkpoint_{field}": getattr(checkpoint, field) for field in fields}
+    return entries
 
 
 def _preview(store: Store, manifest: Candidate | Published) -> Any:
     directory = store.root / manifest.directory
-    whole = directory.committed() if isinstance(manifest, Published) else directory
-    latents = Latents(Release(whole or directory, manifest.metadata))
+    committed = directory.committed() if isinstance(manifest, Published) else directory
+    latents = Latents(Release(committed or directory, manifest.metadata))
     try:
         rows = list(next(iter(latents.values())).select(*latents.schema.columns)[:3])
     except DamagedError as error:
         return str(error)
     with np.printoptions(precision=3, threshold=4, edgeitems=2, linewidth=200):
-        return _table(
-            {name: shorten(str(value), 120) for name, value in row.items()} for row in rows
-        )
+        return _table({key: shorten(str(row[key]), 120) for key in row} for row in rows)
 
 
 def _notes(name: str, notes: tuple[ImageNote, ...]) -> Metadata:

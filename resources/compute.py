@@ -17,7 +17,7 @@ class ComputeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     _opened: Compute | None = PrivateAttr(default=None)
 
     def open(self, store: StoreResource) -> Compute:
-        """The same one for a whole run, so that workers load the model once."""
+        """Return the run's executor. It is shared, so that workers load the model once."""
         if not self._opened:
             spec = parse_spec(ComputeSpec, {"workers": self.workers, "scheduler": self.scheduler})
             self._opened = Compute() if spec == ComputeSpec() else Cluster(store.open(), spec)

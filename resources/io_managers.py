@@ -16,7 +16,7 @@ from latentry.store.outputs import load_output, save_output
 
 
 class ManifestIOManager(dg.ConfigurableIOManager):
-    """Keeps an asset's pydantic model as JSON in the store, and describes it to Dagster."""
+    """Stores an asset's pydantic model as JSON, and attaches its metadata to the run."""
 
     store: StoreResource
 
@@ -24,7 +24,7 @@ class ManifestIOManager(dg.ConfigurableIOManager):
         return self.store.open()
 
     def serialise(self, context: dg.OutputContext, value: Any) -> Stored:
-        """Writes the data behind the value, and returns the manifest that tells of it."""
+        """Write the value's data, and return the manifest that describes it."""
         assert isinstance(value, Stored)
         return value
 
@@ -42,9 +42,9 @@ class CheckpointIOManager(ManifestIOManager):
     """Commits new weights under a version. Downstream assets get a `Checkpoint`."""
 
     def serialise(self, context: dg.OutputContext, value: NewCheckpoint | Checkpoint) -> Checkpoint:
-        return (
-            value if isinstance(value, Checkpoint) else write_checkpoint(self.open_store(), value)
-        )
+        if isinstance(value, Checkpoint):
+            return value
+        return write_checkpoint(self.open_store(), value)
 
 
 class HDF5IOManager(ManifestIOManager):

@@ -11,7 +11,7 @@ from latentry.support.progress import messages_to
 
 
 class StoreResource(dg.ConfigurableResource):  # type: ignore[type-arg]
-    """Where releases, checkpoints and caches live."""
+    """The folder or bucket that holds releases, checkpoints and caches."""
 
     url: str = Field(default=".latentry", description="A folder, or a URL such as s3://bucket/a.")
 
@@ -21,9 +21,7 @@ class StoreResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Generator[Self]:
         execution = context.run.run_config.get("execution", {}) if context.run else {}
-        many_processes = "multiprocess" in str(execution)
-        with (
-            messages_to((context.log or dg.get_dagster_logger()).log),
-            running(self.open(), many_processes),
-        ):
+        multiprocess = "multiprocess" in str(execution)
+        logger = context.log or dg.get_dagster_logger()
+        with messages_to(logger.log), running(self.open(), multiprocess):
             yield self

@@ -39,7 +39,7 @@ class TFRecordIOManager(ManifestIOManager):
         if context.dagster_type.typing_type is Candidate:
             return super().load_input(context)
         partitions = context.asset_partition_keys if context.has_asset_partitions else [None]
-        loaded = {each: self._load(_set_name(context.asset_key, each)) for each in partitions}
+        loaded = {key: self._load(_set_name(context.asset_key, key)) for key in partitions}
         wants_dict = "dict" in str(context.dagster_type.typing_type).lower()
         return loaded if wants_dict or len(loaded) != 1 else loaded[partitions[0]]
 
@@ -52,7 +52,7 @@ def _partition(context: dg.OutputContext) -> str | None:
 
 
 def _set_name(key: dg.AssetKey, partition: str | None) -> str:
-    """Readable, and with a digest wherever two keys could otherwise share a name."""
+    """Derive a set's name from an asset key, with a digest if two keys could share the name."""
     parts = [*key.path, *([] if partition is None else [partition])]
     name = "__".join(snake_case(f"a {part}")[2:] for part in parts)
     if name.split("__") == parts and name[0].isalpha() and partition is None:

@@ -58,14 +58,14 @@ class Stored(LenientModel):
 
 
 def snake_case(text: str) -> str:
-    """The nearest valid name."""
+    """Return the valid name that is closest to the text."""
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     name = re.sub(r"[^a-z0-9]+", "_", letters.lower()).strip("_")
     return (name if name[:1].isalpha() else f"set_{name}".rstrip("_"))[:LONGEST_NAME]
 
 
 def check_name(name: str) -> str:
-    """Names become folders, TFDS data sets and Dagster jobs, so they obey all three."""
+    """Reject a name that would not work as a folder, a TFDS data set and a Dagster job."""
     if not _NAME.fullmatch(name) or len(name) > LONGEST_NAME:
         raise SpecError(
             f"{name!r} is not a valid name. Use up to {LONGEST_NAME} lower-case letters, digits "

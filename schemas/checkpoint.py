@@ -1,4 +1,4 @@
-"""An encoder's weights, as the store knows them."""
+"""checkpoint.json: an encoder's weights, recipe and origin."""
 
 from datetime import datetime
 from typing import Literal
@@ -62,11 +62,14 @@ class Training(LenientModel):
     held_out_images: int
     losses: tuple[tuple[int, float], ...]  # step, loss
     held_out_losses: tuple[tuple[int, float], ...]
-    mean_image_loss: float | None  # what always predicting the mean image scores, held out
+    mean_image_loss: float | None  # the held-out loss of always predicting the mean image
 
 
 class Checkpoint(Stored):
-    """`digest` covers the weights, the architecture and the recipe, and no name or path."""
+    """One version of an encoder.
+
+    `digest` covers the weights, the architecture and the recipe, but no name or path.
+    """
 
     document_kind = "checkpoint"
 
@@ -101,5 +104,8 @@ class Checkpoint(Stored):
 
     @property
     def identity(self) -> str:
-        """Training twice gives other bits, yet must not give a second checkpoint."""
+        """What a run matches on: the digest, or for a trained encoder its settings.
+
+        Training twice gives slightly different weights, but must not give a second checkpoint.
+        """
         return self.training.spec_digest if self.training else self.digest

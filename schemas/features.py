@@ -20,7 +20,7 @@ DType = Literal[
 
 class _Feature(Model):
     def __repr__(self) -> str:
-        """Code that declares this feature, so that errors can show what to paste."""
+        """Return code that declares this feature, so that errors can show what to paste."""
         given = (f"{name}={value!r}" for name, value in self if name != "kind" and value != ())
         return f"{type(self).__name__}({', '.join(given)})"
 
@@ -53,7 +53,7 @@ class ClassLabel(_Feature):
     @classmethod
     def _distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if len(set(names)) != len(names):
-            raise ValueError("class names must differ from each other")
+            raise ValueError("class names must be unique")
         return names
 
 
@@ -97,7 +97,7 @@ Feature = Annotated[
 
 
 def children(feature: Feature) -> dict[str, Feature]:
-    """The members of a dict or a tuple, under the names they have in an Example."""
+    """Return the members of a dict or a tuple, by their names in an Example."""
     if isinstance(feature, TupleOf):
         return {f"item_{position}": item for position, item in enumerate(feature.items)}
     return feature.fields if isinstance(feature, DictOf) else {}
@@ -129,7 +129,7 @@ class Schema(Model):
         for name in (name for group in self.equal_lengths for name in group):
             column = self.columns.get(name)
             if not (isinstance(column, ListOf) or (isinstance(column, Tensor) and column.shape)):
-                raise ValueError(f"equal_lengths names {name!r}, which is no list or array column")
+                raise ValueError(f"equal_lengths names {name!r}, which is not a list or array")
         return self
 
     @property

@@ -1,4 +1,4 @@
-"""What one stage hands to the next. Paths are relative to the store, so that it can move."""
+"""What each asset passes to the next. Paths are relative to the store, so that it can move."""
 
 from datetime import datetime
 from typing import Any
@@ -16,7 +16,7 @@ class Manifest(Stored):
 
 
 class ImageIndex(Manifest):
-    """`table` is a Parquet file with a row for each image."""
+    """The output of `raw_images`. `table` is a Parquet file with a row for each image."""
 
     name: str
     source: ImagesSpec
@@ -31,10 +31,7 @@ class ImageIndex(Manifest):
     @field_validator("source", mode="before")
     @classmethod
     def _known_keys(cls, source: Any) -> Any:
-        known = ImagesSpec.model_fields
-        return (
-            {k: v for k, v in source.items() if k in known} if isinstance(source, dict) else source
-        )
+        return {key: value for key, value in dict(source).items() if key in ImagesSpec.model_fields}
 
     @field_serializer("source")
     def _given_keys(self, source: ImagesSpec) -> dict[str, Any]:
@@ -52,7 +49,7 @@ class ImageNote(LenientModel):
 
 
 class PreprocessedTensors(Manifest):
-    """The pixels lie in the store's HDF5 packs under the recipe, unless `kept` is false."""
+    """The output of `preprocessed_tensors`. If `kept`, the pixels are cached in HDF5 packs."""
 
     index: ImageIndex
     recipe: Recipe
@@ -63,7 +60,7 @@ class PreprocessedTensors(Manifest):
 
 
 class Counts(LenientModel):
-    """images = encoded + reused + rejected"""
+    """What a run did with its images: `images` = `encoded` + `reused` + `rejected`."""
 
     images: int
     encoded: int
@@ -72,7 +69,7 @@ class Counts(LenientModel):
 
 
 class Candidate(Manifest):
-    """A set that is written but not published. Its version is a forecast until then."""
+    """A set that is written but not published. Its version is provisional until then."""
 
     directory: str
     metadata: ReleaseMetadata
@@ -81,11 +78,11 @@ class Candidate(Manifest):
     notes: str = ""
     tensors: PreprocessedTensors | None = None
     unchecked_parts: tuple[str, ...] = ()  # cache files that no validation has passed yet
-    retractions: int = 0  # of releases with its key, when its rows were drawn
+    retractions: int = 0  # retracted releases with its key, at the time it was written
 
 
 class Published(Manifest):
-    """The release that a run ended with. `new` is false where it was already there."""
+    """The release that a run ended with. `new` is false if it already existed."""
 
     directory: str
     metadata: ReleaseMetadata

@@ -1,4 +1,4 @@
-"""The project file."""
+"""The project file's keys. These specs are what users write, and reject unknown keys."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
@@ -34,7 +34,7 @@ SplitName = Annotated[str, AfterValidator(check_split)]
 
 
 class ImagesSpec(Model):
-    """Where images are, and how to read what the files do not say themselves."""
+    """Where the images are, and options for reading them."""
 
     path: str | None = None
     builtin: Literal["digits"] | None = None
@@ -59,11 +59,11 @@ class ImagesSpec(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.path is None) == (self.builtin is None):
-            raise ValueError("give either path or builtin")
+            raise ValueError("set either path or builtin")
         if self.value_range and self.value_range[0] >= self.value_range[1]:
-            raise ValueError("value_range is black, then white: the first must be the lower")
+            raise ValueError("value_range must be [black, white], with black below white")
         if self.splits and self.split_column:
-            raise ValueError("give either splits or split_column")
+            raise ValueError("set either splits or split_column")
         return self
 
     def with_paths(self, absolute: Callable[[str], str]) -> Self:
@@ -100,7 +100,7 @@ class BaseEncoderSpec(EncoderSpec):
 
 
 class MaeSpec(BaseEncoderSpec):
-    """A masked autoencoder to train. What is left out is chosen to suit the machine."""
+    """A masked autoencoder to train. Keys that are not set get defaults for the machine."""
 
     kind: Literal["mae"] = "mae"
     train_on: Name
@@ -127,7 +127,7 @@ class MaeSpec(BaseEncoderSpec):
         if self.patch and self.preprocess.size:
             check_patches(self.preprocess.size, self.patch)
         if self.width and self.heads and self.width % self.heads:
-            raise ValueError(f"{self.heads} heads do not divide the width {self.width}: change one")
+            raise ValueError(f"width {self.width} must be a multiple of heads ({self.heads})")
         return self
 
 
@@ -135,12 +135,12 @@ def check_patches(size: tuple[int, int], patch: int) -> None:
     for side in size:
         if side % patch:
             below = side - side % patch
-            nearest = " or ".join(str(each) for each in (below, below + patch) if each)
+            nearest = " or ".join(str(fit) for fit in (below, below + patch) if fit)
             raise SpecError(f"Patch {patch} does not divide size {side}. Use size {nearest}.")
 
 
 class HuggingFaceSpec(BaseEncoderSpec):
-    """A ViT, ViT-MAE or DINOv2, from the hub or from a folder of the same form."""
+    """A ViT, ViT-MAE or DINOv2, from the Hugging Face hub or from a local folder."""
 
     kind: Literal["hf"] = "hf"
     repo: str | None = None
@@ -150,7 +150,7 @@ class HuggingFaceSpec(BaseEncoderSpec):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.repo is None) == (self.path is None):
-            raise ValueError("give either repo or path")
+            raise ValueError("set either repo or path")
         return self
 
 
@@ -239,17 +239,17 @@ FindingName = Literal[
 
 
 class ValidationSpec(Model):
-    """`warn` moves a finding's threshold, and `block` gives it one that stops the release."""
+    """Validation settings. `warn` and `block` set the thresholds of findings."""
 
     warn: dict[FindingName, float] = Field(default_factory=dict)
     block: dict[FindingName, float] = Field(default_factory=dict)
     sample: Annotated[int, Field(ge=16)] = 5000
     thumbnails: bool = True
-    tolerance: PositiveFloat | None = None  # for an encoder that is coarser than its output type
+    tolerance: PositiveFloat | None = None  # for an encoder less precise than its output dtype
 
 
 class LatentsSpec(Model):
-    """One latent set: which images, by which encoder, stored how."""
+    """One latent set: its images, its encoder, and how the latents are stored."""
 
     images: Name
     encoder: Name
@@ -274,11 +274,13 @@ class ComputeSpec(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.workers and self.scheduler:
-            raise ValueError("give either workers or scheduler")
+            raise ValueError("set either workers or scheduler")
         return self
 
 
 class Project(Model):
+    """A project file: the store, and images, encoders and latent sets by name."""
+
     format_version: int = 1
     store: str = ".latentry"
     compute: ComputeSpec = ComputeSpec()
@@ -288,18 +290,13 @@ class Project(Model):
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
-        references = [
-            *((f"latents.{name}.images", s.images, "images") for name, s in self.latents.items()),
-            *(
-                (f"latents.{name}.encoder", s.encoder, "encoders")
-                for name, s in self.latents.items()
-            ),
-            *(
-                (f"encoders.{name}.train_on", spec.trained_on, "images")
-                for name, spec in self.encoders.items()
-                if spec.trained_on
-            ),
-        ]
+        references = []
+        for name, latents in self.latents.items():
+            references.append((f"latents.{name}.images", latents.images, "images"))
+            references.append((f"latents.{name}.encoder", latents.encoder, "encoders"))
+        for name, encoder in self.encoders.items():
+            if encoder.trained_on:
+                references.append((f"encoders.{name}.train_on", encoder.trained_on, "images"))
         for key, name, section in references:
             if name not in (declared := getattr(self, section)):
                 known = ", ".join(declared) or "nothing"
@@ -307,13 +304,13 @@ class Project(Model):
         return self
 
     def only(self, name: str) -> Self:
-        """The part of the project that one set needs."""
+        """Return the part of the project that one set needs."""
         latents = self.latents[name]
         encoder = self.encoders[latents.encoder]
         images = filter(None, (latents.images, encoder.trained_on))
         return self.model_copy(
             update={
-                "images": {each: self.images[each] for each in images},
+                "images": {key: self.images[key] for key in images},
                 "encoders": {latents.encoder: encoder},
                 "latents": {name: latents},
             }

@@ -39,7 +39,7 @@ def _named_normalization(value: Any) -> Any:
 
 
 class Preprocess(Model):
-    """The user's choices. What is left out comes from the encoder, or from `Recipe`."""
+    """The user's `preprocess` keys. Unset ones come from the encoder, or from `Recipe`."""
 
     size: Size | None = None
     fit: Fit | None = None
@@ -51,7 +51,7 @@ class Preprocess(Model):
 
 
 class Recipe(Model):
-    """Every step from the file to the model, with nothing left open."""
+    """Every preprocessing step from the file to the model, fully resolved."""
 
     model_config = ConfigDict(extra="allow")  # see `Checkpoint.check_runnable`
 
@@ -70,11 +70,12 @@ class Recipe(Model):
     mirror: bool = False
 
     def with_choices(self, choices: Preprocess) -> Self:
+        """Return the recipe with the user's `preprocess` keys applied."""
         chosen = {name: value for name, value in choices if value is not None}
         if chosen.get("fit", self.fit) != self.fit:
             chosen["resize"] = None
         elif self.resize is not None and "size" in chosen:
-            # Keep the share of the picture that the model's own crop takes.
+            # Keep the fraction of the image that the model's own crop covers.
             scale = min(chosen["size"]) / min(self.size)
             chosen["resize"] = (
                 round(self.resize * scale)
@@ -84,5 +85,5 @@ class Recipe(Model):
         return self.model_copy(update=chosen)
 
     def for_pixels(self) -> Self:
-        """Without the steps that come after the stored uint8 pixels."""
+        """Return the recipe without the steps that are applied after pixels are cached."""
         return self.model_copy(update={"normalize": Normalization(), "mirror": False})

@@ -1,4 +1,4 @@
-"""A release's metadata.json, and the marks that the store keeps beside releases."""
+"""A release's metadata.json, and the markers of retracted and removed releases."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -11,15 +11,15 @@ from latentry.schemas.features import Schema
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.recipe import Recipe
 
-FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # no way out of the folder
+FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # cannot point outside the folder
 
 
 class Fingerprint(LenientModel):
-    """Three nested digests. The first that differs picks the version number to raise."""
+    """Three nested digests. The first that differs decides which version number rises."""
 
     key: str  # major: everything in a latent's key but the image
     rows: str  # minor: which images, under which ids
-    content: str  # patch: all of it, with labels, splits and metadata
+    content: str  # patch: everything, with labels, splits and metadata
 
 
 class Shard(FileDigest):
@@ -57,7 +57,7 @@ class Lineage(LenientModel):
 
 
 class ColumnStats(LenientModel):
-    """Over the finite values of one numeric column. `mean` and `std` run along the last axis."""
+    """Statistics of a column's finite values. `mean` and `std` run along the last axis."""
 
     split: str
     count: int
@@ -69,6 +69,8 @@ class ColumnStats(LenientModel):
 
 
 class ReleaseMetadata(Stored):
+    """A release's metadata.json: its schema, files, lineage, notes and statistics."""
+
     document_kind = "release"
 
     name: Name

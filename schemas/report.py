@@ -1,9 +1,9 @@
-"""report.json"""
+"""report.json: the results of validating a set."""
 
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, computed_field, model_validator
+from pydantic import ConfigDict, Field, computed_field
 
 from latentry.schemas.base import LenientModel, Stored, now
 from latentry.schemas.manifests import Counts, ImageNote
@@ -46,7 +46,7 @@ class Accuracy(LenientModel):
 
 
 class Quality(LenientModel):
-    """How well labels can be told from the latents, on rows that the classifier has not seen."""
+    """Classification accuracy on held-out rows, from the latents and from raw pixels."""
 
     held_out: str
     train_rows: int
@@ -57,16 +57,16 @@ class Quality(LenientModel):
 
 
 class Comparison(LenientModel):
-    """Against the previous release, on the ids that both have."""
+    """A comparison with the previous release, on the ids that both have."""
 
     version: str
     rows: int
-    drift: float | None  # mean relative L2 distance; None where the width changed
+    drift: float | None  # mean relative L2 distance; None if the width changed
     neighbours_kept: float | None
 
 
 class Pictures(LenientModel):
-    """What only the page shows. Pictures are data URIs."""
+    """Images that only the HTML report shows, as data URIs."""
 
     thumbnails: dict[str, str] = Field(default_factory=dict)
     labels: dict[str, str] = Field(default_factory=dict)
@@ -90,10 +90,12 @@ class ValidationSettings(LenientModel):
 
 
 class Report(Stored):
+    """A set's checks, findings and statistics. `verdict` is `pass`, `warn` or `block`."""
+
     document_kind = "report"
 
     name: str
-    content: str  # the fingerprint of the rows that were judged
+    content: str  # the fingerprint of the rows that were validated
     shards: dict[str, str]  # their digests: this verdict holds for these bytes only
     counts: Counts
     settings: ValidationSettings
@@ -114,12 +116,6 @@ class Report(Stored):
         return cls(
             name=metadata.name, content=metadata.fingerprint.content, shards=shards, **fields
         )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_verdict(cls, fields: Any) -> Any:
-        """It is written for readers of the file, and follows from the rest."""
-        return {key: value for key, value in dict(fields).items() if key != "verdict"}
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,4 +1,4 @@
-"""`latentry.encode`: a set from one call, with no project file."""
+"""`latentry.encode`: build a latent set in one call, with no project file."""
 
 import os
 from contextlib import nullcontext
@@ -21,9 +21,33 @@ from latentry.support.progress import messages_to, show
 def encode(
     source: Any, *, name: str, encoder: Any, store: AnyPath | None = None, **options: Any
 ) -> Latents:
-    """Brings the set `name` up to date with the images of `source`, and opens its release.
+    """Encode images, publish their latents as a release, and open it.
 
-    `options` are the flags of `latentry encode`, with underscores: `size=224, dtype="bfloat16"`.
+    Calling it again encodes only new or changed images, and publishes nothing if nothing changed.
+
+    Args:
+        source: The path or URL of a folder, an archive, or an HDF5, numpy, Parquet or TFRecord
+            file; a pattern such as `"shards/*.tar"`; or images in memory: an array,
+            `(images, labels)`, or an iterable such as a `tf.data.Dataset`.
+        name: The set's name, in lower snake_case.
+        encoder: `"hf:REPO"`, `"mae"` to train one, `"py:MODULE:FUNCTION"`,
+            `"checkpoint:NAME@X.Y.Z"`, the path of a Keras, SavedModel, ONNX or Hugging Face model,
+            a Keras model, or a function from a float32 NHWC batch in 0..255 to arrays.
+        store: A folder or URL. Defaults to `LATENTRY_STORE`, then the project file's `store`,
+            then `./.latentry`.
+        **options: The flags of `latentry encode`, with underscores, such as `size=224`,
+            `normalize="imagenet"`, `output="tokens"`, `dtype="bfloat16"` or `notes="..."`.
+
+    Returns:
+        The release, as a mapping from split name to `Split`.
+
+    Raises:
+        SpecError: An argument is invalid, or names something that does not exist.
+        LatentryError: The run failed, or validation blocked the release.
+
+    Example:
+        >>> latents = latentry.encode("photos", name="photos", encoder="hf:facebook/dinov2-small")
+        >>> vectors = latents["train"].to_numpy()["latent"]
     """
     project = declared_project(store=store)
     with messages_to(show):
@@ -38,28 +62,31 @@ def encode_set(
     if name in project.latents:
         raise SpecError(
             f"The project file already has a set {name}. Choose another name, "
-            f"or bring that one up to date with: latentry run {name}"
+            f"or update that one with: latentry run {name}"
         )
     store = Store.at(project.store)
-    # Images in memory are copied into the store, where gc must spare them until a spec names them.
+    # Images in memory are copied into the store. The lease keeps gc away until a spec names them.
     with nullcontext() if isinstance(source, str | os.PathLike) else running(store):
-        return run_and_remember(
-            project, project_from_options(store, source, name, encoder, options), name
-        )
+        one_set = project_from_options(store, source, name, encoder, options)
+        return run_and_remember(project, one_set, name)
 
 
-def run_and_remember(project: Project, own: Project, name: str) -> Published:
-    """Keeps the spec in the store, so that `run` and `ui` know the set, even after a kill."""
-    if taken := clashes(project, own):
-        raise SpecError(f"The project file already has {taken[0]}. Rename it, or the set.")
+def run_and_remember(project: Project, one_set: Project, name: str) -> Published:
+    """Run a one-set project, and store its spec so that `run` and `ui` know the set.
+
+    The spec is stored first, so that `latentry run` can resume after a kill.
+    """
+    if taken := clashes(project, one_set):
+        raise SpecError(f"The project file already has {taken[0]}. Rename it or the new set.")
     store = Store.at(project.store)
     store.prepare()
     file = store.specs / f"{name}.json"
     earlier = file.read() if file.is_file() else None
-    file.write(stored_spec_bytes(own))
-    compute = project.compute if own.compute == ComputeSpec() else own.compute
+    file.write(stored_spec_bytes(one_set))
+    compute = project.compute if one_set.compute == ComputeSpec() else one_set.compute
+    one_set = one_set.model_copy(update={"store": project.store, "compute": compute})
     try:
-        return run_set(own.model_copy(update={"store": project.store, "compute": compute}), name)
+        return run_set(one_set, name)
     except LatentryError as error:
         if earlier and str(error) != FULL_DISK:  # a failed call must not replace a spec that worked
             file.write(earlier)

@@ -1,4 +1,4 @@
-"""Runs a set's Dagster job in this process, with the history kept in the store."""
+"""Run a set's Dagster job in this process, and keep the run history in the store."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,14 +30,17 @@ _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
 
 
 def dagster_home(store: Store) -> Path:
-    """SQLite needs a disk, so the history of a remote store stays on this machine."""
+    """Return the store's `DAGSTER_HOME`, creating it if needed.
+
+    SQLite needs a local disk, so a remote store's history is kept in the user's cache.
+    """
     store.prepare()
     if isinstance(store.root, Disk):
         home = store.root / "dagster"
     else:
         home = Disk(f"{user_cache()}/dagster-{digest_values(store.root.url)}")
     if not home.is_dir():
-        # Set up aside, so that neither a kill nor a racing run leaves half a database.
+        # Built elsewhere first, so that neither a kill nor a racing run leaves half a database.
         with home.scratch() as staged:
             staged.mkdir()
             (staged / "dagster.yaml").write_text(_INSTANCE_SETTINGS)
@@ -48,6 +51,7 @@ def dagster_home(store: Store) -> Path:
 
 
 def run_set(project: Project, name: str) -> Published:
+    """Run the set's job, and raise the underlying error instead of Dagster's wrapper."""
     job = build_definitions(project.only(name)).resolve_job_def(name)
     store, run = Store.at(project.store), str(uuid4())
     try:
@@ -74,8 +78,8 @@ def run_set(project: Project, name: str) -> Published:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Dagster wraps what IO managers and resources raise."""
-    seen = set()  # its chains can loop
+    """Yield an error and its chain of causes. Dagster wraps what resources raise."""
+    seen = set()  # Dagster's chains can loop
     while error and id(error) not in seen:
         yield error
         seen.add(id(error))

@@ -1,4 +1,4 @@
-"""`latentry.save`"""
+"""`latentry.save`: publish any data as a release."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -28,27 +28,50 @@ def save(
     notes: str = "",
     description: str = "",
 ) -> Latents:
-    """Writes any data as a release that comes back exactly, and opens it.
+    """Write data as TFRecords that keep its types and values exactly, and open the release.
 
-    `data` is a `tf.data.Dataset`, arrays or a dict or tuple of them, an iterable of rows (or of
-    batches, with `batched=True`), an Arrow, pandas or Hugging Face table, or a table's path.
-    It becomes the split `train`; `splits` takes several. `schema` is inferred unless given.
+    Args:
+        data: The `train` split: an array, a dict or tuple of arrays, an iterable of rows, a
+            `tf.data.Dataset`, an Arrow, pandas or Hugging Face table, or the path of a Parquet,
+            JSON Lines, CSV or .npz file. A `DatasetDict` gives several splits.
+        name: The set's name, in lower snake_case.
+        splits: Data by split name. Pass either this or `data`.
+        store: A folder or URL. Defaults to `LATENTRY_STORE`, then the project file's `store`,
+            then `./.latentry`.
+        schema: A `Schema`, a dict of features, or a pydantic class. By default it is inferred
+            from the data's own types, or else from its first 1,000 rows.
+        batched: Whether each item of an iterable is a batch of rows. Required for a
+            `tf.data.Dataset` whose first axis is unknown.
+        columns: The columns to keep. Defaults to all.
+        compression: `"zlib"` compresses arrays. By default nothing is compressed.
+        version: The release's x.y.z. By default it follows from what changed.
+        notes: Release notes for this version.
+        description: What the set is. TFDS shows it.
+
+    Returns:
+        The release, as a mapping from split name to `Split`.
+
+    Raises:
+        SpecError: An argument is invalid, or `version` exists with different content.
+        DataError: A value cannot be stored exactly. Nothing is published.
+
+    Example:
+        >>> saved = latentry.save({"id": ["a", "b"], "x": np.ones((2, 3))}, name="things")
+        >>> saved["train"].get("b")["x"]
     """
     if (data is None) == (splits is None):
-        raise SpecError('Give either the data, or splits={"train": ..., "test": ...}.')
-    told = {"name": name, "version": version, "notes": notes, "description": description}
-    how = {"batched": batched, "columns": columns, "compression": compression}
-    options = parse_spec(SaveOptions, told | how)
-    opened = find_store(store)
+        raise SpecError('Pass either data or splits={"train": ..., "test": ...}.')
+    release = {"name": name, "version": version, "notes": notes, "description": description}
+    reading = {"batched": batched, "columns": columns, "compression": compression}
+    options = parse_spec(SaveOptions, release | reading)
+    target = find_store(store)
     splits = as_splits(data) if splits is None else splits
-    published = save_splits(opened, splits, options, _declared(schema))
-    return Latents(opened.releases(name).get(published.metadata.version))
+    published = save_splits(target, splits, options, _declared_schema(schema))
+    return Latents(target.releases(name).get(published.metadata.version))
 
 
-def _declared(schema: Any) -> Schema | None:
+def _declared_schema(schema: Any) -> Schema | None:
     if schema is None or isinstance(schema, Schema):
         return schema
-    is_class = isinstance(schema, type)
-    return parse_spec(
-        Schema, {"features": from_annotation(schema) if is_class else schema}, "schema"
-    )
+    features = from_annotation(schema) if isinstance(schema, type) else schema
+    return parse_spec(Schema, {"features": features}, "schema")

@@ -8,7 +8,7 @@ import yaml
 
 from latentry.errors import SpecError
 from latentry.project.parsing import parse_spec
-from latentry.schemas.formats import check_readable, current_version, migrate
+from latentry.schemas.formats import check_readable, migrate
 from latentry.schemas.project import Project
 from latentry.store.fs import locate
 from latentry.store.layout import Store
@@ -23,6 +23,7 @@ AnyPath = str | os.PathLike[str]
 
 
 def find_store(store: AnyPath | None = None, file: AnyPath | None = None) -> Store:
+    """Return the store named by the argument, else the environment, else the project file."""
     if chosen := store or os.environ.get(STORE_VARIABLE):
         return Store.at(chosen)
     path = project_file(file)
@@ -34,9 +35,7 @@ def find_store(store: AnyPath | None = None, file: AnyPath | None = None) -> Sto
 def parse_project(fields: dict[str, Any], source: object) -> Project:
     if isinstance(version := fields.get("format_version", 1), int):
         check_readable("project", version, source)
-        fields = migrate("project", version, fields) | {
-            "format_version": current_version("project")
-        }
+        fields = migrate("project", version, fields)
     return parse_spec(Project, fields, str(source))
 
 
@@ -51,7 +50,7 @@ def project_file(file: AnyPath | None = None) -> Path | None:
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML would let the second of two equal keys win in silence."""
+    """A YAML loader that rejects duplicate keys, where PyYAML silently keeps the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -65,6 +64,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_fields(path: Path) -> dict[str, Any]:
+    """Parse the project file's YAML, dropping sections that are empty."""
     text = open_text(path.read_bytes(), path).read()
     try:
         fields = yaml.load(text, _Loader) or {}
@@ -75,5 +75,5 @@ def read_fields(path: Path) -> dict[str, Any]:
     except (yaml.YAMLError, ValueError) as error:
         raise SpecError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
     if not isinstance(fields, dict):
-        raise SpecError(f"{path} should hold the keys images, encoders and latents.")
+        raise SpecError(f"{path} must be a mapping with the keys images, encoders and latents.")
     return {key: value for key, value in fields.items() if value is not None}

@@ -63,17 +63,18 @@ def stored_spec_bytes(project: Project) -> bytes:
 
 
 def _read_stored_spec(file: Location) -> Project:
-    """A store may come from anyone, so no code that a spec names is ever imported."""
+    """Read a stored spec without the code it names, because a store may come from anyone."""
     project = parse_project(stored_fields("project", file.read(), file), file)
     encoders = {name: type(spec)(**spec.model_dump()) for name, spec in project.encoders.items()}
     return project.model_copy(update={"encoders": encoders})  # `model_dump` leaves code out
 
 
-def clashes(project: Project, further: Project) -> list[str]:
+def clashes(project: Project, other: Project) -> list[str]:
+    """List the entries that both projects declare, but differently."""
     return [
         f"{section}.{name}"
         for section in SECTIONS
-        for name, spec in getattr(further, section).items()
+        for name, spec in getattr(other, section).items()
         if getattr(project, section).get(name, spec) != spec
     ]
 

@@ -10,13 +10,13 @@ from latentry.encoders.file_backend import PICKLE_ADVICE
 from latentry.errors import SpecError
 from latentry.project.loading import anchored
 from latentry.project.parsing import parse_spec
+from latentry.schemas import Project
 from latentry.schemas.project import (
     ENCODER_SPECS,
     ComputeSpec,
     EncoderSpec,
     ImagesSpec,
     LatentsSpec,
-    Project,
 )
 from latentry.schemas.recipe import Preprocess
 from latentry.sources.in_memory import spool
@@ -24,19 +24,19 @@ from latentry.store.layout import Store
 from latentry.support.messages import choices
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
-_NO_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
+_NOT_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
 
 
 def project_from_options(
     store: Store, source: Any, name: str, encoder: Any, options: dict[str, Any]
 ) -> Project:
-    """Hands each option to the spec that has a key of its name."""
+    """Build a project with one set. Each option goes to the spec that has a key of its name."""
     images, checkpoint = f"{name}_images", f"{name}_encoder"
-    given = {key: _plain(value) for key, value in options.items() if value is not None}
+    given = {key: _paths_as_text(value) for key, value in options.items() if value is not None}
     known: list[str] = []
 
     def take(keys: Iterable[str], prefix: str = "") -> dict[str, Any]:
-        names = {prefix + key: key for key in keys if key not in _NO_OPTIONS}
+        names = {prefix + key: key for key in keys if key not in _NOT_OPTIONS}
         known.extend(names)
         return {key: given.pop(option) for option, key in names.items() if option in given}
 
@@ -48,12 +48,8 @@ def project_from_options(
         fields = {"train_on": images, **fields}
     if "preprocess" in keys:
         preprocess = {**fields.get("preprocess", {}), **take(Preprocess.model_fields)}
-        fields = {
-            **fields,
-            **take(["version", "notes"], "encoder_"),
-            **take(keys),
-            "preprocess": preprocess,
-        }
+        fields = fields | take(["version", "notes"], "encoder_") | take(keys)
+        fields["preprocess"] = preprocess
     reading = take(ImagesSpec.model_fields)
     if not isinstance(source, str | os.PathLike):
         source = spool(store, source, parse_spec(ImagesSpec, {"path": "", **reading})).url
@@ -65,16 +61,14 @@ def project_from_options(
     }
     if given:
         option = next(iter(given))
-        raise SpecError(
-            f"The option {option} does not apply to this encoder. "
-            + choices(option, sorted(set(known)), "options")
-        )
+        hint = choices(option, sorted(set(known)), "options")
+        raise SpecError(f"The option {option} does not apply to this encoder. {hint}")
     return anchored(parse_spec(Project, project), Path.cwd())
 
 
-def _plain(value: Any) -> Any:
+def _paths_as_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_paths_as_text, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
