@@ -100,7 +100,7 @@ def run_race(race: Race, folder: Path, options: argparse.Namespace) -> None:
             f" {apart:.0e}"
         )
         if not apart <= race.tolerance:
-            sys.exit(f"{side} does not give the same output, so the race is void.")
+            sys.exit(f"{side} does not give the same output, so the comparison is invalid.")
 
 
 def main() -> None:
