@@ -1,1 +1,1 @@
-"""`Latents`, `Split` and the readers of a release."""
+"""Read a release: `Latents`, `Split`, and the numpy and TensorFlow readers behind them."""

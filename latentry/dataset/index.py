@@ -1,4 +1,4 @@
-"""index.parquet: where each row of a set lies, and the checked way to read it."""
+"""Locate a release's rows through its index.parquet, and read them with integrity checks."""
 
 from functools import cached_property
 from typing import Any
@@ -34,20 +34,21 @@ INDEX_SCHEMA = pa.schema(
 
 
 class IndexedRows:
-    """The rows of all splits, numbered in the order of the shards. It keeps no file open."""
+    """The rows of all the splits of a release, numbered in shard order. It keeps no file open."""
 
     def __init__(self, release: Release, checksums: bool = True) -> None:
         self.release = release
         self.checksums = checksums
         self.codec = Codec(release.metadata.record_schema)
         self.shard_edges = boundaries(np.array([shard.rows for shard in release.metadata.shards]))
-        self._sized: set[int] = set()
+        self._size_checked: set[int] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IndexedRows, (self.release, self.checksums)
 
     @cached_property
     def table(self) -> pa.Table:
+        """The contents of index.parquet, verified against the digest in the release's metadata."""
         file = self.release.directory / INDEX
         data = file.read() if file.is_file() else b""
         if digest_bytes(data) != self.release.metadata.files[INDEX].digest:
@@ -56,63 +57,68 @@ class IndexedRows:
 
     @cached_property
     def places(self) -> Places:
+        """The shard, byte range and checksum of every row."""
         directory, shards = self.release.directory, self.release.metadata.shards
-        places = Places.of(
-            self.table, "shard", {each.name: directory / each.name for each in shards}
-        )
+        files = {shard.name: directory / shard.name for shard in shards}
+        places = Places.of(self.table, "shard", files)
         room = np.array([shard.size for shard in shards])[places.file] - places.offset
-        if (
-            (places.offset < 0) | (places.length < framing.OVERHEAD) | (places.length > room)
-        ).any():
+        invalid = (places.offset < 0) | (places.length < framing.OVERHEAD) | (places.length > room)
+        if invalid.any():
             raise DamagedError(f"{directory / INDEX} points outside its shards.")
         return places
 
     def split_rows(self, split: str) -> range:
-        shards = [n for n, each in enumerate(self.release.metadata.shards) if each.split == split]
+        shards = [n for n, shard in enumerate(self.release.metadata.shards) if shard.split == split]
         return range(self.shard_edges[shards[0]], self.shard_edges[shards[-1] + 1])
 
     def read(self, rows: Ints, leaves: list[Leaf]) -> dict[str, Column]:
+        """Read these rows and decode `leaves`. Raise `DamagedError` if a shard is damaged."""
         places = self.places.take(rows)
         try:
-            # First, so that no length is believed that the file could not hold.
-            for shard in set(np.flatnonzero(np.bincount(places.file)).tolist()) - self._sized:
+            # Check file sizes first, so that no buffer is allocated for an impossible length.
+            shards = set(np.flatnonzero(np.bincount(places.file)).tolist())
+            for shard in shards - self._size_checked:
                 self._check_size(shard)
             return self.codec.decode(*read_records(places, self.checksums), leaves)
         except DamagedRowError as error:
-            raise self._damage(self.places.files.index(error.file), error) from None
+            raise self._damage_error(self.places.files.index(error.file), error) from None
         except MalformedError as error:
             shard = places.files[places.file[0]]
-            raise DamagedError(f"{shard} does not hold what its schema says: {error}.") from None
+            raise DamagedError(f"{shard} does not match its schema: {error}.") from None
 
-    def check_identity(self, shard: int) -> None:
-        """For readers that check each record, yet cannot tell a sound shard from the right one."""
+    def verify_shard(self, shard: int) -> None:
+        """Check a local shard's size and stored checksums against the index.
+
+        TensorFlow's reader verifies each record, but cannot detect an intact shard that is the
+        wrong file.
+        """
         places = self.places.take(slice(*self.shard_edges[shard : shard + 2]))
         file = places.files[shard]
         assert isinstance(file, Disk)
         try:
             self._check_size(shard)
             mapped = np.memmap(file.path, np.uint8, "r")
-            found = framing.footers(mapped, Spans(places.offset, places.length))
-            if len(wrong := np.flatnonzero(found != places.crc)):
+            footers = framing.footers(mapped, Spans(places.offset, places.length))
+            if len(wrong := np.flatnonzero(footers != places.crc)):
                 raise DamagedRowError(file, "fails its checksum", int(places.offset[wrong[0]]))
         except DamagedRowError as error:
-            raise self._damage(shard, error) from None
+            raise self._damage_error(shard, error) from None
 
     def _check_size(self, shard: int) -> None:
         file, expected = self.places.files[shard], self.release.metadata.shards[shard].size
         if not (stat := file.stat()):
             raise DamagedRowError(file, "is missing")
         if stat.size != expected:
-            problem = f"has {stat.size:,} bytes in place of {expected:,}"
+            problem = f"has {stat.size:,} bytes instead of {expected:,}"
             raise DamagedRowError(file, problem, stat.size if stat.size < expected else None)
-        self._sized.add(shard)
+        self._size_checked.add(shard)
 
-    def _damage(self, shard: int, error: DamagedRowError) -> DamagedError:
+    def _damage_error(self, shard: int, error: DamagedRowError) -> DamagedError:
         record = ""
         if error.offset is not None:
             offsets = self.places.offset[slice(*self.shard_edges[shard : shard + 2])]
             record = f", at record {np.searchsorted(offsets, error.offset, 'right') - 1}"
         return DamagedError(
-            f"The shard {error.file} {error.problem}{record}. It is damaged, or belongs "
-            "elsewhere: copy the release again."
+            f"The shard {error.file} {error.problem}{record}. It is damaged, or it is the wrong "
+            "file. Copy the release again."
         )

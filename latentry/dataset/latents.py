@@ -1,4 +1,4 @@
-"""A release, opened."""
+"""`Latents`, the read-only interface to one release."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,12 +12,40 @@ from latentry.support.messages import choices
 
 
 class Latents(Mapping[str, Split]):
-    """What `load`, `save` and `encode` return: the splits by name, and what made them."""
+    """One release of a set: a read-only mapping from split names to `Split` objects.
+
+    `latentry.load`, `latentry.save` and `latentry.encode` return this class, so you do not need to
+    construct it. It also describes the release and what produced it. Opening it reads no rows.
+    `keys`, `values`, `items`, `get` and `in` work as they do for a dict.
+
+    Attributes:
+        name: The name of the set.
+        version: The version of this release, such as `"1.0.0"`.
+        path: The release's directory, or its URL if it is in a remote store.
+        description: The description of the set.
+        release_notes: The release notes, by version.
+        splits: The number of rows in each split, by split name.
+        schema: The columns of each row, and their types.
+        lineage: The images, checkpoint and settings that produced the release.
+        stats: Summary statistics of the numeric columns.
+
+    Example:
+        >>> import latentry
+        >>> splits = {"train": [{"x": 1.0}, {"x": 3.0}], "test": [{"x": 5.0}]}
+        >>> _ = latentry.save(splits=splits, name="numbers")
+        >>> latents = latentry.load("numbers")
+        >>> latents.version, latents.splits
+        ('1.0.0', {'train': 2, 'test': 1})
+        >>> latents["train"].to_numpy()
+        {'x': array([1., 3.])}
+        >>> latents.stats["x"].mean
+        (2.0,)
+    """
 
     def __init__(self, release: Release, checksums: bool = True) -> None:
         self._metadata = release.metadata
         self._rows = IndexedRows(release, checksums)
-        self._opened = {
+        self._splits = {
             name: Split(self._rows, name, self._rows.split_rows(name), self.schema)
             for name in self.splits
         }
@@ -26,54 +54,86 @@ class Latents(Mapping[str, Split]):
         return f"Latents({self._metadata.ref}, splits={self.splits})"
 
     def __getitem__(self, split: str) -> Split:
-        if split not in self._opened:
-            known = choices(str(split), self._opened, "splits")
-            raise KeyError(f"{self._metadata.ref} has no split {split!r}. {known}")
-        return self._opened[split]
+        """Return a split by name.
+
+        Args:
+            split: The name of the split, such as `"train"`.
+
+        Returns:
+            The `Split`, which reads its rows on demand.
+
+        Raises:
+            KeyError: If the release has no such split. The message lists the available ones.
+        """
+        if split not in self._splits:
+            available = choices(str(split), self._splits, "splits")
+            raise KeyError(f"{self._metadata.ref} has no split {split!r}. {available}")
+        return self._splits[split]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._opened)
+        """Iterate over the names of the splits."""
+        return iter(self._splits)
 
     def __len__(self) -> int:
-        return len(self._opened)
+        """Return the number of splits. For the number of rows, use `splits`."""
+        return len(self._splits)
 
     @property
     def name(self) -> str:
+        """The name of the set, without the version."""
         return self._metadata.name
 
     @property
     def version(self) -> str:
+        """The version of this release, such as `"1.0.0"`."""
         return self._metadata.version
 
     @property
     def path(self) -> Path | str:
-        """The TFDS directory, or the URL of a remote release."""
+        """The release's directory as a `Path`, or its URL as a `str` if the store is remote.
+
+        A local directory is a TFDS data set, which `tfds.builder_from_directory` can open.
+        """
         location = self._rows.release.location
         return location.path if isinstance(location, Disk) else location.url
 
     @property
     def description(self) -> str:
+        """The description of the set, or an empty string if it has none."""
         return self._metadata.description
 
     @property
     def release_notes(self) -> dict[str, str]:
-        """By version, for this one and those before it."""
+        """The notes of this release and of the releases it follows, by version."""
         return dict(self._metadata.release_notes)
 
     @property
     def splits(self) -> dict[str, int]:
-        """The number of rows in each."""
+        """The number of rows in each split, by split name."""
         return self._metadata.splits
 
     @property
     def schema(self) -> Schema:
+        """The columns of each row, and their types. All splits have the same schema."""
         return self._metadata.record_schema
 
     @property
     def lineage(self) -> Lineage:
+        """The images, checkpoint, preprocessing recipe and settings that produced the release.
+
+        For a release from `latentry.save`, only `libraries` and `dagster_run` can be set, and
+        `checkpoint` is `None`.
+        """
         return self._metadata.lineage
 
     @property
     def stats(self) -> dict[str, ColumnStats]:
-        """By column, such as `latent` or `latent/cls`."""
+        """Statistics of each numeric tensor, by column path, such as `latent` or `latent/cls`.
+
+        They cover the finite values of `train`, or of the first split if there is no `train`.
+        `mean` and `std` have one value per channel (the last axis), or a single value if that axis
+        varies in size or is longer than 65,536. A tensor whose shape is stored in each record,
+        such as one with two varying axes, also has a single value, under the key `<column>/value`.
+        `not_finite` counts the NaN and infinite values of all splits.
+        """
         return dict(self._metadata.stats)

@@ -1,4 +1,7 @@
-"""A split as a `tf.data.Dataset`, from TensorFlow's own ops. It batches first, then parses."""
+"""Read a split as a `tf.data.Dataset` that uses only TensorFlow's own ops.
+
+Records are batched first and then parsed, one batch at a time.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -15,6 +18,7 @@ from latentry.tfrecord.shards import block_rows
 
 tf = import_tensorflow()
 
+Scales = Mapping[str, tuple[Any, Any]]  # the mean and standard deviation, by leaf key
 Parsed = tuple[Any, list[Any]]  # a leaf's elements, and the lengths of its lists
 
 _SHUFFLE_BYTES = 256 << 20
@@ -27,13 +31,13 @@ def build_dataset(
     source: IndexedRows,
     rows: range,
     schema: Schema,
-    scales: Mapping[str, tuple[Any, Any]],
-    *,
+    scales: Scales,
     batch_size: int | None,
     shuffle: bool,
     seed: int | None,
     drop_remainder: bool,
 ) -> Any:
+    """Build the data set for `Split.to_tf`. The release must be on a local disk."""
     metadata = source.release.metadata
     row_bytes = metadata.size / metadata.rows
     records = _records(source, rows, shuffle, seed)
@@ -53,13 +57,14 @@ def build_dataset(
 
 
 def _records(source: IndexedRows, rows: range, shuffle: bool, seed: int | None) -> Any:
+    """Return a data set of the serialised rows. With `shuffle`, interleave the shards randomly."""
     edges = source.shard_edges
     skips = np.maximum(rows.start - edges[:-1], 0)
     takes = np.minimum(rows.stop, edges[1:]) - edges[:-1] - skips
     shards = np.flatnonzero(takes > 0)
     if source.checksums:
         for shard in shards.tolist():
-            source.check_identity(shard)
+            source.verify_shard(shard)
     paths = tf.constant([source.places.files[shard].url for shard in shards], tf.string)
     if not shuffle and (takes[shards] == np.diff(edges)[shards]).all():
         return tf.data.TFRecordDataset(paths, buffer_size=_READ_BUFFER_BYTES)
@@ -74,9 +79,8 @@ def _records(source: IndexedRows, rows: range, shuffle: bool, seed: int | None) 
     return pieces.shuffle(len(shards) + 1, seed).interleave(read, cycle_length=8)
 
 
-def _parse(
-    schema: Schema, leaves: list[Leaf], scales: Mapping[str, tuple[Any, Any]], serialized: Any
-) -> Any:
+def _parse(schema: Schema, leaves: list[Leaf], scales: Scales, serialized: Any) -> Any:
+    """Parse a batch of serialised Examples into tensors with the structure of the schema."""
     spec = {leaf.values_key: _spec(leaf) for leaf in leaves}
     spec |= {key: _ragged(tf.int64) for leaf in leaves for key in leaf.length_keys}
     wire = tf.io.parse_example(serialized, spec)
@@ -99,6 +103,7 @@ def _spec(leaf: Leaf) -> Any:
 
 
 def _column(leaf: Leaf, wire: Mapping[str, Any], batch_size: int | None) -> Parsed:
+    """Decode one leaf from the output of `parse_example`."""
     values, counts = wire[leaf.values_key], None
     if isinstance(values, tf.RaggedTensor):
         per_element = 1 if leaf.repeated else leaf.element_size
@@ -111,19 +116,20 @@ def _column(leaf: Leaf, wire: Mapping[str, Any], batch_size: int | None) -> Pars
                 counts = tf.cast(tf.strings.length(values), tf.int64) // leaf.element_bytes
             values = tf.strings.reduce_join(values)
         rows = -1 if leaf.depth else batch_size or -1
-        values = tf.reshape(_typed(leaf, values), (rows, *leaf.shape))
+        values = tf.reshape(_to_dtype(leaf, values), (rows, *leaf.shape))
     if inner := [wire[key] for key in leaf.length_keys]:
         return values, [inner[0].row_lengths(), *(lengths.values for lengths in inner)]
-    return values, [counts] * leaf.depth
+    return values, [counts] if leaf.depth else []
 
 
-def _typed(leaf: Leaf, values: Any) -> Any:
+def _to_dtype(leaf: Leaf, values: Any) -> Any:
     dtype = tf.int64 if leaf.dtype == "uint64" else tf.as_dtype(leaf.dtype)
     values = tf.cast(values, dtype) if leaf.encoding == "none" else tf.io.decode_raw(values, dtype)
     return tf.bitcast(values, tf.uint64) if leaf.dtype == "uint64" else values
 
 
 def _tensors(feature: Feature, key: str, depth: int, columns: Mapping[str, Parsed]) -> Any:
+    """Assemble a feature's dense or ragged tensors from the columns of its leaves."""
     if members := children(feature):
         tensors = {
             name: _tensors(child, f"{key}/{name}" if key else name, depth, columns)
@@ -135,18 +141,15 @@ def _tensors(feature: Feature, key: str, depth: int, columns: Mapping[str, Parse
     (values, lengths), *stored = (columns[leaf.key] for leaf in leaves_of(feature, key, depth))
     if isinstance(feature, Tensor) and None in feature.shape[1:]:
         count = lengths[-1]
-        shapes = stored[0][0] if stored else tf.stack([_side(s, count) for s in feature.shape], 1)
-        values, inner = _by_shape(feature, values, shapes)
+        sides = (count if side is None else tf.ones_like(count) * side for side in feature.shape)
+        shapes = stored[0][0] if stored else tf.stack(list(sides), 1)
+        values, inner = _ragged_by_shape(feature, values, shapes)
         lengths = [*lengths[:-1], *inner]
     return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
 
 
-def _side(side: int | None, count: Any) -> Any:
-    return count if side is None else tf.ones_like(count) * side
-
-
-def _by_shape(tensor: Tensor, values: Any, shapes: Any) -> Parsed:
-    """Every axis up to the last unknown one becomes ragged."""
+def _ragged_by_shape(tensor: Tensor, values: Any, shapes: Any) -> Parsed:
+    """Return values and row lengths that make every axis up to the last unknown one ragged."""
     ragged_axes = len(tensor.shape) - tensor.shape[::-1].index(None)
     lengths = [
         tf.repeat(shapes[:, axis], tf.reduce_prod(shapes[:, :axis], axis=1))

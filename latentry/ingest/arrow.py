@@ -1,4 +1,4 @@
-"""Arrow data as features and batches, with the types that Hugging Face keeps in its metadata."""
+"""Convert Arrow data to features and batches, using Hugging Face type metadata if present."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -25,20 +25,22 @@ def _hugging_face_features(schema: pa.Schema) -> dict[str, Any]:
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Return the class names of each column that Hugging Face metadata marks as a label."""
     hints = _hugging_face_features(schema).items()
-    return {
-        name: each["names"] for name, each in hints if isinstance(each, dict) and "names" in each
-    }
+    return {key: hint["names"] for key, hint in hints if isinstance(hint, dict) and "names" in hint}
 
 
 def null_paths(tables: Iterable[Any]) -> set[str]:
-    """Arrow calls nearly everything nullable, so only the data says what is."""
-    found: set[str] = set()
+    """Return the paths of the fields that contain nulls, such as `a/b` or `a[]`.
+
+    Arrow marks nearly every field as nullable, so this has to be determined from the data.
+    """
+    paths: set[str] = set()
 
     def visit(array: Any, path: str) -> None:
         array = _storage(array)
         if array.null_count:
-            found.add(path)
+            paths.add(path)
             array = array.drop_null()
         if _is_list(array.type):
             visit(array.flatten(), f"{path}[]")
@@ -50,12 +52,13 @@ def null_paths(tables: Iterable[Any]) -> set[str]:
         for name, column in zip(table.schema.names, table.columns, strict=True):
             for chunk in getattr(column, "chunks", [column]):
                 visit(chunk, name)
-    return found
+    return paths
 
 
 def table_features(schema: pa.Schema, nullable: set[str]) -> dict[str, Feature]:
+    """Return the feature of each column. `nullable` is the result of `null_paths`."""
     if len(set(schema.names)) < len(schema.names):
-        raise DataError(f"Two columns have the same name, among {schema.names}. Rename one.")
+        raise DataError(f"Two columns have the same name in {schema.names}. Rename one.")
     hints = _hugging_face_features(schema)
     return {
         field.name: _feature(field.type, field.name, hints.get(field.name), nullable, 0)
@@ -64,13 +67,13 @@ def table_features(schema: pa.Schema, nullable: set[str]) -> dict[str, Feature]:
 
 
 def column_batches(table: Any) -> dict[str, Any]:
+    """Convert each column of a table to a batch that `shred` accepts."""
     return dict(zip(table.schema.names, map(_batch, table.columns), strict=True))
 
 
 def _is_list(type_: pa.DataType) -> bool:
-    return bool(
-        types.is_list(type_) or types.is_large_list(type_) or types.is_fixed_size_list(type_)
-    )
+    checks = (types.is_list, types.is_large_list, types.is_fixed_size_list)
+    return any(check(type_) for check in checks)
 
 
 def _is_number(type_: pa.DataType) -> bool:
@@ -78,6 +81,7 @@ def _is_number(type_: pa.DataType) -> bool:
 
 
 def _storage(array: Any) -> Any:
+    """Return a column as one plain array, without chunks, extension type or dictionary."""
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if isinstance(array, pa.ExtensionArray):
@@ -86,13 +90,14 @@ def _storage(array: Any) -> Any:
 
 
 def _feature(type_: Any, path: str, hint: Any, nullable: set[str], depth: int) -> Feature:
+    """Return the feature for an Arrow type. `hint` is its Hugging Face description, if any."""
     if depth > MAX_DEPTH:
-        raise DataError(f"The column {path} nests more than {MAX_DEPTH} deep. Flatten it.")
-    feature = _present_feature(type_, path, hint, nullable, depth)
+        raise DataError(f"The column {path} is nested more than {MAX_DEPTH} deep. Flatten it.")
+    feature = _non_null_feature(type_, path, hint, nullable, depth)
     return Nullable(item=feature) if path in nullable else feature
 
 
-def _present_feature(type_: Any, path: str, hint: Any, nullable: set[str], depth: int) -> Feature:
+def _non_null_feature(type_: Any, path: str, hint: Any, nullable: set[str], depth: int) -> Feature:
     hint = {"feature": hint[0]} if isinstance(hint, list) and hint else hint
     hint = hint if isinstance(hint, Mapping) else {}
     if isinstance(type_, pa.FixedShapeTensorType):
@@ -111,16 +116,13 @@ def _present_feature(type_: Any, path: str, hint: Any, nullable: set[str], depth
     if "binary" in str(type_).partition("<")[0]:
         return Bytes()
     if types.is_struct(type_):
-        # Older `datasets` store a Sequence of dicts as a struct of lists.
+        # Older versions of `datasets` store a Sequence of dicts as a struct of lists.
         inner = {k: [v] for k, v in hint["feature"].items()} if "feature" in hint else hint
-        return DictOf(
-            fields={
-                each.name: _feature(
-                    each.type, f"{path}/{each.name}", inner.get(each.name), nullable, depth + 1
-                )
-                for each in type_
-            }
-        )
+        fields = {
+            f.name: _feature(f.type, f"{path}/{f.name}", inner.get(f.name), nullable, depth + 1)
+            for f in type_
+        }
+        return DictOf(fields=fields)
     if _is_list(type_):
         item = _feature(type_.value_type, f"{path}[]", hint.get("feature"), nullable, depth + 1)
         if isinstance(item, Tensor) and None not in item.shape:
@@ -128,7 +130,7 @@ def _present_feature(type_: Any, path: str, hint: Any, nullable: set[str], depth
             return Tensor(dtype=item.dtype, shape=(length, *item.shape))
         return ListOf(item=item)
     raise DataError(
-        f"The column {path} has the type {type_}, which a record cannot hold. "
+        f"The column {path} has the type {type_}, which cannot be stored. "
         "Cast it to text or to a number first."
     )
 

@@ -1,4 +1,4 @@
-"""Finds a schema: from example rows, or from a pydantic class."""
+"""Infer a schema from sample rows or from a pydantic class."""
 
 import types
 import typing
@@ -26,35 +26,33 @@ _ANNOTATIONS: dict[Any, Feature] = {
 
 
 def infer(values: Sequence[Any], known: Feature | None = None, path: str = "") -> Feature:
-    """The narrowest feature that holds the values, and all that `known` holds.
+    """Return the narrowest feature that holds `values` and everything that `known` holds.
 
-    Where no feature holds them all, the first value decides, and writing names the odd row.
+    If no feature holds them all, the first value decides, and writing later reports the row that
+    does not match.
     """
     present = [value for value in values if value is not None]
     if isinstance(known, Nullable) or len(present) < len(values):
-        return Nullable(
-            item=infer(present, known.item if isinstance(known, Nullable) else known, path)
-        )
+        inner = known.item if isinstance(known, Nullable) else known
+        return Nullable(item=infer(present, inner, path))
     if not values:
         return known or Text()
-    sequences = [
-        each for each in values if isinstance(each, list | tuple) or getattr(each, "shape", None)
-    ]
+    sequences = [v for v in values if isinstance(v, list | tuple) or getattr(v, "shape", None)]
     match known or _kind_of(values[0], set(map(len, sequences)), path):
         case DictOf() | "dict":
-            rows = [each for each in values if isinstance(each, Mapping)]
+            rows = [value for value in values if isinstance(value, Mapping)]
             return _dict(rows, getattr(known, "fields", {}), path)
         case TupleOf() | "tuple":
             items = getattr(known, "items", None) or [None] * len(values[0])
-            fitting = [each for each in sequences if len(each) == len(items)]
-            columns = ([row[n] for row in fitting] for n in range(len(items)))
+            same_length = [row for row in sequences if len(row) == len(items)]
+            columns = ([row[n] for row in same_length] for n in range(len(items)))
             return TupleOf(items=list(map(infer, columns, items, [path] * len(items))))
         case ListOf() | "list":
-            flat = [item for each in sequences for item in each]
+            flat = [item for sequence in sequences for item in sequence]
             return ListOf(item=infer(flat, getattr(known, "item", None), path))
         case ClassLabel(names=names):
-            further = (each for each in values if isinstance(each, str))
-            return ClassLabel(names=list(dict.fromkeys([*names, *further])))
+            new_names = (value for value in values if isinstance(value, str))
+            return ClassLabel(names=list(dict.fromkeys([*names, *new_names])))
         case Tensor() | "tensor":
             numbers = list(filter(_is_number, values))
             return _tensor(numbers, known if isinstance(known, Tensor) else None)
@@ -62,6 +60,7 @@ def infer(values: Sequence[Any], known: Feature | None = None, path: str = "") -
 
 
 def _kind_of(value: Any, lengths: set[int], path: str) -> str:
+    """Classify a value. A tuple counts as a list if the column's `lengths` differ."""
     if isinstance(value, Mapping):
         return "dict"
     if isinstance(value, list | tuple):
@@ -71,7 +70,7 @@ def _kind_of(value: Any, lengths: set[int], path: str) -> str:
     if isinstance(value, str | bytes | bytearray):
         return "string"
     raise DataError(
-        f"{path or 'A row'} is {summarize_value(value)}, which a record cannot hold. "
+        f"{path or 'A row'} is {summarize_value(value)}, which cannot be stored. "
         "Convert it to numbers, text or bytes."
     )
 
@@ -79,9 +78,9 @@ def _kind_of(value: Any, lengths: set[int], path: str) -> str:
 def _dict(rows: list[Mapping[Any, Any]], fields: dict[str, Feature], path: str) -> DictOf:
     names = list({**fields, **{name: None for row in rows for name in row}})
     if not names:
-        raise DataError(f"{path or 'The data'} has no columns. Give each row at least one field.")
-    if odd := [name for name in names if not (isinstance(name, str) and name)]:
-        raise DataError(f"A field is named {odd[0]!r}. Names must be text, and not empty.")
+        raise DataError(f"{path or 'The data'} has no columns. Add at least one field to each row.")
+    if invalid := [name for name in names if not (isinstance(name, str) and name)]:
+        raise DataError(f"Invalid field name {invalid[0]!r}. Names must be non-empty strings.")
     inferred = {}
     for name in names:
         absent_before = [None] if fields and name not in fields else []
@@ -91,59 +90,54 @@ def _dict(rows: list[Mapping[Any, Any]], fields: dict[str, Feature], path: str) 
 
 
 def _is_number(value: Any) -> bool:
-    dtype = getattr(value, "dtype", None)
-    return (
-        isinstance(value, int | float)
-        if dtype is None
-        else (is_numeric(dtype) and dtype.name in typing.get_args(DType))
-    )
+    if (dtype := getattr(value, "dtype", None)) is None:
+        return isinstance(value, int | float)
+    return is_numeric(dtype) and dtype.name in typing.get_args(DType)
 
 
 def _tensor(numbers: list[Any], known: Tensor | None) -> Tensor:
-    typed = [each.dtype for each in numbers if hasattr(each, "dtype")]
+    """Return a tensor type for the numbers and `known`. An axis whose size varies is None."""
+    typed = [number.dtype for number in numbers if hasattr(number, "dtype")]
     dtypes = list(dict.fromkeys([numpy_dtype(known.dtype), *typed] if known else typed))
-    plain = [each for each in numbers if not hasattr(each, "dtype")]
+    plain = [number for number in numbers if not hasattr(number, "dtype")]
     if plain and not dtypes and isinstance(plain[0], bool):
         dtypes = [np.dtype(bool)]
-    if any(isinstance(each, float) for each in plain):
+    if any(isinstance(number, float) for number in plain):
         dtypes.append(np.dtype(np.float64))
-    elif plain and not any(map(is_float, dtypes)):  # a whole number in a float column is a float
+    elif plain and not any(map(is_float, dtypes)):  # integers in a float column become floats
         dtypes.append(np.dtype(np.uint64 if max(plain) >= 2**63 else np.int64))
     shapes = [known.shape] if known else []
-    shapes += dict.fromkeys(getattr(each, "shape", ()) for each in numbers)
-    sides = zip(*(shape for shape in shapes if len(shape) == len(shapes[0])), strict=True)
-    shape = [each[0] or None if len(set(each)) == 1 else None for each in sides]
+    shapes += dict.fromkeys(getattr(number, "shape", ()) for number in numbers)
+    axes = zip(*(shape for shape in shapes if len(shape) == len(shapes[0])), strict=True)
+    shape = [sizes[0] or None if len(set(sizes)) == 1 else None for sizes in axes]
     if len(shape) > MAX_DEPTH:
         raise DataError(f"An array has more than {MAX_DEPTH} axes. Reshape it.")
     return Tensor(dtype=reduce(_wider, dtypes).name, shape=shape)
 
 
 def _wider(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the common dtype of two dtypes. If either is bool, the first one is kept."""
     if first == second or "b" in (first.kind, second.kind):
         return first
     if {first.name, second.name} == {"int64", "uint64"}:
         return np.dtype(np.uint64)
-    return np.result_type(
-        *(np.float32 if each.name == "bfloat16" else each for each in (first, second))
-    )
+    dtypes = (np.float32 if dtype.name == "bfloat16" else dtype for dtype in (first, second))
+    return np.result_type(*dtypes)
 
 
 def from_annotation(annotation: Any, depth: int = 0) -> Feature:
-    """For a pydantic class whose fields are plain Python types."""
+    """Return the feature for a pydantic class, or for an annotation of plain Python types."""
     if depth > MAX_DEPTH:
-        raise SpecError(f"The schema nests more than {MAX_DEPTH} deep. Flatten it.")
+        raise SpecError(f"The schema is nested more than {MAX_DEPTH} deep. Flatten it.")
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Literal:
         return _one_of(arguments)
     if origin is list or (origin is tuple and arguments[1:] == (...,)):
         return ListOf(item=from_annotation(arguments[0], depth + 1))
     if origin is tuple:
-        return TupleOf(items=[from_annotation(each, depth + 1) for each in arguments])
-    if (
-        origin in (typing.Union, types.UnionType)
-        and len(arguments) == 2
-        and type(None) in arguments
-    ):
+        return TupleOf(items=[from_annotation(argument, depth + 1) for argument in arguments])
+    is_union = origin in (typing.Union, types.UnionType)
+    if is_union and len(arguments) == 2 and type(None) in arguments:
         [item] = set(arguments) - {type(None)}
         return Nullable(item=from_annotation(item, depth))
     if isinstance(annotation, type) and issubclass(annotation, Enum):
@@ -152,13 +146,14 @@ def from_annotation(annotation: Any, depth: int = 0) -> Feature:
         fields = annotation.model_fields.items()
         return DictOf(fields={name: from_annotation(f.annotation, depth + 1) for name, f in fields})
     if annotation not in _ANNOTATIONS:
-        raise SpecError(
-            f"A record cannot hold {annotation}. For arrays, declare a Schema of Tensors."
-        )
+        raise SpecError(f"Cannot store {annotation}. For arrays, declare a Schema of Tensors.")
     return _ANNOTATIONS[annotation]
 
 
 def _one_of(values: Sequence[Any]) -> Feature:
-    """Names are classes. Numbers stay numbers, which a class's index would change."""
-    is_text = all(isinstance(each, str) for each in values)
+    """Return the feature for the values of a `Literal` or an `Enum`.
+
+    Strings become class labels. Numbers stay numbers, because a class index would change them.
+    """
+    is_text = all(isinstance(value, str) for value in values)
     return ClassLabel(names=values) if is_text else infer(values)

@@ -1,27 +1,19 @@
-"""Takes data in whatever form users hold it."""
+"""Detect which kind of input `save` was given, and open it as a stream of batches."""
 
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
 from latentry.errors import DataError, SpecError
+from latentry.ingest import streams
 from latentry.ingest.arrow import column_batches, null_paths, table_features
 from latentry.ingest.npy import array_files
 from latentry.ingest.pandas_frames import frame_stream
-from latentry.ingest.streams import (
-    Stream,
-    Wanted,
-    check_columns,
-    column_blocks,
-    in_terms_of,
-    item_batches,
-    picked,
-    with_columns,
-)
+from latentry.ingest.streams import ColumnNames, Stream, column_blocks, item_batches, select_columns
 from latentry.ingest.tables.delimited import Delimited
 from latentry.ingest.tables.files import json_rows, open_parquet, parquet_batches, table_format
 from latentry.ingest.tf_datasets import dataset_stream
@@ -32,16 +24,20 @@ from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.shred import Columns
 
 
-def open_stream(data: Any, batched: bool | None, columns: Wanted, decimal: str | None) -> Stream:
+def open_stream(
+    data: Any, batched: bool | None, columns: ColumnNames, decimal: str | None
+) -> Stream:
+    """Open arrays, a table, a data set, an iterable or a file path as a stream of batches.
+
+    `decimal` is the decimal mark of a CSV file, or None to detect it.
+    """
     if isinstance(data, str | os.PathLike):
-        return _file(locate(data), columns, decimal)
+        return _file_stream(locate(data), columns, decimal)
     if is_instance(data, "datasets", "Dataset"):
-        table = _selected(data.data.table, columns).replace_schema_metadata(
-            data.features.arrow_schema.metadata
-        )
-        return _arrow(
-            data.with_format("arrow").iter(1000), columns, table.schema, null_paths([table])
-        )
+        table = _selected(data.data.table, columns)
+        schema = table.replace_schema_metadata(data.features.arrow_schema.metadata).schema
+        tables = data.with_format("arrow").iter(1000)
+        return _arrow_stream(tables, columns, schema, null_paths([table]))
     if is_instance(data, "pandas", "Series"):
         data = data.to_frame("value" if data.name is None else data.name)
     elif isinstance(data, pa.Array | pa.ChunkedArray):
@@ -50,84 +46,80 @@ def open_stream(data: Any, batched: bool | None, columns: Wanted, decimal: str |
         return frame_stream(data, columns)
     if isinstance(data, pa.Table | pa.RecordBatch):
         table = _selected(data, columns)
-        return _arrow([table], None, table.schema, null_paths([table]))
+        return _arrow_stream([table], None, table.schema, null_paths([table]))
     if is_instance(data, "datasets", "IterableDataset"):
         data = data.with_format("arrow").iter(1000)
     elif hasattr(data, "__arrow_c_stream__"):
         data = pa.RecordBatchReader.from_stream(data)
     if is_instance(data, "tensorflow", "data.Dataset"):
-        return with_columns(dataset_stream(data, batched), columns)
+        return select_columns(dataset_stream(data, batched), columns)
     if isinstance(data, Mapping | tuple) or hasattr(data, "shape"):
-        return Stream(column_blocks(picked(data, columns) if columns else data))
+        return Stream(column_blocks(streams.pick_columns(data, columns)))
     if not isinstance(data, Iterable) or isinstance(data, bytes):
-        raise SpecError(
-            f"Cannot save a {type(data).__name__}. Give arrays, a table or an iterable."
-        )
+        raise SpecError(f"Cannot save {type(data).__name__}. Pass arrays, a table or an iterable.")
     items = iter(data)
-    first = [item for item in [next(items, items)] if item is not items]
-    if first and (
-        isinstance(first[0], pa.Table | pa.RecordBatch)
-        or is_instance(first[0], "pandas", "DataFrame")
-    ):
-        head = open_stream(first[0], None, columns, None)
+    peeked = list(islice(items, 1))
+    first = peeked[0] if peeked else None
+    if isinstance(first, pa.Table | pa.RecordBatch) or is_instance(first, "pandas", "DataFrame"):
+        head = open_stream(first, None, columns, None)
         chunks = (open_stream(item, None, columns, None) for item in items)
-        later = (batch for chunk in chunks for batch in in_terms_of(head.features, chunk))
+        later = (batch for chunk in chunks for batch in streams.align_labels(head.features, chunk))
         return Stream(chain(head.batches, later), head.features)
-    return with_columns(Stream(item_batches(chain(first, items), bool(batched))), columns)
+    return select_columns(Stream(item_batches(chain(peeked, items), bool(batched))), columns)
 
 
 def is_split_mapping(data: Any) -> bool:
-    return any(
-        is_instance(data, "datasets", name) for name in ("DatasetDict", "IterableDatasetDict")
-    )
+    """Return whether `data` is a Hugging Face dict of splits."""
+    classes = ("DatasetDict", "IterableDatasetDict")
+    return any(is_instance(data, "datasets", name) for name in classes)
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
-    """What has not been imported cannot have made the value."""
+    """Check `isinstance` against a class of an optional library, without importing the library.
+
+    If the module has not been imported, the value cannot be an instance of its class.
+    """
     class_: Any = sys.modules.get(module)
     for attribute in name.split("."):
         class_ = getattr(class_, attribute, None)
     return isinstance(class_, type) and isinstance(value, class_)
 
 
-def _selected(table: Any, columns: Wanted) -> Any:
-    check_columns(columns or [], table.schema.names)
+def _selected(table: Any, columns: ColumnNames) -> Any:
+    streams.check_columns(columns or [], table.schema.names)
     return table.select(columns) if columns else table
 
 
-def _arrow(tables: Iterable[Any], columns: Wanted, schema: pa.Schema, nullable: set[str]) -> Stream:
+def _arrow_stream(
+    tables: Iterable[Any], columns: ColumnNames, schema: pa.Schema, nullable: set[str]
+) -> Stream:
     if not schema.names:
-        raise DataError("The table has no columns. Give at least one.")
-    batches = (
-        Columns(column_batches(block))
-        for table in tables
-        for block in slices(
-            _selected(table, columns), block_rows(table.nbytes / max(len(table), 1))
-        )
-    )
+        raise DataError("The table has no columns. Add at least one.")
+    sized = ((table, block_rows(table.nbytes / max(len(table), 1))) for table in tables)
+    blocks = (block for table, rows in sized for block in slices(_selected(table, columns), rows))
+    batches = (Columns(column_batches(block)) for block in blocks)
     return Stream(batches, DictOf(fields=table_features(schema, nullable)))
 
 
-def _file(file: Location, columns: Wanted, decimal: str | None) -> Stream:
+def _file_stream(file: Location, columns: ColumnNames, decimal: str | None) -> Stream:
     match table_format(file):
         case "jsonl":
-            return with_columns(Stream(item_batches(json_rows(file), batched=False)), columns)
+            return select_columns(Stream(item_batches(json_rows(file), batched=False)), columns)
         case "npz":
             return Stream(_npz_blocks(file, columns))
         case "parquet":
             with open_parquet(file) as parquet:
                 schema = _selected(parquet.schema_arrow.empty_table(), columns).schema
             nullable = null_paths(parquet_batches(file, columns))
-            return _arrow(parquet_batches(file, columns), None, schema, nullable)
+            return _arrow_stream(parquet_batches(file, columns), None, schema, nullable)
     table = Delimited(file, decimal=decimal)
     batches = table.batches()
     if (first := next(batches, None)) is None:
         return Stream(iter(()))
-    return _arrow(
-        chain([first], batches), columns, _selected(first, columns).schema, table.nullable
-    )
+    schema = _selected(first, columns).schema
+    return _arrow_stream(chain([first], batches), columns, schema, table.nullable)
 
 
-def _npz_blocks(file: Location, columns: Wanted) -> Iterator[Any]:
+def _npz_blocks(file: Location, columns: ColumnNames) -> Iterator[Any]:
     with array_files(file) as arrays:
-        yield from column_blocks(picked(arrays, columns) if columns else arrays)
+        yield from column_blocks(streams.pick_columns(arrays, columns))

@@ -1,4 +1,4 @@
-"""Values of other libraries as plain Python and numpy, without importing those libraries."""
+"""Convert other libraries' values to plain Python and numpy, without importing the libraries."""
 
 import sys
 from collections.abc import Mapping
@@ -17,15 +17,15 @@ _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 def check_depth(depth: int) -> None:
-    if depth > MAX_DEPTH + 2:  # room for a batch around a row; the schema has the exact limit
-        raise DataError(f"The data nests more than {MAX_DEPTH} deep. Flatten it.")
+    if depth > MAX_DEPTH + 2:  # allow for a batch around a row; the schema checks the exact limit
+        raise DataError(f"The data is nested more than {MAX_DEPTH} deep. Flatten it.")
 
 
 def to_array(value: Any) -> Any:
-    """A TensorFlow, JAX or PyTorch tensor as a numpy array with the same bits."""
+    """Convert a TensorFlow, JAX or PyTorch tensor to a numpy array with the same bits."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
-        if str(value.dtype) == "torch.bfloat16":  # PyTorch cannot hand it to numpy itself
+        if str(value.dtype) == "torch.bfloat16":  # PyTorch cannot convert it to numpy
             return value.view(sys.modules["torch"].int16).numpy().view(numpy_dtype("bfloat16"))
     if hasattr(value, "ragged_rank"):
         return value.numpy()
@@ -33,15 +33,18 @@ def to_array(value: Any) -> Any:
 
 
 def native(value: Any, copy: bool, depth: int = 0) -> Any:
-    """`copy` is for values that are kept a while: a generator may refill one buffer."""
+    """Convert a value, recursively, to plain Python containers, scalars and numpy arrays.
+
+    Set `copy` if the result will be kept, because a generator may reuse one buffer for every row.
+    """
     if type(value) in _SCALARS or isinstance(value, np.generic):
         return value
     check_depth(depth)
     if isinstance(value, Mapping):
-        return {key: native(each, copy, depth + 1) for key, each in value.items()}
+        return {key: native(item, copy, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         simple = _SCALARS.issuperset(map(type, value))
-        items = value if simple else (native(each, copy, depth + 1) for each in value)
+        items = value if simple else (native(item, copy, depth + 1) for item in value)
         return list(items) if isinstance(value, list) else tuple(items)
     if isinstance(value, BaseModel):
         return native(dict(value), copy, depth)
@@ -50,23 +53,20 @@ def native(value: Any, copy: bool, depth: int = 0) -> Any:
     if isinstance(value, Enum):
         return native(value.value, copy, depth + 1)
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
-        return [native(each, copy, depth + 1) for each in value] if value.ndim else None
+        return [native(item, copy, depth + 1) for item in value] if value.ndim else None
     if not isinstance(array := to_array(value), np.ndarray):
         return value
     if array.dtype.names:
         return {name: native(array[name], copy, depth + 1) for name in array.dtype.names}
     if array.dtype.kind in "OSUT":
         return native(array.tolist(), copy, depth)
-    array = (
-        array.astype(array.dtype.newbyteorder("="), copy=copy)
-        if copy or not array.dtype.isnative
-        else array
-    )
+    if copy or not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="), copy=copy)
     return array if array.ndim else array[()]
 
 
 def size_of(value: Any, depth: int = 0) -> int:
-    """Roughly, in bytes."""
+    """Estimate the size of a value in bytes."""
     if isinstance(size := getattr(value, "nbytes", None), int):
         return size
     if hasattr(value, "numpy"):
@@ -76,5 +76,5 @@ def size_of(value: Any, depth: int = 0) -> int:
     if isinstance(value, Mapping | list | tuple):
         check_depth(depth)
         items = value.values() if isinstance(value, Mapping) else value
-        return 8 + sum(size_of(each, depth + 1) for each in items)
+        return 8 + sum(size_of(item, depth + 1) for item in items)
     return 8

@@ -1,4 +1,4 @@
-"""Arrays in .npy and .npz files, read a slice at a time. Nothing is unpickled."""
+"""Read arrays from .npy and .npz files a slice at a time, without unpickling anything."""
 
 import math
 import zipfile
@@ -9,14 +9,14 @@ from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
-from numpy.lib import format as npy_format
+from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_magic
 from numpy.typing import NDArray
 
 from latentry.errors import DataError
 from latentry.store.fs import Location
 from latentry.support.messages import first_line
 
-_DAMAGE = (
+_PARSE_ERRORS = (
     zipfile.BadZipFile, zlib.error, EOFError, ValueError, SyntaxError, TokenError,
     NotImplementedError, RuntimeError, OSError, TypeError,
 )  # fmt: skip
@@ -24,20 +24,19 @@ _CHUNK_BYTES = 1 << 26
 
 
 class ArrayFile:
-    """Slices on the first axis only. Within a compressed file, reading forwards is the fast way."""
+    """An array in a file, which can be sliced along its first axis only.
+
+    In a compressed file, reading slices in ascending order is fastest.
+    """
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self._stream, self._name = stream, name
-        with _named_damage(name):
-            old = npy_format.read_magic(stream) == (1, 0)
-            read_header = (
-                npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-            )
-            self.shape, self._transposed, self.dtype = read_header(stream)
+        with _report_damage(name):
+            is_v1 = read_magic(stream) == (1, 0)
+            read_header = read_array_header_1_0 if is_v1 else read_array_header_2_0
+            self.shape, self._fortran_order, self.dtype = read_header(stream)
         if self.dtype.hasobject:
-            raise DataError(
-                f"{name} holds pickled objects, which are never loaded. Save plain arrays."
-            )
+            raise DataError(f"Cannot load the pickled objects in {name}. Save plain arrays.")
         if min(self.shape, default=0) < 0:
             raise DataError(f"{name} is damaged: its shape is {self.shape}.")
         self._start = stream.tell()
@@ -45,45 +44,43 @@ class ArrayFile:
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
         start, stop, _ = rows.indices(self.shape[0])
-        if not self._transposed:
+        if not self._fortran_order:
             return self._read(start, (stop - start, *self.shape[1:]))
-        if self._whole is None:  # in Fortran order a row lies scattered over the whole file
+        if self._whole is None:  # in Fortran order, each row is spread over the whole file
             self._whole = self._read(0, self.shape[::-1]).T
         return self._whole[rows]
 
     def _read(self, row: int, shape: tuple[int, ...]) -> NDArray[Any]:
         row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         data, size = bytearray(), row_bytes * shape[0]
-        with _named_damage(self._name):
+        with _report_damage(self._name):
             self._stream.seek(self._start + row * row_bytes)
-            while len(data) < size:  # in pieces, so that a false shape allocates nothing
+            while len(data) < size:  # in chunks, so that a corrupt shape cannot exhaust memory
                 if not (piece := self._stream.read(min(size - len(data), _CHUNK_BYTES))):
-                    raise EOFError("it is cut short")
+                    raise EOFError("it is truncated")
                 data += piece
             return np.frombuffer(data, self.dtype).reshape(shape)
 
 
 @contextmanager
 def array_files(file: Location) -> Iterator[dict[str, ArrayFile]]:
-    """By name. The one array of an .npy file has an empty name."""
+    """Open a file's arrays, by name. The single array of an .npy file has the name `""`."""
     with ExitStack() as stack:
         stream = stack.enter_context(file.open())
         is_zip = stream.read(2) == b"PK"
         stream.seek(0)
         streams = {"": stream}
         if is_zip:
-            with _named_damage(str(file)):
+            with _report_damage(str(file)):
                 archive = stack.enter_context(zipfile.ZipFile(stream))
-                names = archive.namelist()
-                streams = {
-                    n.removesuffix(".npy"): stack.enter_context(archive.open(n)) for n in names
-                }
-        yield {name: ArrayFile(each, f"{file} {name}".strip()) for name, each in streams.items()}
+                members = (stack.enter_context(archive.open(name)) for name in archive.namelist())
+                streams = {member.name.removesuffix(".npy"): member for member in members}
+        yield {name: ArrayFile(data, f"{file} {name}".strip()) for name, data in streams.items()}
 
 
 @contextmanager
-def _named_damage(name: str) -> Iterator[None]:
+def _report_damage(name: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
-        raise DataError(f"{name} is damaged, or no numpy file: {first_line(error)}") from None
+    except _PARSE_ERRORS as error:
+        raise DataError(f"{name} is damaged or not a numpy file: {first_line(error)}") from None

@@ -1,4 +1,4 @@
-"""pandas frames as input."""
+"""Convert a pandas DataFrame to a stream of batches."""
 
 from typing import Any
 
@@ -9,38 +9,35 @@ from latentry.errors import DataError
 from latentry.ingest.arrow import column_batches, null_paths, table_features
 from latentry.ingest.infer import infer
 from latentry.ingest.natives import native
-from latentry.ingest.streams import Stream, Wanted, column_blocks, picked
+from latentry.ingest.streams import ColumnNames, Stream, column_blocks, pick_columns
 from latentry.schemas.features import ClassLabel, DictOf, Feature, Nullable
 from latentry.tfrecord.shred import by_row
 
 
-def frame_stream(frame: Any, columns: Wanted) -> Stream:
+def frame_stream(frame: Any, columns: ColumnNames) -> Stream:
     frame = _with_index(frame)
     if len(set(names := list(map(str, frame.columns)))) < len(names):
-        raise DataError(f"Two columns have the same name, among {names}. Rename one.")
-    series = {str(name): column for name, column in frame.items()}
-    typed = {
-        name: _series(name, each)
-        for name, each in (picked(series, columns) if columns else series).items()
-    }
-    features = DictOf(fields={name: each[1] for name, each in typed.items()}) if typed else None
-    return Stream(column_blocks({name: each[0] for name, each in typed.items()}), features)
+        raise DataError(f"Two columns have the same name in {names}. Rename one.")
+    selected = pick_columns({str(name): series for name, series in frame.items()}, columns)
+    values, features = {}, {}
+    for name, series in selected.items():
+        values[name], features[name] = _series(name, series)
+    return Stream(column_blocks(values), DictOf(fields=features) if features else None)
 
 
 def _with_index(frame: Any) -> Any:
-    """An index is data, unless it is an unnamed count or repeats a column."""
+    """Move the index into a column, unless it is unnamed integers or duplicates a column."""
     index = frame.index
-    is_count = not any(index.names) and (index.dtype.kind in "iu" or not len(index))
+    is_row_number = not any(index.names) and (index.dtype.kind in "iu" or not len(index))
     repeats = index.name in frame.columns and frame[index.name].to_numpy().tolist() == list(index)
-    return frame if is_count or repeats else frame.reset_index(allow_duplicates=True)
+    return frame if is_row_number or repeats else frame.reset_index(allow_duplicates=True)
 
 
 def _series(name: str, series: Any) -> tuple[Any, Feature]:
+    """Return a column's values as a batch, and its feature."""
     if str(series.dtype) == "object":
-        values = [
-            None if gap else native(each, False)
-            for each, gap in zip(series, series.isna(), strict=True)
-        ]
+        cells = zip(series, series.isna(), strict=True)
+        values = [None if is_missing else native(cell, False) for cell, is_missing in cells]
         return values, infer(values, path=name)
     if str(series.dtype) == "category" and series.cat.categories.inferred_type == "string":
         label = ClassLabel(names=list(series.cat.categories))
@@ -48,13 +45,13 @@ def _series(name: str, series: Any) -> tuple[Any, Feature]:
         if (codes < 0).any():
             return [code if code >= 0 else None for code in codes.tolist()], Nullable(item=label)
         return codes, label
-    # In a numpy column NaN is a value, which Arrow would take for a missing one.
+    # NaN is a value in a numpy column, but Arrow would treat it as null in a Series.
     values = series.to_numpy() if isinstance(series.dtype, np.dtype) else series
     try:
         table = pa.table({name: pa.array(values)})
     except (pa.ArrowException, TypeError):
         raise DataError(
-            f"The column {name} has the type {series.dtype}, which a record cannot hold. "
+            f"The column {name} has the type {series.dtype}, which cannot be stored. "
             "Cast it to text or to a real number first."
         ) from None
     features = table_features(table.schema, null_paths([table]))

@@ -1,4 +1,4 @@
-"""Rows and columns of plain values, as a stream of batches of a bounded size."""
+"""Turn rows or columns of values into a stream of batches of bounded size."""
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,17 +16,18 @@ from latentry.tfrecord.codec import check_record_size
 from latentry.tfrecord.shards import BLOCK_BYTES, BLOCK_ROWS, block_rows
 from latentry.tfrecord.shred import Columns, plain, rows_of
 
-Wanted = list[str] | None  # the columns to keep
+ColumnNames = list[str] | None  # the columns to keep, or None for all
 
-_NO_DICTS = "columns= picks fields of dicts, and these rows are no dicts."
+_NOT_DICTS = "columns= selects fields of dicts, but these rows are not dicts."
 
 
 class Stream(NamedTuple):
     batches: Iterator[Any]
-    features: Feature | None = None  # where the input has types of its own
+    features: Feature | None = None  # set if the input declares its own types
 
 
 def item_batches(items: Iterable[Any], batched: bool) -> Iterator[Any]:
+    """Regroup an iterable of rows, or of batches if `batched`, into batches of bounded size."""
     if batched:
         for item in items:
             yield from column_blocks(item, copy=True)
@@ -43,13 +44,16 @@ def item_batches(items: Iterable[Any], batched: bool) -> Iterator[Any]:
 
 
 def column_blocks(data: Any, copy: bool = False) -> Iterator[Any]:
-    """Slices columns as it goes, so memory maps and HDF5 datasets are never read whole."""
+    """Yield batches of bounded size from an array, or from a dict or tuple of columns.
+
+    Columns are sliced lazily, so memory maps and HDF5 datasets are never read in full.
+    """
     lengths = dict(_lengths(data, ""))
     if len(set(lengths.values())) > 1:
-        found = ", ".join(f"{name} has {rows:,}" for name, rows in lengths.items())
-        raise DataError(f"The columns must have the same number of rows, but {found}.")
+        counts = ", ".join(f"{name} has {rows:,}" for name, rows in lengths.items())
+        raise DataError(f"The columns must have the same number of rows, but {counts}.")
     if not lengths:
-        raise DataError("The data has no columns. Give at least one.")
+        raise DataError("The data has no columns. Add at least one.")
     total, start, step = next(iter(lengths.values())), 0, 1
     while start < total:
         block = _sliced(data, slice(start, start + step), copy)
@@ -64,32 +68,37 @@ def check_columns(wanted: list[str], present: Iterable[str]) -> None:
             raise SpecError(f"Unknown column {name!r}. {choices(name, names, 'columns')}")
 
 
-def picked(row: Any, columns: list[str]) -> dict[str, Any]:
+def pick_columns(row: Any, columns: ColumnNames) -> Any:
+    """Return only these columns of a mapping, or `row` unchanged if none are named."""
+    if not columns:
+        return row
     if not isinstance(row, Mapping):
-        raise SpecError(_NO_DICTS)
+        raise SpecError(_NOT_DICTS)
     check_columns(columns, row)
     return {name: row[name] for name in columns}
 
 
-def with_columns(stream: Stream, columns: Wanted) -> Stream:
+def select_columns(stream: Stream, columns: ColumnNames) -> Stream:
+    """Return a stream with only these columns, or `stream` unchanged if none are named."""
+
     def pick(batch: Any, wanted: list[str], first: bool) -> Any:
         if isinstance(batch, Columns):
-            return Columns(picked(batch.members, wanted))
+            return Columns(pick_columns(batch.members, wanted))
         if not all(isinstance(row, Mapping) for row in batch):
-            raise SpecError(_NO_DICTS)
-        if first:  # later rows may lack a field, as the first may
+            raise SpecError(_NOT_DICTS)
+        if first:  # any row may lack a field, so only check that the first batch has each one
             check_columns(wanted, ChainMap(*batch))
         return [{name: row[name] for name in wanted if name in row} for row in batch]
 
     if not columns:
         return stream
-    known = stream.features and DictOf(
-        fields=picked(getattr(stream.features, "fields", None), columns)
-    )
-    return Stream((pick(each, columns, n == 0) for n, each in enumerate(stream.batches)), known)
+    fields = getattr(stream.features, "fields", None)
+    known = stream.features and DictOf(fields=pick_columns(fields, columns))
+    return Stream((pick(batch, columns, n == 0) for n, batch in enumerate(stream.batches)), known)
 
 
 def _lengths(data: Any, path: str) -> Iterator[tuple[str, int]]:
+    """Yield the path and the number of rows of each column."""
     check_depth(path.count("/"))
     if isinstance(data, Mapping | tuple):
         for name, member in data.items() if isinstance(data, Mapping) else enumerate(data):
@@ -100,28 +109,32 @@ def _lengths(data: Any, path: str) -> Iterator[tuple[str, int]]:
         yield path[1:], data.shape[0]
     else:
         raise DataError(
-            f"{path[1:] or 'The data'} is one {type(data).__name__}, where a column with a value "
-            "for each row should be. To save one row, put it in a list."
+            f"{path[1:] or 'The data'} is a single {type(data).__name__}, not a column with one "
+            "value per row. To save one row, put it in a list."
         )
 
 
 def _sliced(data: Any, rows: slice, copy: bool) -> Any:
     if isinstance(data, Mapping):
-        return Columns({name: _sliced(each, rows, copy) for name, each in data.items()})
+        return Columns({name: _sliced(member, rows, copy) for name, member in data.items()})
     if isinstance(data, tuple):
-        return Columns(tuple(_sliced(each, rows, copy) for each in data))
+        return Columns(tuple(_sliced(member, rows, copy) for member in data))
     if isinstance(data, pa.Array | pa.ChunkedArray):
         return column_batches(pa.table({"value": data[rows]}))["value"]
     values = native(data[rows], copy)
     return _sliced(values, slice(None), False) if isinstance(values, dict) else values
 
 
-def in_terms_of(target: Feature | None, stream: Stream) -> Iterator[Any]:
-    """Its batches, with classes by name where its types are not those of `target`."""
-    own = stream.features
-    if own is None or own == target or not _has_classes(own):
+def align_labels(target: Feature | None, stream: Stream) -> Iterator[Any]:
+    """Return the batches, with class names instead of indices if the types differ from `target`.
+
+    Splits and chunks can number the same classes differently, so classes are matched by name.
+    """
+    source = stream.features
+    if source is None or source == target or not _has_classes(source):
         return stream.batches
-    return ([_named(row, own, target) for row in rows_of(batch)] for batch in stream.batches)
+    batches = map(rows_of, stream.batches)
+    return ([_name_labels(row, source, target) for row in rows] for rows in batches)
 
 
 def _has_classes(feature: Feature) -> bool:
@@ -130,15 +143,16 @@ def _has_classes(feature: Feature) -> bool:
     return isinstance(feature, ClassLabel) or any(map(_has_classes, children(feature).values()))
 
 
-def _named(value: Any, own: Any, target: Any) -> Any:
-    own, target = (each.item if isinstance(each, Nullable) else each for each in (own, target))
+def _name_labels(value: Any, source: Any, target: Any) -> Any:
+    """Replace the class indices in a value by their names, unless `target` stores a number."""
+    source, target = (f.item if isinstance(f, Nullable) else f for f in (source, target))
     if value is None or isinstance(value, str) or isinstance(target, Tensor):
         return value
-    if isinstance(own, ClassLabel):
-        return own.names[value] if 0 <= value < len(own.names) else value
-    if isinstance(own, ListOf):
-        return [_named(each, own.item, getattr(target, "item", None)) for each in value]
-    if isinstance(own, DictOf):
+    if isinstance(source, ClassLabel):
+        return source.names[value] if 0 <= value < len(source.names) else value
+    if isinstance(source, ListOf):
+        return [_name_labels(item, source.item, getattr(target, "item", None)) for item in value]
+    if isinstance(source, DictOf):
         fields = getattr(target, "fields", {})
-        return {k: _named(each, own.fields.get(k), fields.get(k)) for k, each in value.items()}
+        return {k: _name_labels(v, source.fields.get(k), fields.get(k)) for k, v in value.items()}
     return value

@@ -1,4 +1,4 @@
-"""Writes users' own data as a candidate set: one pass, in the order given."""
+"""Write the data passed to `save` as shards, in one pass and in the order given."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ import pyarrow as pa
 from latentry.errors import DataError
 from latentry.ingest.infer import infer
 from latentry.ingest.natives import size_of
-from latentry.ingest.streams import Stream, in_terms_of
+from latentry.ingest.streams import Stream, align_labels
 from latentry.schemas.features import DictOf, Feature, Schema, Tensor, Text, check_nesting
 from latentry.schemas.release import Shard
 from latentry.store.fs import Location
@@ -28,53 +28,55 @@ SAMPLE_BYTES = 64_000_000
 
 
 @dataclass
-class Typed:
-    """Splits whose schema is settled."""
+class TypedSplits:
+    """The splits to write, with their final schema.
 
-    splits: dict[str, Iterator[Any]]
+    If the schema was inferred, `known` (the input's own types) and `sample` are what it was
+    inferred from. They are kept so that an error can suggest a wider schema.
+    """
+
+    splits: Mapping[str, Stream]
     schema: Schema
     declared: bool
     known: Feature | None = None
     sample: list[Any] = field(default_factory=list)
 
 
-def with_schema(streams: Mapping[str, Stream], declared: Schema | None) -> Typed:
+def with_schema(streams: Mapping[str, Stream], declared: Schema | None) -> TypedSplits:
+    """Use the declared schema, or infer one from the first rows of every split."""
     if declared:
-        return Typed(_agreeing(streams, declared), declared, True)
+        return TypedSplits(streams, declared, True)
     rewound: dict[str, Stream] = {}
     sample: list[Any] = []
     known = next(iter(streams.values())).features
     for split, stream in streams.items():
-        ahead, rows = _look_ahead(stream.batches)
+        consumed, rows = _look_ahead(stream.batches)
         if not rows:
-            raise _no_rows(split)
-        rewound[split] = Stream(chain(ahead, stream.batches), stream.features)
+            raise _empty_split_error(split)
+        rewound[split] = Stream(chain(consumed, stream.batches), stream.features)
         if stream.features is None or stream.features != known:
-            sample += next(in_terms_of(known, Stream(iter([rows]), stream.features)))
+            sample += next(align_labels(known, Stream(iter([rows]), stream.features)))
     schema = Schema(features=check_nesting(infer(sample, known)))
-    return Typed(_agreeing(rewound, schema), schema, False, known, sample)
+    return TypedSplits(rewound, schema, False, known, sample)
 
 
-def _agreeing(streams: Mapping[str, Stream], schema: Schema) -> dict[str, Iterator[Any]]:
-    return {split: in_terms_of(schema.features, each) for split, each in streams.items()}
-
-
-def write_splits(typed: Typed, name: str, directory: Location) -> tuple[list[Shard], pa.Table]:
-    """Returns the shards and their index."""
+def write_splits(
+    typed: TypedSplits, name: str, directory: Location
+) -> tuple[list[Shard], pa.Table]:
+    """Write every split to `directory`, and return the shards and the index of their rows."""
     written: list[Shard] = []
     indexes = []
-    for split, batches in typed.splits.items():
+    for split in typed.splits:
         ids: list[pa.Array] = []
         files = []
-        for number, blocks in groupby(
-            _by_shard(_records(typed, split, batches, ids)), lambda b: b[0]
-        ):
+        numbered = _by_shard(_records(typed, split, ids))
+        for number, blocks in groupby(numbered, lambda block: block[0]):
             with (directory / f"{split}-{number}").scratch() as path:
                 files.append(shards.write_records(path, (records for _, records in blocks)))
                 (directory / f"{split}-{number}").adopt(path)
         if not files:
-            raise _no_rows(split)
-        for number, (file, rows) in enumerate(files):  # only now is their number known
+            raise _empty_split_error(split)
+        for number, (file, rows) in enumerate(files):  # shard names include the final count
             final = shard_name(name, split, number, len(files))
             (directory / f"{split}-{number}").rename(directory / final)
             written.append(Shard(name=final, split=split, rows=len(rows), **dict(file)))
@@ -88,43 +90,45 @@ def write_splits(typed: Typed, name: str, directory: Location) -> tuple[list[Sha
     return written, pa.concat_tables(indexes)
 
 
-def _no_rows(split: str) -> DataError:
-    return DataError(f"The split {split} has no rows. If it is a generator, it may be used up.")
+def _empty_split_error(split: str) -> DataError:
+    return DataError(f"The split {split} has no rows. If it is a generator, it may be exhausted.")
 
 
 def _look_ahead(batches: Iterator[Any]) -> tuple[list[Any], list[Any]]:
-    ahead: list[Any] = []
+    """Read enough batches to infer a schema, and return them with a sample of their rows."""
+    consumed: list[Any] = []
     rows: list[Any] = []
     size = 0
-    while (
-        len(rows) < SAMPLE_ROWS
-        and size < SAMPLE_BYTES
-        and (batch := next(batches, None)) is not None
-    ):
-        ahead.append(batch)
+    for batch in batches:
+        consumed.append(batch)
         rows += rows_of(batch[: SAMPLE_ROWS - len(rows)])
         size += size_of(plain(batch))
-    return ahead, rows
+        if len(rows) >= SAMPLE_ROWS or size >= SAMPLE_BYTES:
+            break
+    return consumed, rows
 
 
-def _records(
-    typed: Typed, split: str, batches: Iterator[Any], ids: list[pa.Array]
-) -> Iterator[Strings]:
+def _records(typed: TypedSplits, split: str, ids: list[pa.Array]) -> Iterator[Strings]:
+    """Yield a split's serialised records in blocks, and append each block's ids to `ids`."""
     codec, start = Codec(typed.schema), 0
-    for batch in batches:
+    for batch in align_labels(typed.schema.features, typed.splits[split]):
         try:
             columns = shred(typed.schema, batch, rounding=typed.declared)
         except MismatchError as error:
-            where = f"Row {start + error.position}" + f" of {split}" * (len(typed.splits) > 1)
+            of_split = f" of {split}" if len(typed.splits) > 1 else ""
+            where = f"Row {start + error.position}{of_split}"
             row = rows_of(batch[error.position : error.position + 1])
-            raise DataError(f"{where}{_complaint(typed, error, row)}") from None
+            raise DataError(f"{where}{_describe_mismatch(typed, error, row)}") from None
         ids.append(_ids(typed.schema, columns, len(batch)))
         start += len(batch)
         yield codec.encode_columns(columns)
 
 
 def _by_shard(blocks: Iterator[Strings]) -> Iterator[tuple[int, Strings]]:
-    """Cuts between the same two records however the input was batched."""
+    """Yield blocks of records with their shard number.
+
+    Shard boundaries depend only on the records, not on how the input was batched.
+    """
     number = size = 0
     for records in blocks:
         while len(records):
@@ -137,7 +141,7 @@ def _by_shard(blocks: Iterator[Strings]) -> Iterator[tuple[int, Strings]]:
 
 
 def _ids(schema: Schema, columns: Mapping[str, Column], rows: int) -> pa.Array:
-    """A column `id` of text or integers makes `get` work."""
+    """Return the ids for `Split.get`: a text or integer `id` column as strings, or else nulls."""
     feature = schema.columns.get("id")
     if feature == Text():
         return pa.array(columns["id"].values.tolist(), pa.binary()).cast(pa.string())
@@ -146,17 +150,18 @@ def _ids(schema: Schema, columns: Mapping[str, Column], rows: int) -> pa.Array:
     return pa.nulls(rows, pa.string())
 
 
-def _complaint(typed: Typed, error: MismatchError, row: list[Any]) -> str:
+def _describe_mismatch(typed: TypedSplits, error: MismatchError, row: list[Any]) -> str:
+    """Describe a row that does not match the schema. If that was inferred, suggest another."""
     expected = error.expected
     if isinstance(expected, DictOf):
         expected = f"the fields {', '.join(expected.fields)}"
     field_ = f", field {error.key}" if error.key else ""
-    complaint = f"{field_}: expected {expected!s:.300}, found {error.found}."
+    mismatch = f"{field_}: expected {expected!s:.300}, found {error.found}."
     if typed.declared:
-        return f"{complaint} Nothing was saved."
+        return f"{mismatch} Nothing was saved."
     wider = typed.schema.model_copy(update={"features": infer([*typed.sample, *row], typed.known)})
-    advice = "Mend the row, or change" if wider == typed.schema else "To take it too, declare"
+    advice = "Fix the row, or edit" if wider == typed.schema else "To accept this row, pass"
     return (
-        f"{complaint} The schema was inferred from the first rows. {advice} it, with the classes "
-        f"of latentry.schemas:\n  schema={wider!r}"
+        f"{mismatch} The schema was inferred from the first rows. {advice} this schema "
+        f"(its classes are in latentry.schemas):\n  schema={wider!r}"
     )

@@ -1,1 +1,1 @@
-"""TFRecord framing, the Example codec, TFDS metadata, and other tools' files."""
+"""TFRecord framing, the Example codec, TFDS metadata, and a reader for other tools' files."""

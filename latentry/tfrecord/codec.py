@@ -1,4 +1,4 @@
-"""Batches to serialised Examples and back."""
+"""Encode batches of rows as serialised `tf.train.Example` records, and decode them again."""
 
 import zlib
 from collections.abc import Iterable, Mapping
@@ -35,32 +35,35 @@ class Codec:
         self._keys = sorted(key for leaf in self.leaves for key in leaf.wire_keys)
 
     def leaves_for(self, columns: Iterable[str]) -> list[Leaf]:
+        """Return the leaves that store these top-level columns."""
         return [leaf for name in columns for leaf in self.leaves_by_column[name]]
 
     def encode(self, batch: Any) -> Strings:
         return self.encode_columns(shred(self.schema, batch))
 
     def encode_columns(self, columns: Mapping[str, Column]) -> Strings:
-        fields = [field for leaf in self.leaves for field in _fields(leaf, columns[leaf.key])]
+        fields = [field for leaf in self.leaves for field in _leaf_fields(leaf, columns[leaf.key])]
         records = example.encode(sorted(fields, key=lambda field: field.key))
         check_record_size(int(sizes_of(records).max(initial=0)))
         return records
 
     def decode(self, buffer: Buffer, records: Spans, leaves: list[Leaf]) -> dict[str, Column]:
+        """Decode `leaves` from the records in `buffer`, skipping all other keys."""
         wanted = {key for leaf in leaves for key in leaf.wire_keys}
         lists = example.find_lists(buffer, records, self._keys, wanted)
-        return {leaf.key: _column(leaf, buffer, lists) for leaf in leaves}
+        return {leaf.key: _decode_column(leaf, buffer, lists) for leaf in leaves}
 
 
 def check_record_size(size: int) -> None:
     if size > MAX_RECORD:
         raise DataError(
-            f"A record would take {size:,} bytes, over the limit of 1 GiB. Split it into "
-            "smaller rows; if it is a batch of rows, pass batched=True."
+            f"A record would take {size:,} bytes, which exceeds the 1 GiB limit. Split it into "
+            "smaller rows or, if it is a batch of rows, pass batched=True."
         )
 
 
-def _fields(leaf: Leaf, column: Column) -> list[Field]:
+def _leaf_fields(leaf: Leaf, column: Column) -> list[Field]:
+    """Return a leaf's Example fields: the lengths of its inner lists, then its values."""
     fields = []
     counts = column.lengths[0] if leaf.depth else np.ones(len(column.values), np.int64)
     for key, lengths in zip(leaf.length_keys, column.lengths[1:], strict=True):
@@ -71,18 +74,18 @@ def _fields(leaf: Leaf, column: Column) -> list[Field]:
 
 
 def _payloads(leaf: Leaf, values: Any, counts: Ints) -> Strings:
-    """`counts` is the number of elements in each record."""
+    """Return one payload per record. `counts` is the number of elements in each record."""
     if leaf.is_string:
         strings: Strings = values.tolist()
     else:
         check_record_size(int(counts.max(initial=0)) * leaf.element_bytes)
-        if leaf.kind is Kind.INT64:  # uint64 wraps around, which is what TFDS expects
+        if leaf.kind is Kind.INT64:  # uint64 wraps around, as TFDS expects
             return _packed_integers(values.astype(np.int64).reshape(-1), counts * leaf.element_size)
         data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         elements = np.ones(len(values), np.int64) if leaf.repeated else counts
         strings = cut_bytes(data, elements * leaf.element_bytes)
         if leaf.encoding == "zlib":
-            strings = [zlib.compress(each) for each in map(bytes, strings)]
+            strings = [zlib.compress(string) for string in map(bytes, strings)]
     return list(map(example.repeat, cut(strings, counts))) if leaf.repeated else strings
 
 
@@ -91,7 +94,7 @@ def _packed_integers(numbers: Ints, counts: Ints) -> Strings:
     return cut_bytes(data, sum_by(sizes, counts))
 
 
-def _column(leaf: Leaf, buffer: Buffer, lists: Mapping[str, Spans]) -> Column:
+def _decode_column(leaf: Leaf, buffer: Buffer, lists: Mapping[str, Spans]) -> Column:
     values, counts = _elements(leaf, buffer, lists[leaf.values_key])
     lengths: list[Ints] = []
     for key in reversed(leaf.length_keys):
@@ -107,10 +110,10 @@ def _column(leaf: Leaf, buffer: Buffer, lists: Mapping[str, Spans]) -> Column:
 
 
 def _elements(leaf: Leaf, buffer: Buffer, lists: Spans) -> tuple[Any, Ints]:
-    """All the elements, and how many each record has."""
+    """Return all of a leaf's elements, and the number of elements in each record."""
     if leaf.kind is Kind.INT64:
         numbers, counts = _integers(buffer, lists)
-        counts = _whole(leaf, counts, leaf.element_size)
+        counts = _element_counts(leaf, counts, leaf.element_size)
         return numbers.astype(leaf.dtype, copy=False).reshape(-1, *leaf.shape), counts
     if leaf.repeated:
         spans, counts = example.strings(buffer, lists)
@@ -125,19 +128,21 @@ def _elements(leaf: Leaf, buffer: Buffer, lists: Spans) -> tuple[Any, Ints]:
         sizes = np.array(list(map(len, inflated)), np.int64)
     else:
         data, sizes = spans.gather(buffer), spans.sizes
-    counts = sum_by(_whole(leaf, sizes, leaf.element_bytes), counts)
+    counts = sum_by(_element_counts(leaf, sizes, leaf.element_bytes), counts)
     return data.view(numpy_dtype(leaf.dtype)).reshape(-1, *leaf.shape), counts
 
 
 def _integers(buffer: Buffer, lists: Spans) -> tuple[Ints, Ints]:
+    """Return the integers of all the lists, and the number of integers in each list."""
     spans = example.payloads(buffer, lists)
     data = spans.gather(buffer)
     return varints.decode(data), sum_by(data < 0x80, spans.sizes)
 
 
-def _whole(leaf: Leaf, sizes: Ints, unit: int) -> Ints:
-    counts, left_over = np.divmod(sizes, unit)
-    if left_over.any():
+def _element_counts(leaf: Leaf, sizes: Ints, unit: int) -> Ints:
+    """Divide `sizes` by the size of one element, and raise if there is a remainder."""
+    counts, remainder = np.divmod(sizes, unit)
+    if remainder.any():
         raise MalformedError(f"{leaf.key!r} does not have the shape {leaf.shape}")
     return counts
 
@@ -151,11 +156,12 @@ def _strings(leaf: Leaf, views: Iterable[memoryview]) -> Any:
 
 
 def _inflate(data: memoryview, limit: int) -> bytes:
+    """Decompress zlib data, and raise if it expands to more than `limit` bytes."""
     inflater = zlib.decompressobj()
     try:
         inflated = inflater.decompress(data, limit + 1)
     except zlib.error as error:
         raise MalformedError(str(error)) from None
     if not inflater.eof or len(inflated) > limit:
-        raise MalformedError("compressed data is cut, or larger than its shape")
+        raise MalformedError("compressed data is truncated or larger than its shape allows")
     return inflated

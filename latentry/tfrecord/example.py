@@ -1,9 +1,9 @@
-"""`tf.train.Example` on the wire, a whole batch at a time.
+"""Write and parse the `tf.train.Example` wire format, a whole batch at a time.
 
     Example  { 1: Features { 1: repeated Entry { 1: key, 2: Feature { kind: List { 1: ... }}}}}
 
-Latentry writes every key of a schema in every record, in one order. So the reader walks all the
-records of a batch in step, with numpy, in place of parsing them one by one.
+Latentry writes every key of a schema in every record, in the same order. The reader can therefore
+step through all the records of a batch together with numpy, instead of parsing them one by one.
 """
 
 from collections.abc import Collection, Sequence
@@ -28,7 +28,7 @@ from latentry.tfrecord.spans import (
 
 
 class Kind(IntEnum):
-    """Which of a Feature's three lists holds the values."""
+    """The type of list that a Feature holds. The values are protobuf field numbers."""
 
     BYTES = 1
     FLOAT = 2
@@ -36,9 +36,9 @@ class Kind(IntEnum):
 
 
 class Field(NamedTuple):
-    """One key of a batch, with a payload for each record.
+    """One Example key, with a payload for each record of a batch.
 
-    A payload is packed numbers or one string, or, if `repeated`, what `repeat` returned.
+    A payload is packed numbers or a single string. If `repeated`, it is the result of `repeat`.
     """
 
     key: str
@@ -48,66 +48,70 @@ class Field(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _opening(number: int, size: int) -> bytes:
+def _field_header(number: int, size: int) -> bytes:
+    """Return the tag and length that start a length-delimited protobuf field."""
     return bytes([number << 3 | 2]) + varints.encode_one(size)
 
 
 def _key_field(key: str) -> bytes:
     encoded = key.encode()
-    return _opening(1, len(encoded)) + encoded
+    return _field_header(1, len(encoded)) + encoded
 
 
-def _entry_opening(field: Field, size: int) -> bytes:
-    """All that stands before a payload of this size."""
-    opening = b"" if field.repeated else _opening(1, size)
-    opening = _opening(field.kind, len(opening) + size) + opening
-    opening = _key_field(field.key) + _opening(2, len(opening) + size) + opening
-    return _opening(1, len(opening) + size) + opening
+def _entry_prefix(field: Field, size: int) -> bytes:
+    """Return the bytes of a feature map entry that precede a payload of this size."""
+    prefix = b"" if field.repeated else _field_header(1, size)
+    prefix = _field_header(field.kind, len(prefix) + size) + prefix
+    prefix = _key_field(field.key) + _field_header(2, len(prefix) + size) + prefix
+    return _field_header(1, len(prefix) + size) + prefix
 
 
 def repeat(strings: Sequence[Any]) -> bytes:
-    return b"".join([piece for each in strings for piece in (_opening(1, len(each)), each)])
+    """Serialise strings as the repeated field of a BytesList."""
+    return b"".join([piece for item in strings for piece in (_field_header(1, len(item)), item)])
 
 
 def encode(fields: Sequence[Field]) -> Strings:
+    """Serialise one Example per record, with the fields in the order given."""
     pieces: list[Strings] = []
     for field in fields:
-        pieces += [
-            by_size(partial(_entry_opening, field), sizes_of(field.payloads)),
-            field.payloads,
-        ]
+        prefixes = by_size(partial(_entry_prefix, field), sizes_of(field.payloads))
+        pieces += [prefixes, field.payloads]
     totals = np.sum(list(map(sizes_of, pieces)), axis=0)
-    return side_by_side([by_size(partial(_opening, 1), totals), *pieces])
+    return side_by_side([by_size(partial(_field_header, 1), totals), *pieces])
 
 
 def find_lists(
     buffer: Buffer, records: Spans, keys: Sequence[str], wanted: Collection[str]
 ) -> dict[str, Spans]:
-    """Where the list of each wanted key lies in each record. `keys` are all, in their order."""
+    """Locate the value list of each wanted key in each record.
+
+    `keys` must list every key of the records, in the order they were written.
+    """
     lists = {}
-    positions = _inside(buffer, records).starts
+    positions = _field_content(buffer, records).starts
     ends = records.ends
     for key in keys:
-        entry = _inside(buffer, Spans(positions, ends - positions), last=False)
+        entry = _field_content(buffer, Spans(positions, ends - positions), last=False)
         if key in wanted:
             expected = np.frombuffer(_key_field(key), np.uint8)
             if (windows(buffer, entry.starts, len(expected)) != expected).any():
                 raise MalformedError(f"the key {key!r} is missing")
             rest = Spans(entry.starts + len(expected), entry.sizes - len(expected))
-            lists[key] = _inside(buffer, _inside(buffer, rest))
+            lists[key] = _field_content(buffer, _field_content(buffer, rest))
         positions = entry.ends
     if (positions != ends).any():
-        raise MalformedError("a record has keys that the schema does not")
+        raise MalformedError("a record has keys that are not in the schema")
     return lists
 
 
 def payloads(buffer: Buffer, lists: Spans) -> Spans:
-    """The packed numbers, or the one string, of each list."""
-    return _inside(buffer, lists)
+    """Locate the packed numbers, or the single string, in each list."""
+    return _field_content(buffer, lists)
 
 
 def strings(buffer: Buffer, lists: Spans) -> tuple[Spans, Ints]:
-    """Every string of every list, and how many each list has."""
+    """Locate every string of every list, and count the strings in each list."""
     starts, sizes, counts = [], [], []
     for base, view in zip(lists.starts.tolist(), lists.views(buffer), strict=True):
         position = count = 0
@@ -129,11 +133,14 @@ def _read_size(view: memoryview, position: int) -> tuple[int, int]:
         size |= (byte & 0x7F) << 7 * shift
         if byte < 0x80:
             return size, position + shift + 1
-    raise MalformedError("a length does not end")
+    raise MalformedError("a length is not a valid varint")
 
 
-def _inside(buffer: Buffer, outer: Spans, last: bool = True) -> Spans:
-    """The content of the field that `outer` starts with, and, if `last`, also ends with."""
+def _field_content(buffer: Buffer, outer: Spans, last: bool = True) -> Spans:
+    """Locate the content of the first field in each span of `outer`.
+
+    If `last`, the field must extend to the end of its span.
+    """
     sizes, starts = varints.read_sizes(buffer, outer.starts + 1)
     spare = outer.ends - starts - sizes
     if (spare != 0 if last else spare < 0).any():

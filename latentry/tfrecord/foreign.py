@@ -1,4 +1,4 @@
-"""Anyone's TFRecord files: compressed or not, of Examples or SequenceExamples, with no schema."""
+"""Read any TFRecord file of Examples or SequenceExamples, compressed or not, without a schema."""
 
 import struct
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from latentry.tfrecord import framing
 
 _CHUNK_BYTES = 1 << 20
 
-# tensorflow/core/example/*.proto. An Example is a SequenceExample without feature lists.
+# From tensorflow/core/example/*.proto. An Example is a SequenceExample without feature lists.
 _MESSAGES = {
     "BytesList": [("value", "bytes", True)],
     "FloatList": [("value", "float", True)],
@@ -37,63 +37,76 @@ _MESSAGES = {
 
 
 def starts_a_record(head: bytes) -> bool:
+    """Return whether `head` starts with a record length and its correct checksum."""
     size = int.from_bytes(head[:8], "little")
     return len(head) >= framing.HEADER and head[: framing.HEADER] == framing.header(size)
 
 
 def file_compression(file: Location) -> str | None:
-    """Name a file's compression. A record's length can look like a signature, hence the test."""
+    """Return the name of a file's compression format, or None if it is not compressed.
+
+    A record header is ruled out first, because its length can look like a compression signature.
+    """
     head = file.head()
     return None if starts_a_record(head) else compression_of(head)
 
 
 @contextmanager
 def uncompressed(file: Location) -> Iterator[IO[bytes]]:
+    """Open a TFRecord file as a stream of decompressed bytes."""
     compression, head = file_compression(file), file.head()
     if head and not compression and not starts_a_record(head):
-        what = impostor(head) or "not a TFRecord file, or is damaged at record 0"
-        raise DamagedError(f"{file} is {what}.")
+        problem = impostor(head) or "not a TFRecord file, or is damaged at record 0"
+        raise DamagedError(f"{file} is {problem}.")
     with file.open() as stream:
         yield decompressed(stream, compression)
 
 
 def read_records(stream: IO[bytes], source: object) -> Iterator[tuple[int, bytes]]:
-    """Each record's data, and where that starts."""
+    """Yield the offset and the data of each record, verifying the checksums.
+
+    `source` names the stream in error messages.
+    """
     position = number = 0
     try:
         while header := stream.read(framing.HEADER):
             if len(header) < framing.HEADER:
-                raise EOFError("it is cut short")
+                raise EOFError("it is truncated")
             if not starts_a_record(header):
                 raise ValueError("the length fails its checksum")
             if (size := struct.unpack_from("<Q", header)[0]) > framing.MAX_RECORD:
-                raise ValueError(f"it claims {size:,} bytes, over the limit of 1 GiB")
+                raise ValueError(f"its length of {size:,} bytes exceeds the 1 GiB limit")
             data = read_exactly(stream, size)
             if read_exactly(stream, framing.FOOTER) != framing.checksums([data]).tobytes():
                 raise ValueError("the data fails its checksum")
             yield position + framing.HEADER, data
             position, number = position + size + framing.OVERHEAD, number + 1
     except (ValueError, *DECOMPRESSION_ERRORS, OSError) as error:
-        if getattr(error, "errno", None):  # the machine's fault, not the file's
+        if getattr(error, "errno", None):  # a system error, not a damaged file
             raise
-        raise DamagedError(
-            f"{source} is damaged at record {number}: {first_line(error)}."
-        ) from None
+        reason = first_line(error)
+        raise DamagedError(f"{source} is damaged at record {number}: {reason}.") from None
 
 
 def read_exactly(stream: IO[bytes], size: int) -> bytes:
-    """In pieces, so that a false length allocates no more than the file really has."""
+    """Read exactly `size` bytes, or raise `EOFError`.
+
+    It reads in chunks, so that a corrupt length allocates no more memory than the file holds.
+    """
     pieces = []
     while size:
         if not (piece := stream.read(min(size, _CHUNK_BYTES))):
-            raise EOFError("it is cut short")
+            raise EOFError("it is truncated")
         pieces.append(piece)
         size -= len(piece)
     return b"".join(pieces)
 
 
 def parse_example(data: bytes) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """Its features, and its feature lists. None for a record that is neither kind of Example."""
+    """Return a record's features and feature lists.
+
+    The result is None if the record is neither an Example nor a SequenceExample.
+    """
     try:
         parsed = _sequence_example().FromString(data)
     except message.DecodeError:
@@ -104,7 +117,7 @@ def parse_example(data: bytes) -> tuple[dict[str, Any], dict[str, Any]] | None:
 
 
 def values_of(feature: Any) -> tuple[str | None, Any]:
-    """`bytes`, `float` or `int64`, and the list."""
+    """Return a feature's type (`bytes`, `float`, `int64`, or None if unset) and its values."""
     for field, content in feature.ListFields():
         return field.name, content.value
     return None, ()
@@ -112,17 +125,16 @@ def values_of(feature: Any) -> tuple[str | None, Any]:
 
 @cache
 def _sequence_example() -> Any:
-    """Declared here, so that reading needs no TensorFlow."""
+    """Build the SequenceExample message class, so that reading does not need TensorFlow."""
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
         declared = file.message_type.add(name=name)
         for number, (key, type_, repeated) in enumerate(fields, 1):
-            kind = (
-                {"type": field.TYPE_MESSAGE, "type_name": f".{type_}"}
-                if type_ in _MESSAGES
-                else {"type": getattr(field, f"TYPE_{type_.upper()}")}
-            )
+            if type_ in _MESSAGES:
+                kind = {"type": field.TYPE_MESSAGE, "type_name": f".{type_}"}
+            else:
+                kind = {"type": getattr(field, f"TYPE_{type_.upper()}")}
             label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
             declared.field.add(name=key, number=number, label=label, **kind)
     pool = descriptor_pool.DescriptorPool()

@@ -30,12 +30,12 @@ Checksums = NDArray[np.uint32]
 
 class Frames(NamedTuple):
     data: bytes | memoryview
-    lengths: Ints  # with header and footer
+    lengths: Ints  # including header and footer
     crcs: Checksums
 
 
 def checksums(payloads: Iterable[Any]) -> Checksums:
-    """CRC-32C, rotated and offset as TFRecord asks."""
+    """Return the masked CRC-32C of each payload, as the TFRecord format defines it."""
     crcs = np.fromiter(map(crc32.iscsi, payloads), np.uint32)
     return ((crcs >> 15 | crcs << 17) + np.uint32(0xA282EAD8)).astype("<u4")
 
@@ -47,30 +47,36 @@ def header(size: int) -> bytes:
 
 
 def frame(records: Strings) -> Frames:
+    """Add a header and a footer to each record, and concatenate the results."""
     sizes, crcs = sizes_of(records), checksums(records)
-    frames = side_by_side(
-        [by_size(header, sizes), records, crcs.view(np.uint8).reshape(-1, FOOTER)]
-    )
+    crc_bytes = crcs.view(np.uint8).reshape(-1, FOOTER)
+    frames = side_by_side([by_size(header, sizes), records, crc_bytes])
     data = frames.reshape(-1).data if isinstance(frames, np.ndarray) else b"".join(frames)
     return Frames(data, sizes + OVERHEAD, crcs)
 
 
 def payloads(frames: Spans) -> Spans:
+    """Locate the data of each frame, without its header and footer."""
     return Spans(frames.starts + HEADER, frames.sizes - OVERHEAD)
 
 
 def footers(buffer: Buffer, frames: Spans) -> Checksums:
+    """Read the data checksum stored at the end of each frame."""
     return windows(buffer, frames.ends - FOOTER, FOOTER).view("<u4")[:, 0]
 
 
 def damaged_frames(buffer: Buffer, frames: Spans, expected: Checksums) -> Ints:
-    """Comparing with checksums kept elsewhere also catches sound records in the wrong place."""
+    """Return the indices of the frames whose header, data or footer is wrong.
+
+    `expected` is stored separately from the frames, so this also detects intact records that are
+    in the wrong place.
+    """
     records = payloads(frames)
     sizes, size_of_record = np.unique(records.sizes, return_inverse=True)
     headers = np.frombuffer(b"".join(map(header, sizes.tolist())), f"V{HEADER}")
-    found_headers = windows(buffer, frames.starts, HEADER).view(f"V{HEADER}")[:, 0]
+    stored_headers = windows(buffer, frames.starts, HEADER).view(f"V{HEADER}")[:, 0]
     return np.flatnonzero(
         (checksums(records.views(buffer)) != expected)
         | (footers(buffer, frames) != expected)
-        | (found_headers != headers[size_of_record])
+        | (stored_headers != headers[size_of_record])
     )

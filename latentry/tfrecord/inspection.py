@@ -1,4 +1,4 @@
-"""`latentry inspect`: what some TFRecord files hold."""
+"""Summarise the contents of TFRecord files, for `latentry inspect`."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -9,19 +9,12 @@ from latentry.images.sniff import image_format
 from latentry.store.fs import Location, matching
 from latentry.store.releases import METADATA, read_metadata
 from latentry.support.messages import some
-from latentry.tfrecord import foreign
-from latentry.tfrecord.shard_sets import (
-    check_rows,
-    is_record_file,
-    missing_shards,
-    promised_rows,
-    read_json,
-)
+from latentry.tfrecord import foreign, shard_sets
 
 
 @dataclass
-class _Seen:
-    """One key, over all the records."""
+class _KeyStats:
+    """The types and lengths observed for one feature key, across all records."""
 
     records: int = 0
     types: set[str] = field(default_factory=set)
@@ -32,35 +25,39 @@ class _Seen:
     def add(self, feature: Any) -> None:
         type_, values = foreign.values_of(feature)
         self.lengths.add(len(values))
-        self.types |= {type_} if type_ else set()
+        if type_:
+            self.types.add(type_)
         if type_ == "bytes" and values and not self.content:
-            self.content = _content(values[0])
+            self.content = _describe_bytes(values[0])
 
     def summary(self) -> dict[str, Any]:
-        axes = [each for each in (self.steps, self.lengths) if each]
+        axes = [sizes for sizes in (self.steps, self.lengths) if sizes]
         return {
             "type": " or ".join(sorted(self.types)) or "empty",
-            "shape": [min(each) if len(each) == 1 else None for each in axes],
-            "ranges": [[min(each), max(each)] for each in axes],
+            "shape": [min(sizes) if len(sizes) == 1 else None for sizes in axes],
+            "ranges": [[min(sizes), max(sizes)] for sizes in axes],
             "records": self.records,
             "content": self.content,
         }
 
 
 def inspect_records(path: Location) -> dict[str, Any]:
-    """`path` is a file, a folder, or a pattern such as `train-*`."""
-    files, promised = _files(path)
-    features: dict[str, _Seen] = defaultdict(_Seen)
-    lists: dict[str, _Seen] = defaultdict(_Seen)
+    """Read and verify every record, and summarise the features.
+
+    `path` is a file, a folder, or a pattern such as `train-*`.
+    """
+    files, expected = _files(path)
+    features: dict[str, _KeyStats] = defaultdict(_KeyStats)
+    lists: dict[str, _KeyStats] = defaultdict(_KeyStats)
     kinds: Counter[str] = Counter()
     for file in files:
         before = kinds.total()
         with foreign.uncompressed(file) as stream:
             for _, data in foreign.read_records(stream, file):
-                kinds[_note(foreign.parse_example(data), features, lists)] += 1
-        check_rows(file, kinds.total() - before, promised.get(file.name))
+                kinds[_tally(foreign.parse_example(data), features, lists)] += 1
+        shard_sets.check_rows(file, kinds.total() - before, expected.get(file.name))
     folder = files[0].parent
-    is_release = "record_schema" in (read_json(folder / METADATA) if promised else {})
+    is_release = "record_schema" in (shard_sets.read_json(folder / METADATA) if expected else {})
     return {
         "files": len(files),
         "records": kinds.total(),
@@ -73,20 +70,22 @@ def inspect_records(path: Location) -> dict[str, Any]:
 
 
 def _files(path: Location) -> tuple[list[Location], dict[str, int]]:
+    """Return the files at `path`, and the record counts that TFDS metadata lists for them."""
     if path.is_file():
-        return [path], promised_rows(path.parent)
-    whole = path.is_dir()
-    folder = path if whole else path.parent
-    names = list(filter(is_record_file, folder.names())) if whole else matching(path)
-    promised = promised_rows(folder)
-    if missing := missing_shards(names, promised if whole else ()):
-        raise DamagedError(f"{folder} lacks the shard {some(missing)}.")
+        return [path], shard_sets.promised_rows(path.parent)
+    is_folder = path.is_dir()
+    folder = path if is_folder else path.parent
+    names = list(filter(shard_sets.is_record_file, path.names())) if is_folder else matching(path)
+    expected = shard_sets.promised_rows(folder)
+    if missing := shard_sets.missing_shards(names, expected if is_folder else ()):
+        raise DamagedError(f"{folder} is missing the shard {some(missing)}.")
     if not names:
-        raise SpecError(f"There is no TFRecord file at {path}. Give a file, a folder or a pattern.")
-    return [folder / name for name in names], promised
+        raise SpecError(f"No TFRecord file found at {path}. Pass a file, a folder or a pattern.")
+    return [folder / name for name in names], expected
 
 
-def _note(parsed: Any, features: dict[str, _Seen], lists: dict[str, _Seen]) -> str:
+def _tally(parsed: Any, features: dict[str, _KeyStats], lists: dict[str, _KeyStats]) -> str:
+    """Add a parsed record to the per-key statistics, and return the kind of record."""
     if parsed is None:
         return "other"
     for key, feature in parsed[0].items():
@@ -100,7 +99,7 @@ def _note(parsed: Any, features: dict[str, _Seen], lists: dict[str, _Seen]) -> s
     return "SequenceExample" if parsed[1] else "Example"
 
 
-def _content(value: bytes) -> str:
+def _describe_bytes(value: bytes) -> str:
     if format_ := image_format(value):
         return f"{format_} image"
     text = value[:200].decode(errors="replace").rstrip("\ufffd")

@@ -1,8 +1,10 @@
-"""How a schema lies in an Example. These rules are the format: changing one is a new version.
+"""The mapping from a schema to the keys and encodings of an Example.
 
-Any schema flattens to leaves. A leaf holds elements of one fixed shape, inside `depth` lists.
-A missing value is a list of none, and an array's unknown dimension is a list too. Keys and
-encodings are those that TFDS would choose for the same features.
+These rules define the storage format, so changing any of them requires a new format version.
+
+Every schema flattens to leaves. A leaf holds elements of one fixed shape, nested in `depth` lists.
+A missing value is stored as an empty list, and an array's unknown dimension is stored as a list.
+Keys and encodings are the ones that TFDS would choose for the same features.
 """
 
 import math
@@ -20,9 +22,9 @@ from latentry.schemas.features import Feature, children
 from latentry.tfrecord.example import Kind
 from latentry.tfrecord.spans import Ints
 
-# Up to this many integers count as metadata, which stays readable by plain `parse_example`.
-_MOST_NATIVE_INTEGERS = 64
-_MOST_CHANNELS = 1 << 16
+# Integer arrays up to this size count as metadata and stay readable by plain `parse_example`.
+_MAX_NATIVE_INTEGERS = 64
+_MAX_CHANNELS = 1 << 16
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -36,7 +38,7 @@ class Leaf:
     depth: int
     shape: tuple[int, ...] = ()
     encoding: str = "none"  # TFDS's terms: "none" for a native list, "bytes" or "zlib"
-    channels: int = 0  # how many means describe it; 0 for labels, shapes and strings
+    channels: int = 0  # the number of means in its statistics; 0 for labels, shapes and strings
 
     @property
     def is_string(self) -> bool:
@@ -50,7 +52,7 @@ class Leaf:
 
     @property
     def repeated(self) -> bool:
-        """Whether each element is a string of its own. Otherwise a record has one payload."""
+        """Whether each element is a separate string. Otherwise a record has one payload."""
         return self.kind is Kind.BYTES and self.depth > (0 if self.is_string else 1)
 
     @property
@@ -71,6 +73,7 @@ class Leaf:
 
     @property
     def wire_keys(self) -> list[str]:
+        """Every Example key that this leaf is stored under."""
         return [self.values_key, *self.length_keys]
 
 
@@ -82,12 +85,16 @@ class Column(NamedTuple):
 
 
 def stores_shape(tensor: Tensor, depth: int) -> bool:
-    """Whether the number of values alone is too little to restore the shape, here and in TFDS."""
+    """Return whether a tensor's shape is stored next to its values.
+
+    It is stored if the number of values is not enough to restore it, in Latentry or in TFDS.
+    """
     unknown = tensor.shape.count(None)
     return unknown > 1 or (unknown == 1 and depth > 0 and tensor.shape[0] is not None)
 
 
 def leaves_of(feature: Feature, key: str, depth: int, zlib: bool = False) -> list[Leaf]:
+    """Flatten a feature that is stored under `key` and nested in `depth` lists."""
     match feature:
         case Text() | Bytes():
             return [Leaf(key, feature.kind, depth)]
@@ -97,17 +104,15 @@ def leaves_of(feature: Feature, key: str, depth: int, zlib: bool = False) -> lis
             return leaves_of(feature.item, key, depth + 1, zlib)
         case Tensor():
             return _tensor_leaves(feature, key, depth, zlib)
-    members = children(feature).items()
-    return [
-        leaf for name, child in members for leaf in leaves_of(child, f"{key}/{name}", depth, zlib)
-    ]
+    members = {f"{key}/{name}": child for name, child in children(feature).items()}
+    return [leaf for path, child in members.items() for leaf in leaves_of(child, path, depth, zlib)]
 
 
 def schema_leaves(schema: Schema) -> dict[str, list[Leaf]]:
-    """By column."""
+    """Return the leaves of each top-level column, and check that their keys are unique."""
     zlib = schema.compression == "zlib"
     leaves = {name: leaves_of(feature, name, 0, zlib) for name, feature in schema.columns.items()}
-    keys = Counter(key for each in leaves.values() for leaf in each for key in leaf.wire_keys)
+    keys = Counter(key for group in leaves.values() for leaf in group for key in leaf.wire_keys)
     if clashes := [key for key, count in keys.items() if count > 1]:
         raise SpecError(f"Two fields would both be stored under {clashes[0]!r}. Rename one.")
     return leaves
@@ -123,11 +128,12 @@ def _tensor_leaves(tensor: Tensor, key: str, depth: int, zlib: bool) -> list[Lea
     fixed = tuple(side for side in tensor.shape if side is not None)
     encoding = _encoding(tensor, depth, zlib, fixed)
     last_axis = (tensor.shape or (1,))[-1] or 1
-    channels = last_axis if last_axis <= _MOST_CHANNELS else 1
+    channels = last_axis if last_axis <= _MAX_CHANNELS else 1
     return [Leaf(key, tensor.dtype, depth + (None in tensor.shape), fixed, encoding, channels)]
 
 
 def _encoding(tensor: Tensor, depth: int, zlib: bool, element: tuple[int, ...]) -> str:
+    """Choose a tensor's TFDS encoding. `element` is the shape of one element of its leaf."""
     if tensor.dtype == "uint32":  # TensorFlow cannot decode it from bytes
         return "none"
     one_payload = depth + (None in tensor.shape) == 1
@@ -135,5 +141,5 @@ def _encoding(tensor: Tensor, depth: int, zlib: bool, element: tuple[int, ...]) 
         return "zlib"
     native_would_round = tensor.dtype in ("float16", "bfloat16", "float64")
     tfds_needs_bytes = depth == 0 and stores_shape(tensor, depth)
-    bulky = tensor.dtype != "float32" and math.prod(element) > _MOST_NATIVE_INTEGERS
-    return "bytes" if native_would_round or tfds_needs_bytes or bulky else "none"
+    is_large = tensor.dtype != "float32" and math.prod(element) > _MAX_NATIVE_INTEGERS
+    return "bytes" if native_would_round or tfds_needs_bytes or is_large else "none"

@@ -1,4 +1,4 @@
-"""What the names of shards, and a TFDS directory's own files, say should be there."""
+"""Check that a set of shards is complete, using their names and TFDS's dataset_info.json."""
 
 import json
 import re
@@ -18,16 +18,17 @@ def is_record_file(name: str) -> bool:
 
 
 def read_json(file: Location) -> dict[str, Any]:
+    """Read a JSON object. A missing file gives an empty dict."""
     if not file.is_file():
         return {}
     try:
         return dict(json.loads(file.read()))
     except (ValueError, TypeError, RecursionError):
-        raise DamagedError(f"{file} is damaged: it holds no JSON object.") from None
+        raise DamagedError(f"{file} is damaged: it is not a JSON object.") from None
 
 
 def promised_rows(folder: Location) -> dict[str, int]:
-    """For a TFDS directory, the number of records in each shard."""
+    """Return the number of records that a TFDS directory's metadata lists for each shard."""
     info = read_json(folder / "dataset_info.json")
     try:
         return {
@@ -37,22 +38,26 @@ def promised_rows(folder: Location) -> dict[str, int]:
             for number, rows in enumerate(lengths)
         }
     except (KeyError, ValueError, TypeError, AttributeError):
-        raise DamagedError(f"{folder}/dataset_info.json is damaged, or not TFDS's.") from None
+        raise DamagedError(f"{folder}/dataset_info.json is damaged, or not from TFDS.") from None
 
 
-def missing_shards(names: Collection[str], promised: Collection[str] = ()) -> list[str]:
-    families = {match.group(1, 3, 4) for name in names if (match := _NUMBERED.fullmatch(name))}
-    expected = {
+def missing_shards(names: Collection[str], expected: Collection[str] = ()) -> list[str]:
+    """Return the shards that `names` lacks, judging by `-N-of-M` suffixes and by `expected`."""
+    series = {match.group(1, 3, 4) for name in names if (match := _NUMBERED.fullmatch(name))}
+    numbered = {
         f"{stem}-{number:05}-of-{total}{suffix or ''}"
-        for stem, total, suffix in families
+        for stem, total, suffix in series
         for number in range(int(total))
     }
-    return sorted({*expected, *promised} - set(names))
+    return sorted({*numbered, *expected} - set(names))
 
 
-def check_rows(file: Location, found: int, promised: int | None) -> None:
-    """A cut between two records leaves a sound file, and shows only in the count."""
-    if promised not in (None, found):
+def check_rows(file: Location, actual: int, expected: int | None) -> None:
+    """Check a shard's record count against the expected count, if there is one.
+
+    A file truncated between two records is still valid, so only the count reveals the damage.
+    """
+    if expected not in (None, actual):
         raise DamagedError(
-            f"{file} ends at record {found:,}, but dataset_info.json gives it {promised:,} records."
+            f"{file} ends at record {actual:,}, but dataset_info.json lists {expected:,} records."
         )

@@ -1,4 +1,4 @@
-"""Writes TFRecord files, and reads records back by their offsets."""
+"""Write TFRecord shards, and read records back by their offsets."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -23,7 +23,10 @@ BLOCK_ROWS = 8192
 
 
 def block_rows(row_bytes: float) -> int:
-    """How many rows to handle at once: enough to spread numpy's overhead, and to stay in cache."""
+    """Return the number of rows to process at once.
+
+    A block is large enough to amortise numpy's overhead, and small enough to stay in the CPU cache.
+    """
     return int(min(max(BLOCK_BYTES // max(row_bytes, 1), 1), BLOCK_ROWS))
 
 
@@ -33,17 +36,18 @@ class Written(NamedTuple):
 
 
 def write_records(path: Path, blocks: Iterable[Strings]) -> Written:
+    """Write blocks of records to one file, and return its digest and the index of its records."""
     hasher = Hasher()
     lengths, crcs = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
     with path.open("wb") as file:
 
-        def put(frames: framing.Frames) -> framing.Frames:
+        def write(frames: framing.Frames) -> framing.Frames:
             hasher.update(frames.data)
             file.write(frames.data)
             return frames
 
-        # Hashing and writing release the GIL, so they overlap with making the next block.
-        for frames in thread_map(put, map(framing.frame, blocks), threads=1):
+        # Hashing and writing release the GIL, so they overlap with encoding the next block.
+        for frames in thread_map(write, map(framing.frame, blocks), threads=1):
             lengths.append(frames.lengths)
             crcs.append(frames.crcs)
     edges = boundaries(np.concatenate(lengths))
@@ -52,7 +56,7 @@ def write_records(path: Path, blocks: Iterable[Strings]) -> Written:
 
 
 class Places(NamedTuple):
-    """Where some rows lie: an index into `files` for each, its byte range, and its checksum."""
+    """The locations of rows. Each row has an index into `files`, a byte range and a checksum."""
 
     files: list[Location]
     file: Ints
@@ -62,7 +66,7 @@ class Places(NamedTuple):
 
     @classmethod
     def of(cls, rows: pa.Table, column: str, files: dict[str, Location]) -> "Places":
-        """`files` has the location for each value of the column."""
+        """Build from an index table. `files` maps each value of `column` to its location."""
         numbers = {name: number for number, name in enumerate(files)}
         names = rows[column].combine_chunks().dictionary_encode()
         file = np.array([numbers[name] for name in names.dictionary.to_pylist()], np.int64)
@@ -70,9 +74,8 @@ class Places(NamedTuple):
         return cls(list(files.values()), file[to_numpy(names.indices)], *ranges)
 
     def take(self, rows: Any) -> "Places":
-        return Places(
-            self.files, self.file[rows], self.offset[rows], self.length[rows], self.crc[rows]
-        )
+        per_row = (self.file, self.offset, self.length, self.crc)
+        return Places(self.files, *(column[rows] for column in per_row))
 
 
 class DamagedRowError(DamagedError):
@@ -86,7 +89,10 @@ class DamagedRowError(DamagedError):
 
 
 def read_places(places: Places) -> tuple[Buffer, Spans]:
-    """Reads in file order, with neighbours joined, and returns the spans in the order asked."""
+    """Read byte ranges into one buffer, and return their spans in the order requested.
+
+    The reads happen in file order, and adjacent ranges are merged into one read.
+    """
     order = np.lexsort((places.offset, places.file))
     ordered = places.take(order)
     edges = boundaries(ordered.length)
@@ -104,13 +110,14 @@ def read_places(places: Places) -> tuple[Buffer, Spans]:
         except FileNotFoundError:
             raise DamagedRowError(file, "is missing") from None
         except EOFError:
-            raise DamagedRowError(file, "is cut short") from None
+            raise DamagedRowError(file, "is truncated") from None
     starts = np.empty(len(order), np.int64)
     starts[order] = edges[:-1]
     return buffer, Spans(starts, places.length)
 
 
 def read_records(places: Places, checksums: bool = True) -> tuple[Buffer, Spans]:
+    """Read records, optionally verify their checksums, and return the spans of their data."""
     buffer, frames = read_places(places)
     if checksums and len(damaged := framing.damaged_frames(buffer, frames, places.crc)):
         row = damaged[0]

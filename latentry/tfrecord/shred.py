@@ -8,18 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from latentry.schemas import (
-    Bytes,
-    ClassLabel,
-    DictOf,
-    ListOf,
-    Nullable,
-    Schema,
-    Tensor,
-    Text,
-    TupleOf,
-)
-from latentry.schemas.features import Feature, children
+from latentry.schemas import Bytes, ClassLabel, DictOf, ListOf, Nullable, Tensor, Text, TupleOf
+from latentry.schemas.features import Feature, Schema, children
 from latentry.tfrecord import values as convert
 from latentry.tfrecord.leaves import Column, leaves_of, numpy_dtype
 from latentry.tfrecord.spans import Ints, MalformedError, boundaries, cut
@@ -28,7 +18,7 @@ from latentry.tfrecord.values import MismatchError, object_array
 
 @dataclass(frozen=True)
 class Columns:
-    """A batch of dicts or tuples, kept column by column.
+    """A batch of dicts or tuples, stored column by column.
 
     Any other batch is a list of rows, or an array with the rows on its first axis.
     """
@@ -46,6 +36,7 @@ class Columns:
 
 
 def rows_of(batch: Any) -> list[Any]:
+    """Convert any batch to a list of rows."""
     if not isinstance(batch, Columns):
         return list(batch)
     if isinstance(batch.members, tuple):
@@ -55,16 +46,19 @@ def rows_of(batch: Any) -> list[Any]:
 
 
 def by_row(batch: Any) -> Any:
-    """Like `rows_of`, but an array stays whole."""
+    """Convert `Columns` to a list of rows, and return a list or an array unchanged."""
     return rows_of(batch) if isinstance(batch, Columns) else batch
 
 
 def shred(schema: Schema, batch: Any, rounding: bool = False) -> dict[str, Column]:
-    """With `rounding`, a Python float may go into a narrower float, as a declared type asks."""
+    """Check a batch against the schema, and flatten it to one column per leaf.
+
+    With `rounding`, a Python float may be rounded to a narrower float type that the user declared.
+    """
     shredder = _Shredder(rounding)
     shredder.add(schema.features, "" if children(schema.features) else "value", batch, ())
     for names in schema.equal_lengths:
-        _check_lengths(schema, names, shredder.columns, len(batch))
+        shredder.check_lengths(schema, names, len(batch))
     return shredder.columns
 
 
@@ -74,15 +68,31 @@ class _Shredder:
         self.columns: dict[str, Column] = {}
 
     def add(self, feature: Feature, key: str, batch: Any, lengths: tuple[Ints, ...]) -> None:
+        """Add the columns of a feature. `lengths` has the lengths of the lists that enclose it."""
         try:
             self._add(feature, key, batch if children(feature) else by_row(batch), lengths)
         except MismatchError as error:
-            if error.expected is None:  # the innermost feature reports, and finds the row
+            if error.expected is None:  # the innermost feature sets the key and the row number
                 error.key, error.expected = key, feature
                 for counts in reversed(lengths):
                     edges = boundaries(counts)
                     error.position = int(np.searchsorted(edges, error.position, "right")) - 1
             raise
+
+    def check_lengths(self, schema: Schema, names: tuple[str, ...], rows: int) -> None:
+        """Check that the named columns have the same length in every row."""
+        lengths = np.array([self._lengths(schema.columns[name], name, rows) for name in names])
+        if len(unequal := np.flatnonzero((lengths != lengths[0]).any(axis=0))):
+            pairs = zip(names, lengths[:, unequal[0]], strict=True)
+            error = MismatchError(int(unequal[0]), None, ", ".join(f"{n} of {k}" for k, n in pairs))
+            error.key, error.expected = ", ".join(names), "equal lengths"
+            raise error
+
+    def _lengths(self, feature: Feature, key: str, rows: int) -> Ints:
+        if isinstance(feature, Tensor) and feature.shape[0] is not None:
+            return np.full(rows, feature.shape[0])
+        column = self.columns[leaves_of(feature, key, 0)[-1].key]
+        return column.lengths[0] if column.lengths else column.values[:, 0]  # from a stored shape
 
     def _add(self, feature: Feature, key: str, batch: Any, lengths: tuple[Ints, ...]) -> None:
         match feature:
@@ -97,8 +107,8 @@ class _Shredder:
                 self._add_varying(feature, key, batch, lengths)
             case Nullable():
                 present = np.array([value is not None for value in batch], np.int64)
-                given = [value for value in batch if value is not None]
-                self.add(feature.item, key, given, (*lengths, present))
+                non_null = [value for value in batch if value is not None]
+                self.add(feature.item, key, non_null, (*lengths, present))
             case ListOf():
                 for position, value in enumerate(batch):
                     if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
@@ -111,19 +121,19 @@ class _Shredder:
                     self.add(child, f"{key}/{name}" if key else name, column, lengths)
 
     def _add_varying(self, tensor: Tensor, key: str, batch: Any, lengths: tuple[Ints, ...]) -> None:
-        arrays = convert.each_array(batch, tensor, self.rounding)
+        arrays = convert.row_arrays(batch, tensor, self.rounding)
         leaf, *shape_leaf = leaves_of(tensor, key, len(lengths))
         elements = [array.reshape(-1, *leaf.shape) for array in arrays]
-        nothing = np.empty((0, *leaf.shape), numpy_dtype(tensor.dtype))
+        empty = np.empty((0, *leaf.shape), numpy_dtype(tensor.dtype))
         counts = np.array(list(map(len, elements)), np.int64)
-        self.columns[leaf.key] = Column(np.concatenate([nothing, *elements]), (*lengths, counts))
+        self.columns[leaf.key] = Column(np.concatenate([empty, *elements]), (*lengths, counts))
         if shape_leaf:
             shapes = np.array([array.shape for array in arrays], np.int64)
             self.columns[shape_leaf[0].key] = Column(shapes.reshape(-1, len(tensor.shape)), lengths)
 
 
 def _members(feature: Feature, batch: Any) -> list[Any]:
-    """The batch's column for each member of a dict or a tuple."""
+    """Split a batch of dicts or tuples into one column per member."""
     if isinstance(batch, Columns):
         members, names = batch.members, children(feature).keys()
         if isinstance(feature, DictOf) and isinstance(members, Mapping) and members.keys() == names:
@@ -147,37 +157,22 @@ def _check_keys(feature: DictOf, position: int, row: Any) -> None:
     if row.keys() == feature.fields.keys():
         return
     if extra := [name for name in row if name not in feature.fields]:
-        raise MismatchError(position, row, f"the further field {extra[0]!r}")
+        raise MismatchError(position, row, f"the extra field {extra[0]!r}")
     for name, child in feature.fields.items():
         if name not in row and not isinstance(child, Nullable):
             raise MismatchError(position, row, f"no field {name!r}")
 
 
-def _check_lengths(
-    schema: Schema, names: tuple[str, ...], columns: dict[str, Column], rows: int
-) -> None:
-    lengths = np.array([_lengths(schema.columns[name], name, columns, rows) for name in names])
-    if len(unequal := np.flatnonzero((lengths != lengths[0]).any(axis=0))):
-        found = zip(names, lengths[:, unequal[0]], strict=True)
-        error = MismatchError(int(unequal[0]), None, ", ".join(f"{n} of {k}" for k, n in found))
-        error.key, error.expected = ", ".join(names), "equal lengths"
-        raise error
-
-
-def _lengths(feature: Feature, key: str, columns: dict[str, Column], rows: int) -> Ints:
-    if isinstance(feature, Tensor) and feature.shape[0] is not None:
-        return np.full(rows, feature.shape[0])
-    column = columns[leaves_of(feature, key, 0)[-1].key]
-    return column.lengths[0] if column.lengths else column.values[:, 0]  # or a stored shape
-
-
 def unshred(schema: Schema, columns: Mapping[str, Column]) -> Any:
-    """A batch: `Columns`, or an array. What varies in size from row to row is an object array."""
+    """Rebuild a batch, as `Columns` or an array, from the columns of its leaves.
+
+    Values whose size varies between rows are returned in object arrays.
+    """
     return _batch(schema.features, "" if children(schema.features) else "value", 0, columns)
 
 
 def plain(batch: Any) -> Any:
-    """A batch as users get it: dicts and tuples of arrays."""
+    """Convert `Columns` to the plain dicts and tuples of arrays that users receive."""
     if not isinstance(batch, Columns):
         return batch
     if isinstance(batch.members, tuple):
@@ -198,7 +193,7 @@ def _batch(feature: Feature, key: str, depth: int, columns: Mapping[str, Column]
         items = rows_of(_batch(feature.item, key, depth + 1, columns))
         lists = cut(items, columns[leaves_of(feature, key, depth)[0].key].lengths[depth])
         if isinstance(feature, Nullable):
-            lists = [given[0] if given else None for given in lists]
+            lists = [optional[0] if optional else None for optional in lists]
         return object_array(lists)
     if isinstance(feature, Tensor) and None in feature.shape:
         return object_array(_varying_arrays(feature, key, depth, columns))
@@ -218,5 +213,5 @@ def _varying_arrays(
         raise MalformedError(f"{key!r} does not have the shape stored with it")
     try:
         return list(map(np.reshape, arrays, shapes))
-    except ValueError as error:  # empty, yet with a side too long for numpy
+    except ValueError as error:  # an empty array with a dimension too large for numpy
         raise MalformedError(str(error)) from None

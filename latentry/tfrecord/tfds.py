@@ -1,19 +1,11 @@
-"""The files that make a folder of shards a TFDS data set, written without TFDS."""
+"""Generate the metadata files that make a folder of shards a TFDS data set, without TFDS."""
 
 import json
 from typing import Any
 
-from latentry.schemas import (
-    ClassLabel,
-    DictOf,
-    ListOf,
-    Nullable,
-    ReleaseMetadata,
-    Schema,
-    Tensor,
-    TupleOf,
-)
+from latentry.schemas import ClassLabel, DictOf, ListOf, Nullable, Schema, Tensor, TupleOf
 from latentry.schemas.features import Feature, children
+from latentry.schemas.release import ReleaseMetadata
 from latentry.tfrecord.leaves import Leaf, leaves_of
 
 Json = dict[str, Any]
@@ -26,9 +18,10 @@ def shard_name(name: str, split: str, number: int, total: int) -> str:
 
 
 def tfds_files(metadata: ReleaseMetadata) -> dict[str, bytes]:
+    """Return the contents of a release's TFDS metadata files, by file name."""
     schema = metadata.record_schema
     zlib = schema.compression == "zlib"
-    features = _dict({name: _feature(each, 0, zlib) for name, each in schema.columns.items()})
+    features = _dict({name: _feature(column, 0, zlib) for name, column in schema.columns.items()})
     return {
         "dataset_info.json": json.dumps(_dataset_info(metadata), indent=2).encode(),
         "features.json": json.dumps(features, indent=2).encode(),
@@ -40,8 +33,8 @@ def _dataset_info(metadata: ReleaseMetadata) -> Json:
     splits = [
         {
             "name": split,
-            "numBytes": str(sum(each.size for each in metadata.shards if each.split == split)),
-            "shardLengths": [str(each.rows) for each in metadata.shards if each.split == split],
+            "numBytes": str(sum(shard.size for shard in metadata.shards if shard.split == split)),
+            "shardLengths": [str(shard.rows) for shard in metadata.shards if shard.split == split],
             "filepathTemplate": "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}",
         }
         for split in metadata.splits
@@ -60,13 +53,17 @@ def _dataset_info(metadata: ReleaseMetadata) -> Json:
 
 
 def _supervised_keys(schema: Schema) -> list[str]:
+    """Return the columns that TFDS yields with `as_supervised=True`, if any."""
     if isinstance(schema.features, TupleOf) and len(schema.columns) in (2, 3):
         return list(schema.columns)
     return ["latent", "label"] if {"latent", "label"} <= schema.columns.keys() else []
 
 
 def _feature(feature: Feature, depth: int, zlib: bool) -> Json:
-    """Lists move down to the leaves: TFDS stores a list of dicts as a dict of lists anyway."""
+    """Describe a feature in the format of features.json.
+
+    Lists are pushed down to the leaves, because TFDS stores a list of dicts as a dict of lists.
+    """
     if isinstance(feature, ListOf | Nullable):
         return _feature(feature.item, depth + 1, zlib)
     if members := children(feature):
@@ -110,14 +107,16 @@ def _in_sequences(feature: Json, depth: int) -> Json:
 
 
 def _label_files(feature: Feature, stem: str) -> dict[str, bytes]:
+    """Return a `.labels.txt` file of class names for each class label in the feature."""
     if isinstance(feature, ListOf | Nullable):
         return _label_files(feature.item, stem)
     if isinstance(feature, ClassLabel):
-        # TFDS strips each line and drops empty ones. Where that would change a name it gets none.
-        fit = stem.isprintable() and all(n.splitlines() == [n.strip()] for n in feature.names)
+        # TFDS strips each line and drops empty ones. Omit the file if that would change a name.
+        is_safe = stem.isprintable() and all(n.splitlines() == [n.strip()] for n in feature.names)
         lines = "".join(f"{name}\n" for name in feature.names)
-        return {f"{stem}.labels.txt": lines.encode()} if fit else {}
+        return {f"{stem}.labels.txt": lines.encode()} if is_safe else {}
     files: dict[str, bytes] = {}
+    prefix = f"{stem}-" if stem else ""
     for name, child in children(feature).items():
-        files |= _label_files(child, f"{stem}-" * bool(stem) + name.replace("/", "."))
+        files |= _label_files(child, prefix + name.replace("/", "."))
     return files

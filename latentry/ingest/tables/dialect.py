@@ -1,10 +1,11 @@
-"""Finds a delimited file's separator and header, and reads its rows as text."""
+"""Detect a delimited file's separator and header, and read its rows as text."""
 
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -21,15 +22,16 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
 
 
 class Rows:
+    """The data rows of a CSV or TSV file, as text. `title` holds any lines above the header."""
+
     def __init__(self, file: Location) -> None:
         self.file, self._text = file, open_text(file.read(), file)
         sample = self._text.read(_SAMPLE_CHARACTERS)
-        if what := impostor(sample.encode()):
-            raise SpecError(f"The table {file} is {what}.")
-        declared = re.match(r'"?sep=(.)"?[,;\t]*\r?\n', sample)  # Excel's hint
-        self.delimiter = (
-            declared[1] if declared else max(_DELIMITERS, key=lambda each: _fit(sample, each))
-        )
+        if problem := impostor(sample.encode()):
+            raise SpecError(f"The table {file} is {problem}.")
+        declared = re.match(r'"?sep=(.)"?[,;\t]*\r?\n', sample)  # Excel's delimiter line
+        score = partial(_delimiter_score, sample)
+        self.delimiter = declared[1] if declared else max(_DELIMITERS, key=score)
         rows = _sample_rows(sample, self.delimiter)[bool(declared) :]
         position = self._header_position(rows)
         self._header_line, header = rows[position]
@@ -38,8 +40,8 @@ class Rows:
         used = _used_columns(rows[position:])
         self._kept = [n for n, name in enumerate(self._header) if name or n in used]
         self.names = [self._header[n] or f"column_{n + 1}" for n in self._kept]
-        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
-            raise SpecError(f"{file} has two columns named {twice[0]}. Rename one.")
+        if duplicates := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise SpecError(f"{file} has two columns named {duplicates[0]}. Rename one.")
 
     def __iter__(self) -> Iterator[list[str]]:
         """Yield the data rows, skipping empty rows and repeats of the header."""
@@ -51,24 +53,27 @@ class Rows:
                 if reader.line_num <= self._header_line or not "".join(cells).strip():
                     continue
                 if len(cells) != width or len(self._kept) != width:
-                    cells = self._fitted(cells, reader.line_num)
+                    cells = self._fit_to_header(cells, reader.line_num)
                 if cells != self.names:
                     yield cells
         except csv.Error as error:
-            raise SpecError(
-                f"{self.file}, line {reader.line_num}: {error}. Check its quotes."
-            ) from None
+            line = reader.line_num
+            raise SpecError(f"{self.file}, line {line}: {error}. Check its quotes.") from None
 
-    def _fitted(self, cells: list[str], line: int) -> list[str]:
+    def _fit_to_header(self, cells: list[str], line: int) -> list[str]:
+        """Pad a short row and drop the unused columns. Raise if that would drop a value."""
         if any(cell.strip() for n, cell in enumerate(cells) if n not in self._kept):
             raise SpecError(
-                f"{self.file}, line {line}, has a value under no column name. "
-                f"Put quotes around values that hold {self.delimiter!r}."
+                f"{self.file}, line {line}, has a value in a column without a name. "
+                f"Put quotes around values that contain {self.delimiter!r}."
             )
         return [cells[n] if n < len(cells) else "" for n in self._kept]
 
     def _header_position(self, rows: list[tuple[int, list[str]]]) -> int:
-        """The first row that names every column. Pandas leaves the first name empty."""
+        """Return the position of the first row that names every column.
+
+        The first name may be empty, because pandas writes its index column without a name.
+        """
         if not rows:
             raise SpecError(f"The table {self.file} is empty.")
         width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
@@ -76,16 +81,16 @@ class Rows:
         for position, (line, cells) in enumerate(rows):
             filled = _used_columns([(line, cells)])
             if columns - {0} <= filled or len(filled) > width:
-                # A row of data under a short header, or a header under an indented title.
+                # This may be data below a short header, or an indented title above the real header.
                 is_data = position and any(map(_is_number, cells))
-                if is_data or (0 not in filled and _heads_numbers(rows[position + 1 :])):
-                    raise self._title_or_header(rows[position - bool(is_data)][0])
+                if is_data or (0 not in filled and _starts_with_header(rows[position + 1 :])):
+                    raise self._ambiguous_header(rows[position - bool(is_data)][0])
                 return position
             if len(filled) > max(len(columns) / 2, 1) and len(cells) >= width - 1:
-                raise self._title_or_header(line)
+                raise self._ambiguous_header(line)
         return 0
 
-    def _title_or_header(self, line: int) -> SpecError:
+    def _ambiguous_header(self, line: int) -> SpecError:
         return SpecError(
             f"{self.file}, line {line}, may be a title, or a header with an unnamed "
             "column. Delete the line, or name every column."
@@ -96,8 +101,8 @@ def _is_number(cell: str) -> bool:
     return re.fullmatch(r"[+-]?[0-9][0-9.,]*", cell.strip()) is not None
 
 
-def _heads_numbers(rows: list[tuple[int, list[str]]]) -> bool:
-    """Whether the first row is all words, above a column of numbers."""
+def _starts_with_header(rows: list[tuple[int, list[str]]]) -> bool:
+    """Return whether the first row is all words and is above a column of numbers."""
     if len(rows) < 2 or not all(map(str.strip, rows[0][1])) or any(map(_is_number, rows[0][1])):
         return False
     columns = zip(*(cells for _, cells in rows[1:]), strict=False)
@@ -109,13 +114,14 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
 
 
 def _sample_rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """Return the first non-empty rows, each with its line number."""
     reader = _reader(io.StringIO(sample, newline=""), delimiter)
     rows = ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
     return list(islice(rows, _SAMPLE_ROWS))
 
 
-def _fit(sample: str, delimiter: str) -> tuple[int, int]:
-    """How many rows agree on a width of more than one, and that width."""
+def _delimiter_score(sample: str, delimiter: str) -> tuple[int, int]:
+    """Return how many rows share the most common width above one column, and that width."""
     widths = Counter(len(cells) for _, cells in _sample_rows(sample, delimiter))
     return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
 

@@ -1,4 +1,4 @@
-"""JSON Lines and Parquet files, and telling a table's format."""
+"""Detect a table's format, and read JSON Lines and Parquet files."""
 
 import json
 from collections.abc import Iterator
@@ -20,10 +20,11 @@ _BATCH_BYTES = 8 << 20
 
 
 def table_format(file: Location) -> Format:
+    """Detect a table's format from its first bytes and its name."""
     if not file.is_file():
-        raise SpecError(f"The table {file} does not exist. Give the path of a file.")
-    if what := impostor(head := file.head()):
-        raise SpecError(f"The table {file} is {what}.")
+        raise SpecError(f"The table {file} does not exist. Pass the path of a file.")
+    if problem := impostor(head := file.head()):
+        raise SpecError(f"The table {file} is {problem}.")
     name = file.name.lower()
     if head.startswith(b"PAR1") or name.endswith(".parquet"):
         return "parquet"
@@ -42,24 +43,23 @@ def json_rows(file: Location) -> Iterator[dict[str, Any]]:
             try:
                 row = json.loads(line)
             except (ValueError, RecursionError) as error:
-                reason = getattr(error, "msg", "it nests too deep, or a number is too long")
+                reason = getattr(error, "msg", "it is nested too deeply, or a number is too long")
                 raise DataError(
-                    f"{file}, line {number}, is not JSON: {reason}. Write one object on each line."
+                    f"{file}, line {number}, is not JSON: {reason}. Write one object per line."
                 ) from None
             if not isinstance(row, dict):
-                raise DataError(
-                    f"{file}, line {number}, is no JSON object. Write one on each line."
-                )
+                raise DataError(f"{file}, line {number}, is not a JSON object. Write one per line.")
             yield row
 
 
 @contextmanager
 def open_parquet(file: Location) -> Iterator[pq.ParquetFile]:
+    """Open a Parquet file. Read errors inside the `with` block become a `DataError`."""
     with file.open() as stream:
         try:
             yield pq.ParquetFile(stream)
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise DataError(f"{file} is damaged, or no Parquet file: {first_line(error)}") from None
+            raise DataError(f"{file} is damaged or not Parquet: {first_line(error)}") from None
 
 
 def parquet_batches(file: Location, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
@@ -68,5 +68,5 @@ def parquet_batches(file: Location, columns: list[str] | None = None) -> Iterato
             group = parquet.metadata.row_group(number)
             rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
             for batch in parquet.iter_batches(min(max(rows, 1), 8192), [number], columns):
-                batch.validate(full=True)  # Parquet's reader takes text on trust
+                batch.validate(full=True)  # the Parquet reader does not validate UTF-8
                 yield batch
