@@ -1,4 +1,4 @@
-"""Any of Pillow's modes to 8-bit sRGB. Its own `convert` clips 16 bits and ignores alpha."""
+"""Convert any Pillow mode to 8-bit sRGB. Pillow's `convert` clips 16 bits and ignores alpha."""
 
 import io
 from functools import lru_cache
@@ -6,17 +6,18 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageCms
 
+_BASE_MODES = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}
 _PROFILE_SPACES = {"RGB": "RGB", "L": "GRAY", "CMYK": "CMYK"}
 _NEARLY_BLACK = 16
 
 
 def to_rgb(image: Image.Image, color_profiles: bool) -> tuple[Image.Image, str | None]:
-    """The picture, and a warning where it may not be what the user expects."""
+    """Return the image as RGB, and a warning if it may not look as the user expects."""
     profile = image.info.get("icc_profile") if color_profiles else None
     warning = None
     if image.mode.startswith(("I", "F")):
         image, warning = _to_eight_bits(image)
-    base = "L" if image.mode in ("1", "L", "LA") else "CMYK" if image.mode == "CMYK" else "RGB"
+    base = _BASE_MODES.get(image.mode, "RGB")
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -32,27 +33,27 @@ def to_rgb(image: Image.Image, color_profiles: bool) -> tuple[Image.Image, str |
     return image, warning
 
 
-def darkness_warning(brightest: float) -> str | None:
-    if brightest >= _NEARLY_BLACK:
-        return None
-    return f"it is nearly black once scaled to 8 bits: its brightest pixel is {brightest:.0f}"
-
-
 def _to_eight_bits(image: Image.Image) -> tuple[Image.Image, str | None]:
+    """Scale a 16-bit or float image to 8 bits, with a warning if the result is nearly black."""
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 65535
     low, high = values.min(), values.max()
     if not 0 <= low <= high <= white:
-        raise ValueError(f"its values run from {low} to {high}, outside 0 to {white}")
+        raise ValueError(f"its values range from {low} to {high}, outside 0 to {white}")
     grey = Image.fromarray((values * np.float32(255 / white) + np.float32(0.5)).astype(np.uint8))
     if isinstance(transparent := image.info.get("transparency"), int):
         grey.putalpha(Image.fromarray(values != transparent).convert("L"))
-    return grey, darkness_warning(float(high) * 255 / white)
+    brightest = float(high) * 255 / white
+    warning = f"it is nearly black once scaled to 8 bits: its brightest pixel is {brightest:.0f}"
+    return grey, warning if brightest < _NEARLY_BLACK else None
 
 
 @lru_cache(maxsize=32)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a profile that is broken or does not fit the mode."""
+    """Build the transform from an ICC profile to sRGB.
+
+    Return None if the profile is already sRGB, is broken or does not match the mode.
+    """
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if source.profile.xcolor_space.strip() != _PROFILE_SPACES[mode]:
@@ -60,7 +61,7 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         if "sRGB" in (source.profile.profile_description or ""):
             return None
         target = ImageCms.createProfile("sRGB")
-        # Threads share the transform, and its one-pixel cache is not theirs to share.
+        # Threads share the transform, and its one-pixel cache is not thread-safe.
         return ImageCms.buildTransform(source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
     except (OSError, TypeError, ValueError, ImageCms.PyCMSError):
         return None

@@ -1,4 +1,4 @@
-"""One picture to pixels, or to the reason why not."""
+"""Decode one image to pixels, or report why it cannot be decoded."""
 
 import io
 import warnings
@@ -22,7 +22,7 @@ MAX_PIXELS = 256_000_000
 Pixels = NDArray[np.uint8]
 Picture = bytes | Pixels  # an image file's content, or height x width x (1, 3 or 4)
 
-# Pillow's own limit is lower than ours, and its remarks on odd EXIF blocks name no file.
+# Pillow's own limit is lower than ours, and its EXIF warnings do not name the file.
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -34,12 +34,14 @@ class Decoded(NamedTuple):
     note: str | None = None  # why there are no pixels, or a warning about them
 
 
+def from_pixels(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
 def decode(picture: Picture, recipe: Recipe) -> Decoded:
+    """Decode, convert and resize an image. A bad image gives a note instead of an exception."""
     try:
-        if isinstance(picture, bytes):
-            image = _open(picture, recipe)
-        else:
-            image = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+        image = _open(picture, recipe) if isinstance(picture, bytes) else from_pixels(picture)
         image, warning = to_rgb(image, recipe.color_profiles)
         return Decoded(np.asarray(fit(image, recipe)), warning)
     except MemoryError:
@@ -48,15 +50,13 @@ def decode(picture: Picture, recipe: Recipe) -> Decoded:
         return Decoded(None, "its header is damaged")
     except Image.DecompressionBombError:
         return Decoded(None, "it has more than 256 megapixels")
-    except Exception as error:  # Pillow's decoders raise nearly every type on damaged input
+    except Exception as error:  # Pillow's decoders raise almost any exception type on damaged input
         return Decoded(None, first_line(error))
 
 
 def _open(data: bytes, recipe: Recipe) -> Image.Image:
     if not (format_ := image_format(data)):
-        raise ValueError(
-            f"the file is {impostor(data) or 'in no image format that Latentry reads'}"
-        )
+        raise ValueError(f"the file is {impostor(data) or 'not in a supported image format'}")
     if format_ == "HEIF" and not _heif_is_available():
         raise ValueError(f"HEIC needs the heif extra: {install_hint('heif')}")
     image = Image.open(io.BytesIO(data), formats=[format_])
@@ -66,7 +66,7 @@ def _open(data: bytes, recipe: Recipe) -> Image.Image:
         side = min(resized_extent(image.size, recipe))
         image.draft(None, (side, side))
     image.load()
-    with suppress(Exception):  # a broken EXIF block is no reason to lose the picture
+    with suppress(Exception):  # a broken EXIF block should not reject the image
         ImageOps.exif_transpose(image, in_place=True)
     return image
 

@@ -1,4 +1,4 @@
-"""Small pictures for pages and for Dagster."""
+"""Encode Pillow images as file bytes and data URIs."""
 
 import base64
 import io

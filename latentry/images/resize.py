@@ -1,4 +1,4 @@
-"""Brings a picture to a recipe's size. All of Pillow's filters but nearest are antialiased."""
+"""Resize, crop or pad an image to a recipe's size. Every filter but nearest is antialiased."""
 
 from PIL import Image
 
@@ -6,12 +6,12 @@ from latentry.schemas.recipe import Recipe
 
 Extent = tuple[int, int]  # width, height: Pillow's order, not the recipe's
 
-# A sliver of an image would grow to gigabytes if it were resized whole before the crop.
-_MOST_CROPPED_AWAY = 64
+# Above this ratio of resized to cropped area, crop first: a thin image could grow to gigabytes.
+_MAX_AREA_RATIO = 64
 
 
 def resized_extent(extent: Extent, recipe: Recipe) -> Extent:
-    """The size of the whole picture, before it is cropped or padded."""
+    """Return the size of the resized image, before it is cropped or padded."""
     (width, height), (target_height, target_width) = extent, recipe.size
     if isinstance(recipe.resize, tuple):
         return recipe.resize[1], recipe.resize[0]
@@ -25,6 +25,7 @@ def resized_extent(extent: Extent, recipe: Recipe) -> Extent:
 
 
 def fit(image: Image.Image, recipe: Recipe) -> Image.Image:
+    """Resize the image, then centre-crop or pad it to the recipe's size."""
     height, width = recipe.size
     resample = Image.Resampling[recipe.filter.upper()]
     resized = resized_extent(image.size, recipe)
@@ -34,10 +35,10 @@ def fit(image: Image.Image, recipe: Recipe) -> Image.Image:
         corner = (width - resized[0]) // 2, (height - resized[1]) // 2
         canvas.paste(image.resize(resized, resample), corner)
         return canvas
-    if recipe.fast or resized[0] * resized[1] > _MOST_CROPPED_AWAY * width * height:
-        across, down = image.width / resized[0], image.height / resized[1]
-        right = min((left + width) * across, image.width)
-        bottom = min((top + height) * down, image.height)
-        box = left * across, top * down, right, bottom
+    if recipe.fast or resized[0] * resized[1] > _MAX_AREA_RATIO * width * height:
+        scale_x, scale_y = image.width / resized[0], image.height / resized[1]
+        right = min((left + width) * scale_x, image.width)
+        bottom = min((top + height) * scale_y, image.height)
+        box = left * scale_x, top * scale_y, right, bottom
         return image.resize((width, height), resample, box)
     return image.resize(resized, resample).crop((left, top, left + width, top + height))

@@ -1,4 +1,4 @@
-"""Tells what a file is from its first bytes, whatever its name."""
+"""Detect a file's type from its first bytes, regardless of its name."""
 
 import re
 
@@ -24,15 +24,18 @@ _IMPOSTORS = {
 
 
 def _first_match(patterns: dict[str, bytes], head: bytes) -> str | None:
-    matches = (name for name, each in patterns.items() if re.match(each, head, re.DOTALL))
+    matches = (name for name, pattern in patterns.items() if re.match(pattern, head, re.DOTALL))
     return next(matches, None)
 
 
 def image_format(data: bytes) -> str | None:
-    """Pillow's name for the format, if it is one that Latentry decodes."""
+    """Return Pillow's name for the format, or None if Latentry does not decode it."""
     return _first_match(_IMAGES, data[:HEAD_BYTES])
 
 
 def impostor(data: bytes) -> str | None:
-    """What stands in for the data after a failed download, to follow "the file is"."""
+    """Describe what a failed download left instead of the data, or return None.
+
+    The description completes the phrase "the file is".
+    """
     return _first_match(_IMPOSTORS, data[:HEAD_BYTES])

@@ -1,1 +1,1 @@
-"""From wherever users keep images to an index with a row for each, and back to their bytes."""
+"""Index an image source, with one row per image, and read the indexed images back."""

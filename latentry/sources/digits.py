@@ -12,7 +12,7 @@ _TEST_EVERY = 5
 
 
 def digits_folder(store: Store) -> Location:
-    """Writes them into the store once, as PNG files by split and class."""
+    """Return the store's folder of digits, writing it as split/class/*.png on first use."""
     folder = store.root / "builtin" / "digits"
     if not folder.committed():
         from sklearn.datasets import load_digits

@@ -1,4 +1,4 @@
-"""Reads indexed images back from their source."""
+"""Read indexed images back from their source."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -19,27 +19,25 @@ from latentry.sources.formats.detection import FORMATS
 from latentry.sources.scan import source_root
 from latentry.store.layout import Store
 
-Fetch = Callable[[], Picture | str]  # the picture, or why there is none
+Fetch = Callable[[], Picture | str]  # returns the image, or why it cannot be read
 
 
 def fetchers(store: Store, spec: ImagesSpec, rows: pa.Table) -> Iterator[Fetch]:
-    """One for each row, in order. They may be called from other threads."""
+    """Yield one function per row, in order, that returns its image and can run in any thread."""
     root = source_root(store, spec)
-    for (path, reader), group in groupby(
-        rows.select(LOCATOR).to_pylist(), itemgetter("file", "reader")
-    ):
+    locators = rows.select(LOCATOR).to_pylist()
+    for (path, reader), group in groupby(locators, itemgetter("file", "reader")):
         file = root / os.fsdecode(path)
         if reader == "file":
-            yield from (partial(_unchanged, file.read, row) for row in group)
+            yield from (partial(_read_verified, file.read, row) for row in group)
             continue
         with FORMATS[reader](store, file, spec) as container:
-            for row in group:  # read here, since a container serves one thread
+            for row in group:  # read now, because a container is not thread-safe
+                read = partial(container.read, row["member"], row["position"], row["size"])
                 try:
-                    picture = _unchanged(
-                        partial(container.read, row["member"], row["position"], row["size"]), row
-                    )
+                    picture = _read_verified(read, row)
                 except LatentryError:
-                    if container.copy:  # it may be the cached copy that is at fault
+                    if container.copy:  # the cached copy may be the damaged one
                         container.copy.remove()
                     raise
                 yield partial(_identity, picture)
@@ -49,12 +47,11 @@ def _identity(picture: Picture | str) -> Picture | str:
     return picture
 
 
-def _unchanged(read: Callable[[], Picture], row: dict[str, Any]) -> Picture | str:
+def _read_verified(read: Callable[[], Picture], row: dict[str, Any]) -> Picture | str:
+    """Read an image and check it against its digest, or return the row's known problem."""
     if row["problem"]:
         return str(row["problem"])
     with suppress(FileNotFoundError, LookupError, *DAMAGE):
         if picture_digest(picture := read()) == row["image"]:
             return picture
-    raise LatentryError(
-        f"The image {row['id']} changed or vanished after it was indexed. Run again."
-    )
+    raise LatentryError(f"The image {row['id']} changed or was removed after indexing. Run again.")

@@ -1,4 +1,4 @@
-"""What zip and tar archives share. Members are read in place, never extracted."""
+"""The base class of the zip and tar readers. Members are read in place, never extracted."""
 
 import json
 import posixpath
@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 from latentry.errors import SpecError
 from latentry.images.sniff import HEAD_BYTES
-from latentry.sources.entries import TABLE, Scan, entries, path_id
+from latentry.sources.entries import METADATA_FILE, Scan, entries, path_id
 from latentry.sources.formats.container import Container
 from latentry.sources.formats.image_files import (
     MAX_FILE_BYTES,
+    ignored_files_warning,
     is_hidden,
     is_image,
-    is_metadata_table,
-    passed_over,
+    is_metadata_file,
     suffix,
 )
 from latentry.sources.metadata.columns import columns_of_rows
@@ -29,10 +29,12 @@ from latentry.support.messages import first_line
 
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, struct.error, *DECOMPRESSION_ERRORS)
 
-_COMPANIONS = (".cls", ".txt", ".json")
+_SIDECAR_SUFFIXES = (".cls", ".txt", ".json")
 
 
 class Member(NamedTuple):
+    """A file in an archive. `member`, `position` and `size` are passed to `open_member`."""
+
     path: str
     member: str
     position: int
@@ -42,14 +44,14 @@ class Member(NamedTuple):
 
 class Archive(Container):
     ids_are_paths = True
-    has_companions = False
+    has_sidecars = False  # WebDataset's .cls, .txt and .json files beside each image
 
     @abstractmethod
     def members(self) -> Iterator[Member]: ...
 
     @abstractmethod
     def open_member(self, member: str, position: int, size: int) -> Callable[[int], bytes]:
-        """A function that reads on in the member."""
+        """Return a function that reads up to the given number of further bytes of the member."""
 
     def read(self, member: str, position: int, size: int) -> bytes:
         read = self.open_member(member, position, size)
@@ -57,51 +59,50 @@ class Archive(Container):
 
     def scan(self) -> Scan:
         rows, others = [], []
-        companions: dict[str, dict[str, bytes]] = {}
-        for found in self.members():
-            found = found._replace(path=path_id(found.path).removeprefix("./"))
-            if is_hidden(found.path):
+        sidecars: dict[str, dict[str, bytes]] = {}
+        for member in self.members():
+            member = member._replace(path=path_id(member.path).removeprefix("./"))
+            if is_hidden(member.path):
                 continue
-            if is_metadata_table(found.path):
-                rows.append((*found, TABLE))
-            elif self.has_companions and suffix(found.path) in _COMPANIONS and not found.problem:
-                stem, extension = posixpath.splitext(found.path)
-                companions.setdefault(stem, {})[extension.lower()] = self.read(*found[1:4])
-            elif row := self._image_row(found):
+            is_sidecar = self.has_sidecars and suffix(member.path) in _SIDECAR_SUFFIXES
+            if is_metadata_file(member.path):
+                rows.append((*member, METADATA_FILE))
+            elif is_sidecar and not member.problem:
+                stem, extension = posixpath.splitext(member.path)
+                sidecars.setdefault(stem, {})[extension.lower()] = self.read(*member[1:4])
+            elif row := self._image_row(member):
                 rows.append(row)
             else:
-                others.append(found.path)
+                others.append(member.path)
         names = ("id", "member", "position", "size", "problem", "image")
         columns: dict[str, Any] = {name: [row[n] for row in rows] for n, name in enumerate(names)}
-        stems = [_stem_among(id_, companions) for id_ in columns["id"]]
-        others += [
-            stem + each for stem in companions.keys() - set(stems) for each in companions[stem]
-        ]
-        fields = [self._fields(stem, companions.get(stem, {})) for stem in stems]
+        stems = [_sample_key(id_, sidecars) for id_ in columns["id"]]
+        for stem in sidecars.keys() - set(stems):
+            others += [stem + extension for extension in sidecars[stem]]
+        fields = [self._fields(stem, sidecars.get(stem, {})) for stem in stems]
         metadata, warnings = columns_of_rows(fields, self.file)
-        chosen = self.spec.label_column or "cls"
-        labels = take_label(metadata, columns, chosen, lambda _: ())
-        return Scan(entries(columns, metadata), labels, warnings + passed_over(sorted(others)))
+        labels = take_label(metadata, columns, self.spec.label_column or "cls", lambda _: ())
+        warnings += ignored_files_warning(sorted(others))
+        return Scan(entries(columns, metadata), labels, warnings)
 
-    def _image_row(self, found: Member) -> tuple[Any, ...] | None:
-        head, hasher, problem = b"", Hasher(), found.problem
+    def _image_row(self, member: Member) -> tuple[Any, ...] | None:
+        """Return the member's fields and its digest, or None if it is not an image."""
+        head, hasher, problem = b"", Hasher(), member.problem
         try:
-            read = self.open_member(*found[1:4]) if not problem else lambda _: b""
+            read = self.open_member(*member[1:4]) if not problem else lambda _: b""
             data = head = read(HEAD_BYTES)
-            while data and is_image(found.path, head):
+            while data and is_image(member.path, head):
                 hasher.update(data)
                 data = read(1 << 22)
         except (*DAMAGE, NotImplementedError) as error:
             problem = f"it cannot be unpacked: {first_line(error)}"
-        if not is_image(found.path, head):
+        if not is_image(member.path, head):
             return None
-        return (
-            *found[:4],
-            problem,
-            digest_values(found.path, problem) if problem else hasher.digest(),
-        )
+        digest = digest_values(member.path, problem) if problem else hasher.digest()
+        return (*member[:4], problem, digest)
 
     def _fields(self, stem: str, files: dict[str, bytes]) -> dict[str, Any]:
+        """Parse a sample's sidecar files into metadata fields."""
         try:
             fields = json.loads(files.get(".json", "{}"))
             fields = fields if isinstance(fields, dict) else {"json": fields}
@@ -111,14 +112,16 @@ class Archive(Container):
                 name = files[".cls"].decode().strip()
                 fields["cls"] = int(name) if name.removeprefix("-").isdecimal() else name
         except (ValueError, RecursionError) as error:
-            raise SpecError(
-                f"{self.file}: a companion of {stem} is damaged: {first_line(error)}"
-            ) from None
+            reason = first_line(error)
+            raise SpecError(f"{self.file}: a sidecar file of {stem} is damaged: {reason}") from None
         return dict(fields)
 
 
-def _stem_among(path: str, stems: dict[str, Any]) -> str:
-    """WebDataset's key ends at the name's first dot, but `a.b.jpg` may go with `a.b.txt`."""
+def _sample_key(path: str, stems: dict[str, Any]) -> str:
+    """Return the stem that an image shares with its sidecar files.
+
+    WebDataset's key ends at the first dot of the name, but `a.b.jpg` may also go with `a.b.txt`.
+    """
     if (stem := posixpath.splitext(path)[0]) in stems:
         return stem
     folder, name = posixpath.split(path)

@@ -1,4 +1,4 @@
-"""Files of named arrays: finds the images among them, and the labels and metadata beside."""
+"""Find the images, labels and metadata in a file of named arrays, such as .npz or HDF5."""
 
 import math
 import posixpath
@@ -24,126 +24,121 @@ from latentry.sources.metadata.splits import SPLIT_NAMES, split_in_name
 from latentry.support.messages import choices, some
 
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "x", "data", "pixels"}
-_MOST_METADATA_VALUES = 4096
-_DARK = 64
-_OPTIONS = (
-    "Name the array with dataset (--dataset), and give its layout (--layout) or, if its rows are "
+_MAX_METADATA_VALUES = 4096
+_NEARLY_BLACK = 64
+_OPTIONS_HINT = (
+    "Name the array with dataset (--dataset), and set its layout (--layout) or, if its rows are "
     "flat, their shape (--shape 16x16)."
 )
 
 
-def words(name: str) -> list[str]:
-    """Of an array's own name, without the split: `test_set_x` gives `x`."""
-    found = re.split(r"[^a-z0-9]+", posixpath.basename(name).lower())
-    return [word for word in found if word not in (*SPLIT_NAMES, "set", "")]
+def _words(name: str) -> list[str]:
+    """Split an array's base name into words, without its split: `test_set_x` gives `x`."""
+    words = re.split(r"[^a-z0-9]+", posixpath.basename(name).lower())
+    return [word for word in words if word not in (*SPLIT_NAMES, "set", "")]
 
 
 class Arrays(Container):
-    _block: tuple[str, int, Any] = ("", 0, ())
+    """A file of named arrays."""
+
+    _block: tuple[str, int, Any] = ("", 0, ())  # the last read: array name, first row, images
 
     @abstractmethod
     def arrays(self) -> dict[str, Any]:
-        """By name. Each has a `shape` and a `dtype`, and slices on its first axis."""
+        """Return the arrays by name. Each has `shape` and `dtype`, and slices on axis 0."""
 
     def array(self, name: str) -> Any:
         return self.arrays()[name]
 
-    def remarks(self) -> list[str]:
+    def warnings(self) -> list[str]:
+        """Return warnings about the file as a whole."""
         return []
 
     def array_layouts(self, name: str, array: Any) -> list[ArrayLayout]:
-        found = layouts(array.shape, array.dtype, self.spec)
-        return [ArrayLayout(f"{self.file} {name}".strip(), each, self.spec) for each in found]
+        """Return the ways in which the array can be read as pixels."""
+        possible = layouts(array.shape, array.dtype, self.spec)
+        return [ArrayLayout(f"{self.file} {name}".strip(), axes, self.spec) for axes in possible]
 
     def scan(self) -> Scan:
         arrays = self.arrays()
-        chosen, passed = self._choose(arrays)
-        splits = {name: _split_of(name, by_own_name=len(chosen) > 1) for name in chosen}
+        chosen, ignored = self._choose(arrays)
+        splits = {name: _split_of(name, by_base_name=len(chosen) > 1) for name in chosen}
         others = {name: array for name, array in arrays.items() if name not in chosen}
-        used = set(passed)
+        used = set(ignored)
         scan = concatenated([self._scan(name, splits[name], others, used) for name in chosen])
-        scan.warnings += self.remarks()
+        scan.warnings += self.warnings()
         if unused := [name for name in others if name not in used and _is_label(name)]:
-            scan.warnings.append(
-                f"{self.file}: passed over {some(unused)}, for lack of a row for each image "
-                "beside it."
-            )
-        if passed:
-            scan.warnings.append(f"{self.file}: the images are {some(chosen)}, not {some(passed)}.")
+            reason = "no image array in the same group and split has that many rows"
+            scan.warnings.append(f"{self.file}: ignored {some(unused)}, because {reason}.")
+        if ignored:
+            scan.warnings.append(f"{self.file}: read {some(chosen)} and ignored {some(ignored)}.")
         return scan
 
     def read(self, member: str, position: int, size: int) -> Picture:
         name, start, pictures = self._block
         if name != member or not 0 <= position - start < len(pictures):
             images = self._images(member)
-            reads_on = name == member and position == start + len(pictures)
-            stop = min(position + (images.step if reads_on else 1), len(images))
+            is_sequential = name == member and position == start + len(pictures)
+            stop = min(position + (images.step if is_sequential else 1), len(images))
             _, start, pictures = self._block = member, position, images.read(position, stop)
         picture: Picture = pictures[position - start]
         return picture
 
     def _candidates(self, name: str, array: Any) -> list[ImageArray]:
+        """Return the ways in which the array can be read as image files or as pixels."""
         if encoded := encoded_images(array):
             return [encoded]
-        readings = self.array_layouts(name, array)
-        return [ImageArray(array, each, single="N" not in each.axes) for each in readings]
+        possible = self.array_layouts(name, array)
+        return [ImageArray(array, layout, single="N" not in layout.axes) for layout in possible]
 
     def _images(self, name: str) -> ImageArray:
+        """Return the array as images. Raise unless there is exactly one way to read it."""
         array = self.array(name)
         candidates = self._candidates(name, array)
         if len(candidates) == 1:
             return candidates[0]
-        what = f"{self.file} {name}".strip() + f" has the shape {array.shape}"
+        subject = f"{self.file} {name}".strip() + f" has the shape {array.shape}"
         if candidates:
-            readings = " or ".join(each.layout.axes for each in candidates if each.layout)
-            raise SpecError(f"{what}, which may be {readings}. Say which with layout (--layout).")
-        raise SpecError(f"{what}, which does not read as images of 1, 3 or 4 channels. {_OPTIONS}")
+            axes = " or ".join(images.layout.axes for images in candidates if images.layout)
+            raise SpecError(f"{subject}, which may be {axes}. Choose one with layout (--layout).")
+        raise SpecError(f"{subject}, not that of images with 1, 3 or 4 channels. {_OPTIONS_HINT}")
 
     def _choose(self, arrays: dict[str, Any]) -> tuple[list[str], list[str]]:
-        """The arrays to read, and those that a guess has passed over."""
+        """Return the names of the image arrays to read, and of those to ignore."""
         if wanted := self.spec.dataset:
             named = [n for n in arrays if wanted.strip("/") in (n, posixpath.basename(n))]
             if not named:
-                raise SpecError(
-                    f"{self.file} has no array {wanted}. {choices(wanted, arrays, 'arrays')}"
-                )
+                available = choices(wanted, arrays, "arrays")
+                raise SpecError(f"Unknown array '{wanted}' in {self.file}. {available}")
             return named, []
-        found = {n: each for n, array in arrays.items() if (each := self._candidates(n, array))}
-        if not found:
-            listed = some(
-                [f"{n} {array.shape} {array.dtype}".strip() for n, array in arrays.items()], 20
-            )
-            remarks = "".join(f" {each}" for each in self.remarks())
+        candidates = {name: self._candidates(name, array) for name, array in arrays.items()}
+        usable = [name for name in arrays if candidates[name]]
+        if not usable:
+            shapes = [f"{n} {array.shape} {array.dtype}".strip() for n, array in arrays.items()]
+            listed, hints = some(shapes, 20) or "nothing", [_OPTIONS_HINT, *self.warnings()]
             if list(arrays) == [""]:
-                remarks += " If these are labels, save them in one .npz with their images."
-            raise SpecError(
-                f"{self.file} has no array of images. It holds: {listed or 'nothing'}. "
-                f"{_OPTIONS}{remarks}"
-            )
-        hinted = [name for name in found if _IMAGE_WORDS & set(words(name))]
-        one_a_split = [
-            names
-            for names in (list(found), hinted)
-            if len({_split_of(n, True) for n in names}) == len(names)
-        ]
-        one_an_array = [
-            names for names in (hinted, list(found)) if all(found[n][0].single for n in names)
-        ]
-        if names := next(filter(None, one_a_split + one_an_array), None):
-            return names, [name for name in found if name not in names]
-        raise SpecError(
-            f"{self.file} has several arrays of images: {some(found)}. Choose one with dataset "
-            "(--dataset)."
-        )
+                hints.append("If these are labels, save them in one .npz with their images.")
+            problem = f"{self.file} has no array of images. It holds: {listed}."
+            raise SpecError(" ".join([problem, *hints]))
+        hinted = [name for name in usable if _IMAGE_WORDS & set(_words(name))]
+        single = {name for name in usable if candidates[name][0].single}
+        # Prefer one array per split. Failing that, take arrays that each hold a single image.
+        options = [names for names in (usable, hinted) if _one_per_split(names)]
+        options += [names for names in (hinted, usable) if single.issuperset(names)]
+        if chosen := next(filter(None, options), None):
+            return chosen, [name for name in usable if name not in chosen]
+        problem = f"{self.file} has several arrays of images: {some(usable)}."
+        raise SpecError(f"{problem} Choose one with dataset (--dataset).")
 
     def _scan(self, name: str, split: str | None, others: dict[str, Any], used: set[str]) -> Scan:
+        """Scan one array of images, and add the arrays that it takes metadata from to `used`."""
         images, digests, brightest = self._images(name), [], 0
         for start in range(0, len(images), images.step):
             pictures = images.read(start, min(start + images.step, len(images)))
             digests.append(pa.array(list(map(picture_digest, pictures))))
             brightest = max(brightest, int(pictures.max()) if images.layout else 255)
         count, warnings = len(images), []
-        if brightest < _DARK and (images.array.dtype != np.uint8 or brightest <= 16):
+        if brightest < _NEARLY_BLACK and (images.array.dtype != np.uint8 or brightest <= 16):
             warnings.append(
                 f"{self.file} {name} is nearly black: its brightest pixel is {brightest} of 255. "
                 "If that is wrong, set value_range (--value-range LOW HIGH)."
@@ -151,12 +146,11 @@ class Arrays(Container):
         metadata = {}
         siblings = _siblings(name, images, others)
         used.update(siblings)
-        beside = [(column, _per_row(others[other], count)) for other, column in siblings.items()]
+        beside = [(column, _metadata_column(others[n], count)) for n, column in siblings.items()]
         for column, values in [*_other_cells(images), *beside]:
             if values is None:
-                warnings.append(
-                    f"{self.file}: passed over {column}, which is too large or odd for metadata."
-                )
+                reason = "it is too large for metadata or has an unsupported type"
+                warnings.append(f"{self.file}: ignored {column}, because {reason}.")
             else:
                 metadata[column] = values
         columns = {
@@ -166,9 +160,8 @@ class Arrays(Container):
             "member": pa.repeat(name, count),
             "position": pa.array(np.arange(count)),
         }
-        names = take_label(
-            metadata, columns, self.spec.label_column, lambda _: _class_names(others, count)
-        )
+        chosen = self.spec.label_column
+        names = take_label(metadata, columns, chosen, lambda _: _class_names(others, count))
         return Scan(entries(columns, metadata), names, warnings)
 
 
@@ -188,24 +181,29 @@ class NumpyFile(Arrays):
         return self._arrays
 
 
-def _split_of(name: str, by_own_name: bool) -> str | None:
-    groups = [each.lower() for each in name.split("/")[:-1] if each.lower() in SPLIT_NAMES]
-    return groups[0] if groups else split_in_name(posixpath.basename(name)) if by_own_name else None
+def _split_of(name: str, by_base_name: bool) -> str | None:
+    """Return the split that the array's groups name, or else, if allowed, its base name."""
+    if groups := [group for group in name.lower().split("/")[:-1] if group in SPLIT_NAMES]:
+        return groups[0]
+    return split_in_name(posixpath.basename(name)) if by_base_name else None
+
+
+def _one_per_split(names: list[str]) -> bool:
+    return len({_split_of(name, by_base_name=True) for name in names}) == len(names)
 
 
 def _class_names(others: dict[str, Any], rows: int) -> list[str]:
+    """Return the class names from an array such as `classes` or `label_names`, if there is one."""
     for name, array in others.items():
         is_list = len(array.shape) == 1 and array.shape[0] != rows and array.dtype.kind in "OSU"
         if is_list and ("class" in name.lower() or "label_names" in name.lower()):
             names = column_of_array(array[:])
-            return (
-                list(names.to_pylist()) if names is not None and names.type == pa.string() else []
-            )
+            return [] if names is None or names.type != pa.string() else list(names.to_pylist())
     return []
 
 
 def _other_cells(images: ImageArray) -> Iterator[tuple[str, Any]]:
-    """Of a compound or two-dimensional row that has the image in one cell."""
+    """Yield the other cells of compound or two-dimensional rows as (name, column) pairs."""
     if images.cell is None:
         return
     array, fields = images.array, images.array.dtype.names
@@ -222,31 +220,32 @@ def _other_cells(images: ImageArray) -> Iterator[tuple[str, Any]]:
 
 
 def _siblings(name: str, images: ImageArray, others: dict[str, Any]) -> dict[str, str]:
-    """The arrays of the same group and split that have a row for each image, and their columns."""
+    """Map the arrays with a row per image, in the same group and split, to their column names."""
     return {
-        other: _place(other)[1]
+        other: _parse_name(other)[1]
         for other, array in others.items()
-        if _place(other)[0] == _place(name)[0]
+        if _parse_name(other)[0] == _parse_name(name)[0]
         and not images.single
         and (array.shape == (1, len(images)) or array.shape[:1] == (len(images),))
     }
 
 
-def _place(name: str) -> tuple[tuple[str, str | None], str]:
-    """Its group and split, and what it is called there: `labels/train` is `labels` in train."""
-    group, own = posixpath.split(name)
-    if own.lower() in SPLIT_NAMES and group:
-        group, own = posixpath.split(group)
-    column = "_".join(words(own)) or own if split_in_name(own) else own
+def _parse_name(name: str) -> tuple[tuple[str, str | None], str]:
+    """Return an array's (group, split) and column name: `labels/train` is `labels` in train."""
+    group, base = posixpath.split(name)
+    if base.lower() in SPLIT_NAMES and group:
+        group, base = posixpath.split(group)
+    column = ("_".join(_words(base)) or base) if split_in_name(base) else base
     return (group, split_in_name(name)), column
 
 
 def _is_label(name: str) -> bool:
-    return _place(name)[1].lower() in LABEL_WORDS
+    return _parse_name(name)[1].lower() in LABEL_WORDS
 
 
-def _per_row(array: Any, rows: int) -> Any:
+def _metadata_column(array: Any, rows: int) -> Any:
+    """Convert an array with a row per image to a column. Return None if it is unsuitable."""
     if array.shape == (1, rows):
         return column_of_array(scalars(array[:].T))
-    too_large = math.prod(array.shape[1:]) > _MOST_METADATA_VALUES
+    too_large = math.prod(array.shape[1:]) > _MAX_METADATA_VALUES
     return None if too_large else column_of_array(scalars(array[:]))

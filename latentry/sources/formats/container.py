@@ -1,4 +1,4 @@
-"""A file that holds many images. A format is a `scan`, and a `read` for what the scan found."""
+"""The base class of the readers for files that hold many images."""
 
 import shutil
 from abc import ABC, abstractmethod
@@ -17,11 +17,13 @@ from latentry.tfrecord.foreign import file_compression
 
 
 class Container(ExitStack, ABC):
-    name: ClassVar[str]  # stored with each image, so it never changes
-    suffixes: ClassVar[str]  # a regular expression: the files of a folder that are tried
-    revision: ClassVar[int] = 1  # raise it when a fix changes what `scan` returns
+    """An open file of images. `scan` lists them, and `read` returns one that `scan` listed."""
+
+    name: ClassVar[str]  # stored with each image, so it must never change
+    suffixes: ClassVar[str]  # a regular expression that selects the files to try in a folder
+    revision: ClassVar[int] = 1  # increment it when a fix changes what `scan` returns
     reads_compressed: ClassVar[bool] = False
-    ids_are_paths: ClassVar[bool] = False  # their folders then give the split and the class
+    ids_are_paths: ClassVar[bool] = False  # if so, their folders give the split and the class
 
     def __init__(self, store: Store, file: Location, spec: ImagesSpec) -> None:
         super().__init__()
@@ -31,22 +33,22 @@ class Container(ExitStack, ABC):
     @staticmethod
     @abstractmethod
     def matches(name: str, head: bytes) -> bool:
-        """Whether a file with this name and these first bytes is in this format."""
+        """Return whether a file with this name and these first bytes is in this format."""
 
     @abstractmethod
     def scan(self) -> Scan:
-        """In the order that is fast to read, with ids that are relative to the file."""
+        """List the images in the order that is fastest to read, with ids relative to the file."""
 
     @abstractmethod
     def read(self, member: str, position: int, size: int) -> Picture: ...
 
     def context(self) -> object:
-        """Whatever outside the file bears on the scan."""
+        """Return whatever outside the file affects the scan, for the scan cache's key."""
         return None
 
     @cached_property
     def stream(self) -> IO[bytes]:
-        """The file, open for seeking. A compressed one is first unpacked into the cache."""
+        """The file as a seekable stream. A compressed file is first unpacked into the cache."""
         if not (compression := file_compression(self.file)):
             return self.enter_context(self.file.open())
         stat = self.file.stat()

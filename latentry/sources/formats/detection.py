@@ -1,16 +1,15 @@
-"""Tells a container's format from its content, and scans each state of it once."""
+"""Detect a container's format from its content, scan it, and cache the scan."""
 
 import json
 import os
 import re
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.images.sniff import impostor
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import Scan, path_id, with_column
+from latentry.sources.entries import Scan, path_id, with_column, with_id_prefix
 from latentry.sources.formats.archive import DAMAGE
 from latentry.sources.formats.arrays import NumpyFile
 from latentry.sources.formats.container import Container
@@ -27,23 +26,17 @@ from latentry.support.digests import digest_values
 from latentry.support.messages import first_line
 from latentry.tfrecord.foreign import file_compression
 
-# In the order that they are tried: an .npz is also a zip.
+# Tried in this order, because an .npz is also a zip.
 FORMATS: dict[str, type[Container]] = {
     reader.name: reader for reader in (TfRecord, Tar, NumpyFile, Zip, Hdf5, Parquet)
 }
-_READING_OPTIONS = {
-    "dataset",
-    "layout",
-    "shape",
-    "channel_order",
-    "value_range",
-    "follow_external",
-    "label_column",
-}
+_PIXEL_OPTIONS = {"layout", "shape", "channel_order", "value_range"}
+_SCAN_OPTIONS = {"dataset", "follow_external", "label_column", *_PIXEL_OPTIONS}
 _HEAD_BYTES = 4096
 
 
 def is_container(path: str) -> bool:
+    """Return whether the file's name has the suffix of a container format."""
     name = path.rpartition("/")[2].lower()
     return any(re.search(reader.suffixes, name) for reader in FORMATS.values())
 
@@ -52,37 +45,34 @@ def scan_container(store: Store, root: Location, path: str, stat: Stat, spec: Im
     file = root / path
     try:
         with _detect_format(file)(store, file, spec) as container:
-            scan = _remembered(container, stat)
+            scan = _cached_scan(container, stat)
     except (*DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # the machine's fault, not the file's
+        if isinstance(error, OSError) and error.errno:  # a system error, not a damaged file
             raise
-        raise SpecError(
-            f"{file} is damaged or cut short: {first_line(error)}. Fetch it again."
-        ) from None
+        reason = first_line(error)
+        raise SpecError(f"{file} is damaged or truncated: {reason}. Download it again.") from None
     count = len(scan.table)
     table = with_column(scan.table, "file", pa.repeat(os.fsencode(path), count))
     table = with_column(table, "reader", pa.repeat(container.name, count))
     if not container.ids_are_paths:
-        table = with_column(
-            table, "id", pc.binary_join_element_wise(path_id(path), table["id"], "/")
-        )
+        table = with_id_prefix(table, path)
     return Scan(table, scan.labels, scan.warnings)
 
 
-def _remembered(container: Container, stat: Stat) -> Scan:
-    options = container.spec.model_dump(include=_READING_OPTIONS)
-    memory = (
-        container.store.scans / f"{digest_values(path_id(container.file.url), options)}.parquet"
-    )
+def _cached_scan(container: Container, stat: Stat) -> Scan:
+    """Scan the container, or reuse the last scan if the file and the options are unchanged."""
+    options = container.spec.model_dump(include=_SCAN_OPTIONS)
+    key = digest_values(path_id(container.file.url), options)
+    cache_file = container.store.scans / f"{key}.parquet"
     state = digest_values(stat.stamp, container.context())
-    if stat.stamp and (table := read_scan(memory, container.revision)) is not None:
+    if stat.stamp and (table := read_scan(cache_file, container.revision)) is not None:
         notes = json.loads(table.schema.metadata[b"scan"])
         if notes["state"] == state:
             return Scan(table.replace_schema_metadata(), tuple(notes["labels"]), notes["warnings"])
     scan = container.scan()
     notes = {"state": state, "labels": scan.labels, "warnings": scan.warnings}
     table = scan.table.replace_schema_metadata({"scan": json.dumps(notes)})
-    write_scan(memory, table, container.revision)
+    write_scan(cache_file, table, container.revision)
     return scan
 
 
@@ -94,5 +84,5 @@ def _detect_format(file: Location) -> type[Container]:
             return reader
     if head.startswith(b"MATLAB"):
         raise SpecError(f"{file} is an old MATLAB file, not HDF5. Save it with -v7.3.")
-    what = impostor(head) or f"not an image, nor in a supported format ({', '.join(FORMATS)})"
-    raise SpecError(f"{file} is {what}.")
+    description = impostor(head) or f"not an image or a supported container ({', '.join(FORMATS)})"
+    raise SpecError(f"{file} is {description}.")

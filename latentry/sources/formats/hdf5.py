@@ -1,4 +1,4 @@
-"""HDF5 files, MATLAB v7.3 among them."""
+"""Read HDF5 files, including MATLAB v7.3 files."""
 
 import posixpath
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Hdf5(Arrays):
         return uuid4().hex if self.spec.follow_external else None  # other files may have changed
 
     def arrays(self) -> dict[str, Any]:
-        return {name: self.array(name) for name, inside in self._contents.items() if inside}
+        return {name: self.array(name) for name, allowed in self._contents.items() if allowed}
 
     def array(self, name: str) -> Any:
         dataset = self._root[name]
@@ -37,47 +37,43 @@ class Hdf5(Arrays):
             return self._root[np.ravel(palettes)[0]][()][dataset[()]]
         return dataset
 
-    def remarks(self) -> list[str]:
-        if not (outside := [name for name, inside in self._contents.items() if not inside]):
+    def warnings(self) -> list[str]:
+        if not (external := [name for name, allowed in self._contents.items() if not allowed]):
             return []
-        return [
-            f"In {self.file.name}, {some(outside)} may read other files, and so was passed over. "
-            "Allow that with follow_external (--follow-external)."
-        ]
+        problem = f"{self.file.name}: ignored {some(external)}, which may read other files."
+        return [f"{problem} Allow that with follow_external (--follow-external)."]
 
     def array_layouts(self, name: str, array: Any) -> list[ArrayLayout]:
-        readings, attributes = super().array_layouts(name, array), self._root[name].attrs
+        layouts, attributes = super().array_layouts(name, array), self._root[name].attrs
+        is_matlab = "MATLAB_class" in attributes
         if self.spec.layout or self.spec.shape:
-            return [replace(each, transposed="MATLAB_class" in attributes) for each in readings]
-        single = ArrayLayout(f"{self.file} {name}", "HW", self.spec)
-        if "MATLAB_class" in attributes:
+            return [replace(layout, transposed=is_matlab) for layout in layouts]
+        grey = [ArrayLayout(f"{self.file} {name}", "HW", self.spec)]
+        if is_matlab:
             if len(array.shape) == 2 and min(array.shape) >= 16 and array.dtype.kind in "iuf":
-                readings = [single]
-            colour = [each for each in readings if each.axes in ("CHW", "NCHW")]
-            return [replace(each, transposed=True) for each in colour or readings]
+                layouts = grey
+            colour = [layout for layout in layouts if layout.axes in ("CHW", "NCHW")]
+            return [replace(layout, transposed=True) for layout in colour or layouts]
         if attributes.get("CLASS") in (b"IMAGE", "IMAGE"):  # HDF5's own convention for one image
-            return [single] if len(array.shape) == 2 else [r for r in readings if "N" not in r.axes]
-        return readings
+            single = [layout for layout in layouts if "N" not in layout.axes]
+            return grey if len(array.shape) == 2 else single
+        return layouts
 
     @cached_property
     def _root(self) -> h5py.File:
-        # By path where there is one, so that links to other files have a folder to start from.
-        source = (
-            self.file.path if isinstance(self.file, Disk) else self.enter_context(self.file.open())
-        )
+        # Open a local file by path, so that HDF5 can resolve relative links to other files.
+        file = self.file
+        source = file.path if isinstance(file, Disk) else self.enter_context(file.open())
         try:
-            try:
-                return self.enter_context(h5py.File(source, "r"))
-            except BlockingIOError:
-                raise SpecError(
-                    f"Another program is writing {self.file}. Close it there first."
-                ) from None
+            return self.enter_context(h5py.File(source, "r"))
+        except BlockingIOError:
+            raise SpecError(f"Another program is writing {file}. Close it there first.") from None
         except OSError as error:
-            raise SpecError(f"{self.file} is a damaged HDF5 file: {first_line(error)}") from None
+            raise SpecError(f"{file} is a damaged HDF5 file: {first_line(error)}") from None
 
     @cached_property
     def _contents(self) -> dict[str, bool]:
-        """Every dataset, and whether it may be read."""
+        """The name of every dataset, and whether reading it is allowed."""
         return dict(self._walk(self._root, "", {self._root.id}))
 
     def _walk(self, group: h5py.Group, path: str, above: set[Any]) -> Iterator[tuple[str, bool]]:
@@ -87,29 +83,23 @@ class Hdf5(Arrays):
             if not (isinstance(link, h5py.HardLink) or self.spec.follow_external):
                 yield name, False
             elif (item := group.get(key)) is None:
-                raise SpecError(f"In {self.file}, the link {name} leads nowhere. Restore its file.")
+                raise SpecError(f"In {self.file}, the link {name} is broken. Restore its target.")
             elif isinstance(item, h5py.Group) and item.id not in above and not key.startswith("#"):
                 yield from self._walk(item, name, above | {item.id})
             elif isinstance(item, h5py.Dataset) and item.shape is not None:
-                elsewhere = item.is_virtual or item.external
+                is_external = item.is_virtual or item.external
                 if item.is_virtual and self.spec.follow_external:
                     self._check_sources(name, item)
-                yield name, self.spec.follow_external or not elsewhere
+                yield name, self.spec.follow_external or not is_external
 
     def _check_sources(self, name: str, dataset: h5py.Dataset) -> None:
-        """HDF5 would read what is missing as zeros."""
+        """Raise if a virtual dataset's source is missing, because HDF5 would read it as zeros."""
         for source in dataset.virtual_sources():
-            own = source.file_name == "."
-            path = (
-                dataset.file.filename
-                if own
-                else posixpath.join(self.file.parent.url, source.file_name)
-            )
+            other_file = posixpath.join(self.file.parent.url, source.file_name)
+            path = dataset.file.filename if source.file_name == "." else other_file
             try:
                 with h5py.File(path, "r") as file:
                     file[source.dset_name]
             except (OSError, KeyError):
-                raise SpecError(
-                    f"In {self.file}, {name} draws on {source.dset_name} of {path}, which is "
-                    "missing."
-                ) from None
+                target = f"{source.dset_name} in {path}"
+                raise SpecError(f"{self.file}: {name} needs {target}, which is missing.") from None

@@ -1,4 +1,4 @@
-"""Image files that lie in folders."""
+"""Scan the image files in a folder."""
 
 import os
 import posixpath
@@ -18,17 +18,18 @@ IMAGE_SUFFIXES = frozenset({
     ".tif", ".tiff", ".avif", ".avifs", ".heic", ".heif",
 })  # fmt: skip
 MAX_FILE_BYTES = 2 << 30
-REVISION = 1  # raise it when a fix changes which files count as images
+REVISION = 1  # increment it when a fix changes which files count as images
 
 _SYSTEM_NAMES = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
 )
-_TABLE_NAMES = {f"metadata.{each}" for each in ("csv", "tsv", "jsonl", "ndjson", "parquet")}
-_NO_IMAGE = "-"
+_METADATA_NAMES = {f"metadata.{ext}" for ext in ("csv", "tsv", "jsonl", "ndjson", "parquet")}
+_NOT_IMAGE = "-"
 _UNREADABLE = "!"
 
 
 def is_hidden(path: str) -> bool:
+    """Return whether any part of the path is a hidden or system file or folder."""
     return any(
         (part.startswith(".") and part not in (".", "..")) or part in _SYSTEM_NAMES
         for part in path.lower().split("/")
@@ -39,26 +40,29 @@ def suffix(path: str) -> str:
     return posixpath.splitext(path)[1].lower()
 
 
-def is_metadata_table(path: str) -> bool:
-    return path.lower().rpartition("/")[2] in _TABLE_NAMES
+def is_metadata_file(path: str) -> bool:
+    return path.lower().rpartition("/")[2] in _METADATA_NAMES
 
 
-def passed_over(paths: list[str]) -> list[str]:
-    return [f"Passed over {counted(len(paths), 'other file')}: {some(paths)}."] if paths else []
+def ignored_files_warning(paths: list[str]) -> list[str]:
+    return [f"Ignored {counted(len(paths), 'other file')}: {some(paths)}."] if paths else []
 
 
 def is_image(path: str, head: bytes) -> bool:
-    """A file with an image's name counts whatever it holds, so that it is rejected by name."""
+    """Return whether the file has an image's suffix or an image's first bytes.
+
+    The suffix is enough, so that a damaged image is reported as rejected instead of being ignored.
+    """
     return suffix(path) in IMAGE_SUFFIXES or image_format(head) is not None
 
 
 def scan_files(store: Store, root: Location, files: dict[str, Stat]) -> tuple[Scan, list[str]]:
-    """The images among the files, and the paths of the rest."""
+    """Return a scan of the images among the files, and the paths of the other files."""
     results = remembered(
         store, root, files, _examine, lambda result: result[0] != _UNREADABLE, revision=REVISION
     )
-    paths = [path for path in files if results[path] != _NO_IMAGE]
-    # Shards are in this order too, so a first build reads its caches front to back.
+    paths = [path for path in files if results[path] != _NOT_IMAGE]
+    # Shards use this order too, so a first build reads its caches sequentially.
     paths = [paths[row] for row in np.argsort(id_hashes(map(path_id, paths)))]
     problems = {path: results[path][1:] for path in paths if results[path][0] == _UNREADABLE}
     columns = {
@@ -68,18 +72,18 @@ def scan_files(store: Store, root: Location, files: dict[str, Stat]) -> tuple[Sc
         "file": list(map(os.fsencode, paths)),
         "reader": ["file"] * len(paths),
     }
-    return Scan(entries(columns)), [path for path in files if results[path] == _NO_IMAGE]
+    return Scan(entries(columns)), [path for path in files if results[path] == _NOT_IMAGE]
 
 
 def _examine(file: Location, stat: Stat) -> str:
-    """The file's digest, or a mark."""
+    """Return the file's digest, or _NOT_IMAGE, or _UNREADABLE followed by the reason."""
     named_as_image = suffix(file.name) in IMAGE_SUFFIXES
     if stat.size > MAX_FILE_BYTES:
-        return f"{_UNREADABLE}the file is larger than 2 GiB" if named_as_image else _NO_IMAGE
+        return f"{_UNREADABLE}the file is larger than 2 GiB" if named_as_image else _NOT_IMAGE
     try:
         with file.open() as stream:
             if not is_image(file.name, data := stream.read(HEAD_BYTES)):
-                return _NO_IMAGE
+                return _NOT_IMAGE
             hasher = Hasher()
             while data:
                 hasher.update(data)
@@ -87,4 +91,4 @@ def _examine(file: Location, stat: Stat) -> str:
             return hasher.digest()
     except (FileNotFoundError, PermissionError) as error:
         reason = error.strerror or first_line(error)
-        return f"{_UNREADABLE}it cannot be opened: {reason}" if named_as_image else _NO_IMAGE
+        return f"{_UNREADABLE}it cannot be opened: {reason}" if named_as_image else _NOT_IMAGE

@@ -1,4 +1,4 @@
-"""Parquet files with embedded images, as Hugging Face writes them."""
+"""Read Parquet files with embedded images, as Hugging Face writes them."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,7 +18,7 @@ from latentry.sources.metadata.labels import take_label
 from latentry.support.digests import digest_bytes
 from latentry.support.messages import some
 
-_NO_BYTES = "the table has no bytes for it, at most a path"
+_NO_BYTES = "the table has no bytes for it, at most a path"  # hashed, so do not reword it
 
 
 class Parquet(Container):
@@ -35,40 +35,40 @@ class Parquet(Container):
         return self.enter_context(open_parquet(self.file))
 
     def scan(self) -> Scan:
-        parquet, found = self._parquet, self._image_columns()
-        column = self.spec.dataset or (found[0] if len(found) == 1 else "image")
-        if column not in found:
-            raise SpecError(
-                f"{self.file} has "
-                f"{'images in ' + some(found) if found else 'no column of images'}, "
-                f"among {some(parquet.schema_arrow.names, 20)}. Choose one with dataset "
-                "(--dataset)."
-            )
+        parquet, images = self._parquet, self._image_columns()
+        column = self.spec.dataset or (images[0] if len(images) == 1 else "image")
+        if column not in images:
+            problem = f"has images in {some(images)}" if images else "has no image column"
+            listed = some(parquet.schema_arrow.names, 20)
+            hint = "Choose one with dataset (--dataset)."
+            raise SpecError(f"{self.file} {problem}. Its columns are: {listed}. {hint}")
         columns: dict[str, Any] = {"image": [], "problem": [], "position": [], "size": []}
         for group in range(parquet.num_row_groups):
             batches = parquet.iter_batches(64, [group], [column])
-            for row, data in enumerate(d for each in batches for d in _bytes(each[0]).to_pylist()):
+            cells = (cell for batch in batches for cell in _bytes(batch[0]).to_pylist())
+            for row, data in enumerate(cells):
                 columns["image"].append(digest_bytes(data or _NO_BYTES.encode()))
                 columns["problem"].append(None if data else _NO_BYTES)
                 columns["position"].append(group)
                 columns["size"].append(row)
         count = len(columns["image"])
         columns |= {"id": [f"{column}/{row}" for row in range(count)], "member": [column] * count}
-        table = parquet.read([name for name in parquet.schema_arrow.names if name not in found])
+        table = parquet.read([name for name in parquet.schema_arrow.names if name not in images])
         metadata = {name: text_if_possible(table[name]) for name in table.column_names}
         classes = class_names(parquet.schema_arrow)
         labels = take_label(metadata, columns, self.spec.label_column, lambda n: classes.get(n, ()))
-        others = [name for name in found if name != column]
-        warnings = [f"{self.file}: passed over the images in {some(others)}."] * bool(others)
+        others = [name for name in images if name != column]
+        warnings = [f"{self.file}: ignored the images in {some(others)}."] if others else []
         return Scan(entries(columns, metadata), labels, warnings)
 
     def read(self, member: str, position: int, size: int) -> bytes:
-        """`position` is the row group, and `size` the row in it."""
+        """Read one image. `position` is the row group, and `size` is the row within it."""
         if position not in self._group:
             self._group = {position: _bytes(self._parquet.read_row_group(position, [member])[0])}
         return bytes(self._group[position][size].as_py())
 
     def _image_columns(self) -> list[str]:
+        """Return the columns that hold image files in their first rows."""
         first = next(self._parquet.iter_batches(16), None)
         columns = zip(first.schema.names, first.columns, strict=True) if first else ()
         return [name for name, column in columns if any(map(_is_image, _bytes(column).to_pylist()))]
@@ -79,5 +79,6 @@ def _is_image(value: object) -> bool:
 
 
 def _bytes(column: Any) -> Any:
+    """Unwrap Hugging Face's {bytes, path} struct. Return any other column unchanged."""
     is_image = pa.types.is_struct(column.type) and "bytes" in column.type.names
     return pc.struct_field(column, "bytes") if is_image else column

@@ -1,4 +1,4 @@
-"""tar archives, and WebDataset shards."""
+"""Read tar archives, including WebDataset shards."""
 
 import posixpath
 import tarfile
@@ -11,7 +11,7 @@ from latentry.sources.formats.archive import Archive, Member, size_problem
 class Tar(Archive):
     name = "tar"
     suffixes = r"\.(tar|tgz|gz|bz2|xz)$"
-    reads_compressed = has_companions = True
+    reads_compressed = has_sidecars = True
 
     @staticmethod
     def matches(name: str, head: bytes) -> bool:
@@ -22,22 +22,22 @@ class Tar(Archive):
         files: dict[str, Member] = {}
         links = []
         while info := archive.next():
-            archive.members.clear()  # it would keep every header
+            archive.members.clear()  # tarfile would otherwise keep every header in memory
             if info.isreg():
                 problem = "it is stored sparsely" if info.issparse() else size_problem(info.size)
-                files[posixpath.normpath(info.name)] = found = Member(
-                    info.name, "", info.offset_data, info.size, problem
-                )
-                yield found
+                member = Member(info.name, "", info.offset_data, info.size, problem)
+                files[posixpath.normpath(info.name)] = member
+                yield member
             elif info.islnk() or info.issym():
                 start = posixpath.dirname(info.name) if info.issym() else ""
                 links.append((info.name, posixpath.normpath(posixpath.join(start, info.linkname))))
+        # tarfile stops silently at a truncated or bad header, so check for the end marker.
         self.stream.seek(archive.offset)
         if self.stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise EOFError("it has no end mark")  # tarfile takes a cut or a bad header for the end
+            raise EOFError("it has no end-of-archive marker")
         outside = Member("", "", 0, 0, "it is a link to something outside the archive")
         yield from (files.get(target, outside)._replace(path=name) for name, target in links)
 
     def open_member(self, member: str, position: int, size: int) -> Callable[[int], bytes]:
         self.stream.seek(position)
-        return lambda most: self.stream.read(min(most, position + size - self.stream.tell()))
+        return lambda limit: self.stream.read(min(limit, position + size - self.stream.tell()))

@@ -1,4 +1,4 @@
-"""TFRecord files of images, alone or as the shards of a TFDS directory."""
+"""Read TFRecord files of images, on their own or as the shards of a TFDS directory."""
 
 import math
 from functools import cached_property
@@ -53,12 +53,7 @@ class TfRecord(Container):
         if promised is not None:
             columns["split"] = [self.file.name.partition(".")[0].partition("-")[2]] * len(rows)
         metadata = {name: self._column(name, rows, kinds[name]) for name in sorted(kinds)}
-        labels = take_label(
-            metadata,
-            columns,
-            self.spec.label_column,
-            lambda n: self._class_names.get(n.replace("/", "-"), ()),
-        )
+        labels = take_label(metadata, columns, self.spec.label_column, self._classes_of)
         return Scan(entries(columns, metadata), labels)
 
     def read(self, member: str, position: int, size: int) -> Picture:
@@ -67,56 +62,49 @@ class TfRecord(Container):
 
     @cached_property
     def _class_names(self) -> dict[str, list[str]]:
+        """The class names in TFDS's `<feature>.labels.txt` files, by feature."""
         folder, ending = self.file.parent, ".labels.txt"
-        return {
-            name.removesuffix(ending): (folder / name)
-            .read()
-            .decode(errors="replace")
-            .strip()
-            .splitlines()
-            for name in folder.names()
-            if name.endswith(ending)
-        }
+        names = [name for name in folder.names() if name.endswith(ending)]
+        texts = {name: (folder / name).read().decode(errors="replace") for name in names}
+        return {name.removesuffix(ending): texts[name].strip().splitlines() for name in names}
+
+    def _classes_of(self, feature: str) -> list[str]:
+        return self._class_names.get(feature.replace("/", "-"), [])
 
     def _features(self, data: bytes) -> dict[str, tuple[str | None, Any]]:
         features, _ = foreign.parse_example(data) or ({}, {})
         return {key: foreign.values_of(feature) for key, feature in features.items()}
 
     def _image_key(self, features: dict[str, tuple[str | None, Any]]) -> str:
-        raw = math.prod(self.spec.shape or (-1,))
-        found = [
-            key
-            for key, (kind, values) in features.items()
-            if kind == "bytes"
-            and len(values) == 1
-            and (image_format(values[0]) or len(values[0]) == raw)
-        ]
-        key = self.spec.dataset or (found[0] if len(found) == 1 else "image")
-        if key not in (features if self.spec.dataset else found):
+        """Return the name of the feature that holds the image, as a file or as raw pixels."""
+        raw_size = math.prod(self.spec.shape or (-1,))
+        blobs = {k: v[0] for k, (kind, v) in features.items() if kind == "bytes" and len(v) == 1}
+        images = [key for key, data in blobs.items() if image_format(data) or len(data) == raw_size]
+        key = self.spec.dataset or (images[0] if len(images) == 1 else "image")
+        if key not in (features if self.spec.dataset else images):
+            problem = f"has images in {some(images)}" if images else "has no image feature"
             raise SpecError(
-                f"{self.file} has "
-                f"{'images in ' + some(found) if found else 'no feature of images'}, "
-                f"among {some(features, 20) or 'none'}. Choose one with dataset (--dataset), "
-                "and for raw pixels give their shape (--shape 32x32x3)."
+                f"{self.file} {problem}. Its features are: {some(features, 20) or 'none'}. Choose "
+                "one with dataset (--dataset). For raw pixels, set their shape (--shape 32x32x3)."
             )
         return key
 
     def _picture(self, values: Any) -> Picture:
-        """Empty where the record has none, which decoding then rejects."""
+        """Return a feature's image, or empty bytes if it has none, which decoding then rejects."""
         data = values[0] if values and isinstance(values[0], bytes) else b""
         raw = np.frombuffer(data, np.uint8)[None]
-        if self.spec.shape and (found := layouts(raw.shape, raw.dtype, self.spec)):
-            picture: Picture = ArrayLayout(str(self.file), found[0], self.spec).pictures(raw)[0]
+        if self.spec.shape and (axes := layouts(raw.shape, raw.dtype, self.spec)):
+            picture: Picture = ArrayLayout(str(self.file), axes[0], self.spec).pictures(raw)[0]
             return picture
         return data
 
     def _column(self, name: str, rows: list[dict[str, Any]], kind: str | None) -> pa.Array:
+        """Collect a feature as a column, of scalars if it always has exactly one value."""
         values, type_ = [row.get(name) for row in rows], pa.list_(_TYPES[kind])
-        if all(each is None or len(each) == 1 for each in values):
-            values, type_ = [each and each[0] for each in values], _TYPES[kind]
+        if all(cell is None or len(cell) == 1 for cell in values):
+            values, type_ = [cell and cell[0] for cell in values], _TYPES[kind]
         try:
             return text_if_possible(pa.array(values, type_))
         except pa.ArrowException:
-            raise SpecError(
-                f"In {self.file}, the feature {name} changes its type. Rewrite it."
-            ) from None
+            problem = f"In {self.file}, the type of the feature {name} varies between records."
+            raise SpecError(f"{problem} Rewrite the file with one type.") from None

@@ -1,4 +1,4 @@
-"""zip archives."""
+"""Read zip archives."""
 
 import os
 import struct
@@ -20,11 +20,11 @@ class Zip(Archive):
         for info in sorted(zipfile.ZipFile(self.stream).infolist(), key=lambda i: i.header_offset):
             if not info.is_dir():
                 problem = "it is encrypted" if info.flag_bits & 1 else size_problem(info.file_size)
-                how = f"{info.compress_type} {info.file_size} {info.CRC}"
-                yield Member(_zip_name(info), how, info.header_offset, info.compress_size, problem)
+                key = f"{info.compress_type} {info.file_size} {info.CRC}"
+                yield Member(_zip_name(info), key, info.header_offset, info.compress_size, problem)
 
     def open_member(self, member: str, position: int, size: int) -> Callable[[int], bytes]:
-        """By its offset: reading the directory again for every task would be quadratic."""
+        """Open a member by offset. Reading the directory for every task would be quadratic."""
         info = zipfile.ZipInfo()
         info.compress_type, info.file_size, info.CRC = map(int, member.split())
         info.compress_size = size
@@ -35,7 +35,7 @@ class Zip(Archive):
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
     name = info.filename.replace("\\", "/")
-    try:  # macOS writes UTF-8 without saying so
+    try:  # macOS writes UTF-8 without setting the UTF-8 flag
         return name if info.flag_bits & 0x800 else name.encode("cp437").decode()
     except UnicodeError:
         return name

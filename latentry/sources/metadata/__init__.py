@@ -1,1 +1,1 @@
-"""Splits, labels and metadata tables."""
+"""Splits, labels and metadata files."""

@@ -1,4 +1,4 @@
-"""Metadata as Arrow columns that a record can hold."""
+"""Convert metadata to Arrow columns that a record can store."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from latentry.ingest.arrow import table_features
 def columns_of_rows(
     rows: Sequence[Mapping[str, Any]], source: object
 ) -> tuple[dict[str, pa.Array], list[str]]:
-    """From JSON objects. Returns warnings too."""
+    """Convert JSON objects to columns. Also return a warning for each one kept as JSON text."""
     columns, warnings = {}, []
     for name in {name: None for row in rows for name in row if name}:
         values = [row.get(name) for row in rows]
@@ -22,15 +22,16 @@ def columns_of_rows(
             columns[name] = pa.array(values)
             table_features(pa.schema({name: columns[name].type}), set())
         except (pa.ArrowException, ValueError, OverflowError, TypeError):
-            warnings.append(f"{source}: {name} has no one type, so it is kept as JSON text.")
-            columns[name] = pa.array(
-                [None if each is None else json.dumps(each) for each in values]
+            warnings.append(
+                f"{source}: {name} has a mixed or unsupported type, so it is kept as JSON."
             )
+            texts = [None if value is None else json.dumps(value) for value in values]
+            columns[name] = pa.array(texts)
     return columns, warnings
 
 
 def column_of_array(values: NDArray[Any]) -> pa.Array | None:
-    """None for what is neither numbers nor strings."""
+    """Convert an array to a column, or return None if it holds neither numbers nor strings."""
     if values.ndim > 1:
         inner = column_of_array(values.reshape(-1, *values.shape[2:])) if values.shape[1] else None
         return None if inner is None else pa.FixedSizeListArray.from_arrays(inner, values.shape[1])
@@ -43,7 +44,10 @@ def column_of_array(values: NDArray[Any]) -> pa.Array | None:
 
 
 def text_if_possible(column: Any) -> Any:
-    """HDF5 and TFRecord do not tell text from bytes, and a record has no type for dates."""
+    """Cast bytes, dates and decimals to text, and leave the column unchanged if that fails.
+
+    HDF5 and TFRecord do not distinguish text from bytes, and a record has no type for dates.
+    """
     type_ = column.type
     try:
         if pa.types.is_list(type_) and pa.types.is_binary(type_.value_type):
@@ -55,5 +59,5 @@ def text_if_possible(column: Any) -> Any:
 
 
 def scalars(values: NDArray[Any]) -> NDArray[Any]:
-    """Caffe and MATLAB keep one number a row as (N, 1)."""
+    """Squeeze (N, 1) to (N,). Caffe and MATLAB store one number per row that way."""
     return np.squeeze(values, 1) if values.shape[1:] == (1,) else values

@@ -13,119 +13,118 @@ from latentry.ingest.tables.files import json_rows, open_parquet, table_format
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import METADATA_PREFIX, Scan, stacked
 from latentry.sources.metadata.columns import columns_of_rows, text_if_possible
-from latentry.sources.metadata.keys import check_one_to_one, choose_key, match_keys, tidy
+from latentry.sources.metadata.keys import check_one_to_one, choose_key, clean_key, match_keys
 from latentry.store.fs import Location
 from latentry.support.messages import choices, counted, some
 
 
 class MetadataFile(NamedTuple):
+    """A CSV, JSONL or Parquet file with a row for each image."""
+
     file: Location
     name: str  # for messages
-    scope: str = ""  # it speaks of the ids that start with this
-    optional: bool = False  # it may be about something else altogether
+    scope: str = ""  # it applies to the ids that start with this
+    optional: bool = False  # if it matches no image, warn instead of failing
 
 
-def join_tables(
-    scan: Scan, root: Location, tables: list[MetadataFile], spec: ImagesSpec
+def join_metadata(
+    scan: Scan, root: Location, files: list[MetadataFile], spec: ImagesSpec
 ) -> dict[str, Any]:
-    """Adds their columns to the scan. Returns the class names that they state, by column."""
+    """Add the files' columns to the scan. Return the class names that they declare, by column."""
     ids = scan.table["id"].to_pylist()
     classes: dict[str, Any] = {}
-    claimed: dict[int, int] = {}  # the table row of each image
+    joined_rows: dict[int, int] = {}  # each image's row in the stacked metadata
     parts, start = [], 0
-    for table in sorted(tables, key=lambda each: len(each.scope)):
-        images = [row for row, id_ in enumerate(ids) if id_.startswith(table.scope)]
-        paths = [unicodedata.normalize("NFC", ids[row][len(table.scope) :]) for row in images]
-        folder = tidy(root / table.scope)
-        if not (keyed := _keyed(table, paths, folder, spec, scan.warnings)):
+    for metadata in sorted(files, key=lambda file: len(file.scope)):
+        images = [row for row, id_ in enumerate(ids) if id_.startswith(metadata.scope)]
+        paths = [unicodedata.normalize("NFC", ids[n][len(metadata.scope) :]) for n in images]
+        folder = clean_key(root / metadata.scope)
+        if not (keyed := _read_keyed(metadata, paths, folder, spec, scan.warnings)):
             continue
         keys, columns = keyed
-        found = match_keys(keys, paths, folder)
-        check_one_to_one(keys, found, paths, table.name)
+        matches = match_keys(keys, paths, folder)
+        check_one_to_one(keys, matches, paths, metadata.name)
         row_of = {key: start + row for row, key in enumerate(keys)}
-        own = {image: row_of[key] for image, key in zip(images, found, strict=True) if key}
-        if twice := sorted(own.keys() & claimed.keys()):
+        rows = {image: row_of[key] for image, key in zip(images, matches, strict=True) if key}
+        if conflicts := sorted(rows.keys() & joined_rows.keys()):
             raise SpecError(
-                f"{table.name} and a table above it both have a row for {ids[twice[0]]}. "
-                "Remove one, or choose one with metadata (--metadata)."
+                f"{metadata.name} and a table in a parent folder both have a row for "
+                f"{ids[conflicts[0]]}. Remove one, or choose one with metadata (--metadata)."
             )
-        claimed |= own
-        scan.warnings += _orphans(table, keys, found, paths)
+        joined_rows |= rows
+        scan.warnings += _unmatched_warning(metadata.name, keys, matches, paths)
         classes |= class_names(columns.schema)
-        parts.append(
-            columns.append_column("", pa.nulls(len(keys))) if not columns.num_columns else columns
-        )
+        if not columns.num_columns:  # a nameless placeholder keeps the row count
+            columns = columns.append_column("", pa.nulls(len(keys)))
+        parts.append(columns)
         start += len(keys)
     if parts:
-        joined = stacked(parts).take(pa.array(map(claimed.get, range(len(ids))), pa.int64()))
+        joined = stacked(parts).take(pa.array(map(joined_rows.get, range(len(ids))), pa.int64()))
         for name in filter(None, joined.column_names):
             if METADATA_PREFIX + name in scan.table.column_names:
-                raise SpecError(
-                    f"The table and the images both have a column {name}. Rename the table's."
-                )
+                raise SpecError(f"The images already have a column {name}. Rename it in the table.")
             scan.table = scan.table.append_column(METADATA_PREFIX + name, joined[name])
     return classes
 
 
-def _keyed(
-    table: MetadataFile, paths: list[str], folder: str, spec: ImagesSpec, warnings: list[str]
+def _read_keyed(
+    metadata: MetadataFile, paths: list[str], folder: str, spec: ImagesSpec, warnings: list[str]
 ) -> tuple[list[str], pa.Table] | None:
-    """The table's keys, and its other columns."""
-    delimited = table_format(table.file) == "delimited"
-    columns = _text_table(table.file) if delimited else _typed_table(table, warnings)
+    """Read a metadata file's keys and its other columns.
+
+    Return None if the file is optional and matches no image.
+    """
+    delimited = table_format(metadata.file) == "delimited"
+    columns = _text_table(metadata.file) if delimited else _typed_table(metadata, warnings)
     if spec.key_column and spec.key_column not in columns.column_names:
-        raise SpecError(
-            f"{table.name} has no column {spec.key_column}. "
-            f"{choices(spec.key_column, columns.column_names, 'columns')}"
-        )
+        available = choices(spec.key_column, columns.column_names, "columns")
+        raise SpecError(f"Unknown column '{spec.key_column}' in {metadata.name}. {available}")
     candidates = {
         field.name: columns[field.name].to_pylist()
         for field in columns.schema
         if spec.key_column in (None, field.name) and not pa.types.is_nested(field.type)
     }
-    if not (key := choose_key(candidates, paths, folder, table.name)):
+    if not (key := choose_key(candidates, paths, folder, metadata.name)):
         names, example = some(columns.column_names), some(paths, 1)
-        problem = f"No column of {table.name} ({names}) names any image, such as {example}."
-        if not table.optional:
-            raise SpecError(f"{problem} Give it a column of paths, file names or stems.")
-        warnings.append(f"{problem} It is ignored.")
+        problem = f"No column of {metadata.name} ({names}) names any image, such as {example}."
+        if not metadata.optional:
+            raise SpecError(f"{problem} Add a column of paths, file names or stems.")
+        warnings.append(f"{problem} The table is ignored.")
         return None
     if delimited:
-        columns = pa.Table.from_batches(Delimited(table.file, [key], spec.decimal).batches())
-    return list(map(tidy, candidates[key])), columns.drop_columns(key)
+        columns = pa.Table.from_batches(Delimited(metadata.file, [key], spec.decimal).batches())
+    return list(map(clean_key, candidates[key])), columns.drop_columns(key)
 
 
 def _text_table(file: Location) -> pa.Table:
-    """Keys are matched before any column has a type, so that 007 stays 007."""
+    """Read a delimited file with every column as text, so that the key 007 stays 007."""
     rows = Rows(file)
     schema = pa.schema(dict.fromkeys(rows.names, pa.string()))
     return pa.Table.from_batches(map(pa.record_batch, text_blocks(rows)), schema)
 
 
-def _typed_table(table: MetadataFile, warnings: list[str]) -> pa.Table:
-    if table_format(table.file) == "jsonl":
-        columns, remarks = columns_of_rows(list(json_rows(table.file)), table.name)
-        warnings += remarks
+def _typed_table(metadata: MetadataFile, warnings: list[str]) -> pa.Table:
+    """Read a JSONL or Parquet file, adding to `warnings`."""
+    if table_format(metadata.file) == "jsonl":
+        columns, type_warnings = columns_of_rows(list(json_rows(metadata.file)), metadata.name)
+        warnings += type_warnings
         return pa.table(columns)
-    with open_parquet(table.file) as parquet:
-        read = parquet.read()
-    typed = [
-        each if pa.types.is_binary(each.type) else text_if_possible(each) for each in read.columns
-    ]
-    return pa.table(typed, read.column_names, metadata=read.schema.metadata)
+    with open_parquet(metadata.file) as parquet:
+        table = parquet.read()
+    typed = [c if pa.types.is_binary(c.type) else text_if_possible(c) for c in table.columns]
+    return pa.table(typed, table.column_names, metadata=table.schema.metadata)
 
 
-def _orphans(
-    table: MetadataFile, keys: list[str], found: list[str | None], paths: list[str]
+def _unmatched_warning(
+    name: str, keys: list[str], matches: list[str | None], paths: list[str]
 ) -> list[str]:
-    matched = set(found)
+    """Return a warning if some rows have no image or some images have no row."""
+    matched = set(matches)
     rows = [key or "(no key)" for key in keys if key not in matched]
-    images = sorted(path for path, key in zip(paths, found, strict=True) if not key)
-    sentences = [
-        f"{counted(len(orphans), noun)} without {other}: {some(orphans, 3)}."
-        for orphans, noun, other in ((rows, "row", "an image"), (images, "image", "a row"))
-        if orphans
-    ]
-    return [" ".join([f"{table.name}: {len(paths) - len(images):,} matched.", *sentences])] * bool(
-        sentences
-    )
+    images = sorted(path for path, key in zip(paths, matches, strict=True) if not key)
+    warning = f"{name}: {len(paths) - len(images):,} matched."
+    if rows:
+        warning += f" {counted(len(rows), 'row')} without an image: {some(rows, 3)}."
+    if images:
+        warning += f" {counted(len(images), 'image')} without a row: {some(images, 3)}."
+    return [warning] if rows or images else []

@@ -16,26 +16,22 @@ _RECORD_COLUMNS = ("id", "latent", "label")
 
 
 def apply_roles(scan: Scan, spec: ImagesSpec, classes: dict[str, Any]) -> None:
-    """Renames columns, takes the label and the split, and refuses a name that is taken."""
+    """Rename metadata columns, take the label and the split, and reject reserved names."""
     columns = metadata_of(scan.table).column_names
-    for old in spec.rename.keys() - set(columns):
-        raise SpecError(f"There is no column {old} to rename. {choices(old, columns, 'columns')}")
-    scan.table = scan.table.rename_columns(
-        {METADATA_PREFIX + old: METADATA_PREFIX + new for old, new in spec.rename.items()}
-    )
+    if unknown := [name for name in spec.rename if name not in columns]:
+        available = choices(unknown[0], columns, "columns")
+        raise SpecError(f"Cannot rename the unknown column '{unknown[0]}'. {available}")
+    renames = {METADATA_PREFIX + old: METADATA_PREFIX + new for old, new in spec.rename.items()}
+    scan.table = scan.table.rename_columns(renames)
     columns = metadata_of(scan.table).column_names
     if len(set(columns)) < len(columns):
-        raise SpecError(f"Renaming gives two columns one name, among {some(columns, 20)}.")
+        raise SpecError(f"Two columns have the same name after renaming: {some(columns, 20)}.")
 
     def take(name: str) -> Any:
         if name not in columns:
-            raise SpecError(
-                f"The metadata has no column {name}. {choices(name, columns, 'columns')}"
-            )
-        values, scan.table = (
-            scan.table[METADATA_PREFIX + name],
-            scan.table.drop_columns(METADATA_PREFIX + name),
-        )
+            raise SpecError(f"Unknown column '{name}'. {choices(name, columns, 'columns')}")
+        values = scan.table[METADATA_PREFIX + name]
+        scan.table = scan.table.drop_columns(METADATA_PREFIX + name)
         columns.remove(name)
         return values
 
@@ -51,15 +47,16 @@ def apply_roles(scan: Scan, spec: ImagesSpec, classes: dict[str, Any]) -> None:
                 f"the label. To keep it as metadata: --rename {name}=target"
             )
         scan.table, scan.labels = with_column(scan.table, "label", labels[0]), labels[1]
-    for name in set(columns) & set(_RECORD_COLUMNS):
-        use = ", or make it the label: --label-column label" * (name == "label")
+    if name := next((name for name in _RECORD_COLUMNS if name in columns), None):
+        alternative = ", or make it the label: --label-column label" if name == "label" else ""
         raise SpecError(
             f"The metadata column {name} would hide the record's own {name}. "
-            f"Rename it: --rename {name}=source_{name}{use}"
+            f"Rename it: --rename {name}=source_{name}{alternative}"
         )
 
 
 def _splits(column: str, values: Any) -> Any:
+    """Convert a column of split names, or of flags such as `is_valid`, to split names."""
     if pa.types.is_boolean(values.type):
         words = snake_case(column).split("_")
         if "train" in words:
@@ -67,10 +64,7 @@ def _splits(column: str, values: Any) -> Any:
         if {"test", "val", "valid", "validation"} & set(words):
             return pc.if_else(values, "test" if "test" in words else "val", "train")
     if not (labels := as_labels(values)) or pa.types.is_boolean(values.type):
-        raise SpecError(
-            f"The column {column} does not name splits. Fill it with train, val or test."
-        )
+        raise SpecError(f"The column {column} does not hold split names. Use train, val or test.")
     names = [check_split(snake_case(f"split {n}" if n[0].isdigit() else n)) for n in labels[1]]
-    return pa.array(names, pa.string()).take(
-        pc.index_in(labels[0], pa.array(labels[1], pa.string()))
-    )
+    indices = pc.index_in(labels[0], pa.array(labels[1], pa.string()))
+    return pa.array(names, pa.string()).take(indices)

@@ -1,4 +1,4 @@
-"""Reads splits and classes from the folders that images lie in."""
+"""Infer splits and classes from folder and file names."""
 
 import re
 import unicodedata
@@ -19,23 +19,23 @@ class FolderRoles(NamedTuple):
 
 
 def split_in_name(name: str) -> str | None:
-    """For containers and arrays, such as `train-00001.tar` or `x_test`."""
+    """Return the split in a file or array name, such as `train-00001.tar` or `x_test`."""
     words = re.split(r"[^a-z]+", name.lower())
     return next((word for word in reversed(words) if word in SPLIT_NAMES), None)
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
-    """Numbers count as numbers, so that the class `10` comes after `2`."""
+    """Sort names with their numbers compared by value, so that `10` comes after `2`."""
 
     def key(name: str) -> tuple[list[object], str]:
         pieces = re.split(r"([0-9]{1,18})", name)
-        return [int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], name
+        return [int(piece) if n % 2 else piece for n, piece in enumerate(pieces)], name
 
     return sorted(names, key=key)
 
 
 def read_folders(paths: Iterable[str]) -> tuple[dict[str, FolderRoles], list[str]]:
-    """What each folder's path says of its images, and warnings where that took a guess."""
+    """Return the split and label that each folder's path implies, and warnings about guesses."""
     folders = {path: tuple(filter(None, path.split("/"))) for path in paths}
     while _has_wrapper(folders.values()):
         folders = {path: folder[1:] for path, folder in folders.items()}
@@ -44,32 +44,34 @@ def read_folders(paths: Iterable[str]) -> tuple[dict[str, FolderRoles], list[str
     others = sorted(tops - splits)
     nested = any(len(folder) > 1 and folder[0] in splits for folder in folders.values())
     if not splits or (others and len(splits) == 1 and not nested):
-        warnings = [
-            f"The folder {each} is read as a class, like {some(others)}." for each in splits
-        ]
-        placements = {path: FolderRoles(None, _label(folder)) for path, folder in folders.items()}
-        return placements, warnings + _ignored_levels(folders.values(), 1)
+        warnings = [f"The folder {top} is read as a class, like {some(others)}." for top in splits]
+        roles = {path: FolderRoles(None, _label(folder)) for path, folder in folders.items()}
+        return roles, warnings + _ignored_levels(folders.values(), 1)
     warnings = [
-        f"Images in {other} lie beside the split folders, and go to the split {_split(other)}."
-        for other in others
+        f"Images in {top} are outside the split folders and go to the split {_split(top)}."
+        for top in others
     ]
-    return {
+    roles = {
         path: FolderRoles(_split(folder[0] if folder else "."), _label(folder[1:]))
         for path, folder in folders.items()
-    }, warnings + _ignored_levels(folders.values(), 2)
+    }
+    return roles, warnings + _ignored_levels(folders.values(), 2)
 
 
-def _ignored_levels(folders: Iterable[Folder], read: int) -> list[str]:
-    """One folder inside a class, such as images/, tells nothing apart. Several may."""
-    deeper = sorted({folder[: read + 1] for folder in folders if len(folder) > read})
-    if len({folder[:read] for folder in deeper}) == len(deeper):
+def _ignored_levels(folders: Iterable[Folder], depth: int) -> list[str]:
+    """Return a warning if a class has several subfolders below the `depth` levels that are read.
+
+    A single subfolder, such as images/, carries no information, but several may.
+    """
+    deeper = sorted({folder[: depth + 1] for folder in folders if len(folder) > depth})
+    if len({folder[:depth] for folder in deeper}) == len(deeper):
         return []
     listed = some(["/".join(folder) for folder in deeper], 3)
     return [f"Folders inside a class give neither a class nor a split: {listed}."]
 
 
 def _has_wrapper(folders: Iterable[Folder]) -> bool:
-    """One folder around everything, as in most archives."""
+    """Return whether one top folder, not a split, wraps all the others, as in most archives."""
     tops = {folder[0] if len(folder) > 1 or _is_split(folder) else None for folder in folders}
     return len(tops) == 1 and (top := tops.pop()) is not None and not _is_split((top,))
 
@@ -79,7 +81,8 @@ def _is_split(folder: Folder) -> bool:
 
 
 def _split(top: str) -> str:
-    return "train" if top == "." else "all_images" if top.lower() == "all" else snake_case(top)
+    """Return a top folder's split. The root is train, and "all" is a reserved name."""
+    return {".": "train", "all": "all_images"}.get(top.lower()) or snake_case(top)
 
 
 def _label(folder: Folder) -> str | None:
