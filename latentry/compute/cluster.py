@@ -1,4 +1,4 @@
-"""Runs tasks on Dask. Rows and results travel through the store, not through the scheduler."""
+"""Run tasks on Dask. Rows and results pass through the store, not through the scheduler."""
 
 import logging
 import math
@@ -25,8 +25,8 @@ from latentry.support.progress import Advance, log
 from latentry.support.threads import THREADS_VARIABLE, cores
 
 _TASKS_PER_WORKER = 16  # so that workers finish at about the same time
-_FEWEST_ROWS = 8
-_LARGEST_CONTEXT = 4 << 20
+_MIN_ROWS_PER_TASK = 8
+_MAX_PAYLOAD_BYTES = 4 << 20
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.02
 
@@ -38,16 +38,16 @@ class _Submitted(NamedTuple):
 
 
 class Cluster(Compute):
-    """Connects, or starts local workers, only when there is a task to run."""
+    """A Dask cluster, which is connected to or started only when a task needs it."""
 
     def __init__(self, store: Store, spec: ComputeSpec) -> None:
         self._store, self._spec = store, spec
         self._dask = import_extra("distributed", "dask", "Running on workers")
-        self._opened = ExitStack()
+        self._cleanup = ExitStack()
 
     def rows_per_task(self, rows: int, most: int) -> int:
         workers = self._spec.workers or (max(self._count_workers(), 2) if rows else 1)
-        return min(most, max(math.ceil(rows / (workers * _TASKS_PER_WORKER)), _FEWEST_ROWS))
+        return min(most, max(math.ceil(rows / (workers * _TASKS_PER_WORKER)), _MIN_ROWS_PER_TASK))
 
     def map(
         self, task: Task[C], context: C, parts: Iterable[pa.Table], advance: Advance
@@ -63,35 +63,35 @@ class Cluster(Compute):
                 if not pending:
                     return
                 time.sleep(_POLL_SECONDS)
-                for done in [each for each in pending if each.future.done()]:
-                    pending = [each for each in pending if each is not done]
+                for done in [job for job in pending if job.future.done()]:
+                    pending = [job for job in pending if job is not done]
                     yield self._result(done)
                     advance(len(done.rows))
                 if time.monotonic() - counted_at > 1:
                     before, workers, counted_at = workers, self._count_workers(), time.monotonic()
                     if before and not workers:
-                        log.info("The cluster has no workers. Waiting for one: dask worker ADDRESS")
+                        log.info("Waiting for a Dask worker. Start one with: dask worker ADDRESS")
         finally:
-            for each in pending:
-                each.future.release()
+            for job in pending:
+                job.future.release()
             work.remove()
 
     def close(self) -> None:
-        self._opened.close()
+        self._cleanup.close()
 
     @cached_property
     def _client(self) -> Any:
         for name in ("distributed", "distributed.client"):  # their errors reach us as exceptions
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        address = self._spec.scheduler or self._opened.enter_context(self._local_cluster())
+        address = self._spec.scheduler or self._cleanup.enter_context(self._local_cluster())
         try:
             client = self._dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise LatentryError(
-                f"No Dask scheduler answers at {address} ({first_line(error)}). "
+                f"Cannot connect to a Dask scheduler at {address} ({first_line(error)}). "
                 "Start one with: dask scheduler"
             ) from None
-        self._opened.callback(client.close)
+        self._cleanup.callback(client.close)
         return client
 
     def _local_cluster(self) -> Any:
@@ -103,7 +103,7 @@ class Cluster(Compute):
             memory_limit=None,
             env=dict.fromkeys((THREADS_VARIABLE, "TF_NUM_INTRAOP_THREADS"), threads),
             silence_logs=logging.CRITICAL,
-            # All three, or Dask binds every interface and looks for an outside address.
+            # Without all three, Dask binds every interface and looks up an external address.
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
@@ -118,12 +118,12 @@ class Cluster(Compute):
             pass
         raise self._scheduler_gone()
 
-    def _submit(self, payload: bytes, rows: pa.Table, stem: Location) -> _Submitted:
-        given, result = stem / "rows.parquet", stem / "result.parquet"
-        given.write(table_bytes("cache", rows))
+    def _submit(self, payload: bytes, rows: pa.Table, folder: Location) -> _Submitted:
+        rows_file, result = folder / "rows.parquet", folder / "result.parquet"
+        rows_file.write(table_bytes("cache", rows))
         if self._client.status != "running":
             raise self._scheduler_gone()
-        arguments = package_version(), payload, given.url, result.url
+        arguments = package_version(), payload, rows_file.url, result.url
         return _Submitted(self._client.submit(run_task, *arguments, pure=False), rows, result)
 
     def _result(self, done: _Submitted) -> pa.Table:
@@ -131,7 +131,7 @@ class Cluster(Compute):
             done.future.result()
         except self._dask.KilledWorker:
             raise LatentryError(
-                "One task killed every worker that took it, perhaps for lack of memory. "
+                "One task killed every worker that ran it, perhaps for lack of memory. "
                 f"Its images: {some(done.rows['id'].to_pylist(), 100)}."
             ) from None
         except (CancelledError, self._dask.comm.CommClosedError):
@@ -143,20 +143,21 @@ class Cluster(Compute):
     def _scheduler_gone(self) -> LatentryError:
         return LatentryError(
             f"The Dask scheduler {self._spec.scheduler or 'on this machine'} is gone. "
-            "Start it and run again: finished work is kept."
+            "Restart it and run again. Finished work is kept."
         )
 
 
 def _payload(task: object, context: object) -> bytes:
+    """Pickle a task and its context, or raise if they are too large or cannot be pickled."""
     import cloudpickle
 
     try:
         payload: bytes = cloudpickle.dumps((task, context))
     except (TypeError, AttributeError, RuntimeError):
         payload = b""
-    if not 0 < len(payload) <= _LARGEST_CONTEXT:
+    if not 0 < len(payload) <= _MAX_PAYLOAD_BYTES:
         raise SpecError(
-            "This encoder cannot be sent to workers as an object. Give them a file to load, "
+            "This encoder cannot be sent to workers as an object. Use a model file "
             "or py:MODULE:FUNCTION."
         )
     return payload

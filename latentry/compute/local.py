@@ -1,4 +1,4 @@
-"""Runs tasks. A task is a function of a small context and a table of rows, and returns a table."""
+"""Run tasks in this process. A task maps a small context and a table of rows to a table."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -12,16 +12,17 @@ Task = Callable[[C, pa.Table, Advance], pa.Table]
 
 
 class Compute:
-    """In this process, one task after another. Each task uses threads of its own."""
+    """A runner that executes tasks one at a time in this process. Tasks use their own threads."""
 
     def map(
         self, task: Task[C], context: C, parts: Iterable[pa.Table], advance: Advance
     ) -> Iterator[pa.Table]:
-        """One result for each part, in any order. A task may run twice, and must not mind."""
+        """Yield one result for each part, in any order. Tasks must be safe to run twice."""
         return (task(context, rows, advance) for rows in parts)
 
     def rows_per_task(self, rows: int, most: int) -> int:
+        """Return how many of `rows` rows to put in each task, up to `most`."""
         return most
 
     def close(self) -> None:
-        """Frees whatever `map` started."""
+        """Release any resources that `map` acquired."""

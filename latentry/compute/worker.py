@@ -1,4 +1,4 @@
-"""What runs on a Dask worker. It needs the package and the store, and nothing of Dagster."""
+"""The code that runs on a Dask worker. It needs this package and the store, but not Dagster."""
 
 import os
 import pickle
@@ -22,15 +22,18 @@ from latentry.store.fs import locate
 from latentry.support.digests import digest_bytes
 from latentry.support.progress import ignore
 
-_one_at_a_time = threading.Lock()  # a task has threads of its own, and users' models expect none
+_one_at_a_time = threading.Lock()  # tasks use their own threads; models may not be thread-safe
 
 
 def run_task(version: str, payload: bytes, rows_url: str, result_url: str) -> None:
-    """`payload` comes from the coordinator, and is opened only once the versions agree."""
+    """Run a pickled task on the rows at `rows_url`, and write its result to `result_url`.
+
+    `payload` comes from the coordinator, and is unpickled only if both have the same version.
+    """
     worker = f"The worker with process id {os.getpid()} on {socket.gethostname()}"
     if version != package_version():
         raise LatentryError(
-            f"{worker} is refused: it has Latentry {package_version()}, and this run has "
+            f"{worker} cannot be used: it has Latentry {package_version()}, but this run has "
             f"{version}. Install the same version everywhere."
         )
 
@@ -40,9 +43,7 @@ def run_task(version: str, payload: bytes, rows_url: str, result_url: str) -> No
         try:
             rows = parse_table("cache", locate(rows_url).read(), rows_url)
         except FileNotFoundError:
-            raise LatentryError(
-                f"{worker} cannot see {rows_url}. Use a store that all share."
-            ) from None
+            raise LatentryError(f"{worker} cannot find {rows_url}. Use a shared store.") from None
         try:
             locate(result_url).write(table_bytes("cache", task(context, rows, ignore)))
         except LatentryError as error:
@@ -51,7 +52,7 @@ def run_task(version: str, payload: bytes, rows_url: str, result_url: str) -> No
 
 @cache
 def package_version() -> str:
-    """Return the version with a digest of the source, since two checkouts can share a number."""
+    """Return the version plus a digest of the source, because two checkouts can share a version."""
     package = Path(__file__).parent.parent
     names = sorted(glob("**/*.py", root_dir=package, recursive=True))  # unlike rglob, follows links
     source = b"".join((package / name).read_bytes() for name in names)
@@ -60,9 +61,14 @@ def package_version() -> str:
 
 @cache
 def take_gpu() -> FileLock | None:
-    """Claim the first free GPU. Caching the lock holds it until the process ends."""
+    """Claim the first free GPU, if there are several. Once all are taken, workers share them.
+
+    The lock is cached so that it is held until the process exits.
+    """
     gpus = _visible_gpus()
-    for slot in count() if len(gpus) > 1 else ():
+    if len(gpus) <= 1:
+        return None
+    for slot in count():
         turn, number = divmod(slot, len(gpus))
         name = f"latentry-gpu-{os.getuid()}-{digest_bytes(gpus[number].encode())[:8]}-{turn}"
         lock = FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
@@ -74,8 +80,8 @@ def take_gpu() -> FileLock | None:
 
 
 def _visible_gpus() -> list[str]:
-    if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return named.split(",")
+    if (devices := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return devices.split(",")
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]

@@ -1,4 +1,4 @@
-"""The `Backend` protocol: all that Latentry needs to know about one kind of encoder."""
+"""The `Backend` protocol: everything that Latentry needs to know about one kind of encoder."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,8 +21,8 @@ class NewCheckpoint:
     draft: Checkpoint
     version: str | None
     files: Mapping[str, Location | bytes] = field(default_factory=dict)
-    digests: Mapping[str, str] = field(default_factory=dict)  # of files, when they were observed
-    keras_models: Mapping[str, Any] = field(default_factory=dict)  # by the file for their weights
+    digests: Mapping[str, str] = field(default_factory=dict)  # of the files, when observed
+    keras_models: Mapping[str, Any] = field(default_factory=dict)  # keyed by weights file name
     leftovers: Location | None = None  # to delete once the checkpoint is committed
 
 
@@ -34,7 +34,7 @@ class Observation(NamedTuple):
 
 
 class LoadOptions(NamedTuple):
-    outputs: tuple[str, ...] = ()  # empty means the cheapest that the model gives
+    outputs: tuple[str, ...] = ()  # empty means the model's cheapest outputs
     precision: str = "float32"
     spec: EncoderSpec | None = None  # for what a checkpoint cannot hold, such as the user's code
 
@@ -42,7 +42,7 @@ class LoadOptions(NamedTuple):
 class Backend(Protocol):
     """One kind of encoder. For a model that is saved in files, subclass `FileBackend`."""
 
-    kind: str  # in project files and checkpoints
+    kind: str  # its name in project files and checkpoints
     spec: type[EncoderSpec]
     usage: str  # how `--encoder` names it, for error messages
     libraries: tuple[str, ...] = ()  # the packages whose versions the lineage records

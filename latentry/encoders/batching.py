@@ -1,4 +1,4 @@
-"""Runs any model on uint8 pixels: normalises, batches, and checks what comes back."""
+"""Run a model on uint8 pixels: normalise them, batch them and check the outputs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -19,37 +19,41 @@ from latentry.tfrecord.values import is_numeric, summarize_value
 
 Outputs = dict[str, NDArray[Any]]
 
-ONLY_OUTPUT = "latent"  # the name of a bare array
+ONLY_OUTPUT = "latent"  # the output name if a model returns a bare array
 
 _GPU_BATCH = 128
 
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """A loaded model: float32 NHWC in; an array, or a tuple or dict of arrays, out."""
+    """A model that maps float32 NHWC images to an array, or to a tuple or dict of arrays."""
 
     run: Callable[[NDArray[np.float32]], Any]
-    batch_size: int = 8  # a CPU gains nothing from more
+    batch_size: int = 8  # larger batches are no faster on a CPU
     threads: int = 1  # how many batches may run at once
 
 
 def with_fixed_batch(model: LoadedModel, size: object) -> LoadedModel:
-    """For a model that takes one batch size only, if `size` is a number: fills short batches up."""
+    """Wrap a model that takes only batches of `size`, padding shorter ones.
+
+    The model is returned unchanged if `size` is not a positive integer.
+    """
     if not isinstance(size, int) or size < 1:
         return model
 
     def run(images: NDArray[np.float32]) -> Outputs:
         rows = np.resize(np.arange(len(images)), (-(-len(images) // size), size))
-        outputs = joined(_named_arrays(model.run(images[each]), size) for each in rows)
+        outputs = concat_outputs(_named_arrays(model.run(images[batch]), size) for batch in rows)
         return {name: array[: len(images)] for name, array in outputs.items()}
 
     return LoadedModel(run, size, model.threads)
 
 
 def model_input(pixels: Pixels, recipe: Recipe) -> NDArray[np.float32]:
+    """Convert uint8 pixels to float32, mirrored and normalised as the recipe specifies."""
     images = (pixels[:, :, ::-1] if recipe.mirror else pixels).astype(np.float32, order="C")
     if recipe.normalize != Normalization():
-        # Along whole lines: numpy is several times slower broadcasting over an axis of three.
+        # Normalise whole pixel rows: numpy broadcasts several times slower over an axis of 3.
         lines, width = images.reshape(-1, images.shape[2] * 3), images.shape[2]
         lines -= np.tile(np.array(recipe.normalize.mean, np.float32), width)
         lines /= np.tile(np.array(recipe.normalize.std, np.float32), width)
@@ -62,15 +66,17 @@ class Encoder:
         self.batch_size = batch_size or model.batch_size
 
     def stream(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
-        """Batches of outputs, in the order of the images."""
+        """Yield batches of outputs, in the order of the images."""
         batches = map(np.stack, chunked(images, self.batch_size))
-        if self.model.threads == 1:  # users' code may expect its own thread
+        if self.model.threads == 1:  # user code may need to stay on the calling thread
             return map(self.encode, batches)
         return thread_map(self.encode, batches, self.model.threads)
 
     def encode(self, pixels: Pixels) -> Outputs:
+        """Encode the pixels, halving the batch size whenever the model runs out of memory."""
         if len(pixels) > (size := self.batch_size):
-            return joined(self.encode(pixels[n : n + size]) for n in range(0, len(pixels), size))
+            starts = range(0, len(pixels), size)
+            return concat_outputs(self.encode(pixels[start : start + size]) for start in starts)
         images = model_input(pixels, self.recipe)
         try:
             result = self.model.run(images)
@@ -83,13 +89,13 @@ class Encoder:
         else:
             return _named_arrays(result, len(pixels))
         self.batch_size = len(pixels) // 2
-        log.warning(f"The encoder ran out of memory, so batches now hold {self.batch_size}.")
+        log.warning(f"The encoder ran out of memory, so the batch size is now {self.batch_size}.")
         return self.encode(pixels)
 
 
-def joined(batches: Iterable[Outputs]) -> Outputs:
-    every = list(batches)
-    return {name: np.concatenate([batch[name] for batch in every]) for name in every[0]}
+def concat_outputs(batches: Iterable[Outputs]) -> Outputs:
+    outputs = list(batches)
+    return {name: np.concatenate([batch[name] for batch in outputs]) for name in outputs[0]}
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -98,6 +104,7 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 def _named_arrays(result: Any, rows: int) -> Outputs:
+    """Convert a model's result to numeric arrays by name, and check that each has `rows` rows."""
     if isinstance(result, tuple):
         names = getattr(result, "_fields", [f"output_{n}" for n in range(len(result))])
         result = dict(zip(names, result, strict=True))
@@ -109,15 +116,15 @@ def _named_arrays(result: Any, rows: int) -> Outputs:
     for name, array in outputs.items():
         if not isinstance(array, np.ndarray) or not is_numeric(array.dtype) or not array.size:
             raise LatentryError(
-                f"The encoder gave {summarize_value(array)} as {name}. It must return an array of "
-                "numbers, or a tuple or dict of them."
+                f"The encoder returned {summarize_value(array)} as {name}. It must return an array "
+                "of numbers, or a tuple or dict of them."
             )
         if array.shape[:1] != (rows,):
             raise LatentryError(
-                f"The encoder gave {name} the shape {array.shape} for {rows} images. "
+                f"The encoder returned {name} with the shape {array.shape} for {rows} images. "
                 "It must return one row for each image."
             )
-    return {name: array.copy() for name, array in outputs.items()}  # it may reuse its buffers
+    return {name: array.copy() for name, array in outputs.items()}  # models may reuse buffers
 
 
 def sees_gpu() -> bool:
@@ -127,9 +134,12 @@ def sees_gpu() -> bool:
 def graph_model(
     forward: Callable[[Any], Any], size: tuple[int, int], cpu_batch: int = LoadedModel.batch_size
 ) -> LoadedModel:
-    """On a CPU, small batches on every core at once beat one large batch on all of them."""
+    """Wrap `forward` in a `tf.function`, with a batch size and thread count for this device.
+
+    On a CPU, one small batch per core is faster than one large batch across all cores.
+    """
     tf = import_tensorflow()
-    # Traced at the first batch, so that a model's complaint about its input is reported as such.
+    # Tracing waits for the first batch, so that `Encoder.encode` reports errors about the input.
     signature = [tf.TensorSpec((None, *size, 3), tf.float32)]
     graph = tf.function(forward, input_signature=signature, autograph=False)
 

@@ -25,11 +25,11 @@ PICKLE_ADVICE = (
     "or ONNX, or load it yourself in a py: encoder."
 )
 
-Files = dict[str, Location]  # by the name that each gets in the checkpoint
+Files = dict[str, Location]  # keyed by file name in the checkpoint
 
 
 class ModelDescription(Stored):
-    """What reading a model's files revealed. It is cached for as long as they stay the same."""
+    """What was learnt by reading a model's files. It is cached until the files change."""
 
     document_kind = "weights_description"
 
@@ -42,24 +42,26 @@ class ModelDescription(Stored):
 
 
 class FileBackend(Backend):
-    """A subclass sets `kind`, `usage` and `suffixes`, and defines `load`.
+    """A backend for a model that is saved in files.
 
-    The defaults suit one file that is identified by its bytes and takes any input size.
+    A subclass sets `kind`, `usage` and `suffixes`, and defines `load`. The defaults suit a single
+    file that is identified by its bytes and takes any input size.
     """
 
     spec: type[EncoderSpec] = FileSpec
     suffixes: tuple[str, ...] = ()
-    revision = 1  # raise it when a fix changes what `describe` returns
+    revision = 1  # increase it when a fix changes what `describe` returns
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         is_match = isinstance(reference, str) and reference.lower().endswith(self.suffixes)
         return {"path": reference} if is_match else None
 
     def resolve_commit(self, spec: Any) -> str | None:
-        """Pin a model that is fetched from a hub."""
+        """Return the commit to pin, if the model is fetched from a hub."""
         return None
 
     def files(self, spec: Any, commit: str | None) -> Files:
+        """Return the files to copy into the checkpoint."""
         return {f"model{self.suffixes[0]}": existing(spec.path)}
 
     def describe(self, spec: Any, folder: Path, digests: dict[str, str]) -> ModelDescription:
@@ -69,12 +71,12 @@ class FileBackend(Backend):
 
     def observe(self, store: Store, name: str, spec: Any) -> Observation:
         digests = file_digests(store, self.files(spec, None)) if spec.path else {}
-        found = self._cached_description(store, spec, digests)
-        digest = digest_values(found.content, found.architecture, found.recipe)
+        description = self._cached_description(store, spec, digests)
+        digest = digest_values(description.content, description.architecture, description.recipe)
 
         def checkpoint() -> Checkpoint | NewCheckpoint:
-            if known := store.checkpoints(name).reuse(digest, spec):
-                return known
+            if stored := store.checkpoints(name).reuse(digest, spec):
+                return stored
             draft = Checkpoint(
                 name=name,
                 version="",
@@ -83,29 +85,28 @@ class FileBackend(Backend):
                 kind=self.kind,
                 origin=spec.path or f"{self.kind}:{spec.repo}",
                 outputs={},
-                **{
-                    key: getattr(found, key)
-                    for key in ("commit", "recipe", "architecture", "entry")
-                },
+                commit=description.commit,
+                recipe=description.recipe,
+                architecture=description.architecture,
+                entry=description.entry,
             )
-            with _copied(files := self.files(spec, found.commit)) as folder:
+            with _copied(files := self.files(spec, description.commit)) as folder:
                 model = self.load(draft, folder, LoadOptions())
             probe = first_outputs(model, draft.recipe)
             outputs = draft.architecture.outputs if draft.architecture else output_types(probe)
             draft = draft.model_copy(update={"outputs": outputs})
             cache_model(draft, LoadOptions(), model)
-            return NewCheckpoint(
-                draft, spec.version, {**files, PROBE_FILE: probe_bytes(probe)}, digests
-            )
+            contents: dict[str, Location | bytes] = {**files, PROBE_FILE: probe_bytes(probe)}
+            return NewCheckpoint(draft, spec.version, contents, digests)
 
         return Observation(digest, checkpoint)
 
     def _cached_description(
         self, store: Store, spec: Any, digests: dict[str, str]
     ) -> ModelDescription:
-        # A hub is asked again only for another revision, or another version of the encoder.
-        unnamed = {"path": None, "notes": "", "version": None if spec.path else spec.version}
-        state = digest_values(spec.kind, spec.model_copy(update=unnamed), digests)
+        # A hub is queried again only if the revision or the encoder's version changes.
+        ignored = {"path": None, "notes": "", "version": None if spec.path else spec.version}
+        state = digest_values(spec.kind, spec.model_copy(update=ignored), digests)
         file, cached = store.scans / f"weights-{state}.json", None
         with suppress(FileNotFoundError, DamagedError):
             cached = parse_stored(ModelDescription, file.read(), file)
@@ -113,15 +114,15 @@ class FileBackend(Backend):
             return cached
         commit = cached.commit if cached else self.resolve_commit(spec)
         with _copied(self.files(spec, commit)) as folder:
-            found = self.describe(spec, folder, digests)
-        found = found.model_copy(update={"commit": commit, "revision": self.revision})
-        file.write(found.model_dump_json().encode())
-        return found
+            description = self.describe(spec, folder, digests)
+        description = description.model_copy(update={"commit": commit, "revision": self.revision})
+        file.write(description.model_dump_json().encode())
+        return description
 
 
 @contextmanager
 def _copied(files: Files) -> Iterator[Path]:
-    """Copy the files to a temporary folder. ONNX Runtime refuses weights behind a link."""
+    """Copy the files to a temporary folder, because ONNX Runtime rejects linked weights."""
     with TemporaryDirectory() as folder:
         for name, file in files.items():
             locate(Path(folder, name)).copy_from(file)
@@ -129,25 +130,29 @@ def _copied(files: Files) -> Iterator[Path]:
 
 
 def existing(path: str) -> Location:
+    """Locate a file or folder of an encoder, or raise if it does not exist."""
     location = locate(path)
     if not (location.is_file() or location.is_dir()):
-        raise SpecError(f"The encoder's {location} does not exist. Check the path.")
+        raise SpecError(f"The encoder path {location} does not exist. Check the path.")
     return location
 
 
 def recipe_for_input(shape: Sequence[object], choices: Preprocess, model: object) -> Recipe:
-    """For a model whose input has this NHWC shape. A side that is no number is open."""
+    """Return the recipe for a model with this NHWC input shape.
+
+    A dimension that is not a positive integer is treated as dynamic.
+    """
     sides = [side if isinstance(side, int) and side > 0 else None for side in shape]
     if len(sides) != 4 or sides[3] not in (3, None):
         raise SpecError(
-            f"{model} takes inputs of shape {tuple(sides)}, which is no batch of RGB images. "
+            f"{model} takes inputs of shape {tuple(sides)}, which is not a batch of RGB images. "
             "Wrap it in a py: encoder that converts them."
         )
-    asked = choices.size or DEFAULT_SIZE
-    size = (sides[1] or asked[0], sides[2] or asked[1])
+    requested = choices.size or DEFAULT_SIZE
+    size = (sides[1] or requested[0], sides[2] or requested[1])
     if choices.size and size != choices.size:
         raise SpecError(
-            f"{model} takes images of size {size[0]}x{size[1]}, not {asked[0]}x{asked[1]}. "
-            "Leave size out."
+            f"{model} takes images of size {size[0]}x{size[1]}, not {requested[0]}x{requested[1]}. "
+            "Remove the size option."
         )
     return Recipe(size=size).with_choices(choices)

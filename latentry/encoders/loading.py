@@ -20,11 +20,10 @@ def load_encoder(
         with store.checkpoints(checkpoint.name).local(checkpoint) as folder:
             model = backend_for(checkpoint.kind).load(checkpoint, folder, options)
             expected = (folder / PROBE_FILE).read_bytes()
-        # Ten times as wide, because the probe may have been made on another kind of device.
+        # Allow ten times the error, because the probe may have run on another kind of device.
         tolerance = max(10 * TOLERANCES["float32"], TOLERANCES[key.precision])
-        if not matches(
-            run_probe(Encoder(model, checkpoint.recipe, batch_size)), expected, tolerance
-        ):
+        outputs = run_probe(Encoder(model, checkpoint.recipe, batch_size))
+        if not matches(outputs, expected, tolerance):
             raise LatentryError(
                 f"The encoder's outputs on the probe batch differ from those of {checkpoint.ref}. "
                 "Check that this machine has the same weights and libraries."

@@ -1,4 +1,8 @@
-"""Keeps the last model that was loaded, so that a process loads it once."""
+"""A process-wide cache of the most recently loaded model.
+
+Importing, encoding and validating all need the model, as does every task on a worker, and loading
+it is slow. Only one model is kept, because two may not fit in memory.
+"""
 
 from typing import Any
 
@@ -6,22 +10,26 @@ from latentry.encoders.backend import LoadOptions
 from latentry.encoders.batching import LoadedModel
 from latentry.schemas.checkpoint import Checkpoint
 
-_last: dict[tuple[Any, ...], LoadedModel] = {}
+_cache: dict[tuple[Any, ...], LoadedModel] = {}
 
 
 def cached_model(checkpoint: Checkpoint, options: LoadOptions) -> LoadedModel | None:
-    """Return the model if it is the cached one. Otherwise free that one's memory for it."""
-    if not (model := _last.get(_key(checkpoint, options))):
-        _last.clear()
+    """Return the cached model if it matches the checkpoint and options, or else None.
+
+    A miss empties the cache, to free memory for the model that the caller is about to load.
+    """
+    if not (model := _cache.get(_key(checkpoint, options))):
+        _cache.clear()
     return model
 
 
 def cache_model(checkpoint: Checkpoint, options: LoadOptions, model: LoadedModel) -> None:
-    _last.clear()
-    _last[_key(checkpoint, options)] = model
+    """Cache a model, replacing the previous one."""
+    _cache.clear()
+    _cache[_key(checkpoint, options)] = model
 
 
 def _key(checkpoint: Checkpoint, options: LoadOptions) -> tuple[Any, ...]:
-    # Only a model that Latentry builds itself depends on the outputs. It always gives `cls`.
+    # Only Latentry's own ViT is built for particular outputs, and it always returns `cls`.
     outputs = frozenset(options.outputs) - {"cls"} if checkpoint.architecture else None
     return checkpoint.digest, outputs, options.precision

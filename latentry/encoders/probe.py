@@ -1,4 +1,4 @@
-"""A fixed batch whose outputs are kept with a checkpoint, to tell later whether a model is it."""
+"""The probe: a fixed batch whose outputs are stored with a checkpoint, to verify a loaded model."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from latentry.schemas import Recipe, Tensor
 PROBE_FILE = "probe.safetensors"
 
 # Relative L2 error. Batch size, threads and XLA each move float32 results by about 1e-6, but
-# GPUs multiply float32 as TensorFloat-32, which has float16's ten bits.
+# GPUs multiply float32 as TensorFloat-32, which has a 10-bit mantissa like float16.
 TOLERANCES = {
     "float32": 1e-3,
     "float16": 2e-3,
@@ -28,7 +28,10 @@ _IMAGES = 2
 
 
 def probe_pixels(size: tuple[int, int]) -> Pixels:
-    """Coarse blocks with fine noise, from a hash: numpy's generators may change their streams."""
+    """Generate the probe images: coarse blocks with fine noise.
+
+    The bytes come from a hash, because numpy's random streams may change between versions.
+    """
     height, width = size
     stream = blake3(b"latentry probe").digest(_IMAGES * 3 * (64 + height * width))
     blocks, noise = np.split(np.frombuffer(stream, np.uint8), [_IMAGES * 3 * 64])
@@ -43,10 +46,12 @@ def run_probe(encoder: Encoder) -> Outputs:
 
 
 def probe_bytes(outputs: Outputs) -> bytes:
-    return safetensors.numpy.save({name: each.astype(np.float64) for name, each in outputs.items()})
+    arrays = {name: array.astype(np.float64) for name, array in outputs.items()}
+    return safetensors.numpy.save(arrays)
 
 
 def matches(outputs: Outputs, stored: bytes, tolerance: float) -> bool:
+    """Return whether the outputs agree with serialised probe outputs, within the tolerance."""
     return all(
         name in outputs
         and outputs[name].shape == expected.shape
@@ -55,19 +60,25 @@ def matches(outputs: Outputs, stored: bytes, tolerance: float) -> bool:
     )
 
 
-def relative_errors(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
-    """For each row, |found - expected| / |expected|. Matching NaNs and infinities agree."""
-    found, expected = (each.astype(np.float64).reshape(len(each), -1) for each in (found, expected))
+def relative_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
+    """Return |actual - expected| / |expected| for each row.
+
+    NaNs and infinities count as equal if both arrays have them in the same position.
+    """
+    actual, expected = (x.astype(np.float64).reshape(len(x), -1) for x in (actual, expected))
     with np.errstate(all="ignore"):
-        agree = (found == expected) | (np.isnan(found) & np.isnan(expected))
-        distance = np.linalg.norm(np.where(agree, 0, found - expected), axis=1)
+        agree = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+        distance = np.linalg.norm(np.where(agree, 0, actual - expected), axis=1)
         length = np.linalg.norm(np.where(np.isfinite(expected), expected, 0), axis=1)
         errors = np.where(distance == 0, 0, distance / length)
     return np.where(np.isnan(errors), np.inf, errors)
 
 
 def first_outputs(model: LoadedModel, recipe: Recipe) -> Outputs:
-    """The probe is where a new encoder first runs, long before any of the user's images."""
+    """Run a new encoder on the probe batch, and suggest setting the size if the model raises.
+
+    This is the encoder's first run, long before it sees any of the user's images.
+    """
     try:
         return run_probe(Encoder(model, recipe))
     except LatentryError as error:
@@ -76,6 +87,4 @@ def first_outputs(model: LoadedModel, recipe: Recipe) -> Outputs:
 
 
 def output_types(outputs: Outputs) -> dict[str, Tensor]:
-    return {
-        name: Tensor(dtype=each.dtype.name, shape=each.shape[1:]) for name, each in outputs.items()
-    }
+    return {name: Tensor(dtype=x.dtype.name, shape=x.shape[1:]) for name, x in outputs.items()}

@@ -1,4 +1,4 @@
-"""Loads the weights of a transformers ViT, ViT-MAE or DINOv2 into our ViT, without PyTorch."""
+"""Load a transformers ViT, ViT-MAE or DINOv2 into Latentry's Keras ViT, without PyTorch."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches numpy, and so safetensors, bfloat16)
+import ml_dtypes  # noqa: F401  (adds bfloat16 to numpy, which safetensors needs)
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -21,7 +21,7 @@ from latentry.support.messages import first_line
 
 Array = NDArray[Any]
 
-_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
+_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
 _ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _PATCH_WEIGHT = "embeddings.patch_embeddings.projection.weight"
 
@@ -34,10 +34,9 @@ def describe(
         architecture = _architecture(config, tensors, recipe)
         if choices.size:
             check_patches(choices.size, architecture.patch)
-        # Of the file's own numbers: what is computed from them may differ in the last bit.
-        names = sorted(
-            name for name in tensors.names if name.startswith(("embed", "encoder", "layernorm"))
-        )
+        # Hash the stored weights, because values computed from them may differ in the last bit.
+        prefixes = ("embed", "encoder", "layernorm")
+        names = sorted(name for name in tensors.names if name.startswith(prefixes))
         content = digest_arrays(map(tensors.get, names))
     return ModelDescription(content=content, recipe=recipe, architecture=architecture)
 
@@ -53,7 +52,7 @@ class _Tensors:
         self.names = {
             key.removeprefix("vit.").removeprefix("dinov2."): (file, key)
             for file in files
-            for key in file.keys()  # noqa: SIM118  (no dict)
+            for key in file.keys()  # noqa: SIM118  (not a dict)
         }
 
     def get(self, name: str) -> Array:
@@ -61,9 +60,9 @@ class _Tensors:
         return np.asarray(file.get_tensor(key), np.float32)
 
     def first(self, prefix: str, *names: str) -> str:
-        """The families name the same parts differently."""
-        found = (name for name in names if f"{prefix}.{name}.weight" in self.names)
-        return f"{prefix}.{next(found, names[0])}"
+        """Return the first of the layer names that exists. It differs between model families."""
+        present = (name for name in names if f"{prefix}.{name}.weight" in self.names)
+        return f"{prefix}.{next(present, names[0])}"
 
 
 @contextmanager
@@ -75,21 +74,17 @@ def _tensors(folder: Path) -> Iterator[_Tensors]:
     except SpecError:
         raise
     except KeyError as error:
-        raise SpecError(
-            f"The model's files lack {error}: they are damaged, or of an unsupported kind."
-        ) from None
+        raise SpecError(f"The model lacks {error}, so it is damaged or unsupported.") from None
     except (SafetensorError, ValueError, TypeError, IndexError) as error:
-        raise SpecError(
-            f"The model's safetensors or settings are damaged: {first_line(error)}"
-        ) from None
+        raise SpecError(f"The model's files are damaged: {first_line(error)}") from None
 
 
 def _architecture(config: dict[str, Any], tensors: _Tensors, recipe: Recipe) -> VitArchitecture:
     width, channels, patch, _ = tensors.get(_PATCH_WEIGHT).shape
-    activation = _ACTIVATIONS.get(named := config.get("hidden_act", "gelu"))
+    activation = _ACTIVATIONS.get(hidden_act := config.get("hidden_act", "gelu"))
     if channels != 3 or not activation:
         raise SpecError(
-            f"A ViT with {channels} channels and {named} is unsupported. Export it to ONNX."
+            f"A ViT with {channels} channels and {hidden_act} is unsupported. Export it to ONNX."
         )
     shrink = tensors.first("encoder.layer.0", "output.dense", "mlp.fc2", "mlp.weights_out")
     return VitArchitecture(
@@ -105,6 +100,8 @@ def _architecture(config: dict[str, Any], tensors: _Tensors, recipe: Recipe) -> 
 
 
 def _recipe(settings: dict[str, Any], config: dict[str, Any]) -> Recipe:
+    """Convert a transformers image processor's settings to a recipe."""
+
     def extent(size: Any) -> Any:
         if isinstance(size, dict):
             return size.get("shortest_edge") or (size["height"], size["width"])
@@ -118,7 +115,7 @@ def _recipe(settings: dict[str, Any], config: dict[str, Any]) -> Recipe:
     mean, std = (0, 1)
     if settings.get("do_normalize", True):
         mean, std = settings.get("image_mean", 0.5), settings.get("image_std", 0.5)
-    scaled = [np.round(np.broadcast_to(each, 3) * unit, 6).tolist() for each in (mean, std)]
+    scaled = [np.round(np.broadcast_to(values, 3) * unit, 6).tolist() for values in (mean, std)]
     return Recipe(
         size=final,
         fit="crop" if isinstance(resize, int) else "stretch",
@@ -129,6 +126,8 @@ def _recipe(settings: dict[str, Any], config: dict[str, Any]) -> Recipe:
 
 
 def _assignments(vit: Any, tensors: _Tensors) -> Iterator[tuple[Any, Array]]:
+    """Yield each variable of the ViT with the value to assign to it."""
+
     def linear(layer: Any, name: str, scale: str = "") -> Iterator[tuple[Any, Array]]:
         # DINOv2's layer scale multiplies a linear layer's output, so it folds into that layer.
         factor = tensors.get(scale) if scale in tensors.names else 1
@@ -146,38 +145,42 @@ def _assignments(vit: Any, tensors: _Tensors) -> Iterator[tuple[Any, Array]]:
     yield vit.class_token, tensors.get("embeddings.cls_token") + positions[0]
     yield vit.positions, resize_positions(positions[1:], vit.architecture.grid)
     for number, block in enumerate(vit.blocks):
-        at = f"encoder.layer.{number}"
-        yield from norm(block.attention_norm, tensors.first(at, "layernorm_before", "norm1"))
+        path = f"encoder.layer.{number}"
+        yield from norm(block.attention_norm, tensors.first(path, "layernorm_before", "norm1"))
         for name in ("query", "key", "value"):
-            yield from linear(getattr(block, name), f"{at}.attention.attention.{name}")
-        yield from linear(block.mix, f"{at}.attention.output.dense", f"{at}.layer_scale1.lambda1")
-        yield from norm(block.mlp_norm, tensors.first(at, "layernorm_after", "norm2"))
-        yield from linear(
-            block.expand, tensors.first(at, "intermediate.dense", "mlp.fc1", "mlp.weights_in")
-        )
-        shrink = tensors.first(at, "output.dense", "mlp.fc2", "mlp.weights_out")
-        yield from linear(block.shrink, shrink, f"{at}.layer_scale2.lambda1")
+            yield from linear(getattr(block, name), f"{path}.attention.attention.{name}")
+        mix = f"{path}.attention.output.dense"
+        yield from linear(block.mix, mix, f"{path}.layer_scale1.lambda1")
+        yield from norm(block.mlp_norm, tensors.first(path, "layernorm_after", "norm2"))
+        expand = tensors.first(path, "intermediate.dense", "mlp.fc1", "mlp.weights_in")
+        yield from linear(block.expand, expand)
+        shrink = tensors.first(path, "output.dense", "mlp.fc2", "mlp.weights_out")
+        yield from linear(block.shrink, shrink, f"{path}.layer_scale2.lambda1")
     yield from norm(vit.norm, "layernorm")
 
 
 def resize_positions(table: Array, grid: tuple[int, int]) -> Array:
-    """By PyTorch's bicubic. TensorFlow's has another constant, and moves DINOv2's tokens."""
+    """Resize position embeddings to the grid with PyTorch's bicubic interpolation.
+
+    TensorFlow's bicubic kernel uses a different constant, which would change DINOv2's tokens.
+    """
     side = math.isqrt(len(table))
-    down, across = (_bicubic(side, each) for each in grid)
-    resized = np.einsum(
-        "ai,bj,ijw->abw", down, across, table.reshape(side, side, -1), optimize=True
-    )
+    down, across = (_bicubic(side, length) for length in grid)
+    square = table.reshape(side, side, -1)
+    resized = np.einsum("ai,bj,ijw->abw", down, across, square, optimize=True)
     return np.asarray(resized, np.float32).reshape(grid[0] * grid[1], -1)
 
 
 def _bicubic(old: int, new: int, a: float = -0.75) -> Array:
-    """(new, old): Keys's kernel at pixel centres, with the edges repeated and no antialiasing."""
+    """Return the (new, old) matrix that resizes one axis with Keys's cubic kernel.
+
+    It samples at pixel centres, repeats the edges and does not antialias.
+    """
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
     x = np.abs(centres[:, None] - taps)
-    weights = np.where(
-        x <= 1, (a + 2) * x**3 - (a + 3) * x**2 + 1, a * (x**3 - 5 * x**2 + 8 * x - 4)
-    )
+    near, far = (a + 2) * x**3 - (a + 3) * x**2 + 1, a * (x**3 - 5 * x**2 + 8 * x - 4)
+    weights = np.where(x <= 1, near, far)
     matrix = np.zeros((new, old))
     np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1).astype(int)), weights)
     return matrix

@@ -1,4 +1,7 @@
-"""Import the user's `MODULE:FUNCTION`, and read a function's source."""
+"""Import the function behind a `py:MODULE:FUNCTION` encoder, and read its source.
+
+The user's modules are reloaded on each import, so that a long-running process sees their edits.
+"""
 
 import functools
 import importlib.util
@@ -13,20 +16,21 @@ from latentry.errors import SpecError
 from latentry.schemas.project import FunctionSpec
 from latentry.support.messages import first_line
 
-_ours: set[str] = set()  # modules that only Latentry imported, and so may import anew
+_reloadable: set[str] = set()  # user modules that Latentry imported first, and so may reload
 
 
 def find_function(name: str, spec: FunctionSpec) -> Callable[..., Any]:
+    """Return the spec's callable, importing it if it is given as `MODULE:FUNCTION`."""
     if spec.function is None:
         raise SpecError(
             f"{name} is your own code, which is never run from a stored spec. "
-            "Name it again: repeat the latentry encode command or call."
+            "Repeat the original latentry encode command or call."
         )
     if not isinstance(spec.function, str):
         return spec.function
     module, _, attribute = spec.function.rpartition(":")
     if not (module and attribute):
-        raise SpecError(f"{spec.function} names no function. Write py:MODULE:FUNCTION.")
+        raise SpecError(f"{spec.function} does not name a function. Use py:MODULE:FUNCTION.")
     try:
         function = functools.reduce(getattr, attribute.split("."), _import(module, spec.path))
     except Exception as error:  # importing runs the user's code
@@ -34,15 +38,18 @@ def find_function(name: str, spec: FunctionSpec) -> Callable[..., Any]:
             f"Cannot load {spec.function}: {type(error).__name__}: {first_line(error)}"
         ) from error
     if not callable(function):
-        raise SpecError(f"{spec.function} cannot be called. Name a function that takes a batch.")
+        raise SpecError(f"{spec.function} is not callable. Name a function that takes a batch.")
     return function
 
 
 def source_of(function: Any) -> str:
-    """Its own text only: what it calls or closes over shows in its probe outputs."""
-    function = inspect.unwrap(
-        function.func if isinstance(function, functools.partial) else function
-    )
+    """Return the source of a function or of a callable's class, or a substitute if it has none.
+
+    Code that it calls and values that it closes over are not included. Changes to those show up in
+    its probe outputs instead.
+    """
+    target = function.func if isinstance(function, functools.partial) else function
+    function = inspect.unwrap(target)
     owner = function if inspect.isroutine(function) else type(function)
     try:
         return inspect.getsource(owner)
@@ -50,37 +57,43 @@ def source_of(function: Any) -> str:
         code = getattr(function, "__code__", None)
         if not code:
             return str(owner.__qualname__)
-        constants = [each for each in code.co_consts if not inspect.iscode(each)]
+        constants = [value for value in code.co_consts if not inspect.iscode(value)]
         return repr((code.co_code, constants, code.co_names))
 
 
 def _import(name: str, folder: str | None) -> ModuleType:
+    """Import a module by name or `.py` path, searching `folder` first.
+
+    User modules that an earlier call imported are reloaded. A module that something else has
+    already imported is returned as it is.
+    """
     if name.endswith(".py"):
         file = Path(folder or "", name)
         name, folder = file.stem, str(file.parent)
-    if name in sys.modules and name not in _ours:
+    if name in sys.modules and name not in _reloadable:
         return sys.modules[name]
     if folder and sys.path[:1] != [folder]:
         sys.path.insert(0, folder)
-    while _ours:
-        sys.modules.pop(_ours.pop(), None)
+    while _reloadable:
+        sys.modules.pop(_reloadable.pop(), None)
     before = set(sys.modules)
     importlib.invalidate_caches()
-    found = importlib.util.find_spec(name)
-    if not (found and found.origin and found.origin.endswith(".py")):
+    spec = importlib.util.find_spec(name)
+    if not (spec and spec.origin and spec.origin.endswith(".py")):
         return importlib.import_module(name)
-    # From the source: cached bytecode misses an edit of equal size within the same second.
-    sys.modules[name] = module = importlib.util.module_from_spec(found)
-    _ours.add(name)
+    # Compile the source, because cached bytecode misses a same-size edit within the same second.
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    _reloadable.add(name)
     try:
-        exec(compile(Path(found.origin).read_bytes(), found.origin, "exec"), vars(module))
+        exec(compile(Path(spec.origin).read_bytes(), spec.origin, "exec"), vars(module))
     finally:
-        _ours.update(each for each in sys.modules.keys() - before if _is_users(each, folder))
+        imported = sys.modules.keys() - before
+        _reloadable.update(new for new in imported if _is_user_module(new, folder))
     return module
 
 
-def _is_users(name: str, folder: str | None) -> bool:
-    """Whether it was found beside the encoder's module, and so may have been edited with it."""
+def _is_user_module(name: str, folder: str | None) -> bool:
+    """Return whether a module is Python source in the encoder's folder, which the user may edit."""
     package, file = name.partition(".")[0], str(getattr(sys.modules[name], "__file__", ""))
-    own = file.startswith((f"{folder}/{package}/", f"{folder}/{package}."))
-    return own and file.endswith(".py") and package != "latentry"
+    in_folder = file.startswith((f"{folder}/{package}/", f"{folder}/{package}."))
+    return in_folder and file.endswith(".py") and package != "latentry"

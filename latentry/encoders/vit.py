@@ -1,6 +1,6 @@
-"""A Vision Transformer (Dosovitskiy et al., 2020) in `keras.ops`, for any Keras back end.
+"""A Vision Transformer (Dosovitskiy et al., 2020) in `keras.ops`, for any Keras backend.
 
-It takes the weights of ViT, MAE and DINOv2. Every weight starts at zero, to be loaded or drawn.
+It takes the weights of ViT, MAE and DINOv2. Every weight is zero until loaded or initialised.
 Shapes: B images, N patches, T tokens, W width, H heads.
 """
 
@@ -27,7 +27,7 @@ def layer_norm(architecture: VitArchitecture, dtype: Any) -> Any:
 
 
 def patchify(images: Any, architecture: VitArchitecture) -> Any:
-    """(B, height, width, 3) -> (B, N, patch * patch * 3), in raster order."""
+    """Split (B, height, width, 3) images into (B, N, patch * patch * 3), in raster order."""
     (rows, columns), patch = architecture.grid, architecture.patch
     images = images[:, : rows * patch, : columns * patch]
     cells = ops.reshape(images, (-1, rows, patch, columns, patch * 3))
@@ -42,31 +42,30 @@ class Block(keras.layers.Layer):  # type: ignore[name-defined]
         self.attention_norm = layer_norm(architecture, dtype)
         self.query, self.key, self.value, self.mix = (dense(width, width, dtype) for _ in range(4))
         self.mlp_norm = layer_norm(architecture, dtype)
-        self.expand = dense(
-            width, hidden * (2 if architecture.activation == "swiglu" else 1), dtype
-        )
+        expanded = 2 * hidden if architecture.activation == "swiglu" else hidden
+        self.expand = dense(width, expanded, dtype)
         self.shrink = dense(hidden, width, dtype)
         self.built = True
 
     def call(self, tokens: Any, class_token_only: bool = False) -> Any:
-        """(B, T, W) -> (B, T, W), or (B, 1, W) where the other tokens are not wanted."""
+        """Map (B, T, W) to (B, T, W), or to (B, 1, W) if only the class token is needed."""
         normed = self.attention_norm(tokens)
-        asking = normed[:, :1] if class_token_only else normed
-        tokens = (tokens[:, :1] if class_token_only else tokens) + self._attend(asking, normed)
+        query = normed[:, :1] if class_token_only else normed
+        tokens = (tokens[:, :1] if class_token_only else tokens) + self._attend(query, normed)
         return tokens + self.shrink(self._activate(self.expand(self.mlp_norm(tokens))))
 
-    def _attend(self, asking: Any, answering: Any) -> Any:
+    def _attend(self, query: Any, key_value: Any) -> Any:
         width, heads = self.architecture.width, self.architecture.heads
 
-        def by_head(values: Any) -> Any:  # (B, T, W) -> (B, H, T, W / H)
+        def split_heads(values: Any) -> Any:  # (B, T, W) -> (B, H, T, W / H)
             split = ops.reshape(values, (-1, values.shape[1], heads, width // heads))
             return ops.transpose(split, (0, 2, 1, 3))
 
-        query = by_head(self.query(asking)) * (width // heads) ** -0.5
-        key, value = by_head(self.key(answering)), by_head(self.value(answering))
-        weights = ops.softmax(ops.matmul(query, ops.transpose(key, (0, 1, 3, 2))))
-        heard = ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3))
-        return self.mix(ops.reshape(heard, (-1, asking.shape[1], width)))
+        q = split_heads(self.query(query)) * (width // heads) ** -0.5
+        k, v = split_heads(self.key(key_value)), split_heads(self.value(key_value))
+        weights = ops.softmax(ops.matmul(q, ops.transpose(k, (0, 1, 3, 2))))
+        attended = ops.transpose(ops.matmul(weights, v), (0, 2, 1, 3))
+        return self.mix(ops.reshape(attended, (-1, query.shape[1], width)))
 
     def _activate(self, hidden: Any) -> Any:
         if self.architecture.activation == "swiglu":
@@ -88,7 +87,7 @@ class Vit(keras.Model):  # type: ignore[name-defined]
         self.built = True
 
     def call(self, patches: Any, visible: Any = None, class_token_only: bool = False) -> Any:
-        """(B, N, pixels) -> (B, 1 + N, W). `visible` (B, n) keeps only those patches."""
+        """Map (B, N, pixels) to (B, 1 + N, W). `visible` (B, n) selects the patches to keep."""
         tokens = self.embed(patches) + self.positions
         if visible is not None:
             tokens = ops.take_along_axis(tokens, visible[..., None], axis=1)
@@ -98,9 +97,10 @@ class Vit(keras.Model):  # type: ignore[name-defined]
         return self.norm(tokens)
 
     def encode(self, images: Any, outputs: Collection[str]) -> dict[str, Any]:
-        """No masking. The class token costs nothing more, so it is always there."""
+        """Return the named outputs without masking. `cls` is free, so it is always included."""
         wanted = {"cls", *outputs}
         tokens = self(patchify(images, self.architecture), class_token_only=wanted == {"cls"})
         tokens = ops.cast(tokens, "float32")
-        every = {"cls": tokens[:, 0], "mean": ops.mean(tokens[:, 1:], 1), "tokens": tokens[:, 1:]}
-        return {name: every[name] for name in wanted}
+        patches = tokens[:, 1:]
+        available = {"cls": tokens[:, 0], "mean": ops.mean(patches, 1), "tokens": patches}
+        return {name: available[name] for name in wanted}

@@ -10,7 +10,7 @@ from latentry.encoders.batching import LoadedModel, graph_model
 from latentry.schemas import Checkpoint, Recipe
 from latentry.schemas.project import Precision
 
-_TOKENS_IN_A_CPU_BATCH = 1100
+_TOKENS_PER_CPU_BATCH = 1100
 
 
 class VitBackend(Backend):
@@ -22,7 +22,7 @@ class VitBackend(Backend):
         """Assign the weights in a checkpoint's folder to a `Vit`."""
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
-        from latentry.encoders.vit import Vit  # which imports TensorFlow
+        from latentry.encoders.vit import Vit  # deferred, because it imports TensorFlow
 
         assert checkpoint.architecture
         self.load_weights(vit := Vit(checkpoint.architecture, options.precision), folder)
@@ -30,5 +30,5 @@ class VitBackend(Backend):
 
 
 def vit_model(vit: Any, recipe: Recipe, outputs: Collection[str]) -> LoadedModel:
-    cpu_batch = max(_TOKENS_IN_A_CPU_BATCH // (vit.architecture.patches + 1), 1)
+    cpu_batch = max(_TOKENS_PER_CPU_BATCH // (vit.architecture.patches + 1), 1)
     return graph_model(lambda images: vit.encode(images, outputs), recipe.size, cpu_batch)

@@ -1,1 +1,1 @@
-"""The work behind each asset, named by asset key. Nothing here imports Dagster."""
+"""The implementation of each asset, in modules named by asset key. None imports Dagster."""

@@ -1,4 +1,4 @@
-"""`run --dry-run`: what a run would redo and why. Nothing is decoded, trained or published."""
+"""Report what a run would do and why, without decoding, training or publishing."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -23,10 +23,12 @@ from latentry.store.releases import Release
 from latentry.store.versions import next_version
 from latentry.support.arrow_ops import first_of_each, having
 
-_RECORD_OVERHEAD = 160  # framing, keys, an id and an index row
+_RECORD_OVERHEAD = 160  # bytes of framing, keys, an id and an index row
 
 
-class Forecast(NamedTuple):
+class RunPlan(NamedTuple):
+    """What a run would do for one set. The fields are the keys of `run --dry-run --json`."""
+
     name: str
     version: str
     up_to_date: bool
@@ -37,31 +39,33 @@ class Forecast(NamedTuple):
     bytes: dict[str, int]
 
 
-def forecast(project: Project, name: str) -> Forecast:
+def forecast(project: Project, name: str) -> RunPlan:
+    """Plan a run of one set, and estimate the work and disk space that it needs."""
     store = Store.at(project.store)
     with running(store):
         lazy, reasons = _plan(store, project, name)
         index, placement = lazy.tensors.index, lazy.place()
         pixels = PixelSource(store, index.source, lazy.latents.key.recipe)
         encode = 0 if placement.existing else len(lazy.missing())
-        unpacked = pixels.locate(first_of_each(lazy.contents.rows, "image"))["stored_in"].null_count
-        decode = unpacked if index.source.keep_tensors else encode
+        located = pixels.locate(first_of_each(lazy.contents.rows, "image"))
+        decode = located["stored_in"].null_count if index.source.keep_tensors else encode
         if not placement.existing:
-            reasons += _changes(placement.previous, lazy) or [f"{name} has no release like this."]
+            reasons += _changes(placement.previous, lazy) or [f"No release of {name} matches."]
     row_bytes = latent_bytes(lazy.latents) + _RECORD_OVERHEAD
     sizes = {
-        "pixel cache": decode * pixels.image_bytes * index.source.keep_tensors,
+        "pixel cache": decode * pixels.image_bytes if index.source.keep_tensors else 0,
         "latent cache": encode * row_bytes,
         "release": 0 if placement.existing else len(lazy.contents.rows) * row_bytes,
     }
-    up_to_date = placement.existing is not None
-    return Forecast(
-        name, placement.version, up_to_date, reasons, index.count, decode, encode, sizes
-    )
+    version, up_to_date = placement.version, placement.existing is not None
+    return RunPlan(name, version, up_to_date, reasons, index.count, decode, encode, sizes)
 
 
 def refuse_taken_version(project: Project, name: str) -> None:
-    """Before any training or decoding, wherever the outcome is already certain."""
+    """Raise if the set's requested version is taken, before any training or decoding.
+
+    If the outcome depends on which images decode, the check is left to the run itself.
+    """
     store, version = Store.at(project.store), project.latents[name].version
     releases = store.releases(name)
     if version is None or version not in (*releases.versions(), *releases.removed()):
@@ -70,7 +74,7 @@ def refuse_taken_version(project: Project, name: str) -> None:
         lazy, _ = _plan(store, project, name)
     if version in releases.usable():
         taken = releases.get(version).metadata
-        # Only decoding tells whether the images that were rejected then still are.
+        # Only decoding can tell whether that release's rejected images still fail.
         in_doubt = taken.lineage.images and taken.lineage.images.rejected
         if in_doubt and taken.fingerprint.key == lazy.latents.key.digest:
             return
@@ -83,34 +87,33 @@ def _plan(store: Store, project: Project, name: str) -> tuple[LazyLatents, list[
     encoder = project.encoders[spec.encoder]
     checkpoint, reasons = _checkpoint(store, spec.encoder, encoder)
     latents = LatentSet.of(store, name, spec, checkpoint, encoder)
-    rejected = _rejected_before(store, name, index)
-    tensors = PreprocessedTensors(
-        index=index, recipe=checkpoint.recipe, kept=False, rejected=rejected
-    )
+    recipe, rejected = checkpoint.recipe, _rejected_before(store, name, index)
+    tensors = PreprocessedTensors(index=index, recipe=recipe, kept=False, rejected=rejected)
     return plan_latents(Compute(), latents, tensors), reasons
 
 
 def _checkpoint(store: Store, name: str, spec: EncoderSpec) -> tuple[Checkpoint, list[str]]:
-    if isinstance(found := observe(store, name, spec).checkpoint(), Checkpoint):
-        return found, []
-    version = found.version or next_version(store.checkpoints(name).versions(), "major")
+    """Return the stored checkpoint, or else a draft and the reason that it would be created."""
+    if isinstance(checkpoint := observe(store, name, spec).checkpoint(), Checkpoint):
+        return checkpoint, []
+    version = checkpoint.version or next_version(store.checkpoints(name).versions(), "major")
     reason = f"{name}@{version} would be {'trained' if spec.trained_on else 'imported'}."
-    return found.draft.model_copy(update={"version": version}), [reason]
+    return checkpoint.draft.model_copy(update={"version": version}), [reason]
 
 
 def _rejected_before(store: Store, name: str, index: ImageIndex) -> tuple[ImageNote, ...]:
-    """Those images whose very bytes the last run could not decode."""
+    """Return the images that the last run could not decode and whose bytes have not changed."""
     last = find_output(store, [name, "latent_tfrecords"], Candidate)
     if not (last and last.tensors and last.tensors.rejected):
         return ()
-    earlier = having(
-        read_index(store, last.tensors.index), "id", [n.id for n in last.tensors.rejected]
-    )
+    rejected_ids = [note.id for note in last.tensors.rejected]
+    earlier = having(read_index(store, last.tensors.index), "id", rejected_ids)
     ids = sorted(having(read_index(store, index), "image", earlier["image"])["id"].to_pylist())
-    return tuple(ImageNote(id=each, reason="rejected before") for each in ids)
+    return tuple(ImageNote(id=id_, reason="rejected before") for id_ in ids)
 
 
 def _changes(previous: Release | None, lazy: LazyLatents) -> list[str]:
+    """Describe how the planned set differs from the previous release."""
     if not previous or not previous.metadata.lineage.images:
         return []
     ids = {}
@@ -118,7 +121,5 @@ def _changes(previous: Release | None, lazy: LazyLatents) -> list[str]:
         ids = row_changes(IndexedRows(previous).table, lazy.contents.rows)
     before, after = map(encoding_settings, (previous.metadata.lineage, lineage_of(lazy, None)))
     comparable = previous.metadata.fingerprint.key == lazy.latents.key.digest
-    settings = differences(before, after)
-    return Changes(
-        old=previous.metadata.ref, new="", comparable=comparable, settings=settings, ids=ids
-    ).sentences()
+    old, settings = previous.metadata.ref, differences(before, after)
+    return Changes(old=old, new="", comparable=comparable, settings=settings, ids=ids).sentences()

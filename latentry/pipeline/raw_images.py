@@ -1,4 +1,4 @@
-"""raw_images: a row for each image of a source."""
+"""The `raw_images` asset: an index with one row for each image of a source."""
 
 import pyarrow as pa
 
@@ -24,10 +24,11 @@ from latentry.tfrecord.shred import Columns
 
 
 def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
+    """Scan a source, write its index to the store, and return the manifest."""
     scan = scan_source(store, spec)
-    if repeats := repeated(scan.table["id"]):
-        raise SpecError(f"{spec.path} has several images with the id {some(repeats)}. Rename them.")
-    table = scan.table.append_column("metadata_crc", _metadata_checksums(metadata_of(scan.table)))
+    if duplicates := repeated(scan.table["id"]):
+        raise SpecError(f"{spec.path} has duplicate image ids: {some(duplicates)}. Rename them.")
+    table = scan.table.append_column("metadata_crc", _metadata_checksums(scan.table))
     data = table_bytes("image_index", table)
     file = store.indexes / f"{digest_bytes(data)}.parquet"
     file.write(data)
@@ -45,13 +46,17 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
 
 
 def observe_images(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
+    """Index a source, and save the result for `indexed_images` to reuse in the same run."""
     index = index_images(store, name, spec)
     save_in_run(store, [name, "observed"], index, run)
     return index
 
 
 def indexed_images(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
-    """What this run observed, where it did: a large source is not walked twice."""
+    """Return the source's index and log its warnings.
+
+    An index that this run has already observed is reused, so a large source is scanned only once.
+    """
     observed = find_in_run(store, [name, "observed"], ImageIndex, run)
     index = observed or index_images(store, name, spec)
     for warning in index.warnings:
@@ -63,18 +68,20 @@ def read_index(store: Store, index: ImageIndex) -> pa.Table:
     file = store.root / index.table
     data = file.read() if file.is_file() else b""
     if f"{digest_bytes(data)}.parquet" != file.name:
-        raise DamagedError(
-            f"{file} is missing or damaged: materialise {index.name}/raw_images again."
-        )
+        raise DamagedError(f"{file} is missing or damaged. Materialise {index.name}/raw_images.")
     return parse_table("image_index", data, file)
 
 
 def split_order(splits: dict[str, int]) -> list[str]:
+    """Return the split names in natural order, with train first."""
     return sorted(natural_order(splits), key=lambda split: split != "train")
 
 
 def columns_digest(table: pa.Table, *names: str) -> str:
-    """Of the values alone: Arrow's and Parquet's own bytes vary with chunking and versions."""
+    """Return a digest of the values in the named columns.
+
+    Arrow and Parquet bytes are not hashed, because they vary with chunking and library versions.
+    """
     hasher = Hasher()
     for name in names:
         for block in slices(table.select([name]), 65536):
@@ -83,7 +90,7 @@ def columns_digest(table: pa.Table, *names: str) -> str:
 
 
 def content_digest(table: pa.Table) -> str:
-    """Of all that a source contributes to a set, and of nothing about where it lies."""
+    """Return a digest of everything that a source contributes to a set, ignoring its location."""
     columns = columns_digest(table, "id", "image", "split", "label", "metadata_crc")
     return digest_values(columns, repr(metadata_features(table)))
 
@@ -93,12 +100,11 @@ def metadata_features(table: pa.Table) -> dict[str, Feature]:
     return table_features(metadata.schema, null_paths([metadata]))
 
 
-def _metadata_checksums(metadata: pa.Table) -> pa.Array:
-    """Lets two releases be compared row by row without reading a shard."""
+def _metadata_checksums(table: pa.Table) -> pa.Array:
+    """Checksum each row's metadata, so that releases can be compared without reading a shard."""
+    metadata = metadata_of(table)
     if not metadata.num_columns:
         return pa.nulls(len(metadata), pa.uint32())
-    codec = Codec(Schema(features=table_features(metadata.schema, null_paths([metadata]))))
-    blocks = (
-        codec.encode(Columns(column_batches(block))) for block in slices(metadata, BLOCK_ROWS)
-    )
-    return pa.chunked_array([checksums(records) for records in blocks], pa.uint32())
+    codec = Codec(Schema(features=metadata_features(table)))
+    batches = (Columns(column_batches(block)) for block in slices(metadata, BLOCK_ROWS))
+    return pa.chunked_array([checksums(codec.encode(batch)) for batch in batches], pa.uint32())

@@ -1,4 +1,4 @@
-"""The table of backends, one for each kind of encoder."""
+"""The registry of backends, one for each kind of encoder."""
 
 from latentry.encoders.backend import Backend, Observation
 from latentry.encoders.backends.function import FunctionBackend
@@ -34,9 +34,7 @@ register(
 
 def backend_for(kind: str) -> Backend:
     if kind not in BACKENDS:
-        raise LatentryError(
-            f"This Latentry cannot run encoders of kind {kind!r}. Upgrade Latentry."
-        )
+        raise LatentryError(f"Unknown encoder kind {kind!r}. Upgrade Latentry.")
     return BACKENDS[kind]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from latentry.encoders import probe
 from latentry.encoders.backend import (
     DEFAULT_SIZE,
     Backend,
@@ -18,15 +19,6 @@ from latentry.encoders.backends.keras import describe_keras_model, wrap_keras_mo
 from latentry.encoders.batching import Encoder, LoadedModel
 from latentry.encoders.file_backend import existing
 from latentry.encoders.model_cache import cache_model
-from latentry.encoders.probe import (
-    PROBE_FILE,
-    TOLERANCES,
-    first_outputs,
-    matches,
-    output_types,
-    probe_bytes,
-    run_probe,
-)
 from latentry.encoders.user_code import find_function, source_of
 from latentry.errors import LatentryError
 from latentry.schemas import Checkpoint, Recipe, Tensor
@@ -38,7 +30,7 @@ from latentry.store.stamps import file_digests
 from latentry.support.digests import digest_bytes, digest_values
 
 _BATCH = 32
-_SAME_FUNCTION = 1e-4  # tighter than the validation's, since the probe batch never changes
+_PROBE_TOLERANCE = 1e-4  # tighter than in validation, because the probe batch never changes
 
 
 class FunctionBackend(Backend):
@@ -58,34 +50,30 @@ class FunctionBackend(Backend):
             described = describe_keras_model(function, spec.preprocess, None)
             code, recipe = described.content, described.recipe
         else:
-            code, recipe = (
-                source_of(function),
-                Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess),
-            )
+            code = source_of(function)
+            recipe = Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess)
         digests = file_digests(store, weights := _weight_files(spec))
-        declared = digest_values(code, list(digests.values()), recipe)
+        code_digest = digest_values(code, list(digests.values()), recipe)
         model = _wrap(function, recipe)
-        probe, types = _stable_probe(store.checkpoints(name), declared, model, recipe)
-        named = spec.function if isinstance(spec.function, str) else None
+        probe_data, types = _stable_probe(store.checkpoints(name), code_digest, model, recipe)
+        reference = spec.function if isinstance(spec.function, str) else None
         draft = Checkpoint(
             name=name,
             version="",
-            digest=digest_values(declared, digest_bytes(probe)),
+            digest=digest_values(code_digest, digest_bytes(probe_data)),
             notes=spec.notes,
             kind=self.kind,
-            origin=f"py:{named or getattr(function, '__name__', type(function).__name__)}",
+            origin=f"py:{reference or getattr(function, '__name__', type(function).__name__)}",
             recipe=recipe,
             outputs=types,
         )
         cache_model(draft, LoadOptions(), model)
 
         def checkpoint() -> Checkpoint | NewCheckpoint:
-            return store.checkpoints(name).reuse(draft.digest, spec) or NewCheckpoint(
-                draft,
-                spec.version,
-                {**weights, PROBE_FILE: probe, **_source_snapshot(function)},
-                digests,
-            )
+            if stored := store.checkpoints(name).reuse(draft.digest, spec):
+                return stored
+            files = weights | {probe.PROBE_FILE: probe_data} | _source_snapshot(function)
+            return NewCheckpoint(draft, spec.version, files, digests)
 
         return Observation(draft.digest, checkpoint)
 
@@ -95,33 +83,35 @@ class FunctionBackend(Backend):
 
 
 def _stable_probe(
-    checkpoints: Checkpoints, declared: str, model: LoadedModel, recipe: Recipe
+    checkpoints: Checkpoints, code_digest: str, model: LoadedModel, recipe: Recipe
 ) -> tuple[bytes, dict[str, Tensor]]:
-    """Return the probe outputs and their types, as stored earlier if only rounding differs."""
-    outputs = first_outputs(model, recipe)
-    probe, types = probe_bytes(outputs), output_types(outputs)
-    narrow = [TOLERANCES[tensor.dtype] for tensor in types.values() if "float16" in tensor.dtype]
-    tolerance = max(narrow, default=_SAME_FUNCTION)
-    if not matches(run_probe(Encoder(model, recipe)), probe, tolerance):
+    """Return the serialised probe outputs and their types.
+
+    If a checkpoint of the same code has outputs that differ only by rounding, return those instead,
+    so that its digest stays the same.
+    """
+    outputs = probe.first_outputs(model, recipe)
+    probe_data, types = probe.probe_bytes(outputs), probe.output_types(outputs)
+    half_precision = [tensor.dtype for tensor in types.values() if "float16" in tensor.dtype]
+    tolerance = max((probe.TOLERANCES[dtype] for dtype in half_precision), default=_PROBE_TOLERANCE)
+    if not probe.matches(probe.run_probe(Encoder(model, recipe)), probe_data, tolerance):
         raise LatentryError(
             f"The encoder {checkpoints.folder.name} gives different outputs each time for the same "
             "images. Put it in inference mode, and return a VAE's mean instead of a sample."
         )
-    for known in checkpoints.newest_first():
-        file = checkpoints.directory(known.version) / PROBE_FILE
+    for checkpoint in checkpoints.newest_first():
+        file = checkpoints.directory(checkpoint.version) / probe.PROBE_FILE
         stored = file.read() if file.is_file() else b""
-        same_code = known.digest == digest_values(declared, digest_bytes(stored))
-        if same_code and known.outputs == types and matches(outputs, stored, tolerance):
+        same_code = checkpoint.digest == digest_values(code_digest, digest_bytes(stored))
+        if same_code and checkpoint.outputs == types and probe.matches(outputs, stored, tolerance):
             return stored, types
-    return probe, types
+    return probe_data, types
 
 
 def _wrap(function: Any, recipe: Recipe) -> LoadedModel:
-    return (
-        wrap_keras_model(function, recipe)
-        if _is_keras_model(function)
-        else LoadedModel(function, _BATCH)
-    )
+    if _is_keras_model(function):
+        return wrap_keras_model(function, recipe)
+    return LoadedModel(function, _BATCH)
 
 
 def _is_keras_model(function: object) -> bool:
@@ -130,15 +120,15 @@ def _is_keras_model(function: object) -> bool:
 
 def _weight_files(spec: FunctionSpec) -> dict[str, Location]:
     files: dict[str, Location] = {}
-    for number, listed in enumerate(map(existing, spec.weights)):
-        prefix = f"weights/{number}-{listed.name}"
-        inside = {f"{prefix}/{name}": listed / name for name, _ in listed.walk(hidden=False)}
-        files |= inside or {prefix: listed}
+    for number, path in enumerate(map(existing, spec.weights)):
+        prefix = f"weights/{number}-{path.name}"
+        inside = {f"{prefix}/{name}": path / name for name, _ in path.walk(hidden=False)}
+        files |= inside or {prefix: path}
     return files
 
 
 def _source_snapshot(function: Any) -> dict[str, bytes]:
-    """Copy the model or its source, for people to reproduce it from. Latentry never runs it."""
+    """Return a copy of the model or its source, kept for reference. Latentry never runs it."""
     if _is_keras_model(function):
         with TemporaryDirectory() as folder, suppress(NotImplementedError, TypeError, ValueError):
             function.save(path := Path(folder, "model.keras"))

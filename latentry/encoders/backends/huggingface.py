@@ -54,9 +54,7 @@ class HuggingFaceBackend(VitBackend, FileBackend):
         if repo := spec.repo:  # a commit that is in the hub's cache needs no network
             return _collect(lambda name: _download(repo, name, commit or spec.revision), repo)
         folder = existing(str(spec.path))
-        return _collect(
-            lambda name: folder / name if (folder / name).is_file() else None, folder.url
-        )
+        return _collect(lambda name: f if (f := folder / name).is_file() else None, folder.url)
 
     def describe(
         self, spec: HuggingFaceSpec, folder: Path, digests: dict[str, str]
@@ -76,12 +74,14 @@ def _read_json(file: Location) -> dict[str, Any]:
 
 
 def _collect(find: Callable[[str], Location | None], model: str) -> dict[str, Location]:
+    """Return the model's config and weight files, using `find` to locate each by name."""
+
     def required(name: str) -> Location:
         if "/" in name or not (file := find(name)):
             raise SpecError(f"{model} has no {name}. Save it there with save_pretrained.")
         return file
 
-    # Before the weights, which may take minutes to fetch.
+    # Check the config first, because the weights may take minutes to download.
     if (kind := _read_json(required(CONFIG)).get("model_type")) not in MODEL_TYPES:
         raise SpecError(
             f"{model} has the unsupported architecture {kind}; hf: takes {', '.join(MODEL_TYPES)}. "
@@ -99,6 +99,7 @@ def _collect(find: Callable[[str], Location | None], model: str) -> dict[str, Lo
 
 
 def _download(repo: str, name: str, revision: str | None) -> Location | None:
+    """Download a file to the hub's cache, or return None if the repository does not have it."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, hf_hub_download
 
@@ -108,12 +109,12 @@ def _download(repo: str, name: str, revision: str | None) -> Location | None:
         return None
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
         raise SpecError(
-            f"The Hugging Face hub has no {repo} at {revision or 'main'} that you may read. "
+            f"Cannot find or access {repo} at {revision or 'main'} on the Hugging Face hub. "
             "Check the name, or log in with: hf auth login"
         ) from None
     except Exception as error:  # the hub's client lets its HTTP library's errors through
         raise LatentryError(
             f"Cannot reach the Hugging Face hub for {repo}: "
             f"{first_line(error.__cause__ or error)}. "
-            "Check the network, or give a local folder that holds the model."
+            "Check the network, or use a local folder that contains the model."
         ) from None

@@ -24,7 +24,7 @@ from latentry.support.digests import digest_arrays, digest_bytes, digest_values
 from latentry.support.imports import import_keras
 from latentry.support.messages import choices, first_line
 
-_IRRELEVANT = {"name", "shared_object_id", "seed", "trainable", "compile_config", "build_config"}
+_IGNORED_KEYS = {"name", "shared_object_id", "seed", "trainable", "compile_config", "build_config"}
 
 
 class KerasBackend(FileBackend):
@@ -52,26 +52,25 @@ def _read_model(folder: Path, layer: str | None) -> Any:
     keras = import_keras()
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            model = keras.saving.load_model(
-                next(folder.glob("model.*")), compile=False, safe_mode=True
-            )
+            file = next(folder.glob("model.*"))
+            model = keras.saving.load_model(file, compile=False, safe_mode=True)
     except Exception as error:  # Keras raises nearly every type on a bad file
         if "safe_mode" in str(error) or "unsafe" in str(error):
             raise SpecError(
-                "The Keras model holds a Lambda layer or other code, which safe mode never runs. "
-                "Load it yourself, and give it to latentry.encode or a py: encoder."
+                "The Keras model has a Lambda layer or other code, which safe mode never runs. "
+                "Load it yourself, and pass it to latentry.encode or a py: encoder."
             ) from None
         raise SpecError(
             "The Keras file is damaged, holds only weights, or needs custom layers: "
             + first_line(error)
         ) from None
-    return _cut_at(model, layer)
+    return _up_to_layer(model, layer)
 
 
-def _cut_at(model: Any, layer: str | None) -> Any:
+def _up_to_layer(model: Any, layer: str | None) -> Any:
     if layer is None:
         return model
-    names = [each.name for each in model.layers]
+    names = [sublayer.name for sublayer in model.layers]
     if layer not in names:
         raise SpecError(
             f"The Keras model has no layer {layer!r}. {choices(layer, names[::-1], 'layers')}"
@@ -91,8 +90,9 @@ def describe_keras_model(model: Any, preprocess: Preprocess, layer: str | None) 
     recipe = recipe_for_input(shape, preprocess, "The Keras model")
     config: Any = type(model).__qualname__
     with suppress(NotImplementedError, TypeError, ValueError):
-        config = _anonymous(json.loads(json.dumps(model.get_config(), default=lambda _: None)), {})
-    # Each save of one model gives other bytes, so the digest is of what the file means.
+        serialized = json.dumps(model.get_config(), default=lambda _: None)
+        config = _strip_names(json.loads(serialized), {})
+    # Saving the same model twice gives different bytes, so hash the weights and config instead.
     content = digest_values(digest_arrays(model.get_weights()), digest_bytes(repr(config).encode()))
     return ModelDescription(content=content, recipe=recipe, entry=layer)
 
@@ -106,12 +106,15 @@ def wrap_keras_model(model: Any, recipe: Recipe) -> LoadedModel:
     return graph_model(forward, recipe.size)
 
 
-def _anonymous(config: Any, numbers: dict[str, int], in_list: bool = False) -> Any:
-    """Without the names that Keras makes up, such as dense_7, but with the wiring they state."""
+def _strip_names(config: Any, numbers: dict[str, int], in_list: bool = False) -> Any:
+    """Remove generated names, such as dense_7, from a Keras config.
+
+    References to layers are replaced by numbers, so that the connections between them are kept.
+    """
     if isinstance(config, dict):
         if isinstance(name := config.get("name"), str):
             numbers.setdefault(name, len(numbers))
-        return {k: _anonymous(v, numbers) for k, v in config.items() if k not in _IRRELEVANT}
+        return {k: _strip_names(v, numbers) for k, v in config.items() if k not in _IGNORED_KEYS}
     if isinstance(config, list):
-        return [_anonymous(each, numbers, in_list=True) for each in config]
+        return [_strip_names(item, numbers, in_list=True) for item in config]
     return numbers.get(config, config) if in_list and isinstance(config, str) else config

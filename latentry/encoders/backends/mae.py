@@ -1,4 +1,4 @@
-"""A masked autoencoder that Latentry trains, and what can be known of it before training."""
+"""The backend for an MAE that Latentry trains, and its recipe and architecture before training."""
 
 from pathlib import Path
 from typing import Any
@@ -32,15 +32,9 @@ class MaeBackend(VitBackend):
             return Observation(trained.digest, lambda: trained)
         recipe = training_recipe(store, name, spec)
         vit = training_architecture(spec, recipe, find_parent(store, spec), defaults.has_gpu())
-        unknown = {"version": "", "digest": "unknown", "origin": "untrained"}
-        draft = Checkpoint(
-            name=name,
-            kind=self.kind,
-            recipe=recipe,
-            outputs=vit.outputs,
-            architecture=vit,
-            **unknown,
-        )
+        model = {"recipe": recipe, "outputs": vit.outputs, "architecture": vit}
+        placeholders = {"version": "", "digest": "unknown", "origin": "untrained"}
+        draft = Checkpoint(name=name, kind=self.kind, **model, **placeholders)
         return Observation(draft.digest, lambda: NewCheckpoint(draft, spec.version))
 
     def load_weights(self, vit: Any, folder: Path) -> None:
@@ -48,7 +42,10 @@ class MaeBackend(VitBackend):
 
 
 def spec_digest(spec: MaeSpec) -> str:
-    """The images are no part of it: new ones do not retrain a checkpoint."""
+    """Return the digest that identifies a training run.
+
+    It excludes the images, so that adding images does not retrain a checkpoint.
+    """
     return digest_values(spec.model_copy(update={"version": None, "notes": ""}))
 
 
@@ -62,9 +59,7 @@ def training_recipe(store: Store, name: str, spec: MaeSpec) -> Recipe:
     parent = find_parent(store, spec)
     recipe = parent.recipe if parent else Recipe(size=defaults.default_size(spec.patch))
     recipe = recipe.with_choices(spec.preprocess)
-    training_architecture(
-        spec, recipe, parent, gpu=False
-    )  # refuses what cannot be, before decoding
+    training_architecture(spec, recipe, parent, gpu=False)  # fail on a bad spec before decoding
     return recipe
 
 
@@ -74,7 +69,7 @@ def find_parent(store: Store, spec: MaeSpec) -> Checkpoint | None:
     name, version = split_ref(spec.parent)
     parent = store.checkpoints(name).get(version)
     if not parent.architecture:
-        raise SpecError(f"{parent.ref} is no ViT, so an MAE cannot start from it.")
+        raise SpecError(f"{parent.ref} is not a ViT, so an MAE cannot start from it.")
     parent.check_runnable()
     return parent
 
@@ -82,11 +77,12 @@ def find_parent(store: Store, spec: MaeSpec) -> Checkpoint | None:
 def training_architecture(
     spec: MaeSpec, recipe: Recipe, parent: Checkpoint | None, gpu: bool
 ) -> VitArchitecture:
+    """Return the parent's architecture, or choose one if there is no parent."""
     if not (parent and parent.architecture):
         return defaults.choose_architecture(spec, recipe.size, gpu)
     inherited = {"size": parent.recipe.size, **dict(parent.architecture)}
-    asked = {"size": recipe.size, **dict(spec)}
+    requested = {"size": recipe.size, **dict(spec)}
     for key in ("size", "patch", "width", "depth", "heads"):
-        if asked[key] not in (None, inherited[key]):
-            raise SpecError(f"The parent {parent.ref} has {key} {inherited[key]}: leave {key} out.")
+        if requested[key] not in (None, inherited[key]):
+            raise SpecError(f"The parent {parent.ref} has {key} {inherited[key]}. Remove {key}.")
     return parent.architecture

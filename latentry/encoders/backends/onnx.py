@@ -1,4 +1,4 @@
-"""An ONNX model, channels first or last, of any or of one batch size."""
+"""An ONNX model, channels first or last, with a dynamic or fixed batch size."""
 
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -36,18 +36,16 @@ class OnnxBackend(FileBackend):
     libraries = ("onnxruntime",)
 
     def files(self, spec: OnnxSpec, commit: str | None) -> Files:
-        """List the graph, and the files beside it that large models keep their weights in."""
+        """Return the graph file and any external data files, which hold a large model's weights."""
         onnx, file = import_extra("onnx", "onnx", "An ONNX encoder"), existing(spec.path)
         try:
             graph = onnx.load_model_from_string(file.read()).graph
         except Exception as error:
-            raise SpecError(f"{file} is damaged, or no ONNX model: {first_line(error)}") from None
-        tensors = [*graph.initializer, *(each.t for node in graph.node for each in node.attribute)]
+            raise SpecError(f"{file} is damaged or is not ONNX: {first_line(error)}") from None
+        tensors = [*graph.initializer, *(attr.t for node in graph.node for attr in node.attribute)]
         names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
         if outside := [n for n in names if n.startswith("/") or ".." in PurePosixPath(n).parts]:
-            raise SpecError(
-                f"{file} keeps weights outside its folder, in {outside[0]}. Export it again."
-            )
+            raise SpecError(f"{file} has weights outside its folder: {outside[0]}. Re-export it.")
         return {GRAPH: file, **{name: existing((file.parent / name).url) for name in sorted(names)}}
 
     def describe(self, spec: OnnxSpec, folder: Path, digests: dict[str, str]) -> ModelDescription:
@@ -59,31 +57,30 @@ class OnnxBackend(FileBackend):
 
 
 def _open(folder: Path) -> tuple[LoadedModel, list[Any]]:
-    """The model, and the shape of its input as NHWC."""
+    """Load the model, and return it with its input shape in NHWC order."""
     runtime = import_extra("onnxruntime", "onnx", "An ONNX encoder")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = cores(), 4
-    providers = [each for each in _PROVIDERS if each in runtime.get_available_providers()]
+    providers = [name for name in _PROVIDERS if name in runtime.get_available_providers()]
     try:
         session = runtime.InferenceSession(str(folder / GRAPH), options, providers=providers)
     except Exception as error:
-        raise SpecError(f"The ONNX model is damaged, or unsupported: {first_line(error)}") from None
-    first, *further = session.get_inputs()
+        raise SpecError(f"The ONNX model is damaged or unsupported: {first_line(error)}") from None
+    first, *others = session.get_inputs()
     dtype = _INPUT_TYPES.get(first.type.removeprefix("tensor(").removesuffix(")"))
-    if further or not dtype:
-        inputs = ", ".join(f"{each.name} {each.type}" for each in session.get_inputs())
+    if others or not dtype:
+        inputs = ", ".join(f"{arg.name} {arg.type}" for arg in session.get_inputs())
         raise SpecError(f"The ONNX model takes {inputs}. Export the part that takes only images.")
     shape = list(first.shape or [None] * 4)
-    # Exports from PyTorch often leave every axis open, and PyTorch has channels first.
+    # Exports from PyTorch often make every axis dynamic, and PyTorch is channels first.
     channels_first = len(shape) == 4 and shape[3] != 3 and (shape[1] == 3 or shape[3] != 1)
     names = [output.name for output in session.get_outputs()]
 
     def run(images: Any) -> Any:
-        fed = np.ascontiguousarray(
-            images.transpose(0, 3, 1, 2) if channels_first else images, dtype
-        )
-        return dict(zip(names, session.run(names, {first.name: fed}), strict=True))
+        batch = images.transpose(0, 3, 1, 2) if channels_first else images
+        outputs = session.run(names, {first.name: np.ascontiguousarray(batch, dtype)})
+        return dict(zip(names, outputs, strict=True))
 
     nhwc = [shape[axis] for axis in (0, 2, 3, 1)] if channels_first else shape
     return with_fixed_batch(LoadedModel(run), shape[0]), nhwc

@@ -1,4 +1,4 @@
-"""A TensorFlow SavedModel, by one of its signatures."""
+"""A TensorFlow SavedModel, called through one of its signatures."""
 
 from pathlib import Path
 from typing import Any
@@ -37,10 +37,9 @@ class SavedModelBackend(FileBackend):
         folder = existing(spec.path)
         names = [name for name, _ in folder.walk(hidden=False)]
         if GRAPH not in names:
-            raise SpecError(f"{folder} has no {GRAPH}. Give the folder that model.export wrote.")
-        return {
-            n: folder / n for n in names if n == GRAPH or n.startswith(("variables/", "assets/"))
-        }
+            raise SpecError(f"{folder} has no {GRAPH}. Use the folder that model.export wrote.")
+        subfolders = ("variables/", "assets/")
+        return {n: folder / n for n in names if n == GRAPH or n.startswith(subfolders)}
 
     def describe(
         self, spec: SavedModelSpec, folder: Path, digests: dict[str, str]
@@ -54,22 +53,22 @@ class SavedModelBackend(FileBackend):
 
 
 def _open(folder: Path, signature: str) -> tuple[LoadedModel, list[Any]]:
-    """The model, and the shape of its input."""
+    """Load the model, and return it with its input shape."""
     tf = import_tensorflow()
     try:
         loaded = tf.saved_model.load(str(folder))
     except Exception as error:  # TensorFlow raises nearly every type on a bad file
         raise SpecError(f"The SavedModel is damaged: {first_line(error)}") from None
     if signature not in loaded.signatures:
-        known = choices(signature, list(loaded.signatures), "signatures")
-        raise SpecError(f"The SavedModel has no signature {signature}. {known}")
+        hint = choices(signature, list(loaded.signatures), "signatures")
+        raise SpecError(f"The SavedModel has no signature {signature}. {hint}")
     inputs = loaded.signatures[signature].structured_input_signature[1]
     if len(inputs) != 1:
         raise SpecError(f"The SavedModel has {len(inputs)} inputs. Wrap it in a py: encoder.")
     [(name, spec)] = inputs.items()
     shape = spec.shape.as_list() if spec.shape.rank else [None] * 4
 
-    def run(images: Any) -> Any:  # through `loaded`, which owns the variables
+    def run(images: Any) -> Any:  # refers to `loaded` to keep its variables alive
         return loaded.signatures[signature](**{name: tf.cast(images, spec.dtype)})
 
     return with_fixed_batch(LoadedModel(run), shape[0]), shape

@@ -1,4 +1,4 @@
-"""A checkpoint that the store already holds."""
+"""A checkpoint that is already in the store."""
 
 from pathlib import Path
 from typing import Any
@@ -26,4 +26,4 @@ class StoredBackend(Backend):
         return Observation(checkpoint.digest, lambda: checkpoint)
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
-        raise DamagedError(f"{checkpoint.ref} does not say which kind of encoder made it.")
+        raise DamagedError(f"{checkpoint.ref} does not record its kind of encoder.")

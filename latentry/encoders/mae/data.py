@@ -1,4 +1,4 @@
-"""The MAE's batches. Each depends on the seed and the step alone, so training resumes exactly."""
+"""The MAE's training batches. Each depends only on the seed and step, so resuming is exact."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,25 +18,30 @@ _SAMPLE_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class TrainingImages:
-    """Pixels by row number, read when asked for."""
+    """Images that are read on demand, by row number."""
 
     count: int
     read: Callable[[NDArray[np.int64]], Pixels]
 
     def sample(self, limit: int, size: tuple[int, int]) -> Pixels:
+        """Read up to `limit` evenly spaced images, or fewer if they are large."""
         count = min(self.count, limit, max(_SAMPLE_BYTES // (3 * size[0] * size[1]), 16))
         return self.read(np.linspace(0, self.count - 1, count).astype(np.int64))
 
 
 def measure_normalization(pixels: Pixels) -> Normalization:
-    """Standardised pixels matter: on raw ones a small MAE barely beats the mean image."""
+    """Measure each channel's mean and standard deviation.
+
+    On unnormalised pixels, a small MAE barely beats predicting the mean image.
+    """
     channels = [pixels[..., channel] for channel in range(3)]
-    mean = [round(float(each.mean()), 2) for each in channels]
-    std = [round(max(float(each.std(dtype=np.float32)), 1), 2) for each in channels]
+    mean = [round(float(values.mean()), 2) for values in channels]
+    std = [round(max(float(values.std(dtype=np.float32)), 1), 2) for values in channels]
     return Normalization(mean=mean, std=std)
 
 
 def patch_orders(random: np.random.Generator, images: int, patches: int) -> NDArray[np.int32]:
+    """Return a random permutation of the patches for each image."""
     return random.permuted(np.tile(np.arange(patches, dtype=np.int32), (images, 1)), axis=1)
 
 
@@ -48,7 +53,7 @@ def training_batch(
     pixels = images.read(order[batch * settings.batch_size :][: settings.batch_size])
     random = np.random.default_rng([settings.seed, 1, step])
     if settings.augment:
-        pixels = np.stack([_augmented(each, random) for each in pixels])
+        pixels = np.stack([_augment(image, random) for image in pixels])
     pixels = np.resize(pixels, (settings.batch_size, *pixels.shape[1:]))  # if some did not decode
     return pixels, patch_orders(random, settings.batch_size, patches)
 
@@ -58,14 +63,12 @@ def _epoch_order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 
 
-def _augmented(pixels: Pixels, random: np.random.Generator) -> NDArray[Any]:
-    """A random resized crop of 20% to 100% of the area, mirrored half of the time."""
+def _augment(pixels: Pixels, random: np.random.Generator) -> NDArray[Any]:
+    """Take a random resized crop of 20% to 100% of the area, and flip it half of the time."""
     height, width = pixels.shape[:2]
     area, aspect = random.uniform(0.2, 1), (4 / 3) ** random.uniform(-1, 1)
     across, down = min((area * aspect) ** 0.5, 1), min((area / aspect) ** 0.5, 1)
     left, top = random.uniform(0, 1 - across), random.uniform(0, 1 - down)
     box = left * width, top * height, min(left + across, 1) * width, min(top + down, 1) * height
-    crop = np.asarray(
-        Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, box)
-    )
-    return crop[:, ::-1] if random.random() < 0.5 else crop
+    crop = Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, box)
+    return np.asarray(crop)[:, ::-1] if random.random() < 0.5 else np.asarray(crop)

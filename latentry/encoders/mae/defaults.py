@@ -1,6 +1,6 @@
-"""Fills in what the user left open about an MAE, so that training suits the machine.
+"""Choose the MAE settings that the user left unset, to suit the machine.
 
-The choice rests on the core count and on whether there is a GPU, never on a timing, so that the
+The choices depend on the core count and on whether there is a GPU, never on a timing, so that the
 same seed gives the same model.
 """
 
@@ -12,15 +12,16 @@ from latentry.schemas.checkpoint import TrainingSettings, VitArchitecture
 from latentry.schemas.project import MaeSpec, check_patches
 from latentry.support.threads import cores
 
-_SECONDS = 180
+_TARGET_SECONDS = 180
 _FLOPS_PER_CORE = 20e9
 _FLOPS_PER_GPU = 10e12
-_MOST_EPOCHS = 200
-_FEWEST_STEPS = 100
+_MAX_EPOCHS = 200
+_MIN_STEPS = 100
+_MAX_PATCH_BY_SIDE = {192: 16, 64: 8, 0: 4}  # for images whose shorter side is at least this
 
 
 def has_gpu() -> bool:
-    """A guess that spares importing TensorFlow."""
+    """Guess whether there is a GPU, without importing TensorFlow."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return shutil.which("nvidia-smi") is not None and not hidden
 
@@ -32,14 +33,13 @@ def default_size(patch: int | None) -> tuple[int, int]:
 
 
 def choose_architecture(spec: MaeSpec, size: tuple[int, int], gpu: bool) -> VitArchitecture:
-    largest = 4 if min(size) < 64 else 8 if min(size) < 192 else 16
+    largest = next(patch for side, patch in _MAX_PATCH_BY_SIDE.items() if min(size) >= side)
     patch = spec.patch or _largest_divisor(largest, *size)
     check_patches(size, patch)
     if size == (patch, patch):
-        raise SpecError(
-            f"A patch of {patch} is the whole image, so nothing can be masked. Halve it."
-        )
-    width = spec.width or ((384 if gpu else 128) if not spec.heads else 32 * spec.heads)
+        raise SpecError(f"Patch {patch} is the whole image, so nothing can be masked. Halve it.")
+    default_width = 384 if gpu else 128
+    width = spec.width or (32 * spec.heads if spec.heads else default_width)
     return VitArchitecture(
         grid=(size[0] // patch, size[1] // patch),
         patch=patch,
@@ -53,12 +53,13 @@ def choose_architecture(spec: MaeSpec, size: tuple[int, int], gpu: bool) -> VitA
 def choose_settings(
     spec: MaeSpec, encoder: VitArchitecture, decoder: VitArchitecture, images: int, gpu: bool
 ) -> TrainingSettings:
+    """Fill in the training settings, with about as many steps as fit in `_TARGET_SECONDS`."""
     batch_size = min(spec.batch_size or (256 if gpu else 32), images)
     forward = _flops(encoder, 1 - spec.mask_ratio) + _flops(decoder, 1)
-    budget = _SECONDS * (_FLOPS_PER_GPU if gpu else _FLOPS_PER_CORE * cores())
-    steps = min(budget / (3 * forward * batch_size), _MOST_EPOCHS * images / batch_size)
+    budget = _TARGET_SECONDS * (_FLOPS_PER_GPU if gpu else _FLOPS_PER_CORE * cores())
+    steps = min(budget / (3 * forward * batch_size), _MAX_EPOCHS * images / batch_size)
     return TrainingSettings(
-        steps=spec.steps or max(int(round(steps, -2)), _FEWEST_STEPS),
+        steps=spec.steps or max(int(round(steps, -2)), _MIN_STEPS),
         batch_size=batch_size,
         learning_rate=spec.learning_rate or min(0.2 / encoder.width, 3e-3),
         mask_ratio=spec.mask_ratio,
@@ -75,4 +76,4 @@ def _flops(architecture: VitArchitecture, share_of_patches: float) -> float:
 
 
 def _largest_divisor(limit: int, *numbers: int) -> int:
-    return next(each for each in range(limit, 0, -1) if not any(n % each for n in numbers))
+    return next(divisor for divisor in range(limit, 0, -1) if not any(n % divisor for n in numbers))

@@ -1,4 +1,4 @@
-"""What a person looks at to judge a trained MAE."""
+"""Figures for judging a trained MAE: its loss curve and example reconstructions."""
 
 import io
 from typing import Any
@@ -35,21 +35,24 @@ def loss_curve(training: Training) -> bytes:
 
 
 def reconstructions(
-    pixels: Pixels, predicted: Any, order: Any, architecture: VitArchitecture, recipe: Recipe
+    pixels: Pixels, predicted: dict[str, Any], architecture: VitArchitecture, recipe: Recipe
 ) -> bytes:
-    """Three rows: the images, what the encoder saw of them, and what the decoder filled in."""
+    """Draw a JPEG with three rows: the images, their masked versions and the reconstructions.
+
+    `predicted` is the result of `Trainer.predict` on `pixels`.
+    """
     patch, step = architecture.patch, _TILE + _GAP
-    patches = predicted.reshape(len(pixels), -1, patch, patch, 3)
+    patches = predicted["pixels"].reshape(len(pixels), -1, patch, patch, 3)
     patches = (patches * recipe.normalize.std + recipe.normalize.mean).clip(0, 255)
     sheet = Image.new("RGB", (len(pixels) * step - _GAP, 3 * step - _GAP), "white")
     for number, original in enumerate(pixels[:, :, ::-1] if recipe.mirror else pixels):
-        seen, filled = original.copy(), original.copy()
-        masked = order[number, -patches.shape[1] :]
+        visible, filled = original.copy(), original.copy()
+        masked = predicted["order"][number, -patches.shape[1] :]
         for index, values in zip(masked, patches[number], strict=True):
             row, column = divmod(int(index), architecture.grid[1])
             cell = np.s_[row * patch : (row + 1) * patch, column * patch : (column + 1) * patch]
-            seen[cell], filled[cell] = _MASK_GREY, values
-        for line, picture in enumerate((original, seen, filled)):
-            tile = Image.fromarray(picture).resize((_TILE, _TILE), Image.Resampling.BOX)
+            visible[cell], filled[cell] = _MASK_GREY, values
+        for line, image in enumerate((original, visible, filled)):
+            tile = Image.fromarray(image).resize((_TILE, _TILE), Image.Resampling.BOX)
             sheet.paste(tile, (number * step, line * step))
     return image_bytes(sheet, "jpeg", quality=80)

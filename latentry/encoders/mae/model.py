@@ -16,7 +16,10 @@ def decoder_architecture(encoder: VitArchitecture) -> VitArchitecture:
 
 
 def sine_positions(grid: tuple[int, int], width: int) -> NDArray[Any]:
-    """(N, W): a quarter of the width each for the sine and cosine of the row and the column."""
+    """Return (N, W) sine-cosine position embeddings.
+
+    The sines and cosines of the row and of the column each take a quarter of the width.
+    """
     # With the usual base of 10,000, most of a small grid's vector would not vary at all.
     frequencies = np.pi / 2 * (2.0 * max(grid)) ** -np.linspace(0, 1, width // 4)
     angles = np.indices(grid).reshape(2, -1, 1) * frequencies
@@ -26,26 +29,26 @@ def sine_positions(grid: tuple[int, int], width: int) -> NDArray[Any]:
 class Decoder(keras.Model):
     def __init__(self, encoder: VitArchitecture, dtype: str) -> None:
         super().__init__(dtype=dtype)
-        own = decoder_architecture(encoder)
-        self.embed = dense(encoder.width, own.width, dtype)
-        self.mask_token = self.add_weight((1, 1, own.width), "zeros", name="mask_token")
-        self.positions = self.add_weight((own.patches, own.width), "zeros", trainable=False)
-        self.blocks = [Block(own, dtype) for _ in range(own.depth)]
-        self.norm = layer_norm(own, dtype)
-        self.to_pixels = dense(own.width, own.patch**2 * 3, "float32")
+        decoder = decoder_architecture(encoder)
+        self.embed = dense(encoder.width, decoder.width, dtype)
+        self.mask_token = self.add_weight((1, 1, decoder.width), "zeros", name="mask_token")
+        self.positions = self.add_weight((decoder.patches, decoder.width), "zeros", trainable=False)
+        self.blocks = [Block(decoder, dtype) for _ in range(decoder.depth)]
+        self.norm = layer_norm(decoder, dtype)
+        self.to_pixels = dense(decoder.width, decoder.patch**2 * 3, "float32")
         self.built = True
 
     def call(self, encoded: Any, order: Any) -> Any:
-        """(B, 1 + n, W) -> the masked patches' pixels, (B, N - n, pixels), in `order`."""
-        seen = encoded.shape[1] - 1
+        """Predict the masked patches, (B, N - n, pixels) in `order`, from (B, 1 + n, W) tokens."""
+        kept = encoded.shape[1] - 1
         # Attention ignores order, so the tokens stay shuffled and their positions follow them.
         positions = ops.take(self.positions, order, axis=0)
         tokens = self.embed(encoded)
-        visible, masked = tokens[:, 1:] + positions[:, :seen], self.mask_token + positions[:, seen:]
+        visible, masked = tokens[:, 1:] + positions[:, :kept], self.mask_token + positions[:, kept:]
         tokens = ops.concatenate([tokens[:, :1], visible, masked], axis=1)
         for block in self.blocks:
             tokens = block(tokens)
-        return self.to_pixels(self.norm(tokens[:, 1 + seen :]))
+        return self.to_pixels(self.norm(tokens[:, 1 + kept :]))
 
 
 class Mae(keras.Model):
@@ -59,7 +62,11 @@ class Mae(keras.Model):
         self.built = True
 
     def call(self, inputs: tuple[Any, Any]) -> dict[str, Any]:
-        """Images, and for each a permutation of its patches whose first ones stay visible."""
+        """Return each image's loss and the predicted pixels of its masked patches.
+
+        `inputs` holds the images and, for each, a permutation of its patches. The first
+        `self.visible` patches in the permutation are not masked.
+        """
         images, order = inputs
         patches = patchify(images, self.encoder.architecture)
         predicted = self.decoder(self.encoder(patches, visible=order[:, : self.visible]), order)
@@ -74,8 +81,11 @@ class Mae(keras.Model):
     def compute_loss(self, x: Any, y: Any, y_pred: Any, *_: Any, **__: Any) -> Any:
         return ops.mean(y_pred["loss"])
 
-    def draw_weights(self, seed: int) -> None:
-        """With numpy, which leaves global seeds alone and agrees on all devices."""
+    def initialize_weights(self, seed: int) -> None:
+        """Initialise the weights.
+
+        Using numpy leaves the global seeds alone and gives the same values on every device.
+        """
         random = np.random.default_rng(seed)
         for weight in self.trainable_weights:
             if weight.name == "kernel":  # Glorot uniform

@@ -1,4 +1,4 @@
-"""Trains a masked autoencoder, and picks up where a killed run left off."""
+"""Train a masked autoencoder, resuming from a snapshot if an earlier run was killed."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from latentry.encoders.batching import model_input
+from latentry.encoders.batching import concat_outputs, model_input
 from latentry.encoders.mae.data import TrainingImages, patch_orders, training_batch
 from latentry.encoders.mae.model import Mae
 from latentry.encoders.vit import keras, ops, patchify
@@ -65,7 +65,7 @@ class Trainer:
                 if history.step == first + 1:  # the first step compiles
                     started = time.monotonic()
                 elif history.step == first + 1 + _TIMED_STEPS:
-                    _forecast((time.monotonic() - started) / _TIMED_STEPS * (steps - history.step))
+                    _log_eta((time.monotonic() - started) / _TIMED_STEPS * (steps - history.step))
                 if _is_due(history.step, steps, _CURVE_POINTS):
                     history.losses.append((history.step, round(float(np.mean(recent)), 5)))
                     recent.clear()
@@ -78,19 +78,19 @@ class Trainer:
         return history
 
     def predict(self, pixels: Pixels) -> dict[str, Any]:
-        """Each image's loss and predicted pixels, and the mask's `order`, which never varies."""
+        """Return each image's `loss`, predicted `pixels` and patch `order`, using fixed masks."""
         order, size = self._fixed_order(len(pixels)), self.settings.batch_size
-        # Every batch is full, since each new shape would be compiled anew.
+        # Pad the last batch, because each new shape triggers a recompilation.
         batches = np.resize(np.arange(len(pixels)), (math.ceil(len(pixels) / size), size))
         results = [
             self.model.predict_on_batch((model_input(pixels[rows], self.recipe), order[rows]))
             for rows in batches
         ]
-        joined = {key: np.concatenate([each[key] for each in results]) for key in results[0]}
-        return {"order": order, **{key: each[: len(pixels)] for key, each in joined.items()}}
+        outputs = concat_outputs(results)
+        return {"order": order, **{key: array[: len(pixels)] for key, array in outputs.items()}}
 
     def mean_image_loss(self, train: Pixels) -> float | None:
-        """The held-out loss of always answering with the mean training target."""
+        """Return the held-out loss of a baseline that always predicts the mean training target."""
         if self.held_out is None:
             return None
         errors = np.square(self._targets(self.held_out) - self._targets(train).mean(0)).mean(-1)
@@ -98,9 +98,8 @@ class Trainer:
         return round(float(np.take_along_axis(errors, masked, 1).mean()), 5)
 
     def _targets(self, pixels: Pixels) -> Any:
-        patches = ops.convert_to_numpy(
-            patchify(model_input(pixels, self.recipe), self.architecture)
-        )
+        images = model_input(pixels, self.recipe)
+        patches = ops.convert_to_numpy(patchify(images, self.architecture))
         if not self.settings.normalize_targets:
             return patches
         centred = patches - patches.mean(-1, keepdims=True)
@@ -123,14 +122,14 @@ class Trainer:
         return [*self.model.weights, *self.model.optimizer.variables]
 
     def _save(self, snapshot: Location, history: History) -> None:
-        arrays = {str(n): np.asarray(each.numpy()) for n, each in enumerate(self._variables())}
-        notes = json.dumps(
-            {"format_version": current_version("cache"), "history": vars(history)}
-        ).encode()
+        arrays = {str(n): np.asarray(weight.numpy()) for n, weight in enumerate(self._variables())}
+        state = {"format_version": current_version("cache"), "history": vars(history)}
+        notes = json.dumps(state).encode()
         data = safetensors.numpy.save({**arrays, "notes": np.frombuffer(notes, np.uint8)})
         snapshot.write(digest_bytes(data).encode() + b"\n" + data)
 
     def _restore(self, snapshot: Location) -> History:
+        """Load the snapshot if it is intact, and return the training history so far."""
         digest, _, data = (snapshot.read() if snapshot.is_file() else b"").partition(b"\n")
         if digest != digest_bytes(data).encode():
             return History()
@@ -152,16 +151,17 @@ def _optimizer(settings: TrainingSettings) -> Any:
     )
     optimizer = keras.optimizers.AdamW(schedule, weight_decay=0.05, beta_2=0.95)
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "token"])
-    if settings.precision == "mixed_float16":  # its small gradients would underflow
+    if settings.precision == "mixed_float16":  # small float16 gradients would underflow
         return keras.optimizers.LossScaleOptimizer(optimizer)
     return optimizer
 
 
 def _is_due(step: int, steps: int, times: int) -> bool:
+    """Return whether `step` is one of `times` evenly spaced steps, the last being `steps`."""
     return step * times // steps > (step - 1) * times // steps
 
 
-def _forecast(seconds: float) -> None:
+def _log_eta(seconds: float) -> None:
     log.info(
         f"Training will take about {duration(seconds)}. To change that, set --steps, --size, "
         "--patch, --width or --depth, or those keys in the project file."

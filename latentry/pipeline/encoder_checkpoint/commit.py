@@ -1,4 +1,4 @@
-"""encoder_checkpoint: commits an encoder that was just trained or imported."""
+"""Commit a newly trained or imported encoder to the store."""
 
 from latentry.encoders.backend import NewCheckpoint
 from latentry.errors import LatentryError
@@ -23,7 +23,7 @@ def write_checkpoint(store: Store, new: NewCheckpoint) -> Checkpoint:
         files[name] = file = work / name
         with file.scratch() as folder:
             folder.mkdir()
-            model.save_weights(folder / name)  # Keras insists on the suffix
+            model.save_weights(folder / name)  # Keras requires the .weights.h5 suffix
             file.adopt(folder / name)
     checkpoint = store.checkpoints(new.draft.name).add(new.draft, files, new.version)
     for folder_or_file in filter(None, (work, new.leftovers)):
@@ -32,11 +32,8 @@ def write_checkpoint(store: Store, new: NewCheckpoint) -> Checkpoint:
 
 
 def checkpoint_pictures(store: Store, checkpoint: Checkpoint) -> dict[str, str]:
-    """As data URIs, by file name."""
+    """Return the checkpoint's training figures as data URIs, keyed by file name."""
     directory = store.checkpoints(checkpoint.name).directory(checkpoint.version)
-    files = [directory / name for name in (LOSS_CURVE, RECONSTRUCTIONS)]
-    return {
-        file.name: data_uri(file.read(), file.name.rpartition(".")[2])
-        for file in files
-        if file.is_file()
-    }
+    files = {name: directory / name for name in (LOSS_CURVE, RECONSTRUCTIONS)}
+    figures = {name: file.read() for name, file in files.items() if file.is_file()}
+    return {name: data_uri(data, name.rpartition(".")[2]) for name, data in figures.items()}

@@ -1,4 +1,4 @@
-"""encoder_checkpoint, for an encoder that Latentry trains."""
+"""Train an MAE for the `encoder_checkpoint` asset."""
 
 from typing import Any
 
@@ -6,15 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.encoders.backend import NewCheckpoint
-from latentry.encoders.backends import backend_for
-from latentry.encoders.backends.mae import (
-    DECODER_WEIGHTS,
-    ENCODER_WEIGHTS,
-    find_parent,
-    spec_digest,
-    training_architecture,
-    training_recipe,
-)
+from latentry.encoders.backends import backend_for, mae
 from latentry.encoders.batching import Encoder, sees_gpu
 from latentry.encoders.mae import defaults
 from latentry.encoders.mae.data import TrainingImages, measure_normalization
@@ -35,25 +27,27 @@ from latentry.support.messages import counted, some
 from latentry.support.progress import log
 
 _HELD_OUT_IMAGES = 512
-_HOLD_OUT_EVERY = 20  # where the source has no split but train
+_HOLD_OUT_EVERY = 20  # hold out 1 image in 20 if train is the only split
 
 
 def train_checkpoint(
     store: Store, name: str, spec: MaeSpec, tensors: PreprocessedTensors
 ) -> Checkpoint | NewCheckpoint:
-    if trained := store.checkpoints(name).reuse(spec_digest(spec), spec):
+    """Train an MAE, or return the stored checkpoint that was trained from the same spec."""
+    spec_digest = mae.spec_digest(spec)
+    if trained := store.checkpoints(name).reuse(spec_digest, spec):
         return trained
-    recipe = training_recipe(store, name, spec)
+    recipe = mae.training_recipe(store, name, spec)
     train, held_out = _training_images(store, tensors, recipe)
 
     from latentry.encoders.mae import figures
     from latentry.encoders.mae.model import Mae, decoder_architecture
     from latentry.encoders.mae.trainer import Trainer
 
-    sample, parent = train.sample(_HELD_OUT_IMAGES, recipe.size), find_parent(store, spec)
+    sample, parent = train.sample(_HELD_OUT_IMAGES, recipe.size), mae.find_parent(store, spec)
     if not (parent or spec.preprocess.normalize):
         recipe = recipe.model_copy(update={"normalize": measure_normalization(sample)})
-    encoder = training_architecture(spec, recipe, parent, sees_gpu())
+    encoder = mae.training_architecture(spec, recipe, parent, sees_gpu())
     decoder = decoder_architecture(encoder)
     settings = defaults.choose_settings(spec, encoder, decoder, train.count, sees_gpu())
     log.info(
@@ -61,22 +55,22 @@ def train_checkpoint(
         f"{recipe.size[0]}, patch {encoder.patch}, width {encoder.width}, depth {encoder.depth}."
     )
     model = Mae(encoder, settings)
-    model.draw_weights(settings.seed)
+    model.initialize_weights(settings.seed)
     if parent:
-        _inherit(store, model, parent)
-    judged = held_out.sample(_HELD_OUT_IMAGES, recipe.size) if held_out.count else None
-    trainer = Trainer(model, settings, recipe, judged)
-    attempt = digest_values(spec_digest(spec), encoder, settings, recipe, tensors.index.digest)
+        _load_parent_weights(store, model, parent)
+    eval_pixels = held_out.sample(_HELD_OUT_IMAGES, recipe.size) if held_out.count else None
+    trainer = Trainer(model, settings, recipe, eval_pixels)
+    attempt = digest_values(spec_digest, encoder, settings, recipe, tensors.index.digest)
     snapshot = store.cache / "training" / f"{name}-{attempt}"
     history = trainer.train(train, snapshot)
 
     training = Training(
-        spec_digest=spec_digest(spec),
+        spec_digest=spec_digest,
         settings=settings,
         images=tensors.index.name,
         images_digest=tensors.index.digest,
         train_images=train.count,
-        held_out_images=0 if judged is None else len(judged),
+        held_out_images=0 if eval_pixels is None else len(eval_pixels),
         losses=history.losses,
         held_out_losses=history.held_out_losses,
         mean_image_loss=trainer.mean_image_loss(sample),
@@ -94,24 +88,22 @@ def train_checkpoint(
         training=training,
         parent=parent,
     )
-    shown = (sample if judged is None else judged)[: figures.EXAMPLES]
-    guess = trainer.predict(shown)
+    examples = (sample if eval_pixels is None else eval_pixels)[: figures.EXAMPLES]
+    predicted = trainer.predict(examples)
     files = {
         PROBE_FILE: _probe(model.encoder, recipe),
         LOSS_CURVE: figures.loss_curve(training),
-        RECONSTRUCTIONS: figures.reconstructions(
-            shown, guess["pixels"], guess["order"], encoder, recipe
-        ),
+        RECONSTRUCTIONS: figures.reconstructions(examples, predicted, encoder, recipe),
     }
-    weights = {ENCODER_WEIGHTS: model.encoder, DECODER_WEIGHTS: model.decoder}
+    weights = {mae.ENCODER_WEIGHTS: model.encoder, mae.DECODER_WEIGHTS: model.decoder}
     return NewCheckpoint(draft, spec.version, files, keras_models=weights, leftovers=snapshot)
 
 
 def _training_images(
     store: Store, tensors: PreprocessedTensors, recipe: Recipe
 ) -> tuple[TrainingImages, TrainingImages]:
-    """Those to train on, and those to measure the loss on."""
-    table = without(read_index(store, tensors.index), "id", [each.id for each in tensors.rejected])
+    """Return the training images and the held-out images."""
+    table = without(read_index(store, tensors.index), "id", [note.id for note in tensors.rejected])
     table = table.take(np.argsort(id_hashes(table["id"].to_pylist())))
     train, held_out = having(table, "split", ["train"]), without(table, "split", ["train"])
     if not len(train):
@@ -129,24 +121,24 @@ def _training_images(
 
         def read(numbers: Any) -> Pixels:
             decoded = pixels.read(located.take(numbers))
-            return np.stack([each.pixels for each in decoded if each.pixels is not None])
+            return np.stack([image.pixels for image in decoded if image.pixels is not None])
 
         return TrainingImages(len(rows), read)
 
     return images(train), images(held_out)
 
 
-def _inherit(store: Store, model: Any, parent: Checkpoint) -> None:
+def _load_parent_weights(store: Store, model: Any, parent: Checkpoint) -> None:
     backend = backend_for(parent.kind)
     assert isinstance(backend, VitBackend)
     with store.checkpoints(parent.name).local(parent) as folder:
         backend.load_weights(model.encoder, folder)
-        if DECODER_WEIGHTS in parent.files:  # an imported ViT gets a new decoder
-            model.decoder.load_weights(folder / DECODER_WEIGHTS)
+        if mae.DECODER_WEIGHTS in parent.files:  # an imported ViT gets a new decoder
+            model.decoder.load_weights(folder / mae.DECODER_WEIGHTS)
 
 
 def _probe(trained: Any, recipe: Recipe) -> bytes:
-    """In float32, whatever precision it was trained in."""
+    """Return the serialised probe outputs, computed in float32 whatever the training precision."""
     vit = type(trained)(trained.architecture)
     vit.set_weights(trained.get_weights())
     return probe_bytes(run_probe(Encoder(vit_model(vit, recipe, ["cls"]), recipe)))

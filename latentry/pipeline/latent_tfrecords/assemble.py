@@ -1,4 +1,7 @@
-"""latent_tfrecords, second half: writes shards from stored latents, ids, labels and metadata."""
+"""Write a set's shards from its stored latents, ids, labels and metadata.
+
+This is the second half of the `latent_tfrecords` asset, after `encode`.
+"""
 
 import math
 from collections.abc import Iterator
@@ -42,7 +45,10 @@ class _Context:
 
 
 def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
-    """Where a release already has this content, that release is the candidate."""
+    """Write the set as a candidate for release.
+
+    If a release already has this content, nothing is written and that release is the candidate.
+    """
     latents, store = lazy.latents, lazy.latents.store
     unchecked: set[str] = set()
     retractions = store.retractions(latents.key.digest)
@@ -64,16 +70,11 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
             lineage=lineage_of(lazy, run),
         )
     rows, rejected = len(lazy.contents.rows), len(lazy.tensors.rejected)
-    encoded = min(lazy.encoded, rows)
+    images, encoded = lazy.tensors.index.count, min(lazy.encoded, rows)
     return Candidate(
         directory=store.relative(release.directory),
         metadata=release.metadata,
-        counts=Counts(
-            images=lazy.tensors.index.count,
-            encoded=encoded,
-            reused=rows - encoded,
-            rejected=rejected,
-        ),
+        counts=Counts(images=images, encoded=encoded, reused=rows - encoded, rejected=rejected),
         given_version=latents.spec.version,
         notes=latents.spec.notes,
         tensors=lazy.tensors,
@@ -83,13 +84,17 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
 
 
 def latent_bytes(latents: LatentSet) -> int:
+    """Return the size in bytes of one row's latent."""
     return sum(leaf.element_bytes for leaf in schema_leaves(latents.part_schema)["latent"])
 
 
 def _write_shards(
     lazy: LazyLatents, schema: Schema, directory: Location
 ) -> tuple[list[Shard], pa.Table, set[str]]:
-    """Also returns the names of the cached parts that rows came from."""
+    """Write every shard, re-encoding the rows whose stored latents turn out to be damaged.
+
+    Return the shards, the row index, and the names of the cached parts that rows came from.
+    """
     latents = lazy.latents
     while True:
         stored = lazy.stored()
@@ -98,33 +103,30 @@ def _write_shards(
         if rows["stored_in"].null_count:
             raise DamagedError(f"Cached latents vanished from {latents.parts.folder}. Run again.")
         context = _Context(latents, schema, lazy.tensors.index.labels, stored.schemas, directory)
+        shard_rows = _by_shard(latents, rows)
         with bar("Writing", len(rows)) as advance:
-            receipts = list(
-                lazy.compute.map(_write_shard, context, _by_shard(latents, rows), advance)
-            )
-        damaged = {
-            each["damaged"][0].as_py() for each in receipts if "damaged" in each.column_names
-        }
+            results = list(lazy.compute.map(_write_shard, context, shard_rows, advance))
+        failures = [result for result in results if "damaged" in result.column_names]
+        damaged = {result["damaged"][0].as_py() for result in failures}
         if not damaged:
             break
-        _replace(lazy, damaged)
-    by_name = {receipt["shard"][0].as_py(): receipt for receipt in receipts}
+        _reencode_damaged(lazy, damaged)
+    by_name = {result["shard"][0].as_py(): result for result in results}
     parts = [(part, by_name[part["shard"][0].as_py()]) for part in _by_shard(latents, rows)]
-    places = pa.concat_tables(receipt for _, receipt in parts)
+    places = pa.concat_tables(result for _, result in parts)
     index = rows.select(_INDEXED)
     for name in ("shard", "offset", "length", "crc"):
         index = index.append_column(name, places[name])
     urls = rows.filter(pc.equal(rows["schema"], IN_A_PART))["stored_in"].unique().to_pylist()
-    return [_shard(*each) for each in parts], index, {url.rpartition("/")[2] for url in urls}
+    return [_shard(*pair) for pair in parts], index, {url.rpartition("/")[2] for url in urls}
 
 
-def _replace(lazy: LazyLatents, damaged: set[str]) -> None:
+def _reencode_damaged(lazy: LazyLatents, damaged: set[str]) -> None:
+    """Stop using the files at these URLs, and encode their rows again."""
     parts = lazy.latents.parts
     for url in damaged:
         if url in lazy.distrusted:
-            raise DamagedError(
-                f"{url} is damaged again right after it was written. Check the disk."
-            )
+            raise DamagedError(f"{url} is still damaged after being rewritten. Check the disk.")
         if url.startswith(parts.folder.url):
             parts.discard(url)
         else:
@@ -134,11 +136,12 @@ def _replace(lazy: LazyLatents, damaged: set[str]) -> None:
 
 
 def _by_shard(latents: LatentSet, rows: pa.Table) -> Iterator[pa.Table]:
+    """Yield the rows of each shard, with its file name in a `shard` column."""
     start = 0
     for split, count in tally(rows["split"]).items():
         total = min(math.ceil(count * latent_bytes(latents) / shards.SHARD_BYTES), count)
         for number in range(total):
-            first, stop = (count * each // total for each in (number, number + 1))
+            first, stop = (count * n // total for n in (number, number + 1))
             name = shard_name(latents.name, split, number, total)
             part = rows.slice(start + first, stop - first)
             yield part.append_column("shard", pa.repeat(name, len(part)))
@@ -146,7 +149,10 @@ def _by_shard(latents: LatentSet, rows: pa.Table) -> Iterator[pa.Table]:
 
 
 def _write_shard(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
-    """Returns each row's place, or else the file that turned out to be damaged."""
+    """Write one shard, and return each row's offset, length and checksum.
+
+    If a stored latent is damaged, return its file's URL in a `damaged` column instead.
+    """
     latents, codec = context.latents, Codec(context.schema)
     reader = LatentReader(latents, context.stored_schemas)
 
@@ -160,10 +166,9 @@ def _write_shard(context: _Context, rows: pa.Table, advance: Advance) -> pa.Tabl
 
     shard = context.directory / rows["shard"][0].as_py()
     with shard.scratch() as path:
+        blocks = slices(rows, block_rows(latent_bytes(latents)))
         try:
-            written = write_records(
-                path, map(records, slices(rows, block_rows(latent_bytes(latents))))
-            )
+            written = write_records(path, map(records, blocks))
         except DamagedRowError as error:
             return pa.table({"damaged": [error.file.url]})
         shard.adopt(path)
@@ -171,25 +176,24 @@ def _write_shard(context: _Context, rows: pa.Table, advance: Advance) -> pa.Tabl
     return written.rows.append_column("shard", rows["shard"]).append_column("digest", digests)
 
 
-def _shard(rows: pa.Table, receipt: pa.Table) -> Shard:
+def _shard(rows: pa.Table, result: pa.Table) -> Shard:
     return Shard(
-        name=receipt["shard"][0].as_py(),
+        name=result["shard"][0].as_py(),
         split=rows["split"][0].as_py(),
-        rows=len(receipt),
-        size=pc.sum(receipt["length"]).as_py(),
-        digest=receipt["digest"][0].as_py(),
+        rows=len(result),
+        size=pc.sum(result["length"]).as_py(),
+        digest=result["digest"][0].as_py(),
     )
 
 
 def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
     latents, index = lazy.latents, lazy.tensors.index
     backend = backend_for(latents.key.checkpoint.kind)
+    source = index.source.model_dump(mode="json", exclude_defaults=True, exclude={"keep_tensors"})
     return Lineage(
         images=ImagesLineage(
             name=index.name,
-            source=index.source.model_dump(
-                mode="json", exclude_defaults=True, exclude={"keep_tensors"}
-            ),
+            source=source,
             digest=index.digest,
             count=index.count,
             rejected=len(lazy.tensors.rejected),

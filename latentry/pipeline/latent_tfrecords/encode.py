@@ -1,4 +1,7 @@
-"""latent_tfrecords, first half: encodes the images that have no latent yet."""
+"""Encode the images that have no stored latent.
+
+This is the first half of the `latent_tfrecords` asset, before `assemble`.
+"""
 
 import time
 from collections import deque
@@ -9,16 +12,12 @@ from itertools import chain
 import pyarrow as pa
 
 from latentry.compute.local import Compute
-from latentry.encoders.batching import Outputs, joined
+from latentry.encoders.batching import Outputs, concat_outputs
 from latentry.images.decode import Pixels
 from latentry.pipeline.latent_tfrecords.latent_set import Contents, LatentSet, plan_contents
 from latentry.pipeline.latent_tfrecords.stored_latents import StoredLatents, find_stored
+from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
-from latentry.pipeline.preprocessed_tensors.rejections import (
-    check_rejected,
-    notes_by_id,
-    notes_table,
-)
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import ImageNote, PreprocessedTensors
 from latentry.store.cache import Cache
@@ -36,7 +35,7 @@ _PART_BYTES = 64 << 20
 
 @dataclass
 class LazyLatents:
-    """A set's rows, which lie scattered over caches and releases until they are written."""
+    """A set's rows, whose latents stay in caches and releases until the shards are written."""
 
     compute: Compute
     latents: LatentSet
@@ -47,6 +46,7 @@ class LazyLatents:
     distrusted: set[str] = field(default_factory=set)
 
     def place(self) -> Placement:
+        """Return the version that this content gets, and any release that already has it."""
         releases = self.latents.store.releases(self.latents.name)
         return releases.place(self.contents.fingerprint, self.latents.spec.version)
 
@@ -54,7 +54,7 @@ class LazyLatents:
         return find_stored(self.latents, self.contents.rows["image"], self.distrusted)
 
     def missing(self) -> pa.Table:
-        """In the source's order, which is the fast one to read."""
+        """Return the images with no stored latent, in source order, which is fastest to read."""
         wanted = first_of_each(having(self.table, "image", self.contents.rows["image"]), "image")
         return without(wanted, "image", self.stored().table["image"])
 
@@ -65,18 +65,20 @@ class LazyLatents:
         pixels = PixelSource(self.latents.store, index.source, self.latents.key.recipe)
         context = _Context(self.latents, pixels, self.latents.parts)
         size = self.compute.rows_per_task(len(missing), 4 * pixels.images_per_pack)
+        chunks = slices(pixels.locate(missing), size)
         with bar("Encoding", len(missing)) as advance:
-            reasons = list(
-                self.compute.map(_encode, context, slices(pixels.locate(missing), size), advance)
-            )
+            reasons = list(self.compute.map(_encode, context, chunks, advance))
         self.encoded += len(missing) - sum(map(len, reasons))
-        if rejected := notes_by_id(self.table, reasons):
+        if rejected := rejections.notes_by_id(self.table, reasons):
             self._reject(rejected)
 
-    def _reject(self, further: tuple[ImageNote, ...]) -> None:
-        """Without packs, this stage is the first to decode."""
-        rejected = tuple(sorted(self.tensors.rejected + further, key=lambda note: note.id))
-        check_rejected(self.tensors.index, rejected)
+    def _reject(self, newly_rejected: tuple[ImageNote, ...]) -> None:
+        """Drop images that failed to decode.
+
+        Without pixel packs, this stage is the first to decode them.
+        """
+        rejected = tuple(sorted(self.tensors.rejected + newly_rejected, key=lambda note: note.id))
+        rejections.check_rejected(self.tensors.index, rejected)
         self.tensors = self.tensors.model_copy(update={"rejected": rejected})
         self.contents = plan_contents(self.latents, self.tensors.index, self.table, rejected)
 
@@ -91,7 +93,7 @@ def encode_latents(
     compute: Compute, latents: LatentSet, tensors: PreprocessedTensors
 ) -> LazyLatents:
     lazy = plan_latents(compute, latents, tensors)
-    # Placing first refuses a taken version before the work, once the rejected images are known.
+    # If the rejected images are already known, `place` reports a taken version before encoding.
     if not (tensors.kept and lazy.place().existing):
         lazy.encode_missing()
     return lazy
@@ -105,14 +107,13 @@ class _Context:
 
 
 def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
-    """Commits parts as it goes, and returns the reasons for images that did not decode."""
+    """Encode the rows into cached parts, and return the reason for each rejected image."""
     waiting: deque[str] = deque()
     reasons = {}
 
     def decodable() -> Iterator[Pixels]:
-        for image, decoded in zip(
-            rows["image"].to_pylist(), context.pixels.read(rows), strict=True
-        ):
+        digests = rows["image"].to_pylist()
+        for image, decoded in zip(digests, context.pixels.read(rows), strict=True):
             if decoded.pixels is None:
                 reasons[image] = decoded.note
                 advance(1)
@@ -121,28 +122,29 @@ def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
                 yield decoded.pixels
 
     images = decodable()
-    if (first := next(images, None)) is not None:  # otherwise the model is not even loaded
+    if (first := next(images, None)) is not None:  # load the model only if an image decodes
         batches = context.latents.load_encoder().stream(chain([first], images))
         for outputs in _parts(map(context.latents.cast, batches), advance):
             _commit(context, [waiting.popleft() for _ in range(len(Columns(outputs)))], outputs)
-    return notes_table(reasons)
+    return rejections.notes_table(reasons)
 
 
 def _parts(batches: Iterator[Outputs], advance: Advance) -> Iterator[Outputs]:
-    """Groups batches so that a kill loses little work, and memory stays flat."""
+    """Group batches into parts, so that a killed run loses little work and memory is bounded."""
     part, size, started = [], 0, time.monotonic()
     for batch in batches:
         advance(len(Columns(batch)))
         part.append(batch)
         size += sum(array.nbytes for array in batch.values())
         if size > _PART_BYTES or time.monotonic() - started > COMMIT_EVERY_SECONDS:
-            yield joined(part)
+            yield concat_outputs(part)
             part, size, started = [], 0, time.monotonic()
     if part:
-        yield joined(part)
+        yield concat_outputs(part)
 
 
 def _commit(context: _Context, images: list[str], outputs: Outputs) -> None:
+    """Write one part to the latent cache."""
     codec = Codec(context.latents.part_schema)
     batch = Columns({"latent": context.latents.column(outputs)})
     step = block_rows(sum(array[0].nbytes for array in outputs.values()))

@@ -1,4 +1,4 @@
-"""What a set will hold, known before any latent is read: its key, schema, rows and fingerprint."""
+"""A set's key, schema, rows and fingerprint, which are all known before any latent is read."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -57,26 +57,27 @@ class LatentSet:
         if spec.precision not in backend.precisions:
             raise SpecError(
                 f"The encoder {checkpoint.name} cannot compute in {spec.precision}: "
-                f"{backend.kind} encoders run as they were saved. Remove precision."
+                f"{backend.kind} encoders run in their saved precision. Remove precision."
             )
         return cls(store, name, spec, key, encoder)
 
     @property
     def parts(self) -> Cache:
-        """A retraction moves the cache, so that the rows behind it are never used again."""
+        """The cache of encoded latents for this key.
+
+        Its folder changes with each retraction, so that retracted rows are never reused.
+        """
         retractions = self.store.retractions(self.key.digest)
         return Cache(self.store.cache / "latents" / f"{self.key.digest}-{retractions}", ".tfrecord")
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        """As stored. Integer outputs, such as a VQ-VAE's codes, keep their own type."""
-        given = {name: self.key.checkpoint.outputs[name] for name in self.key.output}
-        return {
-            name: Tensor(dtype=self.key.dtype, shape=tensor.shape)
-            if is_float(numpy_dtype(tensor.dtype))
-            else tensor
-            for name, tensor in given.items()
-        }
+        """The stored type of each output. Integer outputs, such as VQ-VAE codes, are not cast."""
+        tensors = {name: self.key.checkpoint.outputs[name] for name in self.key.output}
+        for name, tensor in tensors.items():
+            if is_float(numpy_dtype(tensor.dtype)):
+                tensors[name] = Tensor(dtype=self.key.dtype, shape=tensor.shape)
+        return tensors
 
     @property
     def feature(self) -> Feature:
@@ -97,51 +98,48 @@ class LatentSet:
         return load_encoder(self.store, self.key, self.encoder, self.spec.batch_size)
 
     def cast(self, outputs: Outputs) -> Outputs:
-        """An overflow gives infinity, for which the validation then names the image."""
+        """Check the outputs' shapes, and cast them to their stored types.
+
+        An overflow becomes infinity, which validation later reports with the image's id.
+        """
         cast = {}
         for name, tensor in self.tensors.items():
             if name not in outputs or outputs[name].shape[1:] != tensor.shape:
-                found = {each: array.shape[1:] for each, array in outputs.items()}
+                shapes = {output: array.shape[1:] for output, array in outputs.items()}
                 raise LatentryError(
-                    f"The encoder gave {found}, but {name} had the shape {tensor.shape} on its "
-                    "probe batch. Outputs must have one shape for all images and batch sizes."
+                    f"The encoder returned {shapes}, but {name} had the shape {tensor.shape} on "
+                    "the probe batch. Output shapes must not vary with the image or batch size."
                 )
             with np.errstate(over="ignore"):
                 cast[name] = outputs[name].astype(numpy_dtype(tensor.dtype), copy=False)
         return cast
 
     def column(self, outputs: Outputs) -> Any:
-        """The `latent` column of a batch."""
+        """Return the `latent` column of a batch."""
         return Columns(outputs) if len(outputs) > 1 else outputs[self.key.output[0]]
 
 
 @dataclass(frozen=True)
 class Contents:
-    rows: pa.Table  # of the index, in the shards' order
-    columns: dict[str, Feature]  # all but the id and the latent
+    rows: pa.Table  # rows of the image index, in shard order
+    columns: dict[str, Feature]  # every column except the id and the latent
     fingerprint: Fingerprint
 
 
 def plan_contents(
     latents: LatentSet, index: ImageIndex, table: pa.Table, rejected: tuple[ImageNote, ...]
 ) -> Contents:
-    rows = without(table, "id", [each.id for each in rejected])
+    """Order the set's rows, without the rejected images, and compute its fingerprint."""
+    rejected_ids = [note.id for note in rejected]
+    rows = without(table, "id", rejected_ids)
     splits = to_numpy(pc.index_in(rows["split"], pa.array(list(index.splits))))
-    # By a hash of the id: the same order whatever the history, and class folders get unsorted.
+    # Sorting by a hash of the id shuffles the classes, in an order that earlier runs cannot affect.
     rows = rows.take(np.lexsort((id_hashes(rows["id"].to_pylist()), splits)))
     labels: dict[str, Feature] = {"label": ClassLabel(names=index.labels)} if index.labels else {}
     by_id = rows.select(["id", "image"]).sort_by("id")
-    fingerprint = Fingerprint(
-        key=latents.key.digest,
-        rows=columns_digest(by_id, "id", "image"),
-        content=digest_values(
-            latents.key.digest,
-            latents.key.checkpoint.ref,
-            content_digest(rows),
-            index.labels,
-            [each.id for each in rejected],
-        ),
-    )
+    key, checkpoint = latents.key.digest, latents.key.checkpoint.ref
+    content = digest_values(key, checkpoint, content_digest(rows), index.labels, rejected_ids)
+    fingerprint = Fingerprint(key=key, rows=columns_digest(by_id, "id", "image"), content=content)
     return Contents(rows, {**labels, **metadata_features(table)}, fingerprint)
 
 

@@ -1,4 +1,4 @@
-"""Latents that exist already, in cached parts or in a set's releases."""
+"""Find and read existing latents, in cached parts or in a set's releases."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.leaves import numpy_dtype
 from latentry.tfrecord.shards import Places, read_records
 
-IN_A_PART = 0
+IN_A_PART = 0  # the `schema` of rows that are in a cached part, not in a release
 
 _COLUMNS = ["image", "stored_in", "offset", "length", "crc"]
 _RELEASES_SEARCHED = 8
@@ -34,8 +34,11 @@ class StoredLatents:
 def find_stored(
     latents: LatentSet, images: pa.ChunkedArray, distrusted: Collection[str] = ()
 ) -> StoredLatents:
-    """Releases come first: their rows have passed a validation."""
-    schemas, found = [latents.part_schema], []
+    """Locate the stored latents of these images, ignoring the release shards in `distrusted`.
+
+    Releases are searched before the cache, because their rows have passed validation.
+    """
+    schemas, tables = [latents.part_schema], []
     releases = latents.store.releases(latents.name)
     for version in releases.usable()[::-1][:_RELEASES_SEARCHED]:
         try:
@@ -48,12 +51,13 @@ def find_stored(
             continue
         urls = pc.binary_join_element_wise(release.directory.url, table["shard"], "/")
         table = without(table.append_column("stored_in", urls), "stored_in", distrusted)
-        found.append(_tagged(having(table, "image", images), len(schemas)))
+        tables.append(_with_schema_column(having(table, "image", images), len(schemas)))
         schemas.append(release.metadata.record_schema)
-        images = images.filter(pc.invert(pc.is_in(images, found[-1]["image"])))
-    if len(images) or not found:
-        found.append(_tagged(having(latents.parts.catalogue(), "image", images), IN_A_PART))
-    return StoredLatents(pa.concat_tables(found), tuple(schemas))
+        images = images.filter(pc.invert(pc.is_in(images, tables[-1]["image"])))
+    if len(images) or not tables:
+        cached = having(latents.parts.catalogue(), "image", images)
+        tables.append(_with_schema_column(cached, IN_A_PART))
+    return StoredLatents(pa.concat_tables(tables), tuple(schemas))
 
 
 class LatentReader:
@@ -62,7 +66,7 @@ class LatentReader:
         self._codecs = [Codec(schema) for schema in schemas]
 
     def read(self, rows: pa.Table) -> Outputs:
-        """For rows of `StoredLatents.table`. Raises `DamagedRowError`."""
+        """Read the latents for rows of `StoredLatents.table`, or raise `DamagedRowError`."""
         files = {url: locate(url) for url in rows["stored_in"].unique().to_pylist()}
         places, schema_of_row = Places.of(rows, "stored_in", files), to_numpy(rows["schema"])
         outputs = {
@@ -77,6 +81,6 @@ class LatentReader:
         return outputs
 
 
-def _tagged(table: pa.Table, schema: int) -> pa.Table:
+def _with_schema_column(table: pa.Table, schema: int) -> pa.Table:
     tagged = table.select(_COLUMNS).append_column("schema", pa.repeat(schema, len(table)))
     return tagged.replace_schema_metadata()

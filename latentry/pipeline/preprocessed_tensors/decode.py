@@ -1,23 +1,16 @@
-"""preprocessed_tensors: every image as uint8 pixels, by an encoder's recipe."""
+"""The `preprocessed_tensors` asset: images decoded to uint8 pixels with an encoder's recipe."""
 
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from latentry.compute.local import Compute
+from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
-from latentry.pipeline.preprocessed_tensors.rejections import (
-    NOTES,
-    check_rejected,
-    listed,
-    notes_by_id,
-    notes_table,
-)
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas import ImageIndex, PreprocessedTensors, Recipe
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import first_of_each, slices
-from latentry.support.messages import counted
 from latentry.support.progress import Advance, bar, log
 
 
@@ -31,7 +24,10 @@ class LazyTensors:
 
 
 def write_packs(store: Store, tensors: LazyTensors) -> PreprocessedTensors:
-    """Decodes what no pack holds yet. Rejected images are tried again: a codec may have come."""
+    """Decode the images that are not in a pack yet, and write them to new packs.
+
+    Rejected images are retried, because a missing codec may have been installed since.
+    """
     index, recipe, compute = tensors.index, tensors.recipe.for_pixels(), tensors.compute
     if not index.source.keep_tensors:
         return PreprocessedTensors(index=index, recipe=recipe, kept=False)
@@ -42,23 +38,22 @@ def write_packs(store: Store, tensors: LazyTensors) -> PreprocessedTensors:
     parts = slices(missing, compute.rows_per_task(len(missing), pixels.images_per_pack))
     with bar("Decoding", len(missing)) as advance:
         reasons = list(compute.map(_pack, pixels, parts, advance))
-    check_rejected(index, rejected := notes_by_id(table, reasons))
-    warnings = (pixels.packs.catalogue() if len(missing) else located).select(NOTES.names)
-    noted = notes_by_id(table, [warnings.drop_null()])
-    if noted:
-        log.warning(f"Look at {counted(len(noted), 'image')}: {listed(noted)}.")
+    rejections.check_rejected(index, rejected := rejections.notes_by_id(table, reasons))
+    notes = (pixels.packs.catalogue() if len(missing) else located).select(rejections.NOTES.names)
+    if warnings := rejections.notes_by_id(table, [notes.drop_null()]):
+        log.warning(rejections.warning_message(warnings))
     return PreprocessedTensors(
         index=index,
         recipe=recipe,
         kept=True,
         decoded=len(missing) - sum(map(len, reasons)),
         rejected=rejected,
-        warnings=noted,
+        warnings=warnings,
     )
 
 
 def _pack(pixels: PixelSource, rows: pa.Table, advance: Advance) -> pa.Table:
-    """Commits one pack, and returns the reasons for the images that are not in it."""
+    """Decode the rows into one pack, and return the reason for each rejected image."""
     images, arrays, warnings, reasons = [], [], [], {}
     for image, decoded in zip(rows["image"].to_pylist(), pixels.decode(rows), strict=True):
         advance(1)
@@ -70,4 +65,4 @@ def _pack(pixels: PixelSource, rows: pa.Table, advance: Advance) -> pa.Table:
             warnings.append(decoded.note)
     if images:
         pixels.write_pack(images, arrays, warnings)
-    return notes_table(reasons)
+    return rejections.notes_table(reasons)

@@ -1,4 +1,4 @@
-"""An indexed image's pixels: from an HDF5 pack where one holds them, else from the source."""
+"""Read an indexed image's pixels from a cached HDF5 pack, or else decode them from the source."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from latentry.tfrecord.framing import checksums
 from latentry.tfrecord.shards import DamagedRowError, Places, read_places
 
 _PACK_BYTES = 32 << 20
-_MOST_IMAGES_IN_A_PACK = 8192
+_MAX_IMAGES_PER_PACK = 8192
 
 
 @dataclass(frozen=True)
@@ -44,30 +44,27 @@ class PixelSource:
 
     @property
     def images_per_pack(self) -> int:
-        return min(max(_PACK_BYTES // self.image_bytes, 1), _MOST_IMAGES_IN_A_PACK)
+        return min(max(_PACK_BYTES // self.image_bytes, 1), _MAX_IMAGES_PER_PACK)
 
     def locate(self, rows: pa.Table) -> pa.Table:
-        """Index rows with their places in the packs, for `read`."""
+        """Join index rows with their locations in the packs, as `read` expects them."""
         return left_join(rows.select(LOCATOR), self.packs.catalogue(), "image")
 
     def decode(self, rows: pa.Table) -> Iterator[Decoded]:
-        """From the source, whatever the packs hold."""
+        """Decode the rows from the source, ignoring the packs."""
 
-        def decode_all(fetches: list[Fetch]) -> list[Decoded]:
-            pictures = (fetch() for fetch in fetches)
-            return [
-                Decoded(None, each) if isinstance(each, str) else decode(each, self.recipe)
-                for each in pictures
-            ]
+        def decode_one(fetch: Fetch) -> Decoded:
+            image = fetch()  # or the reason that it cannot be read
+            return Decoded(None, image) if isinstance(image, str) else decode(image, self.recipe)
 
-        # Tiny images go to the threads in groups, or handing them over would be most of the work.
-        groups = chunked(
-            fetchers(self.store, self.source, rows), 32 if self.image_bytes < 4096 else 2
-        )
-        for decoded in thread_map(decode_all, groups):
+        # Send tiny images to the threads in larger groups, or scheduling takes most of the time.
+        group_size = 32 if self.image_bytes < 4096 else 2
+        groups = chunked(fetchers(self.store, self.source, rows), group_size)
+        for decoded in thread_map(lambda group: list(map(decode_one, group)), groups):
             yield from decoded
 
     def read(self, located: pa.Table) -> Iterator[Decoded]:
+        """Yield each row's pixels in order, decoding those that are not in an intact pack."""
         for rows in slices(located, self.images_per_pack):
             packed = rows["stored_in"].is_valid()
             try:
@@ -86,7 +83,7 @@ class PixelSource:
 
         stacked = np.stack(pixels)
         with (self.packs.folder / "pack").scratch() as path:
-            # Through a Python file, so that a full disk is an OSError and not HDF5's error stack.
+            # With a Python file object, a full disk raises OSError instead of an HDF5 error stack.
             with path.open("w+b") as stream, h5py.File(stream, "w") as pack:
                 pack.attrs["format_version"] = current_version("cache")
                 pack.attrs["recipe"] = self.recipe.for_pixels().model_dump_json()
@@ -97,7 +94,7 @@ class PixelSource:
                 "image": images,
                 "offset": start + self.image_bytes * np.arange(len(images)),
                 "length": np.full(len(images), self.image_bytes),
-                "crc": checksums([each.reshape(-1).data for each in stacked]),
+                "crc": checksums([image.reshape(-1).data for image in stacked]),
                 "note": pa.array(notes, pa.string()),
             }
             self.packs.add(path, pa.table(rows))

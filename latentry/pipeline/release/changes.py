@@ -1,4 +1,4 @@
-"""What changed between two releases, for release notes and `latentry diff`."""
+"""Compare two releases, for release notes and `latentry diff`."""
 
 from typing import Any
 
@@ -18,25 +18,24 @@ _COMPARED = {
     "moved": "split",
     "metadata_changed": "metadata_crc",
 }
-_PHRASES = {"moved": "moved to another split", "metadata_changed": "with other metadata"}
+_PHRASES = {"moved": "moved to another split", "metadata_changed": "with changed metadata"}
 
 
 class Changes(Model):
     old: str
     new: str
-    comparable: bool  # whether one's latents can be used with the other's
+    comparable: bool  # whether latents of the two releases can be used together
     settings: dict[str, tuple[Any, Any]]
-    ids: dict[str, list[str]]  # by what happened to them
+    ids: dict[str, list[str]]  # keyed by the kind of change
 
     def sentences(self) -> list[str]:
-        found = [
-            f"{name} changed from {old} to {new}." for name, (old, new) in self.settings.items()
-        ]
-        found += [
+        settings = self.settings.items()
+        sentences = [f"{name} changed from {old} to {new}." for name, (old, new) in settings]
+        sentences += [
             f"{counted(len(ids), 'image')} {_PHRASES.get(change, change)}."
             for change, ids in self.ids.items()
         ]
-        return [sentence[0].upper() + sentence[1:] for sentence in found]
+        return [sentence[0].upper() + sentence[1:] for sentence in sentences]
 
 
 def compare(old: Release, new: Release) -> Changes:
@@ -52,6 +51,7 @@ def compare(old: Release, new: Release) -> Changes:
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Return the old and new value of each setting that differs."""
     names = [name for name in {**before, **after} if before.get(name) != after.get(name)]
     return {name: (before.get(name, "none"), after.get(name, "none")) for name in names}
 
@@ -71,11 +71,12 @@ def encoding_settings(lineage: Lineage) -> dict[str, Any]:
 
 
 def row_changes(old: pa.Table, new: pa.Table) -> dict[str, list[str]]:
-    came, went = without(new, "id", old["id"]), without(old, "id", new["id"])
+    """Return the ids that differ between two indexes, keyed by the kind of change."""
+    new_only, old_only = without(new, "id", old["id"]), without(old, "id", new["id"])
     tables = {
-        "added": without(came, "image", went["image"]),
-        "removed": without(went, "image", came["image"]),
-        "renamed": having(came, "image", went["image"]),
+        "added": without(new_only, "image", old_only["image"]),
+        "removed": without(old_only, "image", new_only["image"]),
+        "renamed": having(new_only, "image", old_only["image"]),
     }
     columns = list(_COMPARED.values())
     earlier = old.select(["id", *columns]).rename_columns(["id", *(f"old {n}" for n in columns)])

@@ -1,4 +1,4 @@
-"""The metadata of a set whose shards are written: its version, notes and lineage."""
+"""Build the metadata of a set whose shards are written: its version, notes and lineage."""
 
 import platform
 from contextlib import suppress
@@ -20,9 +20,9 @@ from latentry.support.messages import counted
 
 
 @cache
-def library_versions(*further: str) -> dict[str, str]:
+def library_versions(*extra: str) -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in ("latentry", "numpy", *further):
+    for name in ("latentry", "numpy", *extra):
         with suppress(packages.PackageNotFoundError):
             versions[name] = packages.version(name)
     return versions
@@ -41,6 +41,7 @@ def write_draft(
     index: pa.Table,
     lineage: Lineage,
 ) -> Release:
+    """Write the row index next to the shards, and return them as an unpublished release."""
     data = table_bytes("release_index", conform(index, INDEX_SCHEMA))
     (directory / INDEX).write(data)
     metadata = ReleaseMetadata(
@@ -53,29 +54,29 @@ def write_draft(
         files={INDEX: file_digest(data)},
         lineage=lineage,
     )
-    return Release(directory, placed(Release(directory, metadata), placement, notes))
+    return Release(directory, versioned_metadata(Release(directory, metadata), placement, notes))
 
 
-def placed(draft: Release, placement: Placement, notes: str) -> ReleaseMetadata:
-    """With the placement's version, and the notes of all versions up to it."""
+def versioned_metadata(draft: Release, placement: Placement, notes: str) -> ReleaseMetadata:
+    """Return the draft's metadata with the placement's version and all release notes up to it."""
     earlier = placement.previous.metadata.release_notes if placement.previous else {}
-    # Saved data has no lineage to give an account of, so there the user's words stand alone.
-    account = (
-        _account(draft, placement.previous) if draft.metadata.lineage.images or not notes else ""
-    )
-    release_notes = {**earlier, placement.version: "\n\n".join(filter(None, (notes, account)))}
+    paragraphs = [notes] if notes else []
+    # Saved data has no lineage to summarise, so its notes are used alone.
+    if draft.metadata.lineage.images or not notes:
+        paragraphs.append(_summary(draft, placement.previous))
+    release_notes = {**earlier, placement.version: "\n\n".join(paragraphs)}
     update = {"version": placement.version, "release_notes": release_notes}
     return draft.metadata.model_copy(update=update)
 
 
-def _account(draft: Release, previous: Release | None) -> str:
+def _summary(draft: Release, previous: Release | None) -> str:
+    """Generate release notes: the row count, the changes since `previous`, and the encoder."""
     checkpoint = draft.metadata.lineage.checkpoint
     sentences = [f"{counted(draft.metadata.rows, 'image' if checkpoint else 'row')}."]
-    with suppress(DamagedError):  # a damaged release must not stop the one that replaces it
+    with suppress(DamagedError):  # a damaged release must not block its replacement
         if previous and (changes := compare(previous, draft).sentences()):
             sentences += [f"Since {previous.metadata.version}:", *changes]
     if checkpoint:
-        sentences.append(
-            f"Encoded by {checkpoint.ref}" + (f": {checkpoint.notes}" if checkpoint.notes else ".")
-        )
+        ending = f": {checkpoint.notes}" if checkpoint.notes else "."
+        sentences.append(f"Encoded by {checkpoint.ref}{ending}")
     return " ".join(sentences)

@@ -1,8 +1,8 @@
-"""release: commits a candidate that has passed its validation."""
+"""The `release` asset: publish a candidate that has passed validation."""
 
 from latentry.dataset.index import INDEX
 from latentry.errors import DamagedError, LatentryError
-from latentry.pipeline.release.draft import placed
+from latentry.pipeline.release.draft import versioned_metadata
 from latentry.schemas import Candidate, Published, ReleaseMetadata, Report
 from latentry.schemas.base import now, version_numbers
 from latentry.store.fs import Disk, Location, file_digest
@@ -14,7 +14,7 @@ from latentry.validation.report import page
 
 
 def open_candidate(store: Store, candidate: Candidate) -> Release:
-    """A published candidate lives on as its release."""
+    """Open the candidate's work folder, or its release if it has already been published."""
     directory, metadata = store.root / candidate.directory, candidate.metadata
     if (directory / INDEX).is_file():
         return Release(directory, metadata)
@@ -23,22 +23,25 @@ def open_candidate(store: Store, candidate: Candidate) -> Release:
         if release.metadata.fingerprint == metadata.fingerprint:
             return release
     raise LatentryError(
-        f"The candidate of {metadata.name} is gone from the store: materialise "
+        f"The candidate of {metadata.name} is no longer in the store. Materialise "
         f"{metadata.name}/latent_tfrecords again."
     )
 
 
 def release_set(store: Store, candidate: Candidate, report: Report) -> Published:
-    """For a candidate that may have lain in the store since its validation."""
+    """Publish a candidate that may have been validated in an earlier run.
+
+    First check that no release was retracted since, and that its local shards are unchanged.
+    """
     draft = open_candidate(store, candidate)
     _check_verdict(draft.metadata, report)
     retractions = store.retractions(draft.metadata.fingerprint.key)
-    if _is_work(store, draft.directory) and retractions != candidate.retractions:
+    if _is_unpublished(store, draft.directory) and retractions != candidate.retractions:
         raise LatentryError(
             f"This candidate of {draft.metadata.name} may hold rows of a release that has been "
             "retracted since. Run the job again."
         )
-    if isinstance(draft.directory, Disk) and _is_work(store, draft.directory):
+    if isinstance(draft.directory, Disk) and _is_unpublished(store, draft.directory):
         for shard in draft.metadata.shards:
             file = draft.directory / shard.name
             if not file.is_file() or file.digest() != shard.digest:
@@ -47,26 +50,27 @@ def release_set(store: Store, candidate: Candidate, report: Report) -> Published
 
 
 def publish(store: Store, candidate: Candidate, report: Report) -> Published:
+    """Commit the candidate as a release, unless a release already has the same content."""
     draft = open_candidate(store, candidate)
     _check_verdict(draft.metadata, report)
     releases = store.releases(draft.metadata.name)
     new = False
-    while True:  # a racing run may take the version, or publish this very content
+    while True:  # a concurrent run may take the version, or publish the same content
         placement = releases.place(draft.metadata.fingerprint, candidate.given_version)
         if release := placement.existing:
             break
-        if not _is_work(store, draft.directory):
+        if not _is_unpublished(store, draft.directory):
             raise LatentryError(
-                f"{draft.metadata.ref} was replaced or withdrawn after this candidate was made: "
-                f"materialise {releases.name}/latent_tfrecords again."
+                f"{draft.metadata.ref} was replaced or withdrawn after this candidate was written. "
+                f"Materialise {releases.name}/latent_tfrecords again."
             )
-        files = _release_files(draft, placed(draft, placement, candidate.notes), report)
+        files = _release_files(draft, versioned_metadata(draft, placement, candidate.notes), report)
         if new := (releases.folder / placement.version).commit(files):
             release = releases.get(placement.version)
             if placement.previous:
-                _warn_of_order(placement.previous.metadata, release.metadata, candidate)
+                _check_order(placement.previous.metadata, release.metadata, candidate)
             break
-    if _is_work(store, draft.directory):
+    if _is_unpublished(store, draft.directory):
         draft.directory.remove()
     directory = store.relative(releases.folder / release.metadata.version)
     return Published(
@@ -78,28 +82,34 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
     )
 
 
-def _warn_of_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Candidate) -> None:
+def _check_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Candidate) -> None:
+    """Warn if the new release's version or data is out of order with the previous release's."""
     before, after = version_numbers(previous.version), version_numbers(new.version)
     if after < before:
-        log.warning(f"{new.ref} is below {previous.version}, so it is loaded only when named.")
+        log.warning(f"{new.ref} is below {previous.version}, so it is not loaded by default.")
     elif after[0] == before[0] and new.fingerprint.key != previous.fingerprint.key:
-        log.warning(f"{new.ref} cannot be compared with {previous.version}, despite its number.")
+        log.warning(
+            f"{new.ref} cannot be compared with {previous.version} but shares its major version."
+        )
     if candidate.tensors and previous.created > candidate.tensors.index.created:
         log.warning(
             f"Another run released {previous.ref} after this one had read the images, so "
-            f"{new.version} may be the older of the two. Run again to be sure."
+            f"{new.version} may hold older data. Run again to bring it up to date."
         )
 
 
-def _is_work(store: Store, directory: Location) -> bool:
+def _is_unpublished(store: Store, directory: Location) -> bool:
     return directory.parent == store.work
 
 
 def _check_verdict(metadata: ReleaseMetadata, report: Report) -> None:
-    """Dagster's checks stop a job, but not a later run that selects the release alone."""
+    """Raise unless the report belongs to this candidate and allows publishing it.
+
+    Dagster's asset checks stop a job, but not a later run that selects only the release.
+    """
     if not report.covers(metadata):
         raise LatentryError(
-            f"This candidate of {metadata.name} has not been validated: materialise "
+            f"This candidate of {metadata.name} has not been validated. Materialise "
             f"{metadata.name}/validation_report first."
         )
     if report.verdict == "block":
@@ -122,9 +132,6 @@ def _release_files(
     }
     digests = {name: file_digest(data) for name, data in generated.items()}
     metadata = metadata.model_copy(update={"files": {**metadata.files, **digests}})
-    linked = [INDEX, *(shard.name for shard in metadata.shards)]
-    return {
-        **{name: draft.directory / name for name in linked},
-        **generated,
-        METADATA: metadata_bytes(metadata),
-    }
+    names = [INDEX, *(shard.name for shard in metadata.shards)]
+    linked = {name: draft.directory / name for name in names}
+    return {**linked, **generated, METADATA: metadata_bytes(metadata)}

@@ -1,4 +1,4 @@
-"""Write, validate and publish the data that `latentry.save` is given."""
+"""Write, validate and publish the data that is passed to `latentry.save`."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -49,21 +49,15 @@ def save_splits(
     run: str | None = None,
 ) -> Published:
     if not splits or options.columns == []:
-        raise SpecError(
-            f"There is nothing to save: no {'columns' if splits else 'splits'} were given."
-        )
-    streams = {
-        check_split(str(split)): open_stream(
-            data, options.batched, options.columns, options.decimal
-        )
-        for split, data in splits.items()
-    }
+        raise SpecError(f"Nothing to save: no {'columns' if splits else 'splits'} were given.")
+    reading = options.batched, options.columns, options.decimal
+    streams = {check_split(str(name)): open_stream(data, *reading) for name, data in splits.items()}
     typed = with_schema(streams, schema)
     if options.compression:
         typed.schema = typed.schema.model_copy(update={"compression": options.compression})
     directory = store.new_work()
-    with running(store), ExitStack() as afterwards:
-        afterwards.callback(directory.remove)
+    with running(store), ExitStack() as cleanup:
+        cleanup.callback(directory.remove)
         shards, index = write_splits(typed, options.name, directory)
         key = digest_values(typed.schema.features.model_dump())
         rows = digest_values([(shard.split, shard.digest) for shard in shards])
@@ -88,7 +82,7 @@ def save_splits(
             given_version=options.version,
             notes=options.notes,
         )
-        with ThreadPoolExecutor(1) as pool:  # the disk catches up while the rows are read back
+        with ThreadPoolExecutor(1) as pool:  # flush the shards while the rows are read back
             flushes = [pool.submit((directory / shard.name).flush) for shard in shards]
             report = _validate(draft, candidate.counts)
         for flush in flushes:
@@ -97,26 +91,29 @@ def save_splits(
 
 
 def _validate(draft: Release, counts: Counts) -> Report:
-    """NaN and repeated ids are the user's own data here: they are reported, and kept."""
+    """Read the draft back and check it.
+
+    NaNs and duplicate ids are part of the user's data here, so they only cause warnings.
+    """
     rows = IndexedRows(draft)
-    seen = read_back(rows, sample_size=0)
+    readback = read_back(rows, sample_size=0)
     warnings = [
-        f"{key} has {counted(each.not_finite, 'value')} that are NaN or infinite."
-        for key, each in seen.stats.items()
-        if each.not_finite
+        f"{key} has {counted(stats.not_finite, 'value')} that are NaN or infinite."
+        for key, stats in readback.stats.items()
+        if stats.not_finite
     ]
-    for split in draft.metadata.splits if rows.table["id"].null_count < len(rows.table) else ():
-        span = rows.split_rows(split)
-        if twice := repeated(rows.table["id"].slice(span.start, len(span))):
-            warnings.append(
-                f"In {split}, ids repeat, so rows cannot be found by id: {some(twice)}."
-            )
-    results = [checks.counts(counts, seen, "given row"), checks.integrity(seen)]
+    ids = rows.table["id"]
+    if ids.null_count < len(ids):
+        for split in draft.metadata.splits:
+            span = rows.split_rows(split)
+            if duplicates := repeated(ids.slice(span.start, len(span))):
+                warnings.append(f"Duplicate ids in {split} break id lookup: {some(duplicates)}.")
+    results = [checks.counts(counts, readback, "given row"), checks.integrity(readback)]
     return Report.of(
         draft.metadata,
         counts=counts,
         settings=ValidationSpec(),
         checks=results,
-        stats=seen.stats,
+        stats=readback.stats,
         warnings=warnings,
     )

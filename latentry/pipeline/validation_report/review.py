@@ -1,4 +1,4 @@
-"""The findings, accuracy and pictures of a set of latents."""
+"""Compute the findings, the comparison and the pictures in a set's validation report."""
 
 from contextlib import suppress
 from typing import Any
@@ -26,99 +26,94 @@ _EXAMPLES = 6
 _COMPARED_ROWS = 2000
 
 
-def take_sample(rows: IndexedRows, seen: ReadBack, images: SetImages) -> Sample | None:
-    finite = np.isfinite(seen.vectors).all(1)
-    if seen.damage or not finite.any():
+def take_sample(rows: IndexedRows, readback: ReadBack, images: SetImages) -> Sample | None:
+    """Return the sampled rows with finite latents, if there are any and no shard is damaged."""
+    finite = np.isfinite(readback.vectors).all(1)
+    if readback.damage or not finite.any():
         return None
-    table = rows.table.take(seen.sample[finite])
+    table = rows.table.take(readback.sample[finite])
     label = rows.release.metadata.record_schema.columns.get("label")
     names = label.names if isinstance(label, ClassLabel) else ()
     numbers = pc.index_in(table["label"], pa.array(names, pa.string())).fill_null(-1)
-    ids, splits, digests = (
-        np.array(table[name].to_pylist(), object) for name in ("id", "split", "image")
-    )
-    labels = np.array(numbers.to_pylist(), np.int64)
-    return Sample(
-        ids, splits, digests, labels, names, seen.vectors[finite], images.small(ids.tolist())
-    )
+    columns = (table[name].to_pylist() for name in ("id", "split", "image"))
+    ids, splits, digests = (np.array(column, object) for column in columns)
+    labels, pixels = np.array(numbers.to_pylist(), np.int64), images.small(ids.tolist())
+    return Sample(ids, splits, digests, labels, names, readback.vectors[finite], pixels)
 
 
-def different_pictures(sample: Sample | None) -> list[str]:
+def distinct_image_ids(sample: Sample | None) -> list[str]:
+    """Return the first sampled id and up to four whose pixels differ from it, if any differ."""
     if not sample:
         return []
     differs = (sample.pixels != sample.pixels[0]).any((1, 2, 3))
     return [sample.ids[0], *sample.ids[differs][:4]] if differs.any() else []
 
 
-def find(
+def collect_findings(
     rows: IndexedRows,
-    seen: ReadBack,
+    readback: ReadBack,
     sample: Sample,
     storage_error: float | None,
     settings: ValidationSpec,
 ) -> list[Finding]:
     metadata = rows.release.metadata
-    measured = metadata.splits[next(iter(seen.stats.values())).split]
-    measures = [
-        *findings.dimensions(seen.stats, measured, sample),
-        *(
-            []
-            if storage_error is None
-            else [findings.storage_error(storage_error, metadata.lineage.dtype)]
-        ),
+    measured = metadata.splits[next(iter(readback.stats.values())).split]
+    measures = [*findings.dimensions(readback.stats, measured, sample)]
+    if storage_error is not None:
+        measures.append(findings.storage_error(storage_error, metadata.lineage.dtype))
+    measures += [
         *findings.duplicates(rows.table, sample),
         *findings.classes(rows.table),
         *findings.outliers(sample),
         *findings.label_conflicts(sample),
     ]
-    return [findings.judge(each, settings) for each in measures]
+    return [findings.judge(measure, settings) for measure in measures]
 
 
 def compare_with(previous: Release | None, sample: Sample) -> Comparison | None:
+    """Compare the sample's latents with those of the same ids in the previous release."""
     if not previous or not previous.metadata.lineage.checkpoint:
         return None
     with suppress(DamagedError):
         rows = IndexedRows(previous)
         places = pc.index_in(pa.array(sample.ids.tolist()), rows.table["id"]).fill_null(-1)
-        theirs = np.array(places.to_pylist())
-        if len(ours := np.flatnonzero(theirs >= 0)[:_COMPARED_ROWS]):
+        old_rows = np.array(places.to_pylist())
+        if len(new_rows := np.flatnonzero(old_rows >= 0)[:_COMPARED_ROWS]):
             leaves = rows.codec.leaves_for(["latent"])
             step = block_rows(previous.metadata.size / previous.metadata.rows)
-            blocks = (
-                rows.read(theirs[ours[n : n + step]], leaves) for n in range(0, len(ours), step)
-            )
-            before = np.concatenate(
-                [summary_vectors([each[leaf.key].values for leaf in leaves]) for each in blocks]
-            )
-            return quality.compare(previous.metadata.version, sample.vectors[ours], before)
+            vectors = []
+            for start in range(0, len(new_rows), step):
+                columns = rows.read(old_rows[new_rows[start : start + step]], leaves)
+                vectors.append(summary_vectors([columns[leaf.key].values for leaf in leaves]))
+            before = np.concatenate(vectors)
+            return quality.compare(previous.metadata.version, sample.vectors[new_rows], before)
     return None
 
 
-def illustrate(
+def report_pictures(
     report: Report, sample: Sample | None, images: SetImages, training: dict[str, str]
 ) -> Pictures:
+    """Build the report's latent map, nearest-neighbour examples and thumbnails."""
     fields: dict[str, Any] = {"loss_curve": training.get(LOSS_CURVE)}
-    examples: list[Any] = []
     if sample and len(sample) > 2:
         fields["map"], fields["legend"] = draw_map(sample)
-        # The first rows are a random draw. Take one for each class, where there are classes.
-        firsts = np.sort(np.unique(sample.labels, return_index=True)[1]).tolist()
-        rows = list(dict.fromkeys([*firsts, *range(min(len(sample), _EXAMPLES))]))[:_EXAMPLES]
-        examples = [[row, *sample.neighbours[row, :5]] for row in rows]
-        fields["neighbours"] = [sample.ids[each].tolist() for each in examples]
+        # The first rows are a random sample. Prefer one row per class, if there are classes.
+        class_firsts = np.sort(np.unique(sample.labels, return_index=True)[1]).tolist()
+        rows = list(dict.fromkeys([*class_firsts, *range(min(len(sample), _EXAMPLES))]))[:_EXAMPLES]
+        examples: list[Any] = [[row, *sample.neighbours[row, :5]] for row in rows]
+        fields["neighbours"] = [sample.ids[example].tolist() for example in examples]
         fields["labels"] = {
             sample.ids[row]: sample.names[sample.labels[row]]
-            for each in examples
-            for row in each
+            for example in examples
+            for row in example
             if sample.labels[row] >= 0
         }
     if report.settings.thumbnails:
         shown = [id_ for ids in fields.get("neighbours", ()) for id_ in ids]
         shown += [id_ for check in report.checks for id_ in check.ids[:FLAGS_SHOWN]]
-        shown += [
-            id_ for each in report.findings for flag in each.flags[:FLAGS_SHOWN] for id_ in flag.ids
-        ]
+        flags = [flag for finding in report.findings for flag in finding.flags[:FLAGS_SHOWN]]
+        shown += [id_ for flag in flags for id_ in flag.ids]
         rejected = [note.id for note in report.rejected[:REJECTED_SHOWN]]
-        fields["thumbnails"] = images.thumbnails(shown) | images.salvaged(rejected)
+        fields["thumbnails"] = images.thumbnails(shown) | images.rejected_thumbnails(rejected)
         fields["reconstructions"] = training.get(RECONSTRUCTIONS)
     return Pictures(**fields)

@@ -1,4 +1,4 @@
-"""The images behind a candidate's rows, by id."""
+"""Read the images behind a candidate's rows, by id."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -35,37 +35,34 @@ class SetImages:
         return self._pixels.decode(self._rows(ids))
 
     def small(self, ids: Sequence[str]) -> Pixels:
+        """Return the images downscaled to small squares. One that fails to decode is black."""
         side = min(_SMALL, *self._pixels.recipe.size)
 
         def shrink(group: list[tuple[str, Image.Image]]) -> dict[str, Pixels]:
-            return {
-                id_: np.asarray(each.resize((side, side), Image.Resampling.BOX))
-                for id_, each in group
-            }
+            size, box = (side, side), Image.Resampling.BOX
+            return {id_: np.asarray(image.resize(size, box)) for id_, image in group}
 
-        found = {
-            id_: each
-            for group in thread_map(shrink, chunked(self._read(ids), 64))
-            for id_, each in group.items()
-        }
-        return np.stack([found.get(id_, np.zeros((side, side, 3), np.uint8)) for id_ in ids])
+        groups = thread_map(shrink, chunked(self._read(ids), 64))
+        by_id = {id_: pixels for group in groups for id_, pixels in group.items()}
+        return np.stack([by_id.get(id_, np.zeros((side, side, 3), np.uint8)) for id_ in ids])
 
     def thumbnails(self, ids: Sequence[str]) -> dict[str, str]:
         return {id_: _thumbnail(image) for id_, image in self._read(ids)}
 
-    def salvaged(self, ids: Sequence[str]) -> dict[str, str]:
-        """Of rejected files. A cut JPEG shows what it has once it is given an end."""
-        found: dict[str, str] = {}
+    def rejected_thumbnails(self, ids: Sequence[str]) -> dict[str, str]:
+        """Return thumbnails of the rejected images that can be partly decoded.
+
+        A truncated JPEG decodes as far as its data goes once an end marker is appended.
+        """
+        thumbnails, recipe = {}, Recipe(size=(_THUMBNAIL, _THUMBNAIL))
         with suppress(LatentryError):
-            for id_, fetch in zip(
-                ids, fetchers(self._store, self._index.source, self._rows(ids)), strict=True
-            ):
+            fetches = fetchers(self._store, self._index.source, self._rows(ids))
+            for id_, fetch in zip(ids, fetches, strict=True):
                 if isinstance(data := fetch(), bytes):
-                    pixels = decode(
-                        data + _END_OF_JPEG, Recipe(size=(_THUMBNAIL, _THUMBNAIL))
-                    ).pixels
-                    found |= {} if pixels is None else {id_: _thumbnail(Image.fromarray(pixels))}
-        return found
+                    pixels = decode(data + _END_OF_JPEG, recipe).pixels
+                    if pixels is not None:
+                        thumbnails[id_] = _thumbnail(Image.fromarray(pixels))
+        return thumbnails
 
     @cached_property
     def _table(self) -> pa.Table:
@@ -75,7 +72,7 @@ class SetImages:
         return self._table.take(pc.index_in(pa.array(ids, pa.string()), self._table["id"]))
 
     def _read(self, ids: Sequence[str]) -> Iterator[tuple[str, Image.Image]]:
-        """In the source's order, which is the fast one."""
+        """Yield the images that decode, in source order, which is fastest to read."""
         rows = self._pixels.locate(having(self._table, "id", ids))
         for id_, decoded in zip(rows["id"].to_pylist(), self._pixels.read(rows), strict=True):
             if decoded.pixels is not None:
