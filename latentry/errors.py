@@ -1,27 +1,26 @@
-"""Every error that a user can cause. Each message names the thing, the cause and the fix."""
+"""The errors that Latentry raises. Each message names the thing, the cause and the fix."""
 
 import errno
 
 FULL_DISK = (
-    "The disk is full. Free some space, perhaps with latentry gc, and run again: "
-    "finished work is kept."
+    "The disk is full. Free some space (try latentry gc) and run again. Finished work is kept."
 )
 
 
 class LatentryError(Exception):
-    """A run or a check failed."""
+    """The base class of Latentry's errors, raised directly when a run or a check fails."""
 
 
 class SpecError(LatentryError, ValueError):
-    """The call or the project file is wrong, or names something that is not there."""
+    """The arguments or the project file are invalid, or name something that does not exist."""
 
 
 class DataError(LatentryError, ValueError):
-    """The data cannot be stored as it is."""
+    """The input data cannot be stored as it is."""
 
 
 class DamagedError(LatentryError):
-    """A stored file is missing, cut, altered or not what it should be."""
+    """A stored file is missing, truncated, modified or not the expected file."""
 
 
 def is_full_disk(error: BaseException) -> bool:

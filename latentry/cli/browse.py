@@ -1,106 +1,96 @@
-"""The commands that read the store."""
+"""`latentry ls` and `latentry report`: list releases and open their reports."""
 
 import sys
 import tempfile
 import webbrowser
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl
-from latentry.cli.terminal import say, say_facts, say_json, say_table
+from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
+from latentry.cli.terminal import format_facts, format_table, print_result
 from latentry.errors import LatentryError
 from latentry.support.messages import byte_size
 
 if TYPE_CHECKING:
     from latentry.store.fs.location import Location
+    from latentry.store.releases import Releases
 
 
 def ls(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False) -> None:
     """List the releases in the store."""
-    from latentry.cli.summary import shape_of
-    from latentry.project.file import find_store
-
-    opened = find_store(store, project)
-    listed: list[dict[str, Any]] = []
-    for releases in map(opened.releases, opened.set_names()):
-        retracted = releases.retracted()
-        for version in releases.versions():
-            row = {
-                "name": releases.name,
-                "version": version,
-                "path": (releases.folder / version).url,
-            }
-            try:
-                metadata = releases.get(version).metadata
-            except LatentryError as error:
-                listed.append({**row, "status": "unreadable", "notes": str(error)})
-                continue
-            checkpoint = metadata.lineage.checkpoint
-            listed.append(
-                {
-                    **row,
-                    "rows": metadata.rows,
-                    "bytes": metadata.size,
-                    "latent": checkpoint and shape_of(metadata.record_schema.columns["latent"]),
-                    "checkpoint": checkpoint and checkpoint.ref,
-                    "created": metadata.created.isoformat(),
-                    "status": "retracted" if version in retracted else "ok",
-                    "notes": metadata.release_notes[version],
-                }
-            )
-    if as_json:
-        say_json(listed)
-    elif listed:
-        header = ["RELEASE", "ROWS", "SIZE", "LATENT", "CHECKPOINT", "CREATED", "NOTES"]
-        say_table([header, *map(_line, listed)])
-    else:
-        say(f"The store {opened.root} has no releases yet. Try: latentry demo")
+    opened = store_opener(store, project)()
+    entries = [entry for name in opened.set_names() for entry in _entries(opened.releases(name))]
+    header = ["RELEASE", "ROWS", "SIZE", "LATENT", "CHECKPOINT", "CREATED", "NOTES"]
+    empty = f"The store {opened.root} has no releases yet. Try: latentry demo"
+    print_result(as_json, entries, format_table(header, map(_row, entries)) if entries else empty)
 
 
-def _line(release: dict[str, Any]) -> list[str]:
-    notes = release["notes"].partition("\n")[0]
+def _entries(releases: "Releases") -> Iterator[dict[str, Any]]:
+    """Yield the JSON entry of each release of a set, including unreadable releases."""
+    from latentry.cli.summary import describe_feature
+
+    retracted = releases.retracted()
+    for version in releases.versions():
+        entry = {"name": releases.name, "version": version, "path": (releases.folder / version).url}
+        try:
+            metadata = releases.get(version).metadata
+        except LatentryError as error:
+            yield {**entry, "status": "unreadable", "notes": str(error)}
+            continue
+        checkpoint = metadata.lineage.checkpoint
+        yield {
+            **entry,
+            "rows": metadata.rows,
+            "bytes": metadata.size,
+            "latent": checkpoint and describe_feature(metadata.record_schema.columns["latent"]),
+            "checkpoint": checkpoint and checkpoint.ref,
+            "created": metadata.created.isoformat(),
+            "status": "retracted" if version in retracted else "ok",
+            "notes": metadata.release_notes[version],
+        }
+
+
+def _row(entry: dict[str, Any]) -> list[str]:
+    notes = entry["notes"].partition("\n")[0]
     return [
-        f"{release['name']}@{release['version']}",
-        f"{release.get('rows', 0):,}",
-        byte_size(release.get("bytes", 0)),
-        release.get("latent") or "-",
-        release.get("checkpoint") or "-",
-        release.get("created", "-")[:10],
-        release["status"].upper() if release["status"] != "ok" else shorten(notes, 48),
+        f"{entry['name']}@{entry['version']}",
+        f"{entry.get('rows', 0):,}",
+        byte_size(entry.get("bytes", 0)),
+        entry.get("latent") or "-",
+        entry.get("checkpoint") or "-",
+        entry.get("created", "-")[:10],
+        entry["status"].upper() if entry["status"] != "ok" else shorten(notes, 48),
     ]
 
 
 def report(
     ref: Ref,
-    open_it: Annotated[bool, typer.Option("--open/--no-open", help="In the browser.")] = True,
+    browser: Annotated[bool, typer.Option("--open/--no-open", help="Open it in a browser.")] = True,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Open the validation report: a release's, or for SET that of its last run if it failed."""
-    from latentry.project.file import find_store
+    """Open a release's validation report.
+
+    If REF has no version and the set's last run failed validation, open that run's report.
+    """
     from latentry.store.references import find_report
 
-    found, page = find_report(ref, partial(find_store, store, project))
-    if as_json:
-        say_json({**found.model_dump(mode="json", exclude={"pictures"}), "path": page.url})
-        return
-    facts = {
-        "blocked": "\n".join(found.blockers),
-        "warnings": "\n".join(found.cautions),
-        "page": page,
-    }
-    say_facts(f"{found.name}: {found.verdict}", facts.items())
-    if open_it and sys.stdout.isatty():
+    result, page = find_report(ref, store_opener(store, project))
+    fields = {**result.model_dump(mode="json", exclude={"pictures"}), "path": page.url}
+    blockers, warnings = "\n".join(result.blockers), "\n".join(result.cautions)
+    facts = [("blocked", blockers), ("warnings", warnings), ("page", page)]
+    print_result(as_json, fields, format_facts(f"{result.name}: {result.verdict}", facts))
+    if browser and not as_json and sys.stdout.isatty():
         webbrowser.open(_local_copy(page).as_uri())
 
 
 def _local_copy(page: "Location") -> Path:
-    """One that outlives this process, for the browser to read."""
+    """Return a local path to the page. It outlives this process, so a browser can read it."""
     if "://" not in page.url:
         return Path(page.url)
     (copy := Path(tempfile.mkdtemp(), page.name)).write_bytes(page.read())

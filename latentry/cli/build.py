@@ -1,4 +1,4 @@
-"""The commands that make sets."""
+"""`latentry demo`, `run` and `ui`: build sets, or serve the Dagster UI that builds them."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from latentry.cli.options import AsJson, DryRun, ProjectFile, Scheduler, StoreUrl, Workers
-from latentry.cli.terminal import say, say_facts, say_json, stdout_kept_clean
+from latentry.cli.terminal import format_facts, print_result, stdout_to_stderr
 from latentry.errors import SpecError
 from latentry.support.messages import byte_size, choices
 from latentry.support.progress import log
@@ -18,22 +18,24 @@ if TYPE_CHECKING:
 
 
 def demo(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False) -> None:
-    """Train a tiny autoencoder on handwritten digits and release their latents. No network."""
+    """Try Latentry on handwritten digits, offline.
+
+    Trains a tiny masked autoencoder on the digits and releases their latents.
+    """
     from latentry.api.encode import run_and_remember
     from latentry.cli.demo_project import DEMO
-    from latentry.cli.summary import summarise
+    from latentry.cli.summary import print_summary
     from latentry.project.loading import declared_project
-    from latentry.store.layout import Store
 
     declared = declared_project(project, store)
-    with stdout_kept_clean():
+    with stdout_to_stderr():
         published = run_and_remember(declared, DEMO, "digits")
-    summarise(Store.at(declared.store), published, as_json)
+    print_summary(declared.store, published, as_json)
 
 
 def run(
     sets: Annotated[
-        list[str] | None, typer.Argument(metavar="[SET]...", help="Default: all.")
+        list[str] | None, typer.Argument(metavar="[SET]...", help="The sets to run. Default: all.")
     ] = None,
     dry_run: DryRun = False,
     workers: Workers = None,
@@ -42,33 +44,34 @@ def run(
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Bring the sets of the project file, and those made by encode, up to date."""
-    from latentry.cli.summary import summarise
+    """Bring sets up to date.
+
+    Runs the sets in the project file and the sets created by latentry encode.
+    """
+    from latentry.cli.summary import print_summary
     from latentry.project.loading import load_project
     from latentry.project.parsing import parse_spec
     from latentry.schemas.project import ComputeSpec
-    from latentry.store.layout import Store
 
     loaded = load_project(project, store)
     if workers is not None or scheduler:
         compute = parse_spec(ComputeSpec, {"workers": workers, "scheduler": scheduler})
         loaded = loaded.model_copy(update={"compute": compute})
-    for name in _chosen(loaded, sets):
+    for name in _select_sets(loaded, sets):
         if dry_run:
-            _tell_forecast(loaded, name, as_json)
+            _print_forecast(loaded, name, as_json)
             continue
         from latentry.api.run import run_set
 
-        with stdout_kept_clean():
+        with stdout_to_stderr():
             published = run_set(loaded, name)
-        summarise(Store.at(loaded.store), published, as_json)
+        print_summary(loaded.store, published, as_json)
 
 
-def _chosen(project: "Project", sets: list[str] | None) -> list[str]:
+def _select_sets(project: "Project", sets: list[str] | None) -> list[str]:
+    """Return the sets to run: those named, or else all that the project can run by itself."""
     if not project.latents:
-        raise SpecError(
-            "There is no set to run. Write a latentry.yaml, or start with latentry encode."
-        )
+        raise SpecError("No sets to run. Write a latentry.yaml, or use latentry encode.")
     for name in sets or ():
         if name not in project.latents:
             raise SpecError(f"Unknown set {name!r}. {choices(name, project.latents, 'sets')}")
@@ -81,58 +84,47 @@ def _chosen(project: "Project", sets: list[str] | None) -> list[str]:
     return [name for name in project.latents if name not in skipped]
 
 
-def _tell_forecast(project: "Project", name: str, as_json: bool) -> None:
+def _print_forecast(project: "Project", name: str, as_json: bool) -> None:
     from latentry.pipeline.dry_run import forecast
 
-    with stdout_kept_clean():
-        ahead = forecast(project, name)
-    if as_json:
-        say_json(ahead._asdict())
-        return
-    ref = f"{name}@{ahead.version}"
-    sizes = [f"{byte_size(size)} {what}" for what, size in ahead.bytes.items() if size]
+    with stdout_to_stderr():
+        plan = forecast(project, name)
+    ref = f"{name}@{plan.version}"
+    sizes = [f"{byte_size(size)} {kind}" for kind, size in plan.bytes.items() if size]
     facts = {
-        "because": "\n".join(ahead.reasons),
-        "images": f"{ahead.images:,}: {ahead.decode:,} to decode, {ahead.encode:,} to encode",
+        "because": "\n".join(plan.reasons),
+        "images": f"{plan.images:,}: {plan.decode:,} to decode, {plan.encode:,} to encode",
         "disk": sizes and f"about {', '.join(sizes)}",
     }
-    say_facts(f"{ref} is up to date" if ahead.up_to_date else f"Would release {ref}", facts.items())
+    title = f"{ref} is up to date" if plan.up_to_date else f"Would release {ref}"
+    print_result(as_json, plan._asdict(), format_facts(title, facts.items()))
 
 
 def ui(
-    port: Annotated[int, typer.Option(metavar="N", help="The port on 127.0.0.1.")] = 3000,
+    port: Annotated[
+        int, typer.Option(metavar="N", help="The port to listen on, at 127.0.0.1.")
+    ] = 3000,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Serve the Dagster UI, with the history of every run on this store."""
+    """Serve the Dagster UI, with this store's run history."""
     from latentry.api.run import dagster_home
     from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, project_file
     from latentry.project.loading import load_project
     from latentry.store.layout import Store
 
     loaded = load_project(project, store)
-    variables = {
-        STORE_VARIABLE: loaded.store,
-        "DAGSTER_HOME": str(dagster_home(Store.at(loaded.store))),
-    }
+    home = dagster_home(Store.at(loaded.store))
+    variables = {STORE_VARIABLE: loaded.store, "DAGSTER_HOME": str(home)}
     if file := project_file(project):
         variables[PROJECT_VARIABLE] = str(file)
     url = f"http://127.0.0.1:{port}"
-    say_json({"url": url}) if as_json else say(f"Starting the UI at {url}. Ctrl-C stops it.")
+    print_result(as_json, {"url": url}, f"Starting the UI at {url}. Press Ctrl-C to stop it.")
     os.dup2(2, 1)
-    command = [
-        "-W",
-        "ignore:Function `dev_command` is superseded",
-        "-m",
-        "dagster",
-        "dev",
-        "-m",
-        "latentry.definitions",
-        "--log-level",
-        "warning",
-    ]
+    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
+    command = ["-m", "dagster", "dev", "-m", "latentry.definitions", "--log-level", "warning"]
     address = ["--host", "127.0.0.1", "--port", str(port)]
     # A script starts `latentry ui &` with SIGINT ignored. Dagster would then ignore SIGTERM too.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.execve(sys.executable, [sys.executable, *command, *address], os.environ | variables)
+    os.execve(sys.executable, [*python, *command, *address], os.environ | variables)

@@ -1,90 +1,75 @@
-"""The commands for data that is no set of images."""
+"""`latentry convert` and `latentry inspect`: write tables as TFRecords, and examine TFRecords."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from latentry.cli.options import (
-    AsJson,
-    Decimal,
-    Description,
-    Name,
-    Notes,
-    ProjectFile,
-    StoreUrl,
-    Version,
-    optional,
-)
-from latentry.cli.terminal import say, say_json, say_table
+from latentry.cli import options
+from latentry.cli.options import AsJson, ProjectFile, StoreUrl, optional, store_opener
+from latentry.cli.terminal import format_table, print_result
 from latentry.support.messages import counted
 
 
 def convert(
     table: Annotated[
-        str, typer.Argument(metavar="TABLE", help="Parquet, JSON Lines, CSV or .npz.")
+        str, typer.Argument(metavar="TABLE", help="A Parquet, JSON Lines, CSV or .npz file.")
     ],
-    name: Name,
+    name: options.Name,
     column: list[str] | None = optional("Keep only this column. Repeat for several.", "NAME"),
-    compression: str | None = optional("none (the default) or zlib.", "HOW"),
-    decimal: Decimal = None,
-    version: Version = None,
-    notes: Notes = None,
-    description: Description = None,
+    compression: str | None = optional("none (the default) or zlib.", "METHOD"),
+    decimal: options.Decimal = None,
+    version: options.Version = None,
+    notes: options.Notes = None,
+    description: options.Description = None,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Release a table as TFRecords, with its types."""
-    from latentry.cli.summary import summarise
+    """Release a table as TFRecords, keeping its column types."""
+    from latentry.cli.summary import print_summary
     from latentry.pipeline.release.saved_data import SaveOptions, save_splits
-    from latentry.project.file import find_store
     from latentry.project.parsing import parse_spec
 
-    told = {
-        "name": name,
-        "version": version,
-        "notes": notes or "",
-        "description": description or "",
-    }
-    how = {"columns": column or None, "compression": compression, "decimal": decimal}
-    opened = find_store(store, project)
-    summarise(
-        opened, save_splits(opened, {"train": table}, parse_spec(SaveOptions, told | how)), as_json
-    )
+    notes, description = notes or "", description or ""
+    release_fields = {"name": name, "version": version, "notes": notes, "description": description}
+    table_fields = {"columns": column or None, "compression": compression, "decimal": decimal}
+    opened = store_opener(store, project)()
+    settings = parse_spec(SaveOptions, release_fields | table_fields)
+    print_summary(opened.root.url, save_splits(opened, {"train": table}, settings), as_json)
 
 
 def inspect(
     path: Annotated[
-        str, typer.Argument(metavar="PATH", help="A file, a folder, or a quoted pattern.")
+        str, typer.Argument(metavar="PATH", help="A file, a folder, or a quoted glob pattern.")
     ],
-    store: Annotated[str | None, typer.Option(hidden=True)] = None,  # every command takes it
+    store: Annotated[str | None, typer.Option(hidden=True)] = None,  # every command accepts it
     as_json: AsJson = False,
 ) -> None:
-    """Check anyone's TFRecord files, and list their features, types and shapes."""
+    """Check any TFRecord files and list their features.
+
+    Shows each feature's type and shape. The files need not come from Latentry.
+    """
     from latentry.store.fs import locate
     from latentry.tfrecord.inspection import inspect_records
 
-    found = inspect_records(locate(path))
-    if as_json:
-        say_json(found)
-        return
-    kinds = ", ".join(filter(None, [*found["kinds"], found["compression"]]))
-    records, files = counted(found["records"], "record"), counted(found["files"], "file")
-    say(f"{records} in {files} ({kinds or 'empty'})")
+    summary = inspect_records(locate(path))
+    print_result(as_json, summary, _format_inspection(summary))
+
+
+def _format_inspection(summary: dict[str, Any]) -> Iterator[str]:
+    kinds = ", ".join(filter(None, [*summary["kinds"], summary["compression"]]))
+    records, files = counted(summary["records"], "record"), counted(summary["files"], "file")
+    yield f"{records} in {files} ({kinds or 'empty'})"
     for title, section in (("FEATURE", "features"), ("FEATURE LIST", "feature_lists")):
-        if found[section]:
-            say("")
-            say_table(
-                [
-                    [title, "TYPE", "SHAPE", "RECORDS", "CONTENT"],
-                    *map(_line, found[section].items()),
-                ]
-            )
-    if found["schema"]:
-        say("", found["schema"])
+        if rows := [_row(key, feature) for key, feature in summary[section].items()]:
+            yield ""
+            yield from format_table([title, "TYPE", "SHAPE", "RECORDS", "CONTENT"], rows)
+    if summary["schema"]:
+        yield f"\n{summary['schema']}"
 
 
-def _line(item: tuple[str, dict[str, Any]]) -> list[str]:
-    key, seen = item
-    shape = ", ".join(str(low) if low == high else f"{low}..{high}" for low, high in seen["ranges"])
-    return [key, seen["type"], f"[{shape}]", f"{seen['records']:,}", seen["content"] or ""]
+def _row(key: str, feature: dict[str, Any]) -> list[str]:
+    axes = [str(low) if low == high else f"{low}..{high}" for low, high in feature["ranges"]]
+    shape = f"[{', '.join(axes)}]"
+    return [key, feature["type"], shape, f"{feature['records']:,}", feature["content"] or ""]

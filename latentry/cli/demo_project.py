@@ -1,4 +1,4 @@
-"""The demo's set. The checkout's latentry.yaml declares the same one."""
+"""The project that `latentry demo` runs. The repository's latentry.yaml declares the same one."""
 
 from latentry.schemas.project import ImagesSpec, LatentsSpec, MaeSpec, Project
 from latentry.schemas.recipe import Preprocess

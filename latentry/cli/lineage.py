@@ -1,14 +1,14 @@
-"""The commands that tell where a release came from."""
+"""`latentry show` and `latentry diff`: where a release came from, and how two releases differ."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl
-from latentry.cli.terminal import say, say_facts, say_json
+from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
+from latentry.cli.terminal import format_facts, print_result
 from latentry.errors import LatentryError
 from latentry.support.messages import byte_size, some
 
@@ -27,48 +27,43 @@ def show(
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell a release's whole lineage, or a checkpoint's and every release made from it."""
-    from latentry.project.file import find_store
+    """Show the lineage of a release or a checkpoint.
+
+    For a checkpoint, also list every release that was made with it.
+    """
     from latentry.store.references import is_path, resolve, retraction
 
-    opened = partial(find_store, store, project)
+    open_store = store_opener(store, project)
     name = ref.partition("@")[0]
-    is_no_set = not is_path(ref) and name not in opened().set_names()
-    if ref.startswith("checkpoint:") or (is_no_set and name in opened().checkpoint_names()):
-        _show_checkpoint(opened(), ref.removeprefix("checkpoint:"), as_json)
+    not_a_set = not is_path(ref) and name not in open_store().set_names()
+    if ref.startswith("checkpoint:") or (not_a_set and name in open_store().checkpoint_names()):
+        _show_checkpoint(open_store(), ref.removeprefix("checkpoint:"), as_json)
         return
-    release = resolve(ref, opened, retracted_too=True)
-    mark = retraction(release)
-    extra = {"path": release.location.url, "retracted": mark and mark.reason}
-    if as_json:
-        say_json(release.metadata.model_dump(mode="json") | extra)
-    else:
-        say_facts(release.metadata.ref, [*extra.items(), *_release_facts(release.metadata)])
+    release = resolve(ref, open_store, include_retracted=True)
+    metadata, retracted = release.metadata, retraction(release)
+    extra = {"path": release.location.url, "retracted": retracted and retracted.reason}
+    lines = format_facts(metadata.ref, chain(extra.items(), _release_facts(metadata)))
+    print_result(as_json, metadata.model_dump(mode="json") | extra, lines)
 
 
 def diff(
     old: Ref, new: Ref, store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False
 ) -> None:
-    """Tell what changed between two releases."""
+    """Show what changed between two releases."""
     from latentry.pipeline.release.changes import compare
-    from latentry.project.file import find_store
     from latentry.store.references import resolve
 
-    first, second = (
-        resolve(each, partial(find_store, store, project), True) for each in (old, new)
-    )
+    open_store = store_opener(store, project)
+    first, second = (resolve(ref, open_store, include_retracted=True) for ref in (old, new))
     changes = compare(first, second)
-    if as_json:
-        say_json(changes.model_dump(mode="json"))
-        return
-    same = first.metadata.fingerprint == second.metadata.fingerprint
-    verdict = (
-        "the same content" if same else "comparable" if changes.comparable else "not comparable"
-    )
-    say(f"{changes.old} -> {changes.new}: {verdict}")
+    verdict = "comparable" if changes.comparable else "not comparable"
+    if first.metadata.fingerprint == second.metadata.fingerprint:
+        verdict = "the same content"
+    lines = [f"{changes.old} -> {changes.new}: {verdict}"]
     examples = [""] * len(changes.settings) + [f" {some(ids)}" for ids in changes.ids.values()]
     for sentence, ids in zip(changes.sentences(), examples, strict=True):
-        say(f"  {sentence[:-1]}:{ids}" if ids else f"  {sentence}")
+        lines.append(f"  {sentence[:-1]}:{ids}" if ids else f"  {sentence}")
+    print_result(as_json, changes.model_dump(mode="json"), lines)
 
 
 def _show_checkpoint(store: "Store", ref: str, as_json: bool) -> None:
@@ -76,41 +71,36 @@ def _show_checkpoint(store: "Store", ref: str, as_json: bool) -> None:
 
     name, version = split_ref(ref)
     checkpoint = store.checkpoints(name).get(version)
-    made = []
+    refs = []
     for releases in map(store.releases, store.set_names()):
-        for each in releases.versions():
-            with suppress(LatentryError):  # ls reports the unreadable ones
-                metadata = releases.get(each).metadata
-                if (maker := metadata.lineage.checkpoint) and maker.digest == checkpoint.digest:
-                    made.append(metadata.ref)
-    if as_json:
-        say_json(checkpoint.model_dump(mode="json") | {"releases": made})
-    else:
-        facts = [*_checkpoint_facts(checkpoint), ("recipe", _pairs(checkpoint.recipe.model_dump()))]
-        say_facts(f"Checkpoint {checkpoint.ref}", [*facts, ("releases", "\n".join(made) or "none")])
+        for release_version in releases.versions():
+            with suppress(LatentryError):  # `latentry ls` reports unreadable releases
+                metadata = releases.get(release_version).metadata
+                if (used := metadata.lineage.checkpoint) and used.digest == checkpoint.digest:
+                    refs.append(metadata.ref)
+    recipe = _format_dict(checkpoint.recipe.model_dump())
+    facts = [("recipe", recipe), ("releases", "\n".join(refs) or "none")]
+    lines = format_facts(f"Checkpoint {checkpoint.ref}", [*_checkpoint_facts(checkpoint), *facts])
+    print_result(as_json, checkpoint.model_dump(mode="json") | {"releases": refs}, lines)
 
 
 def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
-    from latentry.cli.summary import columns_of
+    from latentry.cli.summary import describe_columns
 
     lineage = metadata.lineage
     yield "description", metadata.description
     yield "created", metadata.created.isoformat()
-    yield "rows", f"{_pairs(metadata.splits)} ({byte_size(metadata.size)})"
-    yield "columns", columns_of(metadata, limit=100)
+    yield "rows", f"{_format_dict(metadata.splits)} ({byte_size(metadata.size)})"
+    yield "columns", describe_columns(metadata, limit=100)
     if (images := lineage.images) and (key := lineage.key):
-        yield (
-            "images",
-            f"{images.count:,}, of which {images.rejected:,} rejected; digest {images.digest}",
-        )
-        yield "source", _pairs(images.source)
-        yield "recipe", _pairs(key.recipe.model_dump())
-        yield (
-            "latent",
-            _pairs({n: key.settings[n] for n, _ in key if n not in ("checkpoint", "recipe")}),
-        )
+        counts = f"{images.count:,}, of which {images.rejected:,} rejected"
+        yield "images", f"{counts}; digest {images.digest}"
+        yield "source", _format_dict(images.source)
+        yield "recipe", _format_dict(key.recipe.model_dump())
+        names = [name for name, _ in key if name not in ("checkpoint", "recipe")]
+        yield "latent", _format_dict({name: key.settings[name] for name in names})
         yield from _checkpoint_facts(key.checkpoint)
-    yield "libraries", _pairs(lineage.libraries)
+    yield "libraries", _format_dict(lineage.libraries)
     yield "dagster run", lineage.dagster_run
     yield from reversed(metadata.release_notes.items())
 
@@ -118,15 +108,17 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
 def _checkpoint_facts(checkpoint: "Checkpoint", role: str = "checkpoint") -> Iterator[Fact]:
     commit = f" at {checkpoint.commit}" if checkpoint.commit else ""
     lines = [f"{checkpoint.ref}, {checkpoint.origin}{commit}", f"digest {checkpoint.digest}"]
-    lines += [_pairs(checkpoint.training.settings.model_dump())] if checkpoint.training else []
+    if checkpoint.training:
+        lines.append(_format_dict(checkpoint.training.settings.model_dump()))
     yield role, "\n".join([*lines, checkpoint.notes]).strip()
     if checkpoint.parent:
         yield from _checkpoint_facts(checkpoint.parent, "parent")
 
 
-def _pairs(values: dict[str, Any]) -> str:
+def _format_dict(values: dict[str, Any]) -> str:
+    """Format a nested dict as "key value, key value", omitting None values."""
     return ", ".join(
-        f"{key} {_pairs(value) if isinstance(value, dict) else value}"
+        f"{key} {_format_dict(value) if isinstance(value, dict) else value}"
         for key, value in values.items()
         if value is not None
     )

@@ -1,13 +1,12 @@
-"""The commands that check, withdraw and clean up."""
+"""`latentry verify`, `retract`, `rm`, `gc` and `pull`: check, withdraw, clean up and copy."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from latentry.cli.options import AsJson, DryRun, ProjectFile, Ref, StoreUrl, option
-from latentry.cli.terminal import say, say_facts, say_json, stdout_kept_clean
+from latentry.cli.options import AsJson, DryRun, ProjectFile, Ref, StoreUrl, option, store_opener
+from latentry.cli.terminal import format_facts, print_result, stdout_to_stderr
 from latentry.errors import DamagedError, SpecError
 from latentry.support.messages import byte_size, counted, some
 
@@ -15,77 +14,62 @@ from latentry.support.messages import byte_size, counted, some
 def verify(
     ref: Ref, store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False
 ) -> None:
-    """Check every shard and file of a release against its digest."""
-    from latentry.project.file import find_store
-    from latentry.store import verification
-    from latentry.store.references import resolve
+    """Check every file of a release against its digest."""
+    from latentry.store import references, verification
 
-    release = resolve(ref, partial(find_store, store, project), retracted_too=True)
+    release = references.resolve(ref, store_opener(store, project), include_retracted=True)
     metadata, problems = release.metadata, verification.verify(release)
-    if as_json:
-        say_json(
-            {
-                "name": metadata.name,
-                "version": metadata.version,
-                "ok": not problems,
-                "problems": problems,
-            }
-        )
+    if as_json or not problems:
+        identity = {"name": metadata.name, "version": metadata.version}
+        contents = f"{counted(len(metadata.shards), 'shard')}, {byte_size(metadata.size)}"
+        fields = {**identity, "ok": not problems, "problems": problems}
+        print_result(as_json, fields, f"{metadata.ref} is intact: {contents}.")
     if problems:
         lines = "".join(f"\n  {name} {problem}" for name, problem in problems.items())
-        raise DamagedError(
-            f"{metadata.ref} is damaged. Copy it again, or retract it and run.{lines}"
-        )
-    if not as_json:
-        say(
-            f"{metadata.ref} is whole: {counted(len(metadata.shards), 'shard')}, "
-            f"{byte_size(metadata.size)}."
-        )
+        advice = "Copy it again, or retract it and rebuild the set."
+        raise DamagedError(f"{metadata.ref} is damaged. {advice}{lines}")
 
 
 def retract(
     ref: Ref,
-    reason: Annotated[str, option("Why. Whoever asks for this version will read it.", "TEXT")],
+    reason: Annotated[str, option("The reason, shown to anyone who loads this version.", "TEXT")],
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Mark a release as bad. load passes over it, and no row is taken from it again."""
-    from latentry.project.file import find_store
-    from latentry.store.references import in_store
+    """Mark a release as bad.
 
-    releases, version = in_store(ref, partial(find_store, store, project))
+    latentry.load then skips it, and later runs never reuse its rows.
+    """
+    from latentry.store.references import find_in_store
+
+    releases, version = find_in_store(ref, store_opener(store, project))
     releases.retract(version, reason)
-    if as_json:
-        say_json({"name": releases.name, "version": version, "retracted": reason})
-    else:
-        say(f"Retracted {releases.name}@{version}.")
-        if others := releases.usable():
-            say(f"Rows of {some(others[::-1])} are still reused. Retract any that are faulty.")
+    lines = [f"Retracted {releases.name}@{version}."]
+    if not as_json and (others := releases.usable()):
+        lines.append(f"Rows of {some(others[::-1])} are still reused. Retract any that are faulty.")
+    print_result(as_json, {"name": releases.name, "version": version, "retracted": reason}, lines)
 
 
 def rm(
     ref: Ref,
-    yes: Annotated[bool, option("Do not ask.", None, "--yes", "-y")] = False,
+    yes: Annotated[bool, option("Do not ask for confirmation.", None, "--yes", "-y")] = False,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Delete one release. Its version is never used again."""
-    from latentry.project.file import find_store
-    from latentry.store.references import in_store, is_path
+    """Delete a release. Its version is never reused."""
+    from latentry.store.references import find_in_store, is_path
 
-    releases, version = in_store(ref, partial(find_store, store, project))
+    releases, version = find_in_store(ref, store_opener(store, project))
     if "@" not in ref and not is_path(ref) and len(releases.versions()) > 1:
-        raise SpecError(f"{ref} has several releases. Name one, such as {ref}@{version}.")
+        raise SpecError(f"{ref} has several releases. Specify one, such as {ref}@{version}.")
     if not yes:
-        with stdout_kept_clean():
-            typer.confirm(f"Delete {releases.name}@{version} for good?", abort=True, err=True)
+        with stdout_to_stderr():
+            typer.confirm(f"Permanently delete {releases.name}@{version}?", abort=True, err=True)
     releases.remove(version)
-    if as_json:
-        say_json({"name": releases.name, "version": version, "removed": True})
-    else:
-        say(f"Removed {releases.name}@{version}.")
+    fields = {"name": releases.name, "version": version, "removed": True}
+    print_result(as_json, fields, f"Removed {releases.name}@{version}.")
 
 
 def gc(
@@ -94,37 +78,37 @@ def gc(
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Free caches and abandoned work. Releases and checkpoints stay."""
-    from latentry.project.file import find_store
+    """Delete caches and abandoned work.
+
+    Releases and checkpoints are kept.
+    """
     from latentry.store.cleanup import collect_garbage
 
-    sizes, busy = collect_garbage(find_store(store, project), dry_run)
+    sizes, busy = collect_garbage(store_opener(store, project)(), dry_run)
     total = sum(sizes.values())
-    if as_json:
-        say_json({"bytes": total, "by_kind": sizes, "dry_run": dry_run, "run_in_progress": busy})
-    elif busy:
-        say("A run is in progress, so nothing was freed. Try again when it has ended.")
-    else:
-        title = f"{'Would free' if dry_run else 'Freed'} {byte_size(total)}"
-        say_facts(title, [(kind, byte_size(size)) for kind, size in sizes.items()])
+    fields = {"bytes": total, "by_kind": sizes, "dry_run": dry_run, "run_in_progress": busy}
+    title = f"{'Would free' if dry_run else 'Freed'} {byte_size(total)}"
+    if busy:
+        title = "A run is in progress, so nothing was freed. Try again when it has finished."
+    facts = [(kind, byte_size(size)) for kind, size in sizes.items()]
+    print_result(as_json, fields, format_facts(title, facts))
 
 
 def pull(
     ref: Ref,
-    directory: Annotated[
-        Path, typer.Argument(metavar="DIR", help="It becomes the TFDS directory.")
-    ],
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="The TFDS directory to create.")],
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Copy a release to this machine, verified. Run it again to resume."""
-    from latentry.project.file import find_store
-    from latentry.store import pull as copying
+    """Copy a release to a local folder and verify it.
+
+    Run it again to resume an interrupted copy.
+    """
+    from latentry.store.pull import pull as pull_release
     from latentry.store.references import resolve
 
-    copy, metadata = copying.pull(resolve(ref, partial(find_store, store, project)), directory)
-    if as_json:
-        say_json({"name": metadata.name, "version": metadata.version, "path": copy.url})
-    else:
-        say(f"Pulled {metadata.ref} to {copy}: {byte_size(metadata.size)}, verified.")
+    copy, metadata = pull_release(resolve(ref, store_opener(store, project)), directory)
+    fields = {"name": metadata.name, "version": metadata.version, "path": copy.url}
+    size = byte_size(metadata.size)
+    print_result(as_json, fields, f"Pulled {metadata.ref} to {copy}: {size}, verified.")

@@ -1,9 +1,13 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and the functions that resolve them."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from latentry.store.layout import Store
 
 
 def option(text: str, metavar: str | None = None, *names: str) -> Any:
@@ -15,28 +19,32 @@ def optional(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(None, *names, help=text, metavar=metavar, show_default=False)
 
 
-def pairs(text: str | None) -> dict[str, str] | None:
-    """a=1,b=2"""
+def parse_pairs(text: str | None) -> dict[str, str] | None:
+    """Parse "a=1,b=2" into a dict of strings."""
     if text is None:
         return None
-    split = [each.partition("=") for each in text.split(",")]
-    return {key.strip(): value.strip() for key, _, value in split}
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def store_opener(store: str | None, project: Path | None) -> Callable[[], "Store"]:
+    """Return a function that finds the store. A release passed by path does not need one."""
+    from latentry.project.file import find_store
+
+    return lambda: find_store(store, project)
 
 
 StoreUrl = Annotated[
-    str | None,
-    option("The store: a folder or a URL. Default: the project's, or .latentry.", "PATH"),
+    str | None, option("The store's folder or URL. Default: the project's, or .latentry.", "PATH")
 ]
 ProjectFile = Annotated[Path | None, option("The project file. Default: ./latentry.yaml.", "FILE")]
-AsJson = Annotated[
-    bool, option("Print JSON, and nothing else, to standard output.", None, "--json")
-]
-DryRun = Annotated[bool, option("Only say what would be done.", None, "--dry-run")]
+AsJson = Annotated[bool, option("Print only JSON to standard output.", None, "--json")]
+DryRun = Annotated[bool, option("Show what would be done, without doing it.", None, "--dry-run")]
 Workers = Annotated[int | None, option("Run on this many local Dask workers.", "N")]
 Scheduler = Annotated[str | None, option("Run on a Dask cluster.", "ADDRESS")]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="SET, SET@X.Y.Z, or a release's path.")]
 Name = Annotated[str, option("The set's name, in lower_snake_case.", "SET")]
-Version = Annotated[str | None, option("The release's version. Default: chosen for you.", "X.Y.Z")]
+Version = Annotated[str | None, option("The release's version. Default: automatic.", "X.Y.Z")]
 Notes = Annotated[str | None, option("Release notes.", "TEXT")]
-Decimal = Annotated[str | None, option("A table's decimal mark, where it is in doubt.", ".|,")]
-Description = Annotated[str | None, option("What the set is.", "TEXT")]
+Decimal = Annotated[str | None, option("The table's decimal mark, if it is ambiguous.", ".|,")]
+Description = Annotated[str | None, option("A description of the set.", "TEXT")]

@@ -1,8 +1,9 @@
-"""The closing words of a run."""
+"""The summary that is printed after a run, and short descriptions of columns."""
 
 import os
+from collections.abc import Iterator
 
-from latentry.cli.terminal import say, say_facts, say_json
+from latentry.cli.terminal import format_facts, print_result
 from latentry.errors import SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, find_store
 from latentry.schemas import DictOf, ListOf, Nullable, Published, ReleaseMetadata, Tensor
@@ -11,57 +12,57 @@ from latentry.store.layout import Store
 from latentry.support.messages import byte_size, counted, some
 
 
-def summarise(store: Store, published: Published, as_json: bool) -> None:
-    metadata, counts = published.metadata, published.counts
+def print_summary(store_url: str, published: Published, as_json: bool) -> None:
+    store, metadata = Store.at(store_url), published.metadata
     path = (store.root / published.directory).url
-    if as_json:
-        identity = {"name": metadata.name, "version": metadata.version, "path": path}
-        say_json({**identity, **counts.model_dump(), "published": published.new})
-        return
+    identity = {"name": metadata.name, "version": metadata.version, "path": path}
+    fields = {**identity, **published.counts.model_dump(), "published": published.new}
+    print_result(as_json, fields, _format_summary(store, published, path))
+
+
+def _format_summary(store: Store, published: Published, path: str) -> Iterator[str]:
+    metadata, counts = published.metadata, published.counts
     splits = ", ".join(f"{rows:,} {split}" for split, rows in metadata.splits.items())
     facts = {"rows": f"{splits} ({byte_size(metadata.size)})"}
     if checkpoint := metadata.lineage.checkpoint:
-        facts["latent"] = shape_of(metadata.record_schema.columns["latent"])
+        facts["latent"] = describe_feature(metadata.record_schema.columns["latent"])
         facts["images"] = (
             f"{counts.encoded:,} encoded, {counts.reused:,} reused, {counts.rejected:,} rejected"
         )
         facts["checkpoint"] = f"{checkpoint.ref}, {checkpoint.origin}"
         if (training := checkpoint.training) and training.held_out_losses:
-            facts["masked loss"] = (
-                f"{training.held_out_losses[-1][1]:.3f} held out; "
-                f"the mean image gives {training.mean_image_loss:.3f}"
-            )
+            loss, baseline = training.held_out_losses[-1][1], training.mean_image_loss
+            facts["masked loss"] = f"{loss:.3f} held out; the mean-image baseline is {baseline:.3f}"
     else:
-        facts["columns"] = columns_of(metadata, limit=12)
-    warnings = f", with {counted(len(published.cautions), 'warning')}" * bool(published.cautions)
-    facts["report"] = f"sound{warnings}; see: latentry report {metadata.name}"
+        facts["columns"] = describe_columns(metadata, limit=12)
+    warnings = f" with {counted(len(published.cautions), 'warning')}" if published.cautions else ""
+    facts["report"] = f"passed{warnings}; see: latentry report {metadata.name}"
     facts["path"] = path
-    where = "" if _is_found_unasked(store) else f", store={store.root.url!r}"
-    say("")
-    say_facts(
-        f"Released {metadata.ref}" if published.new else f"{metadata.ref} is up to date",
-        facts.items(),
-    )
-    say("", "    import latentry", f"    latents = latentry.load({metadata.ref!r}{where})")
+    title = f"Released {metadata.ref}" if published.new else f"{metadata.ref} is up to date"
+    yield from format_facts(f"\n{title}", facts.items())
+    argument = "" if _is_default_store(store) else f", store={store.root.url!r}"
+    yield f"\n    import latentry\n    latents = latentry.load({metadata.ref!r}{argument})"
 
 
-def columns_of(metadata: ReleaseMetadata, limit: int) -> str:
+def describe_columns(metadata: ReleaseMetadata, limit: int) -> str:
     columns = metadata.record_schema.columns.items()
-    return some([f"{name}: {shape_of(each)}" for name, each in columns], limit)
+    return some([f"{name}: {describe_feature(column)}" for name, column in columns], limit)
 
 
-def shape_of(feature: Feature) -> str:
+def describe_feature(feature: Feature) -> str:
     if isinstance(feature, DictOf):
-        return ", ".join(f"{name} {shape_of(each)}" for name, each in feature.fields.items())
+        return ", ".join(f"{key} {describe_feature(item)}" for key, item in feature.fields.items())
     if isinstance(feature, ListOf | Nullable):
-        return f"{'list of' if feature.kind == 'list' else 'optional'} {shape_of(feature.item)}"
+        prefix = "list of" if feature.kind == "list" else "optional"
+        return f"{prefix} {describe_feature(feature.item)}"
     if isinstance(feature, Tensor):
         return f"{feature.shape} {feature.dtype}" if feature.shape else feature.dtype
     return feature.kind
 
 
-def _is_found_unasked(store: Store) -> bool:
+def _is_default_store(store: Store) -> bool:
+    """Return whether `latentry.load` finds this store without an argument or a variable."""
     try:
         return not {STORE_VARIABLE, PROJECT_VARIABLE} & os.environ.keys() and find_store() == store
-    except SpecError:  # the project file here is broken, and another was given
+    except SpecError:  # ./latentry.yaml is invalid, and the run used another project file
         return False

@@ -1,4 +1,4 @@
-"""Everything that commands print. Users' text is shown, never obeyed."""
+"""Format and print the output of commands. Control characters in users' text are escaped."""
 
 import json
 import os
@@ -10,40 +10,38 @@ from latentry.support.messages import printable
 from latentry.support.progress import console
 
 
-def say(*lines: str) -> None:
-    print(*map(printable, lines), sep="\n", flush=True)
+def print_result(as_json: bool, value: object, text: str | Iterable[str]) -> None:
+    """Print `value` as JSON if `as_json` is set, or else `text`: a string, or its lines."""
+    if as_json:
+        print(json.dumps(value, default=str), flush=True)
+    else:
+        print(printable(text if isinstance(text, str) else "\n".join(text)), flush=True)
 
 
-def say_json(value: object) -> None:
-    print(json.dumps(value, default=str), flush=True)
-
-
-def say_table(rows: Sequence[Sequence[object]]) -> None:
-    cells = [[printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Yield the lines of a table with left-aligned columns."""
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    for row in cells:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def say_facts(title: str, facts: Iterable[tuple[str, object]]) -> None:
-    """Leaves out those that are empty."""
-    given = [(name, str(value)) for name, value in facts if value]
-    indent = max((len(name) for name, _ in given), default=0) + 4
-    say(
-        title,
-        *(
-            f"  {name}".ljust(indent) + text.replace("\n", "\n" + " " * indent)
-            for name, text in given
-        ),
-    )
+def format_facts(title: str, facts: Iterable[tuple[str, object]]) -> Iterator[str]:
+    """Yield a title, then aligned names and values. Empty values are omitted."""
+    shown = [(name, str(value)) for name, value in facts if value]
+    indent = max((len(name) for name, _ in shown), default=0) + 4
+    yield title
+    for name, text in shown:
+        yield f"  {name}".ljust(indent) + text.replace("\n", "\n" + " " * indent)
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     console().print(f"Error: {printable(message)}", style="red")
 
 
 @contextmanager
-def stdout_kept_clean() -> Iterator[None]:
-    """What an encoder or its libraries print goes to standard error meanwhile."""
+def stdout_to_stderr() -> Iterator[None]:
+    """Redirect stdout to stderr, so that encoders and native libraries cannot corrupt --json."""
     sys.stdout.flush()
     original = os.dup(1)
     os.dup2(2, 1)

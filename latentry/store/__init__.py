@@ -1,1 +1,1 @@
-"""Where everything is kept: paths, commits, versions and clean-up."""
+"""The store: its layout, releases, checkpoints, caches and garbage collection."""

@@ -1,8 +1,8 @@
-"""Costly results, kept by image digest: pixel packs and latent parts.
+"""Cache expensive results by image digest: pixel packs and latent parts.
 
-An entry is a data file and a Parquet list of its rows, both named by the digest of that list.
-The list is written last and has a checksum for every row, so an entry is whole or absent, racing
-writers cannot clash, and damage to either file shows.
+An entry is a data file and a Parquet listing of its rows, both named by the listing's digest.
+The listing is written last and has a checksum for every row. So an entry is complete or absent,
+concurrent writers cannot conflict, and damage to either file is detected.
 """
 
 from collections.abc import Iterable
@@ -29,17 +29,19 @@ CATALOGUE = pa.schema(
     }
 )
 
-_LISTS_AT_ONCE = 8
+_IO_THREADS = 8
 _APPROVED = ".approved"
 
 
 @dataclass(frozen=True)
 class Cache:
+    """A folder of cache entries whose data files end in `suffix`."""
+
     folder: Location
     suffix: str
 
     def add(self, data: Path, rows: pa.Table) -> pa.Table:
-        """Commits a finished file, and returns its part of the catalogue."""
+        """Commit a finished data file, and return its rows of the catalogue."""
         listing = table_bytes("cache", rows)
         name = digest_bytes(listing)
         (self.folder / f"{name}{self.suffix}").adopt(data)
@@ -47,7 +49,10 @@ class Cache:
         return self._entry(name, rows)
 
     def catalogue(self) -> pa.Table:
-        """Where each image's row is: `stored_in` is the data file's URL."""
+        """Return the location of every cached row, discarding damaged entries.
+
+        The `stored_in` column is the URL of the row's data file.
+        """
         sizes = {name: stat.size for name, stat in self.folder.walk(hidden=False)}
 
         def read(name: str) -> pa.Table:
@@ -57,38 +62,37 @@ class Cache:
                 return CATALOGUE.empty_table()
             if digest_bytes(listing) == name:
                 rows = parse_table("cache", listing, name)
-                if (
-                    sizes[name + self.suffix]
-                    >= rows["offset"][-1].as_py() + rows["length"][-1].as_py()
-                ):
+                end = rows["offset"][-1].as_py() + rows["length"][-1].as_py()
+                if sizes[name + self.suffix] >= end:
                     return self._entry(name, rows)
             self.discard((self.folder / f"{name}{self.suffix}").url)
             return CATALOGUE.empty_table()
 
         names = [name.removesuffix(self.suffix) for name in sizes if name.endswith(self.suffix)]
         listed = [name for name in names if f"{name}.parquet" in sizes]
-        return pa.concat_tables(
-            [CATALOGUE.empty_table(), *thread_map(read, listed, _LISTS_AT_ONCE)]
-        )
+        return pa.concat_tables([CATALOGUE.empty_table(), *thread_map(read, listed, _IO_THREADS)])
 
     def discard(self, url: str) -> None:
-        log.warning(f"The cache file {url} cannot be trusted, so its rows will be made again.")
+        """Delete a damaged entry, with a warning."""
+        log.warning(f"The cache file {url} cannot be trusted, so its rows will be recomputed.")
         self.forget(url)
 
     def forget(self, url: str) -> None:
+        """Delete the entry whose data file is at `url`."""
         name = url.rpartition("/")[2].removesuffix(self.suffix)
         for suffix in (self.suffix + _APPROVED, ".parquet", self.suffix):
             (self.folder / f"{name}{suffix}").remove()
 
     def forget_images(self, images: pa.ChunkedArray) -> None:
+        """Delete every entry that contains one of these image digests."""
         if len(images):
             for url in having(self.catalogue(), "image", images)["stored_in"].unique().to_pylist():
                 self.forget(url)
 
     def approve(self, names: Iterable[str]) -> None:
-        """Notes that a validation, with the model at hand, passed rows of these data files."""
-        marks = [self.folder / f"{name}{_APPROVED}" for name in names]
-        list(thread_map(lambda mark: mark.write(b""), marks, _LISTS_AT_ONCE))
+        """Record that rows of these data files passed a validation that had the model loaded."""
+        markers = [self.folder / f"{name}{_APPROVED}" for name in names]
+        list(thread_map(lambda marker: marker.write(b""), markers, _IO_THREADS))
 
     def approved(self) -> set[str]:
         names = self.folder.names()

@@ -1,4 +1,4 @@
-"""The versions of one encoder."""
+"""Find, add and read the checkpoints of one encoder."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -27,14 +27,12 @@ class Checkpoints:
 
     def directory(self, version: str) -> Location:
         if not (directory := (self.folder / version).committed()):
-            raise SpecError(
-                f"There is no checkpoint {self.folder.name}@{version}. "
-                + choices(version, self.versions(), "versions")
-            )
+            hint = choices(version, self.versions(), "versions")
+            raise SpecError(f"Unknown checkpoint {self.folder.name}@{version}. {hint}")
         return directory
 
     def get(self, version: str | None) -> Checkpoint:
-        """The newest where no version is given."""
+        """Read the checkpoint with this version, or the newest if `version` is None."""
         manifest = self.directory(version or (self.versions() or ["1.0.0"])[-1]) / MANIFEST
         return parse_stored(Checkpoint, manifest.read(), manifest)
 
@@ -42,30 +40,33 @@ class Checkpoints:
         return [self.get(version) for version in reversed(self.versions())]
 
     def find(self, identity: str, version: str | None) -> Checkpoint | None:
-        """The newest match. A given version that holds something else is refused."""
+        """Return the newest checkpoint with this identity, or the one with this version.
+
+        Raise SpecError if `version` exists with a different identity.
+        """
         if version is None:
-            return next((each for each in self.newest_first() if each.identity == identity), None)
+            return next((old for old in self.newest_first() if old.identity == identity), None)
         if version not in self.versions():
             return None
         if (checkpoint := self.get(version)).identity != identity:
             raise SpecError(
                 f"The checkpoint {checkpoint.ref} exists with other weights or settings, and "
-                f"checkpoints never change. Give the encoder a new version, such as "
-                f"{next_version(self.versions(), 'major')}, or none."
+                f"checkpoints never change. Set a new encoder version, such as "
+                f"{next_version(self.versions(), 'major')}, or omit it."
             )
         return checkpoint
 
     def reuse(self, identity: str, spec: BaseEncoderSpec) -> Checkpoint | None:
         """Find the checkpoint for this spec, and warn if the spec's notes cannot be applied."""
-        found = self.find(identity, spec.version)
-        if found and spec.notes and spec.notes != found.notes:
-            log.warning(f"{found.ref} keeps its first notes. New notes need a new version.")
-        return found
+        existing = self.find(identity, spec.version)
+        if existing and spec.notes and spec.notes != existing.notes:
+            log.warning(f"{existing.ref} keeps its original notes. New notes need a new version.")
+        return existing
 
     def add(
         self, draft: Checkpoint, files: Mapping[str, Location | bytes], version: str | None
     ) -> Checkpoint:
-        """Commits the draft, or returns the checkpoint that a racing run made from the same."""
+        """Commit the draft, or return the identical checkpoint that a concurrent run committed."""
         digests = {name: file_digest(content) for name, content in files.items()}
         while True:
             # Read the versions first: one that appears after `find` must make the commit fail.
@@ -79,13 +80,16 @@ class Checkpoints:
 
     @contextmanager
     def local(self, checkpoint: Checkpoint) -> Iterator[Path]:
-        """Its files, checked first: Keras loads an .h5 with a flipped bit without complaint."""
+        """Yield a local folder with the checkpoint's files, after checking their digests.
+
+        The check is needed because Keras loads a corrupted .h5 file without an error.
+        """
         with self.directory(checkpoint.version).local() as folder:
             for name, expected in checkpoint.files.items():
                 file = locate(folder / name)
                 if not file.is_file() or file.digest() != expected.digest:
                     raise DamagedError(
                         f"{self.folder / checkpoint.version / name} is missing or damaged. Restore "
-                        "it from a backup, or give the encoder a new version to make it again."
+                        "it from a backup, or set a new encoder version to recreate it."
                     )
             yield folder

@@ -1,4 +1,4 @@
-"""Parse the JSON and Parquet documents that Latentry stores, and check their format version."""
+"""Read and write the JSON and Parquet documents in a store, checking their format version."""
 
 import json
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ S = TypeVar("S", bound=Stored)
 
 
 def parse_stored(model: type[S], data: bytes, source: object) -> S:
+    """Parse, migrate and validate a JSON document. `source` names it in errors."""
     return validate_stored(model, stored_fields(model.document_kind, data, source), source)
 
 
@@ -28,7 +29,7 @@ def stored_fields(kind: str, data: bytes, source: object) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise DamagedError(f"{source} is damaged: {first_line(error)}.") from None
     if not isinstance(fields, dict) or not isinstance(fields.get("format_version"), int):
-        raise DamagedError(f"{source} has no format version. It is damaged, or not Latentry's.")
+        raise DamagedError(f"{source} has no format version: it is damaged or not from Latentry.")
     check_readable(kind, fields["format_version"], source)
     return fields
 
@@ -38,11 +39,12 @@ def validate_stored(model: type[S], fields: dict[str, Any], source: object) -> S
         return model.model_validate(fields)
     except ValidationError as error:
         problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise DamagedError(f"{source} is damaged at {where}: {problem['msg']}") from None
+        field_path = ".".join(map(str, problem["loc"]))
+        raise DamagedError(f"{source} is damaged at {field_path}: {problem['msg']}") from None
 
 
 def table_bytes(kind: str, table: pa.Table, **metadata: str) -> bytes:
+    """Serialise a table as Parquet, with page checksums and the format version of `kind`."""
     version = {_VERSION_KEY: str(current_version(kind))}
     sink = pa.BufferOutputStream()
     pq.write_table(
@@ -56,6 +58,7 @@ def table_bytes(kind: str, table: pa.Table, **metadata: str) -> bytes:
 
 
 def parse_table(kind: str, data: bytes, source: object) -> pa.Table:
+    """Parse a table that `table_bytes` wrote, and migrate it to the current format."""
     try:
         table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
         version = int((table.schema.metadata or {})[_VERSION_KEY])

@@ -1,4 +1,4 @@
-"""The store's folders. docs/formats.md says what each holds."""
+"""The store and its folders. docs/formats.md describes their contents."""
 
 import os
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from latentry.store.releases import Releases
 
 MARKER = "latentry-store.json"
 
-_DISPOSABLE = ("cache", "work", "indexes", "inputs", "leases")
+_GC_FOLDERS = ("cache", "work", "indexes", "inputs", "leases")
 
 
 class _Folder:
@@ -40,25 +40,26 @@ class Store:
         return cls(locate(url))
 
     def prepare(self) -> None:
-        """Call before writing."""
+        """Check that the store is usable, and create its marker file. Call this before writing."""
         marker = self.root / MARKER
         if is_url(self.root.url):
             _check_conditional_puts(self.root)
         if marker.is_file():
             parse_stored(Stored, marker.read(), marker)
         elif self.root.is_file():
-            raise SpecError(f"The store {self.root} is a file. Give a folder as the store.")
-        elif taken := [n for n in self.root.names() if n in _DISPOSABLE and not marker.is_file()]:
+            raise SpecError(f"The store {self.root} is a file. Use a folder as the store.")
+        elif taken := [n for n in self.root.names() if n in _GC_FOLDERS and not marker.is_file()]:
             raise SpecError(
                 f"{self.root} already has a folder {taken[0]}, which latentry gc would empty. "
-                "Give a folder of its own as the store."
+                "Use a dedicated folder as the store."
             )
         else:
             marker.create(Stored().model_dump_json().encode())
 
-    def check_is_ours(self) -> None:
+    def require_marker(self) -> None:
+        """Like `prepare`, but raise SpecError if the folder is not already a store."""
         if not (self.root / MARKER).is_file():
-            raise SpecError(f"{self.root} is no Latentry store: it has no {MARKER}. Check --store.")
+            raise SpecError(f"{self.root} is not a Latentry store (no {MARKER}). Check --store.")
         self.prepare()
 
     def relative(self, location: Location) -> str:
@@ -71,11 +72,11 @@ class Store:
         return [name for name in (self.root / "releases").names() if self.releases(name).versions()]
 
     def retractions(self, key: str) -> int:
-        """How many releases, of any set, were retracted whose latents have this key."""
+        """Count the retracted releases, across all sets, whose latents have this key."""
         return sum(
-            mark.key == key
+            retraction.key == key
             for name in (self.root / "retractions").names()
-            for mark in self.releases(name).retracted().values()
+            for retraction in self.releases(name).retracted().values()
         )
 
     def checkpoints(self, name: str) -> Checkpoints:
@@ -86,16 +87,17 @@ class Store:
         return [name for name in names if self.checkpoints(name).versions()]
 
     def last_report(self, name: str) -> Location:
-        """The page of a set's last validation, which a blocked run has no release to keep in."""
+        """Return the page of a set's last validation. A blocked run has no release to hold it."""
         return self.root / "reports" / f"{name}.html"
 
     def new_work(self) -> Location:
-        """A folder that no other run writes to."""
+        """Return a new work folder that no other run writes to."""
         return self.work / uuid4().hex
 
 
 @cache
 def _check_conditional_puts(root: Location) -> None:
+    """Raise SpecError unless the object store supports create-if-absent writes."""
     probe = root / f"{UNFINISHED}{uuid4().hex}"
     try:
         overwritten = probe.create(b"first") and probe.create(b"second")
@@ -104,6 +106,6 @@ def _check_conditional_puts(root: Location) -> None:
     probe.remove()
     if overwritten:
         raise SpecError(
-            f"{root} ignores conditional puts (If-None-Match), so racing runs could "
-            "overwrite a release. Use a store that honours them."
+            f"{root} ignores conditional puts (If-None-Match), so concurrent runs could "
+            "overwrite a release. Use a store that supports them."
         )

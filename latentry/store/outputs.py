@@ -1,4 +1,4 @@
-"""Each asset's last manifest, so that any stage can run alone later."""
+"""Store each asset's latest manifest, so that any stage can later run on its own."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -13,6 +13,7 @@ S = TypeVar("S", bound=Stored)
 
 
 def save_output(store: Store, key: Sequence[str], manifest: Stored, run: str) -> None:
+    """Save a manifest both for this run and as the asset's latest output."""
     save_in_run(store, key, manifest, run)
     _file(store.outputs, key).write(manifest.model_dump_json().encode())
 
@@ -30,7 +31,10 @@ def find_in_run(store: Store, key: Sequence[str], model: type[S], run: str) -> S
 
 
 def load_output(store: Store, key: Sequence[str], model: type[S], run: str) -> S:
-    """Prefers the run's own, so that runs racing for one set never mix their stages."""
+    """Load an asset's manifest from this run, or else its latest one.
+
+    Preferring the run's own stops concurrent runs of one set from mixing their stages.
+    """
     if not (manifest := find_in_run(store, key, model, run) or find_output(store, key, model)):
         raise SpecError(f"{'/'.join(key)} is not in the store {store.root}: materialise it first.")
     return manifest

@@ -1,4 +1,4 @@
-"""A verified local copy of a release, which picks up where an earlier attempt stopped."""
+"""Make a verified local copy of a release, resuming any earlier attempt."""
 
 import os
 import shutil
@@ -19,30 +19,27 @@ CHUNK_BYTES = 16 << 20
 
 
 def pull(release: Release, target: Path) -> Release:
-    """The copy grows beside `target`, and takes its name only when it is whole."""
+    """Copy a release to `target`, or repair the copy that is already there.
+
+    A new copy is staged next to `target`, and moved there only when it is complete.
+    """
     target = Path(os.path.abspath(target))
     staged = target.with_name(f".{target.name}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_name(f".{target.name}.lock")):  # all ranks of a job pull at once
         if target.is_file() or locate(target).names():
-            if (
-                not (target / METADATA).is_file()
-                or read_metadata(locate(target)) != release.metadata
-            ):
-                raise SpecError(f"{target} holds something else. Give a new or empty folder.")
-            staged = target  # only what is damaged is fetched
+            is_release = (target / METADATA).is_file()
+            if not is_release or read_metadata(locate(target)) != release.metadata:
+                raise SpecError(f"{target} already contains other data. Use a new or empty folder.")
+            staged = target  # repair in place: only damaged files are fetched
         staged.mkdir(exist_ok=True)
         files = expected_files(release)
-        for stale in (
-            {each.name for each in staged.iterdir()} - files.keys() if staged != target else ()
-        ):
-            locate(staged / stale).remove()
+        if staged != target:
+            for stale in set(os.listdir(staged)) - files.keys():
+                locate(staged / stale).remove()
+        downloads = [(release.directory / name, staged / name, files[name]) for name in files]
         with bar("Pulling", release.metadata.size) as advance:
-            list(
-                thread_map(
-                    lambda n: _fetch(release.directory / n, staged / n, files[n], advance), files, 4
-                )
-            )
+            list(thread_map(lambda download: _fetch(*download, advance), downloads, 4))
         locate(staged / METADATA).write((release.directory / METADATA).read())
         if staged != target:
             _move(staged, target)
@@ -50,7 +47,10 @@ def pull(release: Release, target: Path) -> Release:
 
 
 def on_disk(release: Release) -> Release:
-    """TensorFlow cannot read s3://, so a remote release goes through the user's cache."""
+    """Return the release on a local disk, because TensorFlow cannot read s3://.
+
+    A remote release is pulled into the user's cache folder.
+    """
     if isinstance(release.directory, Disk):
         return release
     name = f"{release.metadata.ref}-{digest_values(release.directory.url)[:12]}"
@@ -62,22 +62,23 @@ def _move(staged: Path, target: Path) -> None:
     if not target.is_dir():
         staged.rename(target)
         return
-    # It may be someone's working directory, or a mount point, so it must stay the same folder.
-    for file in sorted(staged.iterdir(), key=lambda each: each.name == METADATA):
+    # Keep the existing folder, because it may be a working directory or a mount point.
+    for file in sorted(staged.iterdir(), key=lambda path: path.name == METADATA):
         shutil.move(file, target)
     staged.rmdir()
 
 
 def _fetch(source: Location, path: Path, expected: FileDigest, advance: Advance) -> None:
-    for resumes in (True, False):
-        with path.open("ab" if resumes else "wb") as file:
+    """Download a file, resuming a partial one. Start again once if the digest is wrong."""
+    for resume in (True, False):
+        with path.open("ab" if resume else "wb") as file:
             advance(file.tell())
             for start in range(file.tell(), expected.size, CHUNK_BYTES):
                 chunk = memoryview(bytearray(min(CHUNK_BYTES, expected.size - start)))
                 try:
                     source.read_ranges([start], [len(chunk)], chunk)
                 except (FileNotFoundError, EOFError):
-                    raise DamagedError(f"{source} is missing or cut short.") from None
+                    raise DamagedError(f"{source} is missing or truncated.") from None
                 advance(file.write(chunk))
         if locate(path).digest() == expected.digest:
             return

@@ -1,4 +1,4 @@
-"""The versions of one latent set."""
+"""Read, version, retract and remove the releases of one set."""
 
 import json
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ REPORT_PAGE = "report.html"
 
 
 def metadata_bytes(metadata: ReleaseMetadata) -> bytes:
-    """Every other file's digest is in this one, so it carries its own."""
+    """Serialise metadata.json with its own checksum, because no other file holds its digest."""
     fields = metadata.model_dump(mode="json")
     return json.dumps({**fields, "checksum": digest_values(fields)}, indent=1).encode()
 
@@ -28,7 +28,7 @@ def read_metadata(directory: Location) -> ReleaseMetadata:
     try:
         fields = stored_fields("release", file.read(), file)
     except FileNotFoundError:
-        raise DamagedError(f"{directory} has no {METADATA}: it is no whole release.") from None
+        raise DamagedError(f"{directory} is not a complete release: no {METADATA}.") from None
     if fields.pop("checksum", None) != digest_values(fields):
         raise DamagedError(f"{file} does not match its checksum: it was edited or damaged.")
     return validate_stored(ReleaseMetadata, fields, file)
@@ -40,16 +40,16 @@ class Release(NamedTuple):
 
     @property
     def location(self) -> Location:
-        """What users call its path. In an object store the files lie one level below."""
+        """The path that users see. In an object store, the files are one level below it."""
         return self.directory if isinstance(self.directory, Disk) else self.directory.parent
 
 
 class Placement(NamedTuple):
-    """Where content belongs among the releases."""
+    """The version chosen for new content, and the releases that it relates to."""
 
     version: str
-    existing: Release | None  # the release that already is this content
-    previous: Release | None  # the one to compare with
+    existing: Release | None  # the release that already has this content
+    previous: Release | None  # the release to compare with
 
 
 @dataclass(frozen=True)
@@ -62,51 +62,46 @@ class Releases:
         return self.root / "releases" / self.name
 
     def versions(self) -> list[str]:
-        """Oldest first, with the retracted ones."""
+        """Return the versions, oldest first, including retracted ones."""
         removed = self.removed()
         names = sorted_versions(self.folder.names())
-        return [each for each in names if each not in removed and (self.folder / each).committed()]
+        return [name for name in names if name not in removed and (self.folder / name).committed()]
 
     def usable(self) -> list[str]:
+        """Return the versions that were not retracted, oldest first."""
         retracted = self.retracted()
         return [version for version in self.versions() if version not in retracted]
 
     def retracted(self) -> dict[str, Withdrawal]:
-        return self._marks("retractions")
+        return self._withdrawals("retractions")
 
     def removed(self) -> dict[str, Withdrawal]:
-        return self._marks("removals")
+        return self._withdrawals("removals")
 
     def get(self, version: str) -> Release:
-        if version in self.removed():
-            raise SpecError(
-                f"{self.name}@{version} was removed. {choices('', self.usable(), 'versions')}"
-            )
-        if not (directory := (self.folder / version).committed()):
-            raise SpecError(
-                f"Unknown release {self.name}@{version}. {choices('', self.usable(), 'versions')}"
-            )
-        return Release(directory, read_metadata(directory))
+        ref, removed = f"{self.name}@{version}", version in self.removed()
+        if not removed and (directory := (self.folder / version).committed()):
+            return Release(directory, read_metadata(directory))
+        problem = f"{ref} was removed" if removed else f"Unknown release {ref}"
+        raise SpecError(f"{problem}. {choices('', self.usable(), 'versions')}")
 
     def latest(self) -> Release | None:
         usable = self.usable()
         try:
             return self.get(usable[-1]) if usable else None
         except DamagedError as error:
-            advice = (
-                f"Restore it, or run: latentry retract {self.name}@{usable[-1]} --reason damaged"
-            )
-            raise DamagedError(f"{error} {advice}") from None
+            command = f"latentry retract {self.name}@{usable[-1]} --reason damaged"
+            raise DamagedError(f"{error} Restore it, or run: {command}") from None
 
     def place(self, fingerprint: Fingerprint, given: str | None) -> Placement:
-        """Picks the version for this content, or refuses a given one that is taken."""
+        """Choose the version for this content. Raise SpecError if `given` is already taken."""
         removed = self.removed()
         taken = sorted_versions([*self.versions(), *removed])
         previous = self.latest()
-        level = _level(previous.metadata.fingerprint, fingerprint) if previous else "minor"
+        level = _change_level(previous.metadata.fingerprint, fingerprint) if previous else "minor"
         if level is None and previous and given in (None, previous.metadata.version):
             return Placement(previous.metadata.version, previous, previous)
-        # Versions that share a major number must be comparable, the withdrawn ones too.
+        # Versions that share a major number must be comparable, including withdrawn ones.
         newest = {**self.retracted(), **removed}.get(taken[-1]) if taken else None
         if newest and newest.key != fingerprint.key:
             level = "major"
@@ -118,37 +113,40 @@ class Releases:
         raise self.refusal(given, proposal)
 
     def refusal(self, version: str, proposal: str) -> SpecError:
+        """Return the error for a version that is already taken."""
         state = "exists with other content" if version in self.usable() else "was withdrawn"
         return SpecError(
-            f"{self.name}@{version} {state}, and a version is never used twice. "
-            f"Give a new one, such as {proposal}, or none."
+            f"{self.name}@{version} {state}, and versions are never reused. "
+            f"Set a new version, such as {proposal}, or omit it."
         )
 
     def retract(self, version: str, reason: str) -> None:
-        if not self._mark("retractions", version, reason):
+        if not self._record_withdrawal("retractions", version, reason):
             earlier = self.retracted()[version].reason
             raise SpecError(f"{self.name}@{version} is already retracted: {earlier}")
 
     def remove(self, version: str) -> None:
-        self._mark("removals", version, "removed")
+        self._record_withdrawal("removals", version, "removed")
         (self.folder / version).discard()
 
-    def _mark(self, kind: str, version: str, reason: str) -> bool:
+    def _record_withdrawal(self, kind: str, version: str, reason: str) -> bool:
+        """Record a retraction or removal. Return False if one is already recorded."""
         try:
             key = self.get(version).metadata.fingerprint.key
-        except DamagedError:  # a damaged release is the very one to withdraw
+        except DamagedError:  # it must be possible to withdraw a damaged release
             key = ""
-        mark = Withdrawal(reason=reason, key=key).model_dump_json(indent=2).encode()
-        return (self.root / kind / self.name / f"{version}.json").create(mark)
+        record = Withdrawal(reason=reason, key=key).model_dump_json(indent=2).encode()
+        return (self.root / kind / self.name / f"{version}.json").create(record)
 
-    def _marks(self, kind: str) -> dict[str, Withdrawal]:
+    def _withdrawals(self, kind: str) -> dict[str, Withdrawal]:
         folder = self.root / kind / self.name
         versions = sorted_versions(name.removesuffix(".json") for name in folder.names())
         files = {version: folder / f"{version}.json" for version in versions}
-        return {each: parse_stored(Withdrawal, file.read(), file) for each, file in files.items()}
+        return {name: parse_stored(Withdrawal, file.read(), file) for name, file in files.items()}
 
 
-def _level(old: Fingerprint, new: Fingerprint) -> Level | None:
+def _change_level(old: Fingerprint, new: Fingerprint) -> Level | None:
+    """Return which part of the version to increment, or None if nothing changed."""
     if old.key != new.key:
         return "major"
     if old.rows != new.rows:

@@ -1,4 +1,4 @@
-"""Remembers what was learnt from reading a file, for as long as the file stays unchanged."""
+"""Cache the result of scanning a file, for as long as the file's stamp is unchanged."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ from latentry.support.progress import bar
 from latentry.support.threads import chunked, thread_map
 
 _SCHEMA = pa.schema({"path": pa.binary(), "stamp": pa.string(), "result": pa.string()})
-_WORTH_A_BAR = 100
+_MIN_FILES_FOR_BAR = 100
 
 
 def read_scan(file: Location, revision: int) -> pa.Table | None:
@@ -39,11 +39,15 @@ def remembered(
     topic: str = "",
     revision: int = 1,
 ) -> dict[str, str]:
-    """`examine`'s result for each file below `root`. Only new and changed files are read."""
-    memory = store.scans / f"{digest_bytes(os.fsencode(topic + root.url))}.parquet"
-    earlier = read_scan(memory, revision) or _SCHEMA.empty_table()
+    """Return the result of `examine` for each file under `root`, reading only changed files.
+
+    Only results that `keep` accepts are cached. `topic` separates different scans of one root,
+    and a new `revision` invalidates the cache.
+    """
+    cache_file = store.scans / f"{digest_bytes(os.fsencode(topic + root.url))}.parquet"
+    cached = read_scan(cache_file, revision) or _SCHEMA.empty_table()
     results = {}
-    for batch in earlier.to_batches(65536):
+    for batch in cached.to_batches(65536):
         for name, stamp, result in zip(*batch.to_pydict().values(), strict=True):
             if (stat := files.get(path := os.fsdecode(name))) and stat.stamp == stamp:
                 results[path] = result
@@ -53,21 +57,23 @@ def remembered(
     def examine_all(paths: list[str]) -> dict[str, str]:
         return {path: examine(root / path, files[path]) for path in paths}
 
-    with bar("Indexing", len(new) * (len(new) >= _WORTH_A_BAR)) as advance:
-        threads = None if isinstance(root, Disk) else 32  # a remote read mostly waits
+    with bar("Indexing", len(new) if len(new) >= _MIN_FILES_FOR_BAR else 0) as advance:
+        threads = None if isinstance(root, Disk) else 32  # remote reads are latency-bound
         for examined in thread_map(examine_all, chunked(new, 32), threads):
             results |= examined
             advance(len(examined))
     kept = [path for path, stat in files.items() if stat.stamp and keep(results[path])]
     columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
-    write_scan(memory, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)
+    write_scan(cache_file, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)
     return results
 
 
 def file_digests(store: Store, files: Mapping[str, Location]) -> dict[str, str]:
+    """Return each file's digest, from the cache if the file is unchanged."""
+
     def digest(file: Location) -> str:
         stats = {file.name: file.stat() or Stat(0, None)}
-        known = remembered(store, file.parent, stats, lambda f, _: f.digest(), topic=file.name)
-        return known[file.name]
+        digests = remembered(store, file.parent, stats, lambda f, _: f.digest(), topic=file.name)
+        return digests[file.name]
 
     return {name: digest(file) for name, file in files.items()}

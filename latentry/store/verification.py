@@ -1,4 +1,4 @@
-"""`latentry verify`: every file of a release against its digest."""
+"""`latentry verify`: check every file of a release against its digest."""
 
 from latentry.schemas.checkpoint import FileDigest
 from latentry.store.releases import Release
@@ -11,27 +11,28 @@ def expected_files(release: Release) -> dict[str, FileDigest]:
 
 
 def verify(release: Release) -> dict[str, str]:
-    """What is wrong, by file name."""
+    """Return the problem with each damaged, missing or unexpected file, by file name."""
     expected = expected_files(release)
     owners = {file.digest: name for name, file in expected.items()}
 
-    def problem(name: str) -> str | None:
+    def check(name: str) -> str | None:
         file, wanted = release.directory / name, expected[name]
         if not (stat := file.stat()):
             return "is missing"
         if (digest := file.digest()) == wanted.digest:
             return None
         if digest in owners:
-            return f"holds the content of {owners[digest]}"
+            return f"has the content of {owners[digest]}"
         if stat.size != wanted.size:
-            return f"has {stat.size:,} bytes in place of {wanted.size:,}"
+            return f"has {stat.size:,} bytes instead of {wanted.size:,}"
         return "does not match its digest"
 
     problems: dict[str, str] = {}
     with bar("Verifying", len(expected)) as advance:
-        for name, found in zip(expected, thread_map(problem, expected), strict=True):
-            problems |= {name: found} if found else {}
+        for name, problem in zip(expected, thread_map(check, expected), strict=True):
+            if problem:
+                problems[name] = problem
             advance(1)
-    # A pattern such as *.tfrecord-* would read these too.
-    strangers = [n for n in release.directory.names() if ".tfrecord" in n and n not in expected]
-    return problems | dict.fromkeys(strangers, "is no shard of this release")
+    # A glob such as *.tfrecord-* would also match these files.
+    extra = [n for n in release.directory.names() if ".tfrecord" in n and n not in expected]
+    return problems | dict.fromkeys(extra, "is not a shard of this release")

@@ -1,4 +1,4 @@
-"""References such as `photos@1.2.0`, and the arithmetic of versions."""
+"""Parse references such as `photos@1.2.0`, and sort and increment versions."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -14,10 +14,12 @@ def split_ref(ref: str) -> tuple[str, str | None]:
 
 
 def sorted_versions(names: Iterable[str]) -> list[str]:
+    """Return the names that are valid versions, oldest first."""
     return sorted(set(filter(is_version, names)), key=version_numbers)
 
 
 def next_version(taken: list[str], level: Level) -> str:
+    """Increment the last of the sorted versions in `taken`, or return 1.0.0 if there are none."""
     if not taken:
         return "1.0.0"
     major, minor, patch = version_numbers(taken[-1])

@@ -1,1 +1,1 @@
-"""Helpers that know nothing of latents: digests, progress, threads and messages."""
+"""General helpers: digests, progress, threads, messages, text, compression and lazy imports."""

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With exactly the schema's columns, null where the table has none."""
+    """Return the table with exactly the schema's columns, filling missing ones with nulls."""
     columns = [
         table[field.name] if field.name in table.column_names else pa.nulls(len(table), field.type)
         for field in schema
@@ -18,7 +18,10 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def left_join(left: pa.Table, right: pa.Table, key: str) -> pa.Table:
-    """Adds the columns of each row's first match. Arrow's own join loses order and lists."""
+    """Add the columns of each row's first match in `right`.
+
+    Arrow's own join does not keep the row order or support list columns.
+    """
     matches = right.drop_columns(key).take(pc.index_in(left[key], right[key]))
     for name in matches.column_names:
         left = left.append_column(name, matches[name])
@@ -26,24 +29,28 @@ def left_join(left: pa.Table, right: pa.Table, key: str) -> pa.Table:
 
 
 def having(table: pa.Table, key: str, values: Any) -> pa.Table:
+    """Return the rows whose `key` column is one of `values`."""
     return table.filter(pc.is_in(table[key], _strings(values)))
 
 
 def without(table: pa.Table, key: str, values: Any) -> pa.Table:
+    """Return the rows whose `key` column is not one of `values`."""
     return table.filter(pc.invert(pc.is_in(table[key], _strings(values))))
 
 
 def first_of_each(table: pa.Table, key: str) -> pa.Table:
+    """Return the first row for each distinct value of the `key` column."""
     return table.take(pc.index_in(pc.unique(table[key]), table[key]))
 
 
 def tally(column: pa.ChunkedArray) -> dict[Any, int]:
-    """How often each value occurs, in order of first appearance."""
+    """Count how often each value occurs, in order of first appearance."""
     counts = pc.value_counts(column)
     return dict(zip(counts.field(0).to_pylist(), counts.field(1).to_pylist(), strict=True))
 
 
 def repeated(column: pa.ChunkedArray) -> list[Any]:
+    """Return the non-null values that occur more than once."""
     counts = pc.value_counts(column.drop_null())
     return list(counts.field(0).filter(pc.greater(counts.field(1), 1)).to_pylist())
 
@@ -53,9 +60,12 @@ def slices(table: pa.Table, rows: int) -> Iterator[pa.Table]:
 
 
 def to_numpy(numbers: Any) -> Any:
-    """Arrow's own `to_numpy` imports pandas where it is installed, which takes half a second."""
-    whole = numbers.combine_chunks() if isinstance(numbers, pa.ChunkedArray) else numbers
-    return np.from_dlpack(whole)
+    """Convert a numeric Arrow array to NumPy.
+
+    Arrow's own `to_numpy` imports pandas if it is installed, which takes half a second.
+    """
+    array = numbers.combine_chunks() if isinstance(numbers, pa.ChunkedArray) else numbers
+    return np.from_dlpack(array)
 
 
 def _strings(values: Any) -> Any:

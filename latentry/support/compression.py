@@ -21,9 +21,9 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 
 
 def compression_of(head: bytes) -> str | None:
-    """Name the compression of a file that starts with these bytes, if it has one."""
-    if found := filetype.archive_match(head):
-        return {"gz": "gzip", "bz2": "bz2", "xz": "xz"}.get(found.extension)
+    """Detect a file's compression from its first bytes. Return None if it is uncompressed."""
+    if file_type := filetype.archive_match(head):
+        return {"gz": "gzip", "bz2": "bz2", "xz": "xz"}.get(file_type.extension)
     # zlib has no signature, only a checksum over its first two bytes (RFC 1950).
     return "zlib" if head[:1] == b"x" and int.from_bytes(head[:2]) % 31 == 0 else None
 

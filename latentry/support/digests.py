@@ -11,6 +11,8 @@ from pydantic_core import to_jsonable_python
 
 
 class Hasher:
+    """An incremental version of `digest_bytes`."""
+
     def __init__(self) -> None:
         self._state = blake3()
 
@@ -33,7 +35,10 @@ def digest_stream(stream: IO[bytes]) -> str:
 
 
 def digest_values(*values: object) -> str:
-    """For settings. A model's defaults are left out, so a new option changes no old digest."""
+    """Return the digest of settings: pydantic models or JSON-compatible values.
+
+    A model's default values are omitted, so adding an option does not change existing digests.
+    """
     plain = [
         value.model_dump(mode="json", exclude_defaults=True)
         if hasattr(value, "model_dump")
@@ -52,6 +57,6 @@ def digest_arrays(arrays: Iterable[NDArray[Any]]) -> str:
 
 
 def id_hashes(ids: Iterable[str], purpose: str = "") -> NDArray[np.uint64]:
-    """A stable, evenly spread number for each id. Different purposes are independent."""
+    """Return a stable, uniform 64-bit hash of each id, independent for each `purpose`."""
     joined = b"".join(blake3(f"{purpose}{id_}".encode()).digest(8) for id_ in ids)
     return np.frombuffer(joined, "<u8")

@@ -1,4 +1,4 @@
-"""Imports that are slow, noisy or optional, made only when they are needed."""
+"""Import slow, noisy or optional libraries only when they are needed."""
 
 import importlib
 import os
@@ -16,13 +16,13 @@ def import_tensorflow() -> Any:
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-        with _held_stderr():
+        with _capture_stderr():
             importlib.import_module("tensorflow").config.list_physical_devices()
     return sys.modules["tensorflow"]
 
 
 def import_keras() -> Any:
-    # TensorFlow leaves oneDNN off without AVX-512, where it runs a small ViT a quarter faster.
+    # Without AVX-512 TensorFlow disables oneDNN, although it still runs a small ViT 25% faster.
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     import_tensorflow()
@@ -30,13 +30,14 @@ def import_keras() -> Any:
 
 
 def silence_xla() -> None:
-    """XLA announces its first compilation whatever the log level, so give it one unheard."""
+    """Compile a trivial function silently, because XLA logs its first compilation at any level."""
     tf = import_tensorflow()
-    with _held_stderr():
+    with _capture_stderr():
         tf.function(tf.negative, jit_compile=True)(1.0)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional dependency, or raise an error that says which extra to install."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -48,19 +49,22 @@ def install_hint(extra: str) -> str:
 
 
 @contextmanager
-def _held_stderr() -> Iterator[None]:
-    """TensorFlow's C++ greets on descriptor 2 whatever the log level. Shown only on failure."""
+def _capture_stderr() -> Iterator[None]:
+    """Capture file descriptor 2, and print its output only if the block fails.
+
+    TensorFlow's C++ code writes start-up messages there regardless of the log level.
+    """
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
         yield
         return
-    with tempfile.TemporaryFile() as held:
+    with tempfile.TemporaryFile() as captured:
         original = os.dup(2)
-        os.dup2(held.fileno(), 2)
+        os.dup2(captured.fileno(), 2)
         try:
             yield
         except BaseException:
-            held.seek(0)
-            os.write(original, held.read())
+            captured.seek(0)
+            os.write(original, captured.read())
             raise
         finally:
             os.dup2(original, 2)

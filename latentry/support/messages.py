@@ -1,4 +1,4 @@
-"""Numbers, lists and users' text, as messages show them."""
+"""Format numbers, lists and users' text for messages."""
 
 import re
 from collections.abc import Collection
@@ -9,21 +9,23 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def printable(text: str) -> str:
-    """Spells out the characters that would steer a terminal."""
+    """Escape control characters, so that a terminal shows them instead of acting on them."""
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Format a count with its noun: "1 row", "1,200 rows"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def some(names: Collection[object], limit: int = 5) -> str:
+    """List the first `limit` names and count the rest: "a, b and 3 more"."""
     shown = ", ".join(map(str, islice(names, limit)))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
 def choices(wrong: str, right: Collection[str], plural: str) -> str:
-    """Suggest the closest of the names that exist, and list them."""
+    """Suggest the valid name that is closest to `wrong`, and list the valid names."""
     guess = "".join(f"Did you mean {close}? " for close in get_close_matches(wrong, right, n=1))
     return f"{guess}Available {plural}: {some(right, 30)}." if right else f"There are no {plural}."
 
@@ -45,6 +47,6 @@ def duration(seconds: float) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """Libraries write pages; the first line has the cause."""
+    """Return the first line of an error's message, because some libraries write pages."""
     lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__

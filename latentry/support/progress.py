@@ -1,4 +1,4 @@
-"""Tells the user what is going on: a bar in a terminal, log lines anywhere else."""
+"""Report progress and messages: a bar in a terminal, and log lines otherwise."""
 
 import logging
 import time
@@ -23,11 +23,12 @@ def console() -> Console:
 
 
 def ignore(_done: int) -> None:
-    """An `Advance` for work that nobody watches."""
+    """Do nothing. This is the `Advance` for work that reports no progress."""
 
 
 @contextmanager
 def bar(label: str, total: int) -> Iterator[Advance]:
+    """Yield a function that advances a progress bar. No bar is drawn if `total` is 0."""
     if total and console().is_terminal:
         from rich import progress
 
@@ -55,7 +56,7 @@ def bar(label: str, total: int) -> Iterator[Advance]:
     yield advance
 
 
-class _Forward(logging.Handler):
+class _CallbackHandler(logging.Handler):
     def __init__(self, receive: Callable[[int, str], None]) -> None:
         super().__init__()
         self._receive = receive
@@ -66,8 +67,8 @@ class _Forward(logging.Handler):
 
 @contextmanager
 def messages_to(receive: Callable[[int, str], None]) -> Iterator[None]:
-    """Hands each message's level and text to `receive`, in place of the root logger."""
-    handler, level, propagate = _Forward(receive), log.level, log.propagate
+    """Send each log message's level and text to `receive` instead of the root logger."""
+    handler, level, propagate = _CallbackHandler(receive), log.level, log.propagate
     log.addHandler(handler)
     log.setLevel(level or logging.INFO)
     log.propagate = False
@@ -80,6 +81,7 @@ def messages_to(receive: Callable[[int, str], None]) -> Iterator[None]:
 
 
 def show(level: int, message: str) -> None:
+    """Print a log message to stderr, highlighting warnings."""
     if level >= logging.WARNING:
         console().print(f"Warning: {message}", style="yellow")
     else:

@@ -14,6 +14,7 @@ THREADS_VARIABLE = "LATENTRY_THREADS"
 
 
 def cores() -> int:
+    """Return the number of threads to use: LATENTRY_THREADS, or else the available CPUs."""
     if limit := os.environ.get(THREADS_VARIABLE):
         return max(1, int(limit))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -22,7 +23,10 @@ def cores() -> int:
 def thread_map(
     function: Callable[[T], R], items: Iterable[T], threads: int | None = None
 ) -> Iterator[R]:
-    """Like `map`. Unlike `Executor.map` it reads only a little ahead, so memory stays flat."""
+    """Apply `function` to the items in a thread pool, and yield the results in order.
+
+    Unlike `Executor.map`, this reads only a few items ahead, so memory use stays constant.
+    """
     threads = threads or cores()
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(threads)

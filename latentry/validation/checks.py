@@ -10,63 +10,65 @@ from latentry.support.arrow_ops import repeated
 from latentry.support.messages import counted, some
 from latentry.validation.readback import ReadBack
 
-_MOST_IDS = 1000
+_MAX_IDS = 1000
 _FLOAT_DRIFT = 1e-5
 
 
-def verdict(name: CheckName, culprits: Sequence[str], if_none: str, if_some: str) -> Check:
-    summary = f"{if_some}: {some(culprits)}." if culprits else if_none
-    return Check(name=name, passed=not culprits, summary=summary, ids=culprits[:_MOST_IDS])
+def _check(name: CheckName, failed_ids: Sequence[str], success: str, failure: str) -> Check:
+    """Return a check that fails, and lists the ids, if there are any `failed_ids`."""
+    summary = f"{failure}: {some(failed_ids)}." if failed_ids else success
+    return Check(name=name, passed=not failed_ids, summary=summary, ids=failed_ids[:_MAX_IDS])
 
 
-def counts(expected: Counts, seen: ReadBack, noun: str = "image") -> Check:
-    passed = expected.images == seen.rows + expected.rejected
+def counts(expected: Counts, readback: ReadBack, noun: str = "image") -> Check:
+    """Check that every input was either stored as a row or rejected."""
+    passed = expected.images == readback.rows + expected.rejected
     summary = (
         f"{counted(expected.images, noun)} {'=' if passed else 'is not'} "
-        f"{counted(seen.rows, 'row')} + {expected.rejected:,} rejected."
+        f"{counted(readback.rows, 'row')} + {expected.rejected:,} rejected."
     )
     return Check(name="counts", passed=passed, summary=summary)
 
 
-def integrity(seen: ReadBack) -> Check:
-    if seen.damage:
-        return Check(name="integrity", passed=False, summary=seen.damage)
-    sound = f"{counted(seen.rows, 'record')} read back with the right checksums and shapes."
-    return verdict("integrity", seen.misplaced, sound, "The index points to another row's record")
+def integrity(readback: ReadBack) -> Check:
+    """Check that every record is readable and is where the index says it is."""
+    if readback.damage:
+        return Check(name="integrity", passed=False, summary=readback.damage)
+    success = f"{counted(readback.rows, 'record')} read back with correct checksums and shapes."
+    return _check("integrity", readback.misplaced, success, "The index points to the wrong record")
 
 
-def finite(seen: ReadBack) -> Check:
-    problem = (
-        f"NaN or infinity (float16 ends at 65,504) in the latents of "
-        f"{counted(len(seen.not_finite), 'image')}"
-    )
-    return verdict("finite", seen.not_finite, "Every stored value is finite.", problem)
+def finite(readback: ReadBack) -> Check:
+    images = counted(len(readback.not_finite), "image")
+    failure = f"NaN or infinity (float16 overflows above 65,504) in the latents of {images}"
+    return _check("finite", readback.not_finite, "Every stored value is finite.", failure)
 
 
 def unique_ids(index: pa.Table) -> Check:
-    return verdict("unique_ids", repeated(index["id"]), "Every id is unique.", "Repeated")
+    return _check("unique_ids", repeated(index["id"]), "Every id is unique.", "Repeated ids")
 
 
-def distinct(seen: ReadBack, different: Sequence[str]) -> Check:
-    """`different` names images whose pixels differ, if there are any."""
-    if seen.spread > _FLOAT_DRIFT:
-        return Check(
-            name="distinct", passed=True, summary="Different images give different latents."
-        )
-    problem = "All images give one latent, among them"
-    return verdict("distinct", different, "There is only one picture.", problem)
+def distinct(readback: ReadBack, different: Sequence[str]) -> Check:
+    """Check that different images do not all have the same latent.
+
+    `different` lists images whose pixels differ from each other, if there are any.
+    """
+    if readback.spread > _FLOAT_DRIFT:
+        return Check(name="distinct", passed=True, summary="The latents differ between images.")
+    failure = "All images map to one latent, including"
+    return _check("distinct", different, "There is only one distinct image.", failure)
 
 
 def reproducible(ids: Sequence[str], errors: Sequence[float], tolerance: float, how: str) -> Check:
-    culprits = [id_ for id_, error in zip(ids, errors, strict=True) if error > tolerance]
-    figures = f"relative error {max(errors):.1e}, where {tolerance:.0e} is allowed"
-    problem = (
-        f"{len(culprits)} of {counted(len(ids), 'row')} differ when {how} ({figures}). "
-        "The encoder may be in training mode, or mix up its batch"
+    """Check that each row's relative error is within `tolerance`.
+
+    `how` says how the errors were measured, such as "encoded again".
+    """
+    failed_ids = [id_ for id_, error in zip(ids, errors, strict=True) if error > tolerance]
+    figures = f"relative error {max(errors):.1e}, tolerance {tolerance:.0e}"
+    rows = counted(len(ids), "row")
+    failure = (
+        f"{len(failed_ids)} of {rows} differ when {how} ({figures}). "
+        "The encoder may be in training mode, or may reorder its batch"
     )
-    return verdict(
-        "reproducible",
-        culprits,
-        f"{counted(len(ids), 'row')} match when {how}: {figures}.",
-        problem,
-    )
+    return _check("reproducible", failed_ids, f"{rows} match when {how}: {figures}.", failure)

@@ -1,4 +1,4 @@
-"""Measurements that warn, or block where the project file says so. docs/report.md has each."""
+"""Findings: measurements that warn, or block if the project file says so. See docs/report.md."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -26,9 +26,11 @@ THRESHOLDS: dict[FindingName, float] = {
     "label_conflicts": 0,
 }
 
-_MOST_FLAGS = 500
-_FEWEST_ROWS = 20  # for any statistic to mean something
-_SAME_PICTURE = 0.15  # pixel distance, relative to the pictures' own contrast
+_MAX_FLAGS = 500
+_MIN_ROWS = 20  # statistics of fewer rows are not meaningful
+_NEAR_DUPLICATE_DISTANCE = 0.15  # pixel distance, relative to the images' contrast
+
+_Row = tuple[str, str]  # id and split
 
 
 class Measure(NamedTuple):
@@ -39,150 +41,137 @@ class Measure(NamedTuple):
 
 
 def judge(measure: Measure, settings: ValidationSpec) -> Finding:
-    name, value = measure.name, measure.value
+    """Compare a measurement with its warn and block thresholds."""
+    name, value, summary, flags = measure
     sign = -1 if name == "effective_rank" else 1
     threshold = settings.warn.get(name, THRESHOLDS[name])
     status: Status = "warn" if sign * value > sign * threshold else "pass"
     if name in settings.block and sign * value > sign * settings.block[name]:
         status, threshold = "block", settings.block[name]
-    flags = measure.flags[:_MOST_FLAGS]
+    flags = flags[:_MAX_FLAGS]
     return Finding(
-        name=name,
-        status=status,
-        value=value,
-        threshold=threshold,
-        summary=measure.summary,
-        flags=flags,
+        name=name, status=status, value=value, threshold=threshold, summary=summary, flags=flags
     )
 
 
 def dimensions(stats: Mapping[str, ColumnStats], rows: int, sample: Sample) -> Iterator[Measure]:
-    if rows < _FEWEST_ROWS or len(sample) < _FEWEST_ROWS:
+    """Measure the fraction of constant channels and the effective rank of the latents."""
+    if rows < _MIN_ROWS or len(sample) < _MIN_ROWS:
         return
     total, dead = 0, []
-    for key, each in stats.items():
+    for key, column in stats.items():
         if key.partition("/")[0] == "latent":
-            total += len(each.std)
-            dead += [f"{key}[{n}]" for n, std in enumerate(each.std) if std <= 1e-6 * max(each.std)]
+            stds = column.std
+            total += len(stds)
+            dead += [f"{key}[{n}]" for n, std in enumerate(stds) if std <= 1e-6 * max(stds)]
     listed = f": {some(dead)}" if dead else ""
-    yield Measure(
-        "dead_dimensions",
-        len(dead) / total,
-        f"{len(dead):,} of {total:,} channels never vary{listed}.",
-    )
+    summary = f"{len(dead):,} of {total:,} channels never vary{listed}."
+    yield Measure("dead_dimensions", len(dead) / total, summary)
 
     # The exponential of the entropy of the singular values (Roy and Vetterli, 2007).
     offsets = centred(sample.vectors).astype(np.float64)
     gram = offsets.T @ offsets if len(offsets) > offsets.shape[1] else offsets @ offsets.T
     singular = np.sqrt(np.linalg.eigvalsh(gram).clip(1e-30))
     shares = singular / singular.sum()
-    rank, most = (
-        float(np.exp(-(shares * np.log(shares)).sum())),
-        min(len(sample) - 1, offsets.shape[1]),
-    )
-    yield Measure(
-        "effective_rank",
-        rank / most,
-        f"The latents span about {rank:.0f} of {most:,} possible dimensions.",
-    )
+    rank = float(np.exp(-(shares * np.log(shares)).sum()))
+    max_rank = min(len(sample) - 1, offsets.shape[1])
+    summary = f"The latents span about {rank:.0f} of {max_rank:,} possible dimensions."
+    yield Measure("effective_rank", rank / max_rank, summary)
 
 
 def storage_error(error: float, dtype: object) -> Measure:
-    return Measure(
-        "storage_error", error, f"Storing as {dtype} moves a latent by {error:.2%} of its length."
-    )
+    summary = f"Storing as {dtype} changes a latent by {error:.2%} of its L2 norm."
+    return Measure("storage_error", error, summary)
 
 
 def duplicates(index: pa.Table, sample: Sample) -> Iterator[Measure]:
-    """Identical files among all rows, and copies of one picture within the sample."""
-    groups: dict[str, list[tuple[str, str]]] = {}
+    """Find identical files among all rows, near duplicates in the sample, and split leaks."""
+    groups: dict[str, list[_Row]] = {}
     copies = having(index.select(["image", "id", "split"]), "image", repeated(index["image"]))
     for image, id_, split in zip(*copies.to_pydict().values(), strict=True):
         groups.setdefault(image, []).append((id_, split))
     exact = [(group[0], other) for group in groups.values() for other in group[1:]]
-    near = [
-        ((sample.ids[a], sample.splits[a]), (sample.ids[b], sample.splits[b]))
-        for a, b in _near_pairs(sample)
-    ]
+    rows = list(zip(sample.ids, sample.splits, strict=True))
+    near = [(rows[a], rows[b]) for a, b in _near_pairs(sample)]
 
-    def measure(
-        name: FindingName, pairs: Sequence[tuple[tuple[str, str], ...]], what: str
-    ) -> Measure:
-        flags = [Flag(ids=(a[0], b[0]), note=f"{a[1]} and {b[1]}") for a, b in pairs[:_MOST_FLAGS]]
-        return Measure(name, len(pairs), f"{counted(len(pairs), 'pair')} {what}.", flags)
+    def measure(name: FindingName, pairs: Sequence[tuple[_Row, _Row]], phrase: str) -> Measure:
+        flags = [Flag(ids=(a[0], b[0]), note=f"{a[1]} and {b[1]}") for a, b in pairs[:_MAX_FLAGS]]
+        return Measure(name, len(pairs), f"{counted(len(pairs), 'pair')} {phrase}.", flags)
 
     yield measure("exact_duplicates", exact, "of identical files")
-    yield measure("near_duplicates", near, "of different files with the same picture")
+    yield measure("near_duplicates", near, "of different files with the same image")
     if len(index["split"].unique()) > 1:
         leaks = [(a, b) for a, b in exact + near if a[1] != b[1]]
-        yield measure("split_leaks", leaks, "with the same picture in two splits")
+        yield measure("split_leaks", leaks, "with the same image in two splits")
 
 
 def _near_pairs(sample: Sample) -> list[tuple[int, int]]:
-    """Latents propose and pixels confirm: a copy can lie further off than a look-alike does."""
+    """Return the pairs of sample rows that are different files of nearly the same image.
+
+    Candidates are nearest neighbours in latent space, and are confirmed by their pixels, because
+    a copy's latent can be further away than that of a merely similar image.
+    """
     flat = sample.pixels.reshape(len(sample), -1).astype(np.float32)
     contrast = sample.pixels.reshape(len(sample), -1, 3).astype(np.float32).std(1).mean(1)
     pairs = set()
     for others in sample.neighbours.T[:5]:
         distance = np.sqrt(np.square(flat - flat[others]).mean(1))
-        same = distance <= _SAME_PICTURE * np.minimum(contrast, contrast[others])
+        same = distance <= _NEAR_DUPLICATE_DISTANCE * np.minimum(contrast, contrast[others])
         for row in np.flatnonzero(same & (sample.images != sample.images[others])).tolist():
             pairs.add((min(row, int(others[row])), max(row, int(others[row]))))
     return sorted(pairs)
 
 
 def classes(index: pa.Table) -> Iterator[Measure]:
+    """Measure class imbalance, and find classes that are missing from a split."""
     labelled = index.select(["split", "label"]).drop_null()
     if len(sizes := tally(labelled["label"])) < 2:
         return
     large, small = max(sizes, key=sizes.__getitem__), min(sizes, key=sizes.__getitem__)
-    summary = f"The classes run from {sizes[small]:,} rows ({small}) to {sizes[large]:,} ({large})."
+    summary = f"Classes range from {sizes[small]:,} rows ({small}) to {sizes[large]:,} ({large})."
     yield Measure("class_imbalance", sizes[large] / sizes[small], summary)
     if len(splits := tally(labelled["split"])) > 1:
-        missing = [
-            f"{name} from {split}"
-            for split in splits
-            for name in sorted(
-                sizes.keys() - tally(having(labelled, "split", [split])["label"]).keys()
-            )
-        ]
-        summary = (
-            f"Missing: {some(missing)}." if missing else "Every labelled split has every class."
-        )
+        missing = []
+        for split in splits:
+            present = tally(having(labelled, "split", [split])["label"])
+            missing += [f"{name} from {split}" for name in sorted(sizes.keys() - present.keys())]
+        summary = f"Missing: {some(missing)}." if missing else "No labelled split lacks a class."
         yield Measure("missing_classes", len(missing), summary)
 
 
 def outliers(sample: Sample) -> Iterator[Measure]:
-    """Rows that lie far from even their nearest neighbours."""
-    if len(sample) < _FEWEST_ROWS:
+    """Find rows that are unusually far from their nearest neighbours."""
+    if len(sample) < _MIN_ROWS:
         return
     offsets = centred(sample.vectors)
-    gaps = np.mean(
-        [np.linalg.norm(offsets - offsets[each], axis=1) for each in sample.neighbours.T[:5]], 0
-    )
-    usual = np.median(gaps)
-    limit = max(usual + 9 * np.median(np.abs(gaps - usual)), 3 * usual) if usual else np.inf
+    nearest = sample.neighbours.T[:5]
+    gaps = np.mean([np.linalg.norm(offsets - offsets[rows], axis=1) for rows in nearest], 0)
+    median = np.median(gaps)
+    limit = max(median + 9 * np.median(np.abs(gaps - median)), 3 * median) if median else np.inf
     rows = [row for row in np.argsort(-gaps) if gaps[row] > limit]
     flags = [
-        Flag(ids=(sample.ids[row],), note=f"{gaps[row] / usual:.1f} times the usual distance")
+        Flag(ids=(sample.ids[row],), note=f"{gaps[row] / median:.1f} times the median distance")
         for row in rows
     ]
     yield Measure("outliers", len(rows), f"{counted(len(rows), 'image')} unlike any other.", flags)
 
 
 def label_conflicts(sample: Sample) -> Iterator[Measure]:
-    """Labels that fewer than two of ten neighbours share, where neighbours mostly agree."""
-    labels, theirs = sample.labels, sample.labels[sample.neighbours]
+    """Find labels that fewer than two of a row's ten nearest neighbours share.
+
+    Yield nothing unless neighbours usually agree on their labels.
+    """
+    labels, nearby = sample.labels, sample.labels[sample.neighbours]
     common = (labels >= 0) & (np.bincount(labels + 1)[labels + 1] >= NEIGHBOURS)
-    judged = common & ((theirs >= 0).sum(1) > NEIGHBOURS / 2)
-    agreeing = (theirs == labels[:, None]).sum(1)
+    judged = common & ((nearby >= 0).sum(1) > NEIGHBOURS / 2)
+    agreeing = (nearby == labels[:, None]).sum(1)
     if len(set(labels[judged])) < 2 or np.median(agreeing[judged]) <= NEIGHBOURS * 0.6:
         return
     flags = []
     for row in sorted(np.flatnonzero(judged & (agreeing < 2)), key=agreeing.__getitem__):
-        votes = np.bincount(theirs[row][theirs[row] >= 0])
-        own, other = sample.names[labels[row]], sample.names[votes.argmax()]
-        note = f"labelled {own}; {votes.max()} of 10 say {other}"
+        votes = np.bincount(nearby[row][nearby[row] >= 0])
+        label, majority = sample.names[labels[row]], sample.names[votes.argmax()]
+        note = f"labelled {label}; {votes.max()} of 10 neighbours are {majority}"
         flags.append(Flag(ids=(sample.ids[row],), note=note))
     summary = f"{counted(len(flags), 'label')} contradicted by the nearest neighbours."
     yield Measure("label_conflicts", len(flags), summary, flags)

@@ -1,4 +1,4 @@
-"""Are the latents any good, and how do they compare with the last release's?"""
+"""Measure how well the latents predict labels, and how they differ from the last release's."""
 
 import warnings
 from typing import Any
@@ -19,23 +19,25 @@ from latentry.validation.sample import (
 )
 
 _HELD_OUT = ("val", "valid", "validation", "test")
-_FEWEST_ROWS = 5
+_MIN_ROWS = 5
 _RIDGE = 0.1
 
 
 def measure_quality(sample: Sample) -> Quality | None:
+    """Score classifiers on the latents and on raw pixels, or return None without enough labels.
+
+    They are tested on a held-out split if there is one, or else on every fifth row.
+    """
     labelled = sample.labels >= 0
     train = labelled & (sample.splits == "train")
-    present = set(sample.splits[labelled])
-    split = next(
-        (each for each in (*_HELD_OUT, *sorted(present)) if each in present - {"train"}), None
-    )
+    others = set(sample.splits[labelled]) - {"train"}
+    split = next((name for name in (*_HELD_OUT, *sorted(others)) if name in others), None)
     if split and train.any():
         test = labelled & (sample.splits == split)
     else:
         test = labelled & (np.arange(len(sample)) % 5 == 0)
         train, split = labelled & ~test, "a fifth of the rows"
-    if min(train.sum(), test.sum()) < _FEWEST_ROWS or len(set(sample.labels[train])) < 2:
+    if min(train.sum(), test.sum()) < _MIN_ROWS or len(set(sample.labels[train])) < 2:
         return None
     labels, step = sample.labels, max(sample.pixels.shape[1] // 16, 1)
     pixels = sample.pixels[:, ::step, ::step].reshape(len(sample), -1).astype(np.float32)
@@ -57,7 +59,7 @@ def _accuracy(vectors: Vectors, labels: Ints, train: NDArray[Any], test: NDArray
     from sklearn.preprocessing import StandardScaler
 
     def score(classifier: Any, features: Vectors) -> float:
-        with warnings.catch_warnings(action="ignore"):  # about classes that have few rows
+        with warnings.catch_warnings(action="ignore"):  # sklearn warns about rare classes
             classifier.fit(features[train], labels[train])
             return float(classifier.score(features[test], labels[test]))
 
@@ -70,11 +72,14 @@ def _accuracy(vectors: Vectors, labels: Ints, train: NDArray[Any], test: NDArray
 
 
 def compare(version: str, now: Vectors, before: Vectors) -> Comparison:
-    """For the same rows. Neighbours can be compared whatever the two widths."""
+    """Measure drift and neighbour overlap between two releases' vectors for the same rows.
+
+    Drift needs vectors of equal width. Neighbours can be compared at any widths.
+    """
     drift = kept = None
     if now.shape == before.shape:
         drift = float(relative_errors(now, before).clip(max=1e6).mean())
     if len(now) > NEIGHBOURS + 1:
-        ours, theirs = (nearest_neighbours(directions(each)) for each in (now, before))
-        kept = float((ours[:, :, None] == theirs[:, None, :]).any(2).mean())
+        new, old = nearest_neighbours(directions(now)), nearest_neighbours(directions(before))
+        kept = float((new[:, :, None] == old[:, None, :]).any(2).mean())
     return Comparison(version=version, rows=len(now), drift=drift, neighbours_kept=kept)

@@ -1,4 +1,4 @@
-"""Reads every row of a set back once, and keeps what the checks and the findings need."""
+"""Read every row of a set back once, and collect what the checks and findings need."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.spans import Ints
 from latentry.validation.statistics import Moments, as_floats
 
-_WIDEST_VECTOR = 2048
+_MAX_WIDTH = 2048
 
 
 @dataclass
@@ -25,7 +25,7 @@ class ReadBack:
     damage: str | None = None
     misplaced: list[str] = field(default_factory=list)  # ids whose record has another id
     not_finite: list[str] = field(default_factory=list)
-    spread: float = 0.0  # the furthest that any latent lies from the first, relative to it
+    spread: float = 0.0  # the largest relative difference between any latent and the first
     stats: dict[str, ColumnStats] = field(default_factory=dict)
     sample: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     vectors: NDArray[np.float32] = field(default_factory=lambda: np.empty((0, 0), np.float32))
@@ -35,32 +35,31 @@ def read_back(source: IndexedRows, sample_size: int) -> ReadBack:
     reader = _Reader(source, sample_size)
     metadata = source.release.metadata
     step = block_rows(metadata.size / metadata.rows)
+    split_rows = {split: source.split_rows(split) for split in metadata.splits}
     blocks = (
         (split, np.arange(start, min(start + step, rows.stop)))
-        for split, rows in zip(
-            metadata.splits, map(source.split_rows, metadata.splits), strict=True
-        )
+        for split, rows in split_rows.items()
         for start in rows[::step]
     )
     try:
-        with bar("Validating", metadata.rows * reader.is_encoded) as advance:
-            for block in thread_map(lambda each: reader.read(*each), blocks, min(cores(), 4)):
+        with bar("Validating", metadata.rows if reader.is_encoded else 0) as advance:
+            for block in thread_map(lambda task: reader.read(*task), blocks, min(cores(), 4)):
                 reader.add(block)
                 advance(len(block.rows))
     except DamagedError as error:
-        reader.seen.damage = str(error)
+        reader.readback.damage = str(error)
     return reader.result()
 
 
 def summary_vectors(latents: list[NDArray[Any]]) -> NDArray[np.float32]:
-    """One vector a row, to compare rows by. Wide latents are averaged down."""
+    """Return one vector per row, for comparing rows. Wide latents are average-pooled."""
     vectors = []
     for values in map(as_floats, latents):
         flat = values.reshape(len(values), -1)
-        if flat.shape[1] > _WIDEST_VECTOR and 32 <= values.shape[-1] <= _WIDEST_VECTOR:
+        if flat.shape[1] > _MAX_WIDTH and 32 <= values.shape[-1] <= _MAX_WIDTH:
             flat = flat.reshape(len(values), -1, values.shape[-1]).mean(1)  # over the tokens
-        elif flat.shape[1] > _WIDEST_VECTOR:
-            edges = np.linspace(0, flat.shape[1], _WIDEST_VECTOR + 1).astype(int)
+        elif flat.shape[1] > _MAX_WIDTH:
+            edges = np.linspace(0, flat.shape[1], _MAX_WIDTH + 1).astype(int)
             flat = np.add.reduceat(flat, edges[:-1], axis=1) / np.diff(edges)
         vectors.append(flat)
     return np.concatenate(vectors, axis=1, dtype=np.float32)
@@ -76,7 +75,7 @@ class _Block(NamedTuple):
 class _Reader:
     def __init__(self, source: IndexedRows, sample_size: int) -> None:
         metadata = source.release.metadata
-        self.source, self.seen = source, ReadBack()
+        self.source, self.readback = source, ReadBack()
         self.is_encoded = metadata.lineage.checkpoint is not None
         self.measured = "train" if "train" in metadata.splits else next(iter(metadata.splits))
         self.moments = {
@@ -85,18 +84,18 @@ class _Reader:
         self.first: list[NDArray[Any]] = []
         self.vectors: list[NDArray[np.float32]] = []
         if self.is_encoded:
-            self.seen.sample = _sample(source, sample_size)
+            self.readback.sample = _sample(source, sample_size)
 
     def read(self, split: str, rows: Ints) -> _Block:
-        """The part that threads can do side by side."""
+        """Read and measure a block of rows. Unlike `add`, this is thread-safe."""
         columns = self.source.read(rows, self.source.codec.leaves)
         floats = {key: as_floats(columns[key].values) for key in self.moments}
-        moments = {key: Moments(len(each.mean)) for key, each in self.moments.items()}
-        for key, each in moments.items():
+        moments = {key: Moments(len(total.mean)) for key, total in self.moments.items()}
+        for key, values in floats.items():
             if split == self.measured:
-                each.add(floats[key])
+                moments[key].add(values)
             else:
-                each.not_finite = int(np.count_nonzero(~np.isfinite(floats[key])))
+                moments[key].not_finite = int(np.count_nonzero(~np.isfinite(values)))
         leaves = self.source.codec.leaves_for(["latent"] if self.is_encoded else [])
         return _Block(rows, moments, columns.get("id"), [floats[leaf.key] for leaf in leaves])
 
@@ -106,33 +105,36 @@ class _Reader:
         if block.latents and block.ids:
             with np.errstate(all="ignore"):
                 self._add_latents(block.rows, block.ids, block.latents)
-        self.seen.rows += len(block.rows)
+        self.readback.rows += len(block.rows)
 
     def result(self) -> ReadBack:
-        self.seen.stats = {key: each.result(self.measured) for key, each in self.moments.items()}
+        for key, moments in self.moments.items():
+            self.readback.stats[key] = moments.result(self.measured)
         if self.vectors:
-            self.seen.vectors = np.concatenate(self.vectors)
-        return self.seen
+            self.readback.vectors = np.concatenate(self.vectors)
+        return self.readback
 
     def _add_latents(self, rows: Ints, stored_ids: Column, latents: list[NDArray[Any]]) -> None:
         ids = np.array(self.source.table["id"].slice(rows[0], len(rows)).to_pylist(), object)
-        self.seen.misplaced += ids[ids != stored_ids.values].tolist()
+        self.readback.misplaced += ids[ids != stored_ids.values].tolist()
         flat = [values.reshape(len(rows), -1) for values in latents]
         finite = np.all([np.isfinite(values).all(axis=1) for values in flat], axis=0)
-        self.seen.not_finite += ids[~finite].tolist()
+        self.readback.not_finite += ids[~finite].tolist()
         self.first = self.first or [values[0].copy() for values in flat]
-        if not self.seen.spread > 1e-2:  # once it is plain that they differ, stop measuring
+        if not self.readback.spread > 1e-2:  # stop measuring once the latents clearly differ
             for values, first in zip(flat, self.first, strict=True):
                 scale = max(float(np.abs(first).max()), 1e-30)
-                self.seen.spread = max(
-                    self.seen.spread, float(np.abs(values - first).max()) / scale
-                )
-        if (sampled := np.isin(rows, self.seen.sample)).any():
+                difference = float(np.abs(values - first).max()) / scale
+                self.readback.spread = max(self.readback.spread, difference)
+        if (sampled := np.isin(rows, self.readback.sample)).any():
             self.vectors.append(summary_vectors([values[sampled] for values in latents]))
 
 
 def _sample(source: IndexedRows, size: int) -> Ints:
-    """Each split's first rows, which hashing has made a random draw. Small splits stay whole."""
+    """Choose up to `size` rows, shared equally between splits. Small splits are taken whole.
+
+    Rows are ordered by hash, so the first rows of a split are a random sample.
+    """
     splits = sorted(map(source.split_rows, source.release.metadata.splits), key=len)
     chosen: list[int] = []
     for done, rows in enumerate(splits):

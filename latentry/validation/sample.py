@@ -1,4 +1,4 @@
-"""The rows that all quadratic work is done on, and their nearest neighbours."""
+"""The sample of rows that quadratic-time measurements use, and its nearest neighbours."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,10 +20,10 @@ class Sample:
     ids: NDArray[Any]
     splits: NDArray[Any]
     images: NDArray[Any]  # digests
-    labels: Ints  # -1 where there is none
-    names: tuple[str, ...]
+    labels: Ints  # -1 for an unlabelled row
+    names: tuple[str, ...]  # class names
     vectors: Vectors
-    pixels: Pixels  # small
+    pixels: Pixels  # low-resolution copies
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -38,13 +38,13 @@ class Sample:
 
 
 def centred(vectors: NDArray[Any]) -> Vectors:
-    """And scaled into -1..1, so that no square overflows."""
+    """Scale vectors into -1..1, so that squares cannot overflow, then subtract their mean."""
     scaled = vectors / np.float32(np.abs(vectors).max() or 1)
     return np.asarray(scaled - scaled.mean(0), np.float32)
 
 
 def directions(vectors: NDArray[Any]) -> Vectors:
-    """Centred first: many encoders put all their latents in one narrow cone."""
+    """Centre and L2-normalise vectors, because many encoders' latents fall in a narrow cone."""
     offsets = centred(vectors)
     return np.asarray(offsets / np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True), 1e-20))
 

@@ -1,4 +1,4 @@
-"""Mean and standard deviation for each channel, a block at a time."""
+"""Compute each channel's mean and standard deviation, one block at a time."""
 
 from typing import Any
 
@@ -9,13 +9,17 @@ from latentry.schemas.release import ColumnStats
 
 
 def as_floats(values: NDArray[Any]) -> NDArray[Any]:
-    """float32 where it holds every value of the type."""
+    """Convert to float32 if that is exact for the dtype, or else to float64."""
     narrow = values.dtype.itemsize <= 2 or values.dtype == np.float32
     return values.astype(np.float32 if narrow else np.float64, copy=False)
 
 
 class Moments:
-    """Merges blocks by Chan's formula. Sums of squares would cancel where the mean is large."""
+    """Running statistics for each channel.
+
+    Blocks are merged by Chan's formula, because sums of squares lose precision if the mean is
+    large.
+    """
 
     def __init__(self, channels: int) -> None:
         self.count, self.mean, self.squares = np.zeros((3, channels))
@@ -29,9 +33,9 @@ class Moments:
         low, high = float(values.min()), float(values.max())
         with np.errstate(all="ignore"):
             if max(abs(low), abs(high)) < 1e15:  # false for NaN; beyond it, squares overflow
-                self._add_ordinary(values, low, high)
+                self._add_fast(values, low, high)
             else:
-                self._add_any(values.astype(np.float64))
+                self._add_extreme(values.astype(np.float64))
 
     def include(self, other: "Moments") -> None:
         self.not_finite += other.not_finite
@@ -39,29 +43,30 @@ class Moments:
             self._merge(other.count, other.mean, other.squares, other.minimum, other.maximum)
 
     def result(self, split: str) -> ColumnStats:
-        def listed(values: NDArray[Any]) -> list[float]:
+        def rounded(values: NDArray[Any]) -> list[float]:
             return [float(f"{value:.12g}") for value in np.nan_to_num(values).clip(-1e308, 1e308)]
 
-        seen = bool(self.count.any())
+        has_values = bool(self.count.any())
         return ColumnStats(
             split=split,
             count=int(self.count.sum()),
             not_finite=self.not_finite,
-            minimum=self.minimum if seen else None,
-            maximum=self.maximum if seen else None,
-            mean=listed(self.mean),
-            std=listed(np.sqrt(self.squares / np.maximum(self.count, 1))),
+            minimum=self.minimum if has_values else None,
+            maximum=self.maximum if has_values else None,
+            mean=rounded(self.mean),
+            std=rounded(np.sqrt(self.squares / np.maximum(self.count, 1))),
         )
 
-    def _add_ordinary(self, values: NDArray[Any], low: float, high: float) -> None:
-        # Centred on a rough mean, float32 sums keep their digits and are twice as fast.
+    def _add_fast(self, values: NDArray[Any], low: float, high: float) -> None:
+        # Centred on a rough mean, float32 sums stay accurate and are twice as fast.
         centre = values[:: max(len(values) // 16, 1)].mean(0, dtype=np.float64).astype(values.dtype)
         centred = values - centre
         offset = np.einsum("ij->j", centred).astype(np.float64) / len(values)
         squares = np.einsum("ij,ij->j", centred, centred) - len(values) * offset**2
         self._merge(len(values), centre + offset, np.maximum(squares, 0), low, high)
 
-    def _add_any(self, values: NDArray[Any]) -> None:
+    def _add_extreme(self, values: NDArray[Any]) -> None:
+        """Add values that may be huge, infinite or NaN. Non-finite values are only counted."""
         finite = np.isfinite(values)
         self.not_finite += int((~finite).sum())
         count = finite.sum(0)

@@ -12,13 +12,14 @@ __all__ = ["Disk", "Location", "Stat", "file_digest", "is_url", "locate", "match
 
 
 def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Location:
+    """Return the `Remote` for a URL, or the `Disk` for a local path."""
     text = os.fspath(path)
     if is_url(text):
         from latentry.store.fs.remote import Remote
 
         if "@" in text.partition("://")[2].partition("/")[0] or re.search(r"[?&][\w-]+=", text):
             raise SpecError(
-                "A URL must hold no credentials, which would be stored with the lineage. Set "
+                "A URL must not contain credentials, because it is stored in the lineage. Set "
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."
             )
         return Remote(text.rstrip("/"))
@@ -31,5 +32,5 @@ def is_url(path: str) -> bool:
 
 
 def user_cache() -> Path:
-    """For what a remote store cannot keep for this machine."""
+    """Return the user's cache folder, for local files that a remote store cannot hold."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "latentry")

@@ -60,7 +60,7 @@ class Disk(Location):
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        # TFDS reads any folder with a version's name, so unfinished work must have another.
+        # TFDS reads any folder named like a version, so unfinished work needs another name.
         scratch = self.parent / f"{UNFINISHED}{uuid4().hex}"
         try:
             yield scratch.path
@@ -114,16 +114,16 @@ class Disk(Location):
         _sync(self.path)
 
     def discard(self) -> None:
-        with self.scratch() as doomed, suppress(FileNotFoundError):
-            os.rename(self.url, doomed)
+        with self.scratch() as renamed, suppress(FileNotFoundError):
+            os.rename(self.url, renamed)
 
     def committed(self) -> Self | None:
         return self if self.is_dir() else None
 
 
 def _stat(status: os.stat_result) -> Stat:
-    # The change time sees edits that restore the modification time, but only once its clock
-    # has ticked: a second edit within the same tick would leave it as it is.
+    # ctime reveals edits that restore mtime. But a second edit within the same clock tick would
+    # not change it, so a file that was just changed gets no stamp.
     tick = 2_000_000_000 if status.st_ctime_ns % 10**9 == 0 else 20_000_000
     if time.time_ns() - status.st_ctime_ns < tick:
         return Stat(status.st_size, None)
@@ -132,15 +132,16 @@ def _stat(status: os.stat_result) -> Stat:
 
 
 def _walk(
-    folder: str, prefix: str, above: frozenset[tuple[int, int]], hidden: bool
+    folder: str, prefix: str, ancestors: frozenset[tuple[int, int]], hidden: bool
 ) -> Iterator[tuple[str, Stat]]:
+    """Yield the files under `folder`, following symlinks but not loops of them."""
     try:
         status = os.stat(folder)
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
     except FileNotFoundError:  # another process removed it just now
         return
-    if (identity := (status.st_dev, status.st_ino)) in above:  # a link loop
+    if (identity := (status.st_dev, status.st_ino)) in ancestors:  # a symlink loop
         return
     for entry in entries:
         if entry.name.startswith(".") and not hidden:
@@ -148,11 +149,11 @@ def _walk(
         try:
             status = entry.stat()
         except OSError:
-            if entry.is_symlink():  # a broken link is listed, so that reading it can say so
+            if entry.is_symlink():  # list a broken link, so that reading it reports the error
                 yield prefix + entry.name, Stat(0, None)
             continue
         if stat.S_ISDIR(status.st_mode):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {identity}, hidden)
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity}, hidden)
         elif stat.S_ISREG(status.st_mode):
             yield prefix + entry.name, _stat(status)
 

@@ -15,7 +15,7 @@ from latentry.support.digests import digest_bytes, digest_stream
 
 class Stat(NamedTuple):
     size: int
-    stamp: str | None  # changes whenever the content does; None where that cannot be promised
+    stamp: str | None  # changes whenever the content does; None if that is not guaranteed
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Location(ABC):
         return self.stat() is not None
 
     def size(self) -> int:
-        """Of the file, or of everything in the folder."""
+        """Return the size of the file, or the total size of the folder."""
         stat = self.stat()
-        return stat.size if stat else sum(each.size for _, each in self.walk())
+        return stat.size if stat else sum(file.size for _, file in self.walk())
 
     def read(self) -> bytes:
         with self.open() as stream:
@@ -58,7 +58,7 @@ class Location(ABC):
             return stream.read(size)
 
     def write(self, data: bytes) -> None:
-        """Replaces the file in one step."""
+        """Replace the file atomically."""
         with self.scratch() as path:
             path.write_bytes(data)
             self.adopt(path)
@@ -71,67 +71,70 @@ class Location(ABC):
 
     @abstractmethod
     def stat(self) -> Stat | None:
-        """None where there is no file."""
+        """Return the file's size and stamp, or None if this is not a file."""
 
     @abstractmethod
     def is_dir(self) -> bool: ...
 
     @abstractmethod
     def names(self) -> list[str]:
-        """What the folder holds, sorted. A missing folder is empty."""
+        """Return the sorted names in the folder. A missing folder is empty."""
 
     @abstractmethod
     def walk(self, hidden: bool = True) -> Iterator[tuple[str, Stat]]:
-        """Every file below, by its relative path. Names that start with a dot are optional."""
+        """Yield the relative path and stat of every file in the folder, recursively.
+
+        Names that start with a dot are skipped unless `hidden` is set.
+        """
 
     @abstractmethod
     def open(self) -> IO[bytes]: ...
 
     @abstractmethod
     def read_ranges(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> None:
-        """Fills `into` with the ranges, end to end. Raises `EOFError` if the file is too short."""
+        """Read byte ranges consecutively into `into`. Raise EOFError if the file is too short."""
 
     @abstractmethod
     def local(self) -> AbstractContextManager[Path]:
-        """The file or folder on this machine, for libraries that read nothing else."""
+        """Provide the file or folder as a local path, for libraries that need one."""
 
     @abstractmethod
     def scratch(self) -> AbstractContextManager[Path]:
-        """A local path to write to, which `adopt` can take cheaply. Deleted afterwards."""
+        """Provide a temporary local path that `adopt` can take over cheaply."""
 
     @abstractmethod
     def adopt(self, path: Path) -> None:
-        """Makes a finished local file this file, in one step."""
+        """Atomically replace this file with a finished local file."""
 
     @abstractmethod
     def create(self, data: bytes) -> bool:
-        """Writes the file unless it exists, in one step."""
+        """Atomically write the file unless it exists, and return whether it was written."""
 
     @abstractmethod
     def rename(self, target: Self) -> None: ...
 
     @abstractmethod
     def remove(self) -> None:
-        """Deletes the file or the folder, if it is there."""
+        """Delete the file or folder, if it exists."""
 
     @abstractmethod
     def commit(self, files: Mapping[str, Self | bytes]) -> bool:
-        """Makes this a folder of these files, whole or not at all, unless it already is one."""
+        """Atomically create this folder with these files. Return False if it already exists."""
 
     @abstractmethod
     def discard(self) -> None:
-        """Undoes `commit`. The folder is whole until it is gone."""
+        """Delete a committed folder, so that readers never see it partly deleted."""
 
     def flush(self) -> None:  # noqa: B027
-        """Does early the waiting for the disk that `commit` would do."""
+        """Call fsync now, so that `commit` is faster."""
 
     def uncommitted(self) -> list[Self]:
-        """What attempts at `commit` that were killed, or lost a race, left inside."""
+        """Return what killed or losing attempts at `commit` left in this folder."""
         return []
 
     @abstractmethod
     def committed(self) -> Self | None:
-        """Where the files of `commit` are, if it has happened."""
+        """Return the folder that holds the committed files, or None if there was no commit."""
 
 
 def file_digest(content: Location | bytes) -> FileDigest:
@@ -141,5 +144,5 @@ def file_digest(content: Location | bytes) -> FileDigest:
 
 
 def matching(pattern: Location) -> list[str]:
-    """The names in its folder that its last part matches, such as `train-*`."""
+    """Return the names in the parent folder that match the last component, such as `train-*`."""
     return [name for name in pattern.parent.names() if fnmatchcase(name, pattern.name)]

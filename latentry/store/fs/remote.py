@@ -1,7 +1,7 @@
-"""Locations in an object store, through fsspec. S3 is the one that is tested.
+"""Locations in an object store, through fsspec. Only S3 is tested.
 
-An object store has no folders to rename. So `commit` uploads under a prefix of its own, and then
-puts a small manifest that names the prefix, on condition that there is none yet.
+An object store cannot rename a folder. So `commit` uploads the files under a unique prefix, then
+writes a small manifest that names the prefix, using a put that fails if a manifest exists.
 """
 
 import json
@@ -28,8 +28,8 @@ T = TypeVar("T")
 
 COMMIT = "commit.json"
 
-_REQUESTS_AT_ONCE = 16
-_ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, EOFError)
+_CONCURRENT_REQUESTS = 16
+_RERAISED = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, EOFError)
 
 
 @lru_cache
@@ -61,12 +61,12 @@ class Remote(Location):
     def names(self) -> list[str]:
         with suppress(FileNotFoundError):
             paths = self._request(self._fs.ls, detail=False)
-            return sorted({name.rstrip("/") for name in map(self._below, paths)} - {""})
+            return sorted({name.rstrip("/") for name in map(self._relative, paths)} - {""})
         return []
 
     def walk(self, hidden: bool = True) -> Iterator[tuple[str, Stat]]:
         for path, info in sorted(self._request(self._fs.find, detail=True).items()):
-            name = self._below(path)
+            name = self._relative(path)
             if name and not name.endswith("/") and (hidden or "/." not in f"/{name}"):
                 yield name, _stat(info)
 
@@ -81,7 +81,7 @@ class Remote(Location):
         def fetch(span: tuple[int, int]) -> bytes:
             return bytes(self._request(self._fs.cat_file, start=span[0], end=sum(span)))
 
-        pieces = thread_map(fetch, zip(starts, sizes, strict=True), _REQUESTS_AT_ONCE)
+        pieces = thread_map(fetch, zip(starts, sizes, strict=True), _CONCURRENT_REQUESTS)
         for size, piece in zip(sizes, pieces, strict=True):
             if len(piece) != size:
                 raise EOFError
@@ -90,13 +90,13 @@ class Remote(Location):
     @contextmanager
     def local(self) -> Iterator[Path]:
         with TemporaryDirectory() as folder:
-            for name, _ in self.walk(hidden=False):  # which also leaves out ".."
+            for name, _ in self.walk(hidden=False):  # this also skips ".."
                 (Disk(folder) / name).copy_from(self / name)
             yield Path(folder)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        # Never s3fs's own open("wb"), which commits half an object after an exception.
+        # Avoid s3fs's open("wb"), which commits a partial object after an exception.
         with TemporaryDirectory() as folder:
             yield Path(folder, "scratch")
 
@@ -110,7 +110,7 @@ class Remote(Location):
         try:
             self._request(self._fs.pipe_file, data, mode="create")
         except FileExistsError:
-            return self.read() == data  # an attempt whose answer was lost may have made it
+            return self.read() == data  # our own write may have succeeded before a retry
         return True
 
     def rename(self, target: Self) -> None:
@@ -123,7 +123,7 @@ class Remote(Location):
                 file._request(self._fs.rm_file)
 
         files = [self / name for name, _ in self.walk()] or [self]
-        list(thread_map(delete, files, _REQUESTS_AT_ONCE))
+        list(thread_map(delete, files, _CONCURRENT_REQUESTS))
 
     def commit(self, files: Mapping[str, Self | bytes]) -> bool:
         prefix = self / uuid4().hex
@@ -131,10 +131,10 @@ class Remote(Location):
         def upload(name: str) -> None:
             if isinstance(content := files[name], bytes):
                 (prefix / name).write(content)
-            else:  # within the store, without passing through this machine
+            else:  # a server-side copy
                 content._request(self._fs.cp_file, (prefix / name).url)
 
-        list(thread_map(upload, files, _REQUESTS_AT_ONCE))
+        list(thread_map(upload, files, _CONCURRENT_REQUESTS))
         manifest = json.dumps({"format_version": current_version("commit"), "prefix": prefix.name})
         if not (won := (self / COMMIT).create(manifest.encode())):
             prefix.remove()
@@ -147,7 +147,7 @@ class Remote(Location):
             return None
         prefix = migrate("commit", fields["format_version"], fields).get("prefix")
         if not (isinstance(prefix, str) and prefix.isalnum()):
-            raise DamagedError(f"{self / COMMIT} is damaged: it names no prefix.")
+            raise DamagedError(f"{self / COMMIT} is damaged: it has no valid prefix.")
         return self / prefix
 
     def uncommitted(self) -> list[Self]:
@@ -158,20 +158,20 @@ class Remote(Location):
         (self / COMMIT).remove()
         self.remove()
 
-    def _below(self, path: str) -> str:
+    def _relative(self, path: str) -> str:
         return path.lstrip("/")[len(self.url.partition("://")[2].strip("/")) + 1 :]
 
     def _request(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Make one call on this URL and translate its errors. The client library retries."""
         try:
             return call(self.url, *arguments, **options)
-        except _ANSWERS:
+        except _RERAISED:
             raise
         except Exception as error:  # each file system has its own error types
             cause = f"{type(error).__name__}: {first_line(error)}"
             if "range is not satisfiable" in cause.lower():
                 raise EOFError from None
-            if _status(error) == 412:  # s3fs recognises only Amazon's wording of it
+            if _status(error) == 412:  # s3fs recognises only Amazon's wording of this error
                 raise FileExistsError(self.url) from None
             raise LatentryError(
                 f"Cannot reach {self} ({cause}). Check the URL and the credentials."

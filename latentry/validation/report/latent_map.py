@@ -1,4 +1,4 @@
-"""The report's map: rows in two dimensions, with neighbours kept close."""
+"""Draw the report's map: a 2D projection of the latents that keeps neighbours close."""
 
 from typing import Any
 
@@ -19,25 +19,17 @@ _STEPS = 120
 
 
 def draw_map(sample: Sample) -> tuple[str, dict[str, str]]:
-    """The picture, and its legend. Without labels, the colours are the splits."""
-    has_labels = (sample.labels >= 0).any()
-    groups = (
-        np.array([*sample.names, "unlabelled"], object)[sample.labels]
-        if has_labels
-        else sample.splits
-    )
+    """Return the map as a data URI, and its legend. Colours show labels, or else splits."""
+    groups = sample.splits
+    if (sample.labels >= 0).any():
+        groups = np.array([*sample.names, "unlabelled"], object)[sample.labels]
     names, counts = np.unique(groups, return_counts=True)
-    legend = dict(
-        zip(
-            sorted(names[np.argsort(-counts, kind="stable")[: len(_COLOURS)]]),
-            _COLOURS,
-            strict=False,
-        )
-    )
+    largest = names[np.argsort(-counts, kind="stable")[: len(_COLOURS)]]
+    legend = dict(zip(sorted(largest), _COLOURS, strict=False))
     points = _layout(sample)
     points = (points - points.min(0)) / np.maximum(np.ptp(points, axis=0), 1e-9)
     points = 2 * (points * (_WIDTH - 2 * _MARGIN, _HEIGHT - 2 * _MARGIN) + _MARGIN)
-    canvas = Image.new("RGB", (2 * _WIDTH, 2 * _HEIGHT), "white")  # halved below, for soft edges
+    canvas = Image.new("RGB", (2 * _WIDTH, 2 * _HEIGHT), "white")  # halved below, to antialias
     pen, radius = ImageDraw.Draw(canvas), np.clip(240 / len(sample) ** 0.5, 4, 14)
     for point, group in zip(points.tolist(), groups, strict=True):
         pen.circle(point, radius, fill=legend.get(group, _OTHER))
@@ -47,17 +39,16 @@ def draw_map(sample: Sample) -> tuple[str, dict[str, str]]:
 
 
 def _layout(sample: Sample) -> NDArray[Any]:
-    """UMAP's forces on the neighbour graph, from a PCA start.
+    """Project the sample to 2D with UMAP's forces on the neighbour graph, initialised by PCA.
 
-    scikit-learn's t-SNE takes some ten seconds for what this does in a fraction of one, and it
-    runs for every release.
+    This runs for every release, and takes under a second. scikit-learn's t-SNE takes about ten.
     """
     random, vectors = np.random.default_rng(0), sample.directions
     axes = random.normal(size=(max(vectors.shape[1], 1), 2)).astype(np.float32)
     for _ in range(8 if vectors.shape[1] > 1 else 0):
         axes = np.linalg.qr(vectors.T @ (vectors @ axes))[0]
     start = vectors @ axes
-    # As complex numbers, which halves the indexing.
+    # Points are complex numbers, which halves the cost of indexing.
     points = (start[:, 0] + 1j * start[:, 1]) * 4 / max(start.std(), 1e-9)
     points = (points + random.normal(size=len(points)) * 0.01).astype(np.complex64)
     for step in range(_STEPS):

@@ -1,4 +1,4 @@
-"""report.html: one file that needs no network and runs no script."""
+"""Render report.html, a single file that needs no network and runs no scripts."""
 
 from functools import cache
 from pathlib import Path
