@@ -6,7 +6,7 @@ from latentry.assets import keys
 from latentry.compute.local import Compute
 from latentry.encoders.backends.mae import spec_digest, training_recipe
 from latentry.pipeline.preprocessed_tensors.decode import LazyTensors
-from latentry.pipeline.raw_images import indexed_images, observe_images
+from latentry.pipeline.raw_images import observe_images, run_image_index
 from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Checkpoint, ImageIndex, Recipe
 from latentry.schemas.project import ImagesSpec, MaeSpec
@@ -36,7 +36,7 @@ def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.Assets
         context: dg.AssetExecutionContext, store: StoreResource
     ) -> dg.MaterializeResult[ImageIndex]:
         """A row for each image: id, split, location, content digest, label and metadata."""
-        index = indexed_images(store.open(), name, spec, context.run.run_id)
+        index = run_image_index(store.open(), name, spec, context.run.run_id)
         return dg.MaterializeResult(value=index, data_version=dg.DataVersion(index.digest))
 
     return [image_source, raw_images]

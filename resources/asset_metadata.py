@@ -10,7 +10,7 @@ import numpy as np
 
 from latentry.dataset.latents import Latents
 from latentry.errors import DamagedError
-from latentry.pipeline.encoder_checkpoint.commit import checkpoint_pictures
+from latentry.pipeline.encoder_checkpoint.commit import training_figures
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas import Checkpoint, ImageIndex, PreprocessedTensors, ReleaseMetadata, Report
 from latentry.schemas.base import Stored
@@ -73,7 +73,7 @@ def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
     if (training := checkpoint.training) and training.held_out_losses:
         entries["held_out_loss"] = training.held_out_losses[-1][1]
         entries["mean_image_loss"] = training.mean_image_loss
-    pictures = checkpoint_pictures(store, checkpoint).items()
+    pictures = training_figures(store, checkpoint).items()
     return entries | {name.partition(".")[0]: _picture(uri) for name, uri in pictures}
 
 

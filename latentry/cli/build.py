@@ -85,10 +85,10 @@ def _select_sets(project: "Project", sets: list[str] | None) -> list[str]:
 
 
 def _print_forecast(project: "Project", name: str, as_json: bool) -> None:
-    from latentry.pipeline.dry_run import forecast
+    from latentry.pipeline.dry_run import plan_run
 
     with stdout_to_stderr():
-        plan = forecast(project, name)
+        plan = plan_run(project, name)
     ref = f"{name}@{plan.version}"
     sizes = [f"{byte_size(size)} {kind}" for kind, size in plan.bytes.items() if size]
     facts = {

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from latentry.images.color import to_rgb
 from latentry.images.resize import fit, resized_extent
-from latentry.images.sniff import image_format, impostor
+from latentry.images.sniff import failed_download, image_format
 from latentry.schemas.recipe import Recipe
 from latentry.support.imports import install_hint
 from latentry.support.messages import first_line
@@ -56,7 +56,9 @@ def decode(picture: Picture, recipe: Recipe) -> Decoded:
 
 def _open(data: bytes, recipe: Recipe) -> Image.Image:
     if not (format_ := image_format(data)):
-        raise ValueError(f"the file is {impostor(data) or 'not in a supported image format'}")
+        raise ValueError(
+            f"the file is {failed_download(data) or 'not in a supported image format'}"
+        )
     if format_ == "HEIF" and not _heif_is_available():
         raise ValueError(f"HEIC needs the heif extra: {install_hint('heif')}")
     image = Image.open(io.BytesIO(data), formats=[format_])

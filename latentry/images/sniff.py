@@ -33,7 +33,7 @@ def image_format(data: bytes) -> str | None:
     return _first_match(_IMAGES, data[:HEAD_BYTES])
 
 
-def impostor(data: bytes) -> str | None:
+def failed_download(data: bytes) -> str | None:
     """Describe what a failed download left instead of the data, or return None.
 
     The description completes the phrase "the file is".

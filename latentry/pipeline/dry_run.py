@@ -39,7 +39,7 @@ class RunPlan(NamedTuple):
     bytes: dict[str, int]
 
 
-def forecast(project: Project, name: str) -> RunPlan:
+def plan_run(project: Project, name: str) -> RunPlan:
     """Plan a run of one set, and estimate the work and disk space that it needs."""
     store = Store.at(project.store)
     with running(store):

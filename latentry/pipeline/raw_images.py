@@ -46,13 +46,13 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
 
 
 def observe_images(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
-    """Index a source, and save the result for `indexed_images` to reuse in the same run."""
+    """Index a source, and save the result for `run_image_index` to reuse in the same run."""
     index = index_images(store, name, spec)
     save_in_run(store, [name, "observed"], index, run)
     return index
 
 
-def indexed_images(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
+def run_image_index(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
     """Return the source's index and log its warnings.
 
     An index that this run has already observed is reused, so a large source is scanned only once.

@@ -19,7 +19,7 @@ from latentry.schemas.project import (
     LatentsSpec,
 )
 from latentry.schemas.recipe import Preprocess
-from latentry.sources.in_memory import spool
+from latentry.sources.in_memory import store_in_memory_source
 from latentry.store.layout import Store
 from latentry.support.messages import choices
 
@@ -52,7 +52,9 @@ def project_from_options(
         fields["preprocess"] = preprocess
     reading = take(ImagesSpec.model_fields)
     if not isinstance(source, str | os.PathLike):
-        source = spool(store, source, parse_spec(ImagesSpec, {"path": "", **reading})).url
+        source = store_in_memory_source(
+            store, source, parse_spec(ImagesSpec, {"path": "", **reading})
+        ).url
     project = {
         "compute": take(ComputeSpec.model_fields),
         "images": {images: {"path": os.fspath(source), **reading}},

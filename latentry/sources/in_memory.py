@@ -27,7 +27,7 @@ _ROW_GROUP_SIZE = 128
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
-def spool(store: Store, source: Any, spec: ImagesSpec) -> Location:
+def store_in_memory_source(store: Store, source: Any, spec: ImagesSpec) -> Location:
     """Write the source to a file in the store, and return the file.
 
     The source is an array, a tuple or dict of arrays, or an iterable such as a `tf.data.Dataset`.

@@ -31,7 +31,7 @@ from latentry.support.arrow_ops import having, without
 from latentry.support.digests import id_hashes
 from latentry.support.messages import some
 from latentry.support.progress import bar
-from latentry.tfrecord.shard_sets import missing_shards, promised_rows
+from latentry.tfrecord.shard_sets import expected_rows, missing_shards
 
 _PATH_READERS = ["file", *(name for name, reader in FORMATS.items() if reader.ids_are_paths)]
 
@@ -125,7 +125,7 @@ def _check_shards(root: Location, paths: list[str]) -> list[str]:
         names = [posixpath.basename(path) for path in paths if posixpath.dirname(path) == folder]
         if gaps := missing_shards(names):
             raise DamagedError(f"{root / folder} lacks the shard {some(gaps)}. Download it again.")
-        if absent := missing_shards(names, promised_rows(root / folder)):
+        if absent := missing_shards(names, expected_rows(root / folder)):
             warnings.append(f"Ignored a split whose shards are all missing: {some(absent)}.")
     return warnings
 

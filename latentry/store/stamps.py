@@ -30,7 +30,7 @@ def write_scan(file: Location, table: pa.Table, revision: int) -> None:
     file.write(table_bytes("scan", table, revision=str(revision)))
 
 
-def remembered(
+def scan_changed_files(
     store: Store,
     root: Location,
     files: Mapping[str, Stat],
@@ -73,7 +73,9 @@ def file_digests(store: Store, files: Mapping[str, Location]) -> dict[str, str]:
 
     def digest(file: Location) -> str:
         stats = {file.name: file.stat() or Stat(0, None)}
-        digests = remembered(store, file.parent, stats, lambda f, _: f.digest(), topic=file.name)
+        digests = scan_changed_files(
+            store, file.parent, stats, lambda f, _: f.digest(), topic=file.name
+        )
         return digests[file.name]
 
     return {name: digest(file) for name, file in files.items()}

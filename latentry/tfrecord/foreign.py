@@ -9,7 +9,7 @@ from typing import IO, Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from latentry.errors import DamagedError
-from latentry.images.sniff import impostor
+from latentry.images.sniff import failed_download
 from latentry.store.fs import Location
 from latentry.support.compression import DECOMPRESSION_ERRORS, compression_of, decompressed
 from latentry.support.messages import first_line
@@ -36,7 +36,7 @@ _MESSAGES = {
 }
 
 
-def starts_a_record(head: bytes) -> bool:
+def has_record_header(head: bytes) -> bool:
     """Return whether `head` starts with a record length and its correct checksum."""
     size = int.from_bytes(head[:8], "little")
     return len(head) >= framing.HEADER and head[: framing.HEADER] == framing.header(size)
@@ -48,15 +48,15 @@ def file_compression(file: Location) -> str | None:
     A record header is ruled out first, because its length can look like a compression signature.
     """
     head = file.head()
-    return None if starts_a_record(head) else compression_of(head)
+    return None if has_record_header(head) else compression_of(head)
 
 
 @contextmanager
 def uncompressed(file: Location) -> Iterator[IO[bytes]]:
     """Open a TFRecord file as a stream of decompressed bytes."""
     compression, head = file_compression(file), file.head()
-    if head and not compression and not starts_a_record(head):
-        problem = impostor(head) or "not a TFRecord file, or is damaged at record 0"
+    if head and not compression and not has_record_header(head):
+        problem = failed_download(head) or "not a TFRecord file, or is damaged at record 0"
         raise DamagedError(f"{file} is {problem}.")
     with file.open() as stream:
         yield decompressed(stream, compression)
@@ -72,7 +72,7 @@ def read_records(stream: IO[bytes], source: object) -> Iterator[tuple[int, bytes
         while header := stream.read(framing.HEADER):
             if len(header) < framing.HEADER:
                 raise EOFError("it is truncated")
-            if not starts_a_record(header):
+            if not has_record_header(header):
                 raise ValueError("the length fails its checksum")
             if (size := struct.unpack_from("<Q", header)[0]) > framing.MAX_RECORD:
                 raise ValueError(f"its length of {size:,} bytes exceeds the 1 GiB limit")

@@ -72,11 +72,11 @@ def inspect_records(path: Location) -> dict[str, Any]:
 def _files(path: Location) -> tuple[list[Location], dict[str, int]]:
     """Return the files at `path`, and the record counts that TFDS metadata lists for them."""
     if path.is_file():
-        return [path], shard_sets.promised_rows(path.parent)
+        return [path], shard_sets.expected_rows(path.parent)
     is_folder = path.is_dir()
     folder = path if is_folder else path.parent
     names = list(filter(shard_sets.is_record_file, path.names())) if is_folder else matching(path)
-    expected = shard_sets.promised_rows(folder)
+    expected = shard_sets.expected_rows(folder)
     if missing := shard_sets.missing_shards(names, expected if is_folder else ()):
         raise DamagedError(f"{folder} is missing the shard {some(missing)}.")
     if not names:

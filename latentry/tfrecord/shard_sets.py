@@ -27,7 +27,7 @@ def read_json(file: Location) -> dict[str, Any]:
         raise DamagedError(f"{file} is damaged: it is not a JSON object.") from None
 
 
-def promised_rows(folder: Location) -> dict[str, int]:
+def expected_rows(folder: Location) -> dict[str, int]:
     """Return the number of records that a TFDS directory's metadata lists for each shard."""
     info = read_json(folder / "dataset_info.json")
     try:

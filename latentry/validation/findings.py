@@ -40,7 +40,7 @@ class Measure(NamedTuple):
     flags: Sequence[Flag] = ()
 
 
-def judge(measure: Measure, settings: ValidationSpec) -> Finding:
+def apply_thresholds(measure: Measure, settings: ValidationSpec) -> Finding:
     """Compare a measurement with its warn and block thresholds."""
     name, value, summary, flags = measure
     sign = -1 if name == "effective_rank" else 1

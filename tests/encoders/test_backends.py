@@ -106,7 +106,7 @@ def test_a_stored_spec_runs_no_code(cli):
     Path("evil.py").write_text("open('ran', 'w')")
     spec = Path(".latentry/specs/photos.json")
     spec.write_text(spec.read_text().replace('"kind": "py"', '"kind": "py", "function": "evil:f"'))
-    assert "Name it again" in cli("run", "photos", code=2).err
+    assert "Repeat the original" in cli("run", "photos", code=2).err
     assert not Path("ran").exists()
 
 

@@ -156,7 +156,7 @@ def test_gc_spares_releases_runs_and_other_folders(run, cli):
     assert os.listdir(".latentry/releases/photos") == ["1.0.0"]
     cli("verify", "photos")
     Path("home/cache").mkdir(parents=True)
-    assert "no Latentry store" in cli("gc", "--store", "home", code=2).err
+    assert "not a Latentry store" in cli("gc", "--store", "home", code=2).err
 
 
 def test_a_copied_release_stands_alone_and_a_newer_format_is_refused(run, cli):

@@ -129,7 +129,7 @@ def test_webdataset_shards():
         [1, 2],
     )
     Path("val-000.tar").write_bytes(Path("val-000.tar").read_bytes()[:2560])
-    with pytest.raises(SpecError, match="cut short"):
+    with pytest.raises(SpecError, match="truncated"):
         indexed("val-000.tar")
 
 
@@ -337,8 +337,8 @@ def test_labels_in_a_group_of_their_own_and_names_in_one_file_only():
 def test_what_is_not_read_is_named():
     np.savez("a.npz", x_train=PIXELS, y_train=[0, 1], x_dev=PIXELS)
     warnings = " ".join(indexed("a.npz")[1].warnings)
-    assert "passed over y_train" in warnings
-    assert "name no split, and go to train: a.npz/x_dev/0" in warnings
+    assert "ignored y_train" in warnings
+    assert "have no split and go to train: a.npz/x_dev/0" in warnings
     for id_ in ("cat/train/a.png", "cat/test/a.png", "dog/train/a.png"):
         put(f"photos/{id_}", 0)
     assert "neither a class nor a split: cat/test" in indexed("photos")[1].warnings[0]

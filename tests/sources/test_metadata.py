@@ -78,7 +78,7 @@ def test_label_and_split_columns_and_a_change_that_encodes_nothing():
     pq.write_table(pa.table({**columns, "age": pa.array([1, 5, 3], pa.uint8())}), "t.parquet")
     latents, counts = encode(**options)
     assert (latents.version, counts.encoded, latents["val"][0]["age"]) == ("1.0.1", 0, 5)
-    assert "1 image with other metadata" in latents.release_notes["1.0.1"]
+    assert "1 image with changed metadata" in latents.release_notes["1.0.1"]
 
 
 @pytest.mark.parametrize(

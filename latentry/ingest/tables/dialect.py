@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from latentry.errors import SpecError
-from latentry.images.sniff import impostor
+from latentry.images.sniff import failed_download
 from latentry.store.fs import Location
 from latentry.support.text import open_text
 
@@ -27,7 +27,7 @@ class Rows:
     def __init__(self, file: Location) -> None:
         self.file, self._text = file, open_text(file.read(), file)
         sample = self._text.read(_SAMPLE_CHARACTERS)
-        if problem := impostor(sample.encode()):
+        if problem := failed_download(sample.encode()):
             raise SpecError(f"The table {file} is {problem}.")
         declared = re.match(r'"?sep=(.)"?[,;\t]*\r?\n', sample)  # Excel's delimiter line
         score = partial(_delimiter_score, sample)

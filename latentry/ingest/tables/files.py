@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from latentry.errors import DataError, SpecError
-from latentry.images.sniff import impostor
+from latentry.images.sniff import failed_download
 from latentry.store.fs import Location
 from latentry.support.messages import first_line
 from latentry.support.text import open_text
@@ -23,7 +23,7 @@ def table_format(file: Location) -> Format:
     """Detect a table's format from its first bytes and its name."""
     if not file.is_file():
         raise SpecError(f"The table {file} does not exist. Pass the path of a file.")
-    if problem := impostor(head := file.head()):
+    if problem := failed_download(head := file.head()):
         raise SpecError(f"The table {file} is {problem}.")
     name = file.name.lower()
     if head.startswith(b"PAR1") or name.endswith(".parquet"):

@@ -31,7 +31,7 @@ def write_checkpoint(store: Store, new: NewCheckpoint) -> Checkpoint:
     return checkpoint
 
 
-def checkpoint_pictures(store: Store, checkpoint: Checkpoint) -> dict[str, str]:
+def training_figures(store: Store, checkpoint: Checkpoint) -> dict[str, str]:
     """Return the checkpoint's training figures as data URIs, keyed by file name."""
     directory = store.checkpoints(checkpoint.name).directory(checkpoint.version)
     files = {name: directory / name for name in (LOSS_CURVE, RECONSTRUCTIONS)}

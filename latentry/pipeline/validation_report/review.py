@@ -67,7 +67,7 @@ def collect_findings(
         *findings.outliers(sample),
         *findings.label_conflicts(sample),
     ]
-    return [findings.judge(measure, settings) for measure in measures]
+    return [findings.apply_thresholds(measure, settings) for measure in measures]
 
 
 def compare_with(previous: Release | None, sample: Sample) -> Comparison | None:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError
-from latentry.pipeline.encoder_checkpoint.commit import checkpoint_pictures
+from latentry.pipeline.encoder_checkpoint.commit import training_figures
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors.rejections import warning_message
 from latentry.pipeline.release.publish import open_candidate
@@ -86,7 +86,7 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
         rejected=candidate.tensors.rejected,
         warnings=warnings,
     )
-    figures = checkpoint_pictures(store, latents.key.checkpoint)
+    figures = training_figures(store, latents.key.checkpoint)
     pictures = review.report_pictures(report, sample, images, figures)
     report = report.model_copy(update={"pictures": pictures})
     store.last_report(report.name).write(page.render(report, draft.metadata))

@@ -7,7 +7,7 @@ import re
 import pyarrow as pa
 
 from latentry.errors import SpecError
-from latentry.images.sniff import impostor
+from latentry.images.sniff import failed_download
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Scan, path_id, with_column, with_id_prefix
 from latentry.sources.formats.archive import DAMAGE
@@ -84,5 +84,7 @@ def _detect_format(file: Location) -> type[Container]:
             return reader
     if head.startswith(b"MATLAB"):
         raise SpecError(f"{file} is an old MATLAB file, not HDF5. Save it with -v7.3.")
-    description = impostor(head) or f"not an image or a supported container ({', '.join(FORMATS)})"
+    description = (
+        failed_download(head) or f"not an image or a supported container ({', '.join(FORMATS)})"
+    )
     raise SpecError(f"{file} is {description}.")

@@ -9,7 +9,7 @@ from latentry.images.sniff import HEAD_BYTES, image_format
 from latentry.sources.entries import Scan, entries, path_id
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
-from latentry.store.stamps import remembered
+from latentry.store.stamps import scan_changed_files
 from latentry.support.digests import Hasher, digest_values, id_hashes
 from latentry.support.messages import counted, first_line, some
 
@@ -58,7 +58,7 @@ def is_image(path: str, head: bytes) -> bool:
 
 def scan_files(store: Store, root: Location, files: dict[str, Stat]) -> tuple[Scan, list[str]]:
     """Return a scan of the images among the files, and the paths of the other files."""
-    results = remembered(
+    results = scan_changed_files(
         store, root, files, _examine, lambda result: result[0] != _UNREADABLE, revision=REVISION
     )
     paths = [path for path in files if results[path] != _NOT_IMAGE]

@@ -17,7 +17,7 @@ from latentry.sources.metadata.columns import text_if_possible
 from latentry.sources.metadata.labels import take_label
 from latentry.support.messages import some
 from latentry.tfrecord import foreign
-from latentry.tfrecord.shard_sets import RECORD_SUFFIX, check_rows, is_record_file, promised_rows
+from latentry.tfrecord.shard_sets import RECORD_SUFFIX, check_rows, expected_rows, is_record_file
 
 _TYPES = {"bytes": pa.binary(), "float": pa.float32(), "int64": pa.int64(), None: pa.null()}
 
@@ -29,10 +29,10 @@ class TfRecord(Container):
 
     @staticmethod
     def matches(name: str, head: bytes) -> bool:
-        return foreign.starts_a_record(head) or (is_record_file(name) and not head)
+        return foreign.has_record_header(head) or (is_record_file(name) and not head)
 
     def context(self) -> object:
-        return self._class_names, promised_rows(self.file.parent).get(self.file.name)
+        return self._class_names, expected_rows(self.file.parent).get(self.file.name)
 
     def scan(self) -> Scan:
         columns: dict[str, Any] = {"image": [], "position": [], "size": []}
@@ -47,7 +47,7 @@ class TfRecord(Container):
             columns["size"].append(len(data))
             rows.append({name: list(values) for name, (_, values) in features.items()})
             kinds |= {name: kind for name, (kind, _) in features.items() if kind}
-        promised = promised_rows(self.file.parent).get(self.file.name)
+        promised = expected_rows(self.file.parent).get(self.file.name)
         check_rows(self.file, len(rows), promised)
         columns |= {"id": [f"{key}/{row}" for row in range(len(rows))], "member": [key] * len(rows)}
         if promised is not None:
