@@ -37,7 +37,7 @@ def s3(tmp_path_factory):
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
         patch.setenv("AWS_ACCESS_KEY_ID", "test")
         patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-        patch.setenv("AWS_MAX_ATTEMPTS", "1")  # the least that a user can allow; s3fs retries too
+        patch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that the retries under test are ours
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         wait_for(lambda: is_listening(port))
         yield

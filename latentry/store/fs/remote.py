@@ -28,16 +28,20 @@ T = TypeVar("T")
 
 COMMIT = "commit.json"
 
+_S3_RETRIES = {"mode": "standard", "total_max_attempts": 6}  # for botocore, which backs off
 _CONCURRENT_REQUESTS = 16
 _RERAISED = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, EOFError)
 
 
 @lru_cache
 def _filesystem(protocol: str) -> Any:
+    options = {}
     if protocol == "s3":
         import_extra("s3fs", "s3", "An s3:// URL")
+        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        options["config_kwargs"] = {"retries": _S3_RETRIES, **configured}
     try:  # a listing cache would hide what other processes have written
-        return fsspec.filesystem(protocol, use_listings_cache=False)
+        return fsspec.filesystem(protocol, use_listings_cache=False, **options)
     except (ImportError, ValueError) as error:
         raise SpecError(f"{protocol}:// URLs cannot be used here: {first_line(error)}") from None
 
