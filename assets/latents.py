@@ -116,7 +116,7 @@ def report_checks(name: str) -> dg.AssetChecksDefinition:
 
 def _finding_result(name: str, finding: Finding | None) -> dg.AssetCheckResult:
     if not finding:
-        metadata = {"summary": "Does not apply."}
+        metadata = {"summary": "Skipped: it was not measured for this set."}
         return dg.AssetCheckResult(check_name=name, passed=True, metadata=metadata)
     severity = dg.AssetCheckSeverity
     return dg.AssetCheckResult(

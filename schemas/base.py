@@ -29,9 +29,16 @@ class Model(BaseModel):
         if isinstance(fields, dict) and cls.model_config["extra"] == "forbid":
             for key in fields:
                 if key not in cls.model_fields:
-                    hint = {"key": key, "hint": choices(str(key), cls.model_fields, "keys")}
+                    hint = {"key": key, "hint": cls._advice_for(str(key))}
                     raise PydanticCustomError("extra_forbidden", "Unknown key {key}. {hint}", hint)
         return fields
+
+    @classmethod
+    def _advice_for(cls, key: str) -> str:
+        for name, field in cls.model_fields.items():
+            if key in getattr(field.annotation, "model_fields", ()):
+                return f"It belongs under {name}."
+        return choices(key, cls.model_fields, "keys")
 
 
 class LenientModel(Model):

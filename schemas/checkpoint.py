@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, JsonValue
 
 from latentry.errors import LatentryError
 from latentry.schemas.base import LenientModel, Stored, now
@@ -58,6 +58,8 @@ class Training(LenientModel):
     settings: TrainingSettings
     images: str
     images_digest: str
+    path: str | None = None
+    sample: tuple[str, ...] = ()  # the digests of some images, to recognise their folder by
     train_images: int
     held_out_images: int
     losses: tuple[tuple[int, float], ...]  # step, loss
@@ -82,8 +84,12 @@ class Checkpoint(Stored):
     commit: str | None = None
     recipe: Recipe
     outputs: dict[str, Tensor]
+    channel_axes: dict[str, int] = Field(default_factory=dict)  # by output; else the last axis
+    libraries: tuple[str, ...] = ()  # those that the user's code uses
+    fingerprint: str | None = None  # of the user's code and all the state that it can reach
     architecture: VitArchitecture | None = None
     entry: str | None = None  # a Keras model's last layer, or a SavedModel's signature
+    settings: dict[str, JsonValue] = Field(default_factory=dict)  # its kind's own keys
     training: Training | None = None
     parent: "Checkpoint | None" = None
     files: dict[str, FileDigest] = Field(default_factory=dict)
@@ -109,3 +115,11 @@ class Checkpoint(Stored):
         Training twice gives slightly different weights, but must not give a second checkpoint.
         """
         return self.training.spec_digest if self.training else self.digest
+
+
+class AdoptedFingerprint(Stored):
+    """The fingerprint of the encoder that was first recognised as an older checkpoint."""
+
+    document_kind = "fingerprint"
+
+    value: str

@@ -46,6 +46,24 @@ class LatentKey(LenientModel):
         return digest_values(*required, OUTPUT_REVISION, *self._set(self))
 
     @property
+    def record_keys(self) -> dict[str, str]:
+        """Each output's key in a record."""
+        several = len(self.output) > 1
+        return {name: f"latent/{name}" if several else "latent" for name in self.output}
+
+    @property
+    def channel_axes(self) -> dict[str, int]:
+        """The channel axes that are not last, counted from the end, by record key.
+
+        They change a release's statistics but not its latents, so the digest leaves them out.
+        """
+        ranks = {name: len(tensor.shape) for name, tensor in self.checkpoint.outputs.items()}
+        axes = {name: axis - ranks[name] for name, axis in self.checkpoint.channel_axes.items()}
+        return {
+            key: axes[name] for name, key in self.record_keys.items() if axes.get(name, -1) < -1
+        }
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Every part by name, as `diff` and the release notes show it."""
         return {

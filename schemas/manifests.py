@@ -68,6 +68,15 @@ class Counts(LenientModel):
     rejected: int
 
 
+class ImageChanges(LenientModel):
+    """How many images differ from the previous release's. A renamed image is none of these."""
+
+    since: str
+    added: int
+    changed: int
+    removed: int
+
+
 class Candidate(Manifest):
     """A set that is written but not published. Its version is provisional until then."""
 
@@ -89,3 +98,4 @@ class Published(Manifest):
     counts: Counts
     new: bool
     cautions: tuple[str, ...] = ()
+    changes: ImageChanges | None = None

@@ -1,5 +1,6 @@
 """The project file's keys. These specs are what users write, and reject unknown keys."""
 
+import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +22,7 @@ from latentry.support.messages import choices
 LatentDType = Literal["float32", "float16", "bfloat16"]
 Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
 Layout = Literal["NHWC", "NCHW", "NHW", "HWC", "CHW", "HW"]
+ChannelAxis = int | dict[str, int]  # without the batch axis: for every output, or by output
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -31,6 +33,7 @@ def check_split(name: str) -> str:
 
 
 SplitName = Annotated[str, AfterValidator(check_split)]
+ClassName = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
 
 class ImagesSpec(Model):
@@ -41,6 +44,7 @@ class ImagesSpec(Model):
     max_rejected: Fraction = 0.05
     keep_tensors: bool = True
     splits: dict[SplitName, PositiveFloat] | None = None
+    classes: Annotated[tuple[ClassName, ...], Field(min_length=1)] | None = None
 
     metadata: str | None = None
     key_column: str | None = None
@@ -62,14 +66,16 @@ class ImagesSpec(Model):
             raise ValueError("set either path or builtin")
         if self.value_range and self.value_range[0] >= self.value_range[1]:
             raise ValueError("value_range must be [black, white], with black below white")
+        if self.classes and len(set(self.classes)) < len(self.classes):
+            raise ValueError("classes must not repeat a name")
         if self.splits and self.split_column:
             raise ValueError("set either splits or split_column")
         return self
 
-    def with_paths(self, absolute: Callable[[str], str]) -> Self:
-        """Return a copy whose paths have been through `absolute`."""
+    def with_paths(self, convert: Callable[[str], str]) -> Self:
+        """Return a copy whose paths have been through `convert`."""
         paths = {"path": self.path, "metadata": self.metadata}
-        return self.model_copy(update={key: absolute(path) for key, path in paths.items() if path})
+        return self.model_copy(update={key: convert(path) for key, path in paths.items() if path})
 
 
 class EncoderSpec(Model):
@@ -87,10 +93,10 @@ class EncoderSpec(Model):
         """False where only the user can supply the encoder, as for code in a stored spec."""
         return True
 
-    def with_paths(self, absolute: Callable[[str], str]) -> Self:
-        """Return a copy whose paths have been through `absolute`."""
+    def with_paths(self, convert: Callable[[str], str]) -> Self:
+        """Return a copy whose paths have been through `convert`."""
         path = getattr(self, "path", None)
-        return self.model_copy(update={"path": absolute(path)}) if path else self
+        return self.model_copy(update={"path": convert(path)}) if path else self
 
 
 class BaseEncoderSpec(EncoderSpec):
@@ -158,6 +164,7 @@ class FileSpec(BaseEncoderSpec):
     """A model in a file or folder."""
 
     path: str
+    channel_axis: ChannelAxis | None = None
 
 
 class KerasSpec(FileSpec):
@@ -180,14 +187,28 @@ class FunctionSpec(BaseEncoderSpec):
     kind: Literal["py"] = "py"
     function: Annotated[str | Callable[..., Any] | None, Field(exclude=True)] = None
     weights: tuple[str, ...] = ()
+    weight_objects: Annotated[tuple[Any, ...], Field(exclude=True)] = ()  # given in `weights`
+    channel_axis: ChannelAxis | None = None
     path: str | None = None  # a folder to import the module from
+
+    @model_validator(mode="before")
+    @classmethod
+    def _separate_objects_from_paths(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "weights" not in fields:
+            return fields
+        given = (
+            fields["weights"] if type(fields["weights"]) in (list, tuple) else [fields["weights"]]
+        )
+        paths = [os.fspath(item) for item in given if isinstance(item, str | os.PathLike)]
+        objects = [item for item in given if not isinstance(item, str | os.PathLike)]
+        return fields | {"weights": paths, "weight_objects": objects}
 
     @property
     def is_complete(self) -> bool:
         return self.function is not None
 
-    def with_paths(self, absolute: Callable[[str], str]) -> Self:
-        paths = {"path": absolute(self.path or "."), "weights": tuple(map(absolute, self.weights))}
+    def with_paths(self, convert: Callable[[str], str]) -> Self:
+        paths = {"path": convert(self.path or "."), "weights": tuple(map(convert, self.weights))}
         return self.model_copy(update=paths)
 
 
@@ -225,6 +246,7 @@ def _spec_of_its_kind(fields: Any) -> Any:
 AnyEncoderSpec = Annotated[SerializeAsAny[EncoderSpec], BeforeValidator(_spec_of_its_kind)]
 
 FindingName = Literal[
+    "removed_images",
     "dead_dimensions",
     "effective_rank",
     "storage_error",
@@ -299,8 +321,8 @@ class Project(Model):
                 references.append((f"encoders.{name}.train_on", encoder.trained_on, "images"))
         for key, name, section in references:
             if name not in (declared := getattr(self, section)):
-                known = ", ".join(declared) or "nothing"
-                raise ValueError(f"{key} is {name!r}, but {section} declares {known}")
+                hint = choices(name, declared, section)
+                raise ValueError(f"{key} is {name!r}, which is not declared. {hint}")
         return self
 
     def only(self, name: str) -> Self:

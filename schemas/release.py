@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from latentry.schemas.base import LenientModel, Name, Stored, Version, now
 from latentry.schemas.checkpoint import Checkpoint, FileDigest
-from latentry.schemas.features import Schema
+from latentry.schemas.features import ClassLabel, Schema
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.recipe import Recipe
 
@@ -57,7 +57,7 @@ class Lineage(LenientModel):
 
 
 class ColumnStats(LenientModel):
-    """Statistics of a column's finite values. `mean` and `std` run along the last axis."""
+    """Statistics of a column's finite values. `mean` and `std` run along `axis`."""
 
     split: str
     count: int
@@ -66,6 +66,7 @@ class ColumnStats(LenientModel):
     maximum: float | None
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    axis: int = -1  # the channel axis, counted from the end
 
 
 class ReleaseMetadata(Stored):
@@ -95,6 +96,12 @@ class ReleaseMetadata(Stored):
         for shard in self.shards:
             rows[shard.split] = rows.get(shard.split, 0) + shard.rows
         return rows
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names of the `label` column, in the order of their numbers."""
+        label = self.record_schema.columns.get("label")
+        return label.names if isinstance(label, ClassLabel) else ()
 
     @property
     def rows(self) -> int:

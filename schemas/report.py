@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, computed_field
 
 from latentry.schemas.base import LenientModel, Stored, now
-from latentry.schemas.manifests import Counts, ImageNote
+from latentry.schemas.manifests import Counts, ImageChanges, ImageNote
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 
 CheckName = Literal["counts", "unique_ids", "integrity", "finite", "distinct", "reproducible"]
@@ -17,9 +17,17 @@ class Check(LenientModel):
     """A test that must hold for the set to be released."""
 
     name: str
-    passed: bool
+    passed: bool  # false only if it ran and failed
     summary: str
     ids: tuple[str, ...] = ()
+    skipped: bool = False  # it could not run, or had nothing to test
+    replayed_from: datetime | None = None  # when it ran, if an earlier run's result is repeated
+
+    @property
+    def status(self) -> str:
+        if not self.passed:
+            return "block"
+        return "skipped" if self.skipped else "pass"
 
 
 class Flag(LenientModel):
@@ -104,6 +112,7 @@ class Report(Stored):
     sampled: int = 0
     quality: Quality | None = None
     comparison: Comparison | None = None
+    changes: ImageChanges | None = None
     stats: dict[str, ColumnStats] = Field(default_factory=dict)
     rejected: tuple[ImageNote, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -1,5 +1,4 @@
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -38,22 +37,14 @@ def _in_tmp_path(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _copied_dagster_homes(tmp_path_factory):
-    """Creating Dagster's empty databases takes a third of a small run, so do it once."""
+def _run_history_in_memory():
+    """Writing Dagster's databases takes most of a small run. Runs in other processes still do."""
+    import dagster as dg
+
     from latentry.api import run as jobs
-    from latentry.store.layout import Store
-
-    create = jobs.dagster_home
-    empty = create(Store.at(tmp_path_factory.mktemp("empty")))
-
-    def copied(store):
-        store.prepare()
-        if "://" not in store.root.url and not (home := store.root / "dagster").is_dir():
-            shutil.copytree(empty, home.path)
-        return create(store)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jobs, "dagster_home", copied)
+        patch.setattr(jobs, "open_instance", lambda _: dg.DagsterInstance.ephemeral())
         yield
 
 

@@ -184,3 +184,31 @@ def materialise(*keys, **options):
     job = build_definitions().resolve_job_def("photos")
     selection = [dg.AssetKey.from_user_string(key) for key in keys]
     return job.execute_in_process(asset_selection=selection, **options)
+
+
+def onnx_model(path, gain=1.0):
+    """An NCHW model that returns a (3, 4, 4) feature map."""
+    import onnx
+    from onnx import TensorProto, helper
+
+    nodes = [
+        helper.make_node("AveragePool", ["x"], ["m"], kernel_shape=[4, 4], strides=[4, 4]),
+        helper.make_node("Mul", ["m", "gain"], ["y"]),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "pool",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 3, 16, 16])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [onnx.numpy_helper.from_array(np.float32([gain]), "gain")],
+    )
+    opsets = [helper.make_opsetid("", 13)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+
+
+def unprivileged(*arguments, **options):
+    """`python`, in a process that file permissions apply to, even if the tests run as root."""
+    # Without these two capabilities, root is like any other owner of a file.
+    drop = "import ctypes, os, sys; [ctypes.CDLL(None).prctl(24, n, 0, 0, 0) for n in (1, 2)]"
+    launcher = f"{drop}; os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+    return python(*(("-c", launcher) if os.geteuid() == 0 else ()), *arguments, **options)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from latentry.api.run import run_set
+from latentry.api.summary import report_release
 from latentry.dataset.latents import Latents
 from latentry.errors import FULL_DISK, LatentryError, SpecError
 from latentry.project.file import AnyPath
@@ -15,11 +16,17 @@ from latentry.schemas.base import check_name
 from latentry.schemas.project import ComputeSpec
 from latentry.store.layout import Store
 from latentry.store.leases import running
-from latentry.support.progress import messages_to, show
+from latentry.support.progress import messages_to, show, silenced
 
 
 def encode(
-    source: Any, *, name: str, encoder: Any, store: AnyPath | None = None, **options: Any
+    source: Any,
+    *,
+    name: str,
+    encoder: Any,
+    store: AnyPath | None = None,
+    quiet: bool = False,
+    **options: Any,
 ) -> Latents:
     """Encode images, publish their latents as a release, and open it.
 
@@ -35,8 +42,10 @@ def encode(
             a Keras model, or a function from a float32 NHWC batch in 0..255 to arrays.
         store: A folder or URL. Defaults to `LATENTRY_STORE`, then the project file's `store`,
             then `./.latentry`.
+        quiet: Print nothing. By default, progress, warnings and a summary go to standard error.
         **options: The flags of `latentry encode`, with underscores, such as `size=224`,
             `normalize="imagenet"`, `output="tokens"`, `dtype="bfloat16"` or `notes="..."`.
+            `weights` takes objects, such as a pytree or a PyTorch module, as well as paths.
 
     Returns:
         The release, as a mapping from split name to `Split`.
@@ -50,9 +59,9 @@ def encode(
         >>> vectors = latents["train"].to_numpy()["latent"]
     """
     project = declared_project(store=store)
-    with messages_to(show):
+    with silenced(quiet), messages_to(show):
         published = encode_set(project, source, name, encoder, options)
-    return Latents(Store.at(project.store).releases(name).get(published.metadata.version))
+        return report_release(Store.at(project.store), published)
 
 
 def encode_set(
@@ -82,7 +91,7 @@ def run_and_remember(project: Project, one_set: Project, name: str) -> Published
     store.prepare()
     file = store.specs / f"{name}.json"
     earlier = file.read() if file.is_file() else None
-    file.write(stored_spec_bytes(one_set))
+    file.write(stored_spec_bytes(one_set, store))
     compute = project.compute if one_set.compute == ComputeSpec() else one_set.compute
     one_set = one_set.model_copy(update={"store": project.store, "compute": compute})
     try:

@@ -1,14 +1,15 @@
 """`latentry.load`: open a release."""
 
 import re
+from contextlib import suppress
 
 from latentry.dataset.latents import Latents
-from latentry.errors import LatentryError
+from latentry.errors import LatentryError, SpecError
 from latentry.project.file import AnyPath, find_store
-from latentry.schemas import Checkpoint, ReleaseMetadata
-from latentry.store.layout import Store
-from latentry.store.references import is_path, resolve
-from latentry.store.versions import split_ref
+from latentry.schemas import Checkpoint
+from latentry.store.references import enclosing_stores, find_checkpoint, resolve
+from latentry.store.releases import Release
+from latentry.support.messages import choices
 
 
 def load(
@@ -26,14 +27,15 @@ def load(
         store: A folder or URL. Defaults to `LATENTRY_STORE`, then the project file's `store`,
             then `./.latentry`.
         checkpoint: Refuse the release unless these weights made it: `"mae@1.0.0"`, a name alone
-            for that encoder's newest version, a digest, or another set's `lineage.checkpoint`.
+            for that encoder's current weights, a digest, or another set's `lineage.checkpoint`.
+            A name is looked up in the store, and only digests are compared.
         checksums: Whether to verify each record as it is read.
 
     Returns:
         The release, as a mapping from split name to `Split`.
 
     Raises:
-        SpecError: The set, version or directory does not exist.
+        SpecError: The set, version, directory or named checkpoint does not exist.
         DamagedError: The release's metadata is missing or damaged.
         LatentryError: The release was retracted, or a different checkpoint made it.
 
@@ -43,30 +45,33 @@ def load(
     """
     release = resolve(ref, lambda: find_store(store))
     if checkpoint is not None:
-        _check_checkpoint(release.metadata, checkpoint, None if is_path(ref) else find_store(store))
+        _check_checkpoint(release, checkpoint, store)
     return Latents(release, checksums)
 
 
-def _check_checkpoint(
-    metadata: ReleaseMetadata, wanted: str | Checkpoint, store: Store | None
-) -> None:
-    actual = metadata.lineage.checkpoint
-    if not (actual and _is_same(actual, wanted, store)):
-        found = f"{actual.ref} (digest {actual.digest})" if actual else "no checkpoint"
+def _check_checkpoint(release: Release, wanted: str | Checkpoint, store: AnyPath | None) -> None:
+    metadata, actual = release.metadata, release.metadata.lineage.checkpoint
+    if not (actual and actual.digest.startswith(_digest_of(wanted, release, store))):
+        made_by = f"{actual.ref} (digest {actual.digest})" if actual else "no checkpoint"
         raise LatentryError(
-            f"{metadata.ref} was made by {found}, not by {getattr(wanted, 'ref', wanted)}. "
-            "Encode the set again, or load another version: latentry ls shows what made each."
+            f"{metadata.ref} was made by {made_by}, not by the weights of "
+            f"{getattr(wanted, 'ref', wanted)}. Encode the set again, or load another version: "
+            "latentry ls shows what made each."
         )
 
 
-def _is_same(actual: Checkpoint, wanted: str | Checkpoint, store: Store | None) -> bool:
-    """Compare by digest if one is known, and otherwise by name and version."""
+def _digest_of(wanted: str | Checkpoint, release: Release, store: AnyPath | None) -> str:
+    """Return the wanted digest, or its start. Names are never compared: any store can use one."""
     if isinstance(wanted, Checkpoint):
-        return wanted.digest == actual.digest
-    if re.fullmatch("[0-9a-f]{8,32}", wanted) and wanted != actual.name:
-        return actual.digest.startswith(wanted)
-    name, version = split_ref(wanted)
-    known = store.checkpoints(name).versions() if store else []
-    if store and known and version in (None, *known):
-        return store.checkpoints(name).get(version).digest == actual.digest
-    return name == actual.name and version in (None, actual.version)
+        return wanted.digest
+    stores = [find_store(store), *([] if store else enclosing_stores(release.location))]
+    for candidate in stores:
+        with suppress(SpecError):
+            return find_checkpoint(candidate, wanted).digest
+    if re.fullmatch("[0-9a-f]{8,32}", wanted):
+        return wanted
+    hint = choices(wanted.partition("@")[0], stores[0].checkpoint_names(), "encoders")
+    raise SpecError(
+        f"Cannot verify {release.metadata.ref}: the store {stores[0].root} has no checkpoint "
+        f"{wanted}. Pass its digest, or the store that holds it. {hint}"
+    )

@@ -50,13 +50,17 @@ def dagster_home(store: Store) -> Path:
     return home.path
 
 
+def open_instance(store: Store) -> dg.DagsterInstance:
+    return dg.DagsterInstance.from_config(str(dagster_home(store)))
+
+
 def run_set(project: Project, name: str) -> Published:
     """Run the set's job, and raise the underlying error instead of Dagster's wrapper."""
     job = build_definitions(project.only(name)).resolve_job_def(name)
     store, run = Store.at(project.store), str(uuid4())
     try:
         refuse_taken_version(project, name)
-        with running(store), dg.DagsterInstance.from_config(str(dagster_home(store))) as instance:
+        with running(store), open_instance(store) as instance:
             job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
             return load_output(store, keys.release(name).path, Published, run)
     except (Exception, dg.DagsterExecutionInterruptedError) as error:

@@ -5,13 +5,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from latentry.api.summary import report_release
 from latentry.dataset.latents import Latents
-from latentry.errors import SpecError
+from latentry.errors import LatentryError, SpecError, is_full_disk
 from latentry.ingest.infer import from_annotation
 from latentry.pipeline.release.saved_data import SaveOptions, as_splits, save_splits
 from latentry.project.file import AnyPath, find_store
 from latentry.project.parsing import parse_spec
 from latentry.schemas.features import Schema
+from latentry.support.progress import silenced
 
 
 def save(
@@ -27,6 +29,7 @@ def save(
     version: str | None = None,
     notes: str = "",
     description: str = "",
+    quiet: bool = False,
 ) -> Latents:
     """Write data as TFRecords that keep its types and values exactly, and open the release.
 
@@ -47,6 +50,7 @@ def save(
         version: The release's x.y.z. By default it follows from what changed.
         notes: Release notes for this version.
         description: What the set is. TFDS shows it.
+        quiet: Print nothing. By default, warnings and a summary go to standard error.
 
     Returns:
         The release, as a mapping from split name to `Split`.
@@ -54,6 +58,7 @@ def save(
     Raises:
         SpecError: An argument is invalid, or `version` exists with different content.
         DataError: A value cannot be stored exactly. Nothing is published.
+        LatentryError: The disk is full.
 
     Example:
         >>> saved = latentry.save({"id": ["a", "b"], "x": np.ones((2, 3))}, name="things")
@@ -66,8 +71,17 @@ def save(
     options = parse_spec(SaveOptions, release | reading)
     target = find_store(store)
     splits = as_splits(data) if splits is None else splits
-    published = save_splits(target, splits, options, _declared_schema(schema))
-    return Latents(target.releases(name).get(published.metadata.version))
+    try:
+        with silenced(quiet):
+            published = save_splits(target, splits, options, _declared_schema(schema))
+            return report_release(target, published)
+    except OSError as error:
+        if is_full_disk(error):
+            raise LatentryError(
+                f"The disk of {target.root} is full, so nothing was saved. "
+                "Free some space, for example with latentry gc."
+            ) from error
+        raise
 
 
 def _declared_schema(schema: Any) -> Schema | None:

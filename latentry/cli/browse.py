@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
-from latentry.cli.terminal import format_facts, format_table, print_result
+from latentry.cli.terminal import format_table, print_result
 from latentry.errors import LatentryError
-from latentry.support.messages import byte_size
+from latentry.support.messages import byte_size, format_facts
 
 if TYPE_CHECKING:
     from latentry.store.fs.location import Location
@@ -31,7 +31,7 @@ def ls(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = Fa
 
 def _entries(releases: "Releases") -> Iterator[dict[str, Any]]:
     """Yield the JSON entry of each release of a set, including unreadable releases."""
-    from latentry.cli.summary import describe_feature
+    from latentry.api.summary import describe_feature
 
     retracted = releases.retracted()
     for version in releases.versions():

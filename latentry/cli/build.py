@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from latentry.cli.options import AsJson, DryRun, ProjectFile, Scheduler, StoreUrl, Workers
-from latentry.cli.terminal import format_facts, print_result, stdout_to_stderr
+from latentry.cli.terminal import print_result, print_summary, stdout_to_stderr
 from latentry.errors import SpecError
-from latentry.support.messages import byte_size, choices
+from latentry.support.messages import byte_size, choices, format_facts
 from latentry.support.progress import log
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ def demo(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = 
     """
     from latentry.api.encode import run_and_remember
     from latentry.cli.demo_project import DEMO
-    from latentry.cli.summary import print_summary
     from latentry.project.loading import declared_project
 
     declared = declared_project(project, store)
@@ -48,7 +47,6 @@ def run(
 
     Runs the sets in the project file and the sets created by latentry encode.
     """
-    from latentry.cli.summary import print_summary
     from latentry.project.loading import load_project
     from latentry.project.parsing import parse_spec
     from latentry.schemas.project import ComputeSpec

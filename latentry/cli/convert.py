@@ -7,7 +7,7 @@ import typer
 
 from latentry.cli import options
 from latentry.cli.options import AsJson, ProjectFile, StoreUrl, optional, store_opener
-from latentry.cli.terminal import format_table, print_result
+from latentry.cli.terminal import format_table, print_result, print_summary
 from latentry.support.messages import counted
 
 
@@ -27,7 +27,6 @@ def convert(
     as_json: AsJson = False,
 ) -> None:
     """Release a table as TFRecords, keeping its column types."""
-    from latentry.cli.summary import print_summary
     from latentry.pipeline.release.saved_data import SaveOptions, save_splits
     from latentry.project.parsing import parse_spec
 

@@ -7,7 +7,7 @@ import typer
 
 from latentry.cli import options
 from latentry.cli.options import AsJson, ProjectFile, StoreUrl, option, optional, parse_pairs
-from latentry.cli.terminal import stdout_to_stderr
+from latentry.cli.terminal import print_summary, stdout_to_stderr
 
 
 def encode(
@@ -59,6 +59,13 @@ def encode(
     follow_external: bool | None = optional(
         "Allow HDF5 files to refer to other files.", None, "--follow-external"
     ),
+    classes: str | None = optional("The class names, in the order that numbers them.", "A,B,..."),
+    tolerance: float | None = optional(
+        "The relative error allowed when rows are encoded again. Default: by type.", "ERROR"
+    ),
+    channel_axis: int | None = optional(
+        "The outputs' channel axis, without the batch axis. Default: the last.", "N"
+    ),
     thumbnails: bool | None = optional("Show images in the report. Default: yes."),
     batch_size: int | None = optional("The batch size for encoding.", "N"),
     precision: str | None = optional("mae, hf: float32, mixed_float16 or mixed_bfloat16.", "TYPE"),
@@ -88,13 +95,13 @@ def encode(
     Run it again to pick up changes. Only new and changed images are encoded.
     """
     from latentry.api.encode import encode_set
-    from latentry.cli.summary import print_summary
     from latentry.project.loading import declared_project
 
     handled_here = ("source", "name", "encoder", "store", "project", "as_json")
     flags = {key: value for key, value in context.params.items() if key not in handled_here}
     flags = {key: value for key, value in flags.items() if value not in ((), [])}
     flags["rename"], flags["splits"] = parse_pairs(rename), parse_pairs(splits)
+    flags["classes"] = classes and [name.strip() for name in classes.split(",")]
     flags["shape"] = shape and re.split("[x,]", shape)
     declared = declared_project(project, store)
     with stdout_to_stderr():

@@ -8,15 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
-from latentry.cli.terminal import format_facts, print_result
+from latentry.cli.terminal import print_result
 from latentry.errors import LatentryError
-from latentry.support.messages import byte_size, some
+from latentry.support.messages import byte_size, format_facts, some
 
 if TYPE_CHECKING:
     from latentry.schemas import Checkpoint, ReleaseMetadata
     from latentry.store.layout import Store
 
 Fact = tuple[str, object]
+
+_VERDICTS = {
+    True: "comparable",
+    False: "not comparable",
+    None: "cannot tell whether they are comparable, because saved data has no checkpoint",
+}
 
 
 def show(
@@ -56,21 +62,23 @@ def diff(
     open_store = store_opener(store, project)
     first, second = (resolve(ref, open_store, include_retracted=True) for ref in (old, new))
     changes = compare(first, second)
-    verdict = "comparable" if changes.comparable else "not comparable"
+    verdict = _VERDICTS[changes.comparable]
     if first.metadata.fingerprint == second.metadata.fingerprint:
         verdict = "the same content"
     lines = [f"{changes.old} -> {changes.new}: {verdict}"]
-    examples = [""] * len(changes.settings) + [f" {some(ids)}" for ids in changes.ids.values()]
-    for sentence, ids in zip(changes.sentences(), examples, strict=True):
+    examples = [f" {some(ids)}" for ids in changes.ids.values()]  # for the last sentences
+    sentences = changes.sentences()
+    for sentence, ids in zip(
+        sentences, [""] * (len(sentences) - len(examples)) + examples, strict=True
+    ):
         lines.append(f"  {sentence[:-1]}:{ids}" if ids else f"  {sentence}")
     print_result(as_json, changes.model_dump(mode="json"), lines)
 
 
 def _show_checkpoint(store: "Store", ref: str, as_json: bool) -> None:
-    from latentry.store.versions import split_ref
+    from latentry.store.references import find_checkpoint
 
-    name, version = split_ref(ref)
-    checkpoint = store.checkpoints(name).get(version)
+    checkpoint = find_checkpoint(store, ref)
     refs = []
     for releases in map(store.releases, store.set_names()):
         for release_version in releases.versions():
@@ -85,7 +93,7 @@ def _show_checkpoint(store: "Store", ref: str, as_json: bool) -> None:
 
 
 def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
-    from latentry.cli.summary import describe_columns
+    from latentry.api.summary import describe_columns
 
     lineage = metadata.lineage
     yield "description", metadata.description

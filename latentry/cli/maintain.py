@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from latentry.cli.options import AsJson, DryRun, ProjectFile, Ref, StoreUrl, option, store_opener
-from latentry.cli.terminal import format_facts, print_result, stdout_to_stderr
+from latentry.cli.terminal import print_result, stdout_to_stderr
 from latentry.errors import DamagedError, SpecError
-from latentry.support.messages import byte_size, counted, some
+from latentry.support.messages import byte_size, counted, format_facts, some
 
 
 def verify(

@@ -5,9 +5,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
 
 from latentry.support.messages import printable
 from latentry.support.progress import console
+
+if TYPE_CHECKING:
+    from latentry.schemas import Published
 
 
 def print_result(as_json: bool, value: object, text: str | Iterable[str]) -> None:
@@ -26,15 +30,6 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterat
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def format_facts(title: str, facts: Iterable[tuple[str, object]]) -> Iterator[str]:
-    """Yield a title, then aligned names and values. Empty values are omitted."""
-    shown = [(name, str(value)) for name, value in facts if value]
-    indent = max((len(name) for name, _ in shown), default=0) + 4
-    yield title
-    for name, text in shown:
-        yield f"  {name}".ljust(indent) + text.replace("\n", "\n" + " " * indent)
-
-
 def print_error(message: str) -> None:
     console().print(f"Error: {printable(message)}", style="red")
 
@@ -51,3 +46,11 @@ def stdout_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(original, 1)
         os.close(original)
+
+
+def print_summary(store_url: str, published: "Published", as_json: bool) -> None:
+    from latentry.api.summary import summary_fields, summary_lines
+    from latentry.store.layout import Store
+
+    store = Store.at(store_url)
+    print_result(as_json, summary_fields(store, published), summary_lines(store, published))

@@ -5,9 +5,12 @@ from pathlib import Path
 
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.split import Split
+from latentry.errors import DamagedError
 from latentry.schemas import ColumnStats, Lineage, Schema
+from latentry.schemas.report import Report
+from latentry.store.documents import parse_stored
 from latentry.store.fs import Disk
-from latentry.store.releases import Release
+from latentry.store.releases import REPORT_JSON, Release
 from latentry.support.messages import choices
 
 
@@ -125,6 +128,14 @@ class Latents(Mapping[str, Split]):
         `checkpoint` is `None`.
         """
         return self._metadata.lineage
+
+    @property
+    def report(self) -> Report:
+        """The validation report of the run that published this release."""
+        file = self._rows.release.directory / REPORT_JSON
+        if not file.is_file():
+            raise DamagedError(f"{file} is missing. Copy the release again.")
+        return parse_stored(Report, file.read(), file)
 
     @property
     def stats(self) -> dict[str, ColumnStats]:

@@ -12,7 +12,7 @@ from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.features import DictOf, Schema
 from latentry.support.messages import choices
-from latentry.tfrecord.leaves import Column, Leaf, numpy_dtype
+from latentry.tfrecord.leaves import MAX_CHANNELS, Column, Leaf, numpy_dtype
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.shred import plain, rows_of, unshred
 from latentry.tfrecord.spans import Ints, MalformedError
@@ -185,10 +185,10 @@ class Split:
     def normalized(self) -> Self:
         """Return a view whose floating-point values are standardised as `(value - mean) / std`.
 
-        The mean and standard deviation come from `Latents.stats`, with one value per channel (the
-        last axis). They were computed over `train`, or over the first split if there is no `train`,
-        so every split is scaled identically. A channel with a standard deviation of 0 is only
-        centred.
+        The mean and standard deviation come from `Latents.stats`, with one value per channel (see
+        `channel_axis`). They were computed over `train`, or over the first split if there is no
+        `train`, so every split is scaled identically. A channel with a standard deviation of 0 is
+        only centred.
 
         In an encoded release, only `latent` is normalised. In a release from `latentry.save`,
         every floating-point tensor is. Calling this on a normalised view has no further effect.
@@ -197,7 +197,8 @@ class Split:
             A `Split` whose normalised values are float32, or float64 if stored as float64.
 
         Raises:
-            SpecError: If the release has no floating-point column to normalise.
+            SpecError: If the release has no floating-point column to normalise, or one with more
+                than 65,536 channels.
         """
         metadata = self._source.release.metadata
         columns = ["latent"] if metadata.lineage.checkpoint else metadata.record_schema.columns
@@ -205,7 +206,14 @@ class Split:
         for leaf in self._source.codec.leaves_for(columns):
             if (stats := metadata.stats.get(leaf.key)) and is_float(numpy_dtype(leaf.dtype)):
                 dtype: Any = np.float64 if leaf.dtype == "float64" else np.float32
-                mean, std = np.array(stats.mean, dtype), np.array(stats.std, dtype)
+                if len(stats.mean) == 1 and leaf.shape and leaf.shape[stats.axis] > MAX_CHANNELS:
+                    raise SpecError(
+                        f"Cannot normalise {leaf.key}: statistics are kept for up to "
+                        f"{MAX_CHANNELS:,} channels, and it has {leaf.shape[stats.axis]:,}. Store "
+                        "it with its spatial axes, instead of flattened."
+                    )
+                shape = (-1,) + (1,) * (-1 - stats.axis)  # to broadcast along the channel axis
+                mean, std = (np.array(x, dtype).reshape(shape) for x in (stats.mean, stats.std))
                 scales[leaf.key] = mean, np.where(std > 0, std, 1)
         if not scales:
             raise SpecError(f"{metadata.ref} has no floating-point column to normalise.")

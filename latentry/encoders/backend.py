@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from latentry.encoders.batching import LoadedModel
+from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
-from latentry.schemas.project import EncoderSpec
+from latentry.schemas.features import Tensor
+from latentry.schemas.project import ChannelAxis, EncoderSpec
 from latentry.store.fs import Location
 from latentry.store.layout import Store
+from latentry.support.messages import choices
 
 DEFAULT_SIZE = (224, 224)
 
@@ -63,3 +66,23 @@ def after_prefix(reference: Any, prefix: str) -> str | None:
     """Return the rest of a reference such as `hf:REPO`, or None if it has another form."""
     matches = isinstance(reference, str) and reference.startswith(prefix)
     return reference.removeprefix(prefix) if matches else None
+
+
+def channel_axes(given: ChannelAxis | None, outputs: Mapping[str, Tensor]) -> dict[str, int]:
+    """Resolve the `channel_axis` key. One number applies to each output with several axes."""
+    if isinstance(given, int):
+        maps = [name for name, tensor in outputs.items() if len(tensor.shape) > 1]
+        given = dict.fromkeys(maps or outputs, given)
+    axes = {}
+    for name, axis in (given or {}).items():
+        if name not in outputs:
+            hint = choices(name, outputs, "outputs")
+            raise SpecError(f"channel_axis names the unknown output {name!r}. {hint}")
+        shape = outputs[name].shape
+        if not -len(shape) <= axis < len(shape):
+            raise SpecError(
+                f"channel_axis is {axis}, but the output {name} has the shape {shape}. "
+                "Count from 0, without the batch axis."
+            )
+        axes[name] = axis % len(shape)
+    return axes

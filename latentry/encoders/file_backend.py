@@ -6,7 +6,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from latentry.encoders.backend import DEFAULT_SIZE, Backend, LoadOptions, NewCheckpoint, Observation
+from pydantic import Field, JsonValue
+
+from latentry.encoders.backend import (
+    DEFAULT_SIZE,
+    Backend,
+    LoadOptions,
+    NewCheckpoint,
+    Observation,
+    channel_axes,
+)
 from latentry.encoders.model_cache import cache_model
 from latentry.encoders.probe import PROBE_FILE, first_outputs, output_types, probe_bytes
 from latentry.errors import DamagedError, SpecError
@@ -37,6 +46,8 @@ class ModelDescription(Stored):
     recipe: Recipe
     architecture: VitArchitecture | None = None
     entry: str | None = None
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    channels_first: bool = False  # in its feature maps
     commit: str | None = None
     revision: int = 1  # of the backend that wrote it
 
@@ -45,7 +56,8 @@ class FileBackend(Backend):
     """A backend for a model that is saved in files.
 
     A subclass sets `kind`, `usage` and `suffixes`, and defines `load`. The defaults suit a single
-    file that is identified by its bytes and takes any input size.
+    file that is identified by its bytes and takes any input size. Any further keys in its `spec`
+    are part of the digest, and `load` finds them in `checkpoint.settings`.
     """
 
     spec: type[EncoderSpec] = FileSpec
@@ -67,16 +79,25 @@ class FileBackend(Backend):
     def describe(self, spec: Any, folder: Path, digests: dict[str, str]) -> ModelDescription:
         """Identify the model whose files are in `folder`, and find its recipe."""
         recipe = Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess)
-        return ModelDescription(content=digest_values(digests, None), recipe=recipe)
+        settings = spec.model_dump(mode="json", exclude=set(FileSpec.model_fields))
+        changed = {k: v for k, v in settings.items() if v != self.spec.model_fields[k].default}
+        content = digest_values(digests, changed or None)
+        return ModelDescription(content=content, recipe=recipe, settings=settings)
 
     def observe(self, store: Store, name: str, spec: Any) -> Observation:
         digests = file_digests(store, self.files(spec, None)) if spec.path else {}
         description = self._cached_description(store, spec, digests)
         digest = digest_values(description.content, description.architecture, description.recipe)
 
+        def with_axes(checkpoint: Checkpoint) -> Checkpoint:
+            maps = [key for key, tensor in checkpoint.outputs.items() if len(tensor.shape) == 3]
+            axes = dict.fromkeys(maps if description.channels_first else (), 0)
+            axes |= channel_axes(getattr(spec, "channel_axis", None), checkpoint.outputs)
+            return checkpoint.model_copy(update={"channel_axes": axes})
+
         def checkpoint() -> Checkpoint | NewCheckpoint:
             if stored := store.checkpoints(name).reuse(digest, spec):
-                return stored
+                return with_axes(stored)
             draft = Checkpoint(
                 name=name,
                 version="",
@@ -89,12 +110,13 @@ class FileBackend(Backend):
                 recipe=description.recipe,
                 architecture=description.architecture,
                 entry=description.entry,
+                settings=description.settings,
             )
             with _copied(files := self.files(spec, description.commit)) as folder:
                 model = self.load(draft, folder, LoadOptions())
             probe = first_outputs(model, draft.recipe)
             outputs = draft.architecture.outputs if draft.architecture else output_types(probe)
-            draft = draft.model_copy(update={"outputs": outputs})
+            draft = with_axes(draft.model_copy(update={"outputs": outputs}))
             cache_model(draft, LoadOptions(), model)
             contents: dict[str, Location | bytes] = {**files, PROBE_FILE: probe_bytes(probe)}
             return NewCheckpoint(draft, spec.version, contents, digests)

@@ -9,6 +9,7 @@ from typing import Any
 from latentry.encoders.backend import LoadOptions
 from latentry.encoders.batching import LoadedModel
 from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.project import FunctionSpec
 
 _cache: dict[tuple[Any, ...], LoadedModel] = {}
 
@@ -32,4 +33,5 @@ def cache_model(checkpoint: Checkpoint, options: LoadOptions, model: LoadedModel
 def _key(checkpoint: Checkpoint, options: LoadOptions) -> tuple[Any, ...]:
     # Only Latentry's own ViT is built for particular outputs, and it always returns `cls`.
     outputs = frozenset(options.outputs) - {"cls"} if checkpoint.architecture else None
-    return checkpoint.digest, outputs, options.precision
+    # The user's callable may have been trained further since, so only its own spec may use it.
+    return checkpoint.digest, outputs, options.precision, isinstance(options.spec, FunctionSpec)

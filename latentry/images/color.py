@@ -11,12 +11,9 @@ _PROFILE_SPACES = {"RGB": "RGB", "L": "GRAY", "CMYK": "CMYK"}
 _NEARLY_BLACK = 16
 
 
-def to_rgb(image: Image.Image, color_profiles: bool) -> tuple[Image.Image, str | None]:
-    """Return the image as RGB, and a warning if it may not look as the user expects."""
+def to_rgb(image: Image.Image, color_profiles: bool) -> Image.Image:
+    """Convert an 8-bit image, or any part of one, to sRGB on a white background."""
     profile = image.info.get("icc_profile") if color_profiles else None
-    warning = None
-    if image.mode.startswith(("I", "F")):
-        image, warning = _to_eight_bits(image)
     base = _BASE_MODES.get(image.mode, "RGB")
     alpha = None
     if image.has_transparency_data:
@@ -30,17 +27,20 @@ def to_rgb(image: Image.Image, color_profiles: bool) -> tuple[Image.Image, str |
         image = image.convert("RGB")
     if alpha:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    return image, warning
+    return image
 
 
-def _to_eight_bits(image: Image.Image) -> tuple[Image.Image, str | None]:
+def to_eight_bits(image: Image.Image) -> tuple[Image.Image, str | None]:
     """Scale a 16-bit or float image to 8 bits, with a warning if the result is nearly black."""
+    if not image.mode.startswith(("I", "F")):
+        return image, None
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 65535
     low, high = values.min(), values.max()
     if not 0 <= low <= high <= white:
         raise ValueError(f"its values range from {low} to {high}, outside 0 to {white}")
     grey = Image.fromarray((values * np.float32(255 / white) + np.float32(0.5)).astype(np.uint8))
+    grey.info["icc_profile"] = image.info.get("icc_profile")
     if isinstance(transparent := image.info.get("transparency"), int):
         grey.putalpha(Image.fromarray(values != transparent).convert("L"))
     brightest = float(high) * 255 / white

@@ -1,26 +1,28 @@
 """Decode one image to pixels, or report why it cannot be decoded."""
 
 import io
+import threading
 import warnings
-from contextlib import suppress
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from latentry.images.color import to_rgb
-from latentry.images.resize import fit, resized_extent
+from latentry.images.color import to_eight_bits, to_rgb
+from latentry.images.resize import LARGE_PIXELS, fit, resized_extent
 from latentry.images.sniff import failed_download, image_format
 from latentry.schemas.recipe import Recipe
 from latentry.support.imports import install_hint
+from latentry.support.limits import MAX_PIXELS
 from latentry.support.messages import first_line
-
-MAX_PIXELS = 256_000_000
 
 Pixels = NDArray[np.uint8]
 Picture = bytes | Pixels  # an image file's content, or height x width x (1, 3 or 4)
+
+_one_large_image = threading.Lock()  # each takes up to a gigabyte
 
 # Pillow's own limit is lower than ours, and its EXIF warnings do not name the file.
 if Image.MAX_IMAGE_PIXELS:
@@ -42,10 +44,16 @@ def decode(picture: Picture, recipe: Recipe) -> Decoded:
     """Decode, convert and resize an image. A bad image gives a note instead of an exception."""
     try:
         image = _open(picture, recipe) if isinstance(picture, bytes) else from_pixels(picture)
-        image, warning = to_rgb(image, recipe.color_profiles)
-        return Decoded(np.asarray(fit(image, recipe)), warning)
+        with _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
+            try:
+                _load_upright(image)
+                eight_bits, warning = to_eight_bits(image)
+                convert = partial(to_rgb, color_profiles=recipe.color_profiles)
+                return Decoded(np.asarray(fit(eight_bits, recipe, convert)), warning)
+            finally:
+                image.close()  # free it before another thread starts on a large one
     except MemoryError:
-        raise
+        return Decoded(None, "there is not enough memory to decode it")
     except UnidentifiedImageError:
         return Decoded(None, "its header is damaged")
     except Image.DecompressionBombError:
@@ -55,6 +63,7 @@ def decode(picture: Picture, recipe: Recipe) -> Decoded:
 
 
 def _open(data: bytes, recipe: Recipe) -> Image.Image:
+    """Read an image's header, and refuse it if it is too large to decode."""
     if not (format_ := image_format(data)):
         raise ValueError(
             f"the file is {failed_download(data) or 'not in a supported image format'}"
@@ -67,10 +76,17 @@ def _open(data: bytes, recipe: Recipe) -> Image.Image:
     if recipe.fast:  # JPEG can decode at a half, a quarter or an eighth of its size
         side = min(resized_extent(image.size, recipe))
         image.draft(None, (side, side))
-    image.load()
-    with suppress(Exception):  # a broken EXIF block should not reject the image
-        ImageOps.exif_transpose(image, in_place=True)
     return image
+
+
+def _load_upright(image: Image.Image) -> None:
+    image.load()
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except MemoryError:
+        raise
+    except Exception:  # a broken EXIF block should not reject the image
+        return
 
 
 @cache

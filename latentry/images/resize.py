@@ -1,13 +1,21 @@
 """Resize, crop or pad an image to a recipe's size. Every filter but nearest is antialiased."""
 
+from collections.abc import Callable
+from functools import partial
+
 from PIL import Image
 
 from latentry.schemas.recipe import Recipe
 
 Extent = tuple[int, int]  # width, height: Pillow's order, not the recipe's
+Box = tuple[float, float, float, float]
+Convert = Callable[[Image.Image], Image.Image]
 
 # Above this ratio of resized to cropped area, crop first: a thin image could grow to gigabytes.
 _MAX_AREA_RATIO = 64
+
+LARGE_PIXELS = 32_000_000
+_STRIP_PIXELS = 2_000_000
 
 
 def resized_extent(extent: Extent, recipe: Recipe) -> Extent:
@@ -24,21 +32,44 @@ def resized_extent(extent: Extent, recipe: Recipe) -> Extent:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def fit(image: Image.Image, recipe: Recipe) -> Image.Image:
-    """Resize the image, then centre-crop or pad it to the recipe's size."""
+def fit(image: Image.Image, recipe: Recipe, convert: Convert) -> Image.Image:
+    """Convert the image to RGB and resize it, then centre-crop or pad it to the recipe's size."""
     height, width = recipe.size
-    resample = Image.Resampling[recipe.filter.upper()]
+    resize = partial(_resize, image, convert, Image.Resampling[recipe.filter.upper()])
     resized = resized_extent(image.size, recipe)
     left, top = (resized[0] - width) // 2, (resized[1] - height) // 2
     if left < 0 or top < 0:
         canvas = Image.new("RGB", (width, height), recipe.background)
         corner = (width - resized[0]) // 2, (height - resized[1]) // 2
-        canvas.paste(image.resize(resized, resample), corner)
+        canvas.paste(resize(resized), corner)
         return canvas
     if recipe.fast or resized[0] * resized[1] > _MAX_AREA_RATIO * width * height:
         scale_x, scale_y = image.width / resized[0], image.height / resized[1]
         right = min((left + width) * scale_x, image.width)
         bottom = min((top + height) * scale_y, image.height)
         box = left * scale_x, top * scale_y, right, bottom
-        return image.resize((width, height), resample, box)
-    return image.resize(resized, resample).crop((left, top, left + width, top + height))
+        return resize((width, height), box)
+    return resize(resized).crop((left, top, left + width, top + height))
+
+
+def _resize(
+    image: Image.Image,
+    convert: Convert,
+    resample: Image.Resampling,
+    size: Extent,
+    box: Box | None = None,
+) -> Image.Image:
+    """Convert and resize. A large image goes a strip at a time, so that it is never copied whole.
+
+    The pixels are the same, because Pillow also resizes across first and then down.
+    """
+    if image.width * image.height <= LARGE_PIXELS:
+        return convert(image).resize(size, resample, box)
+    left, top, right, bottom = box or (0, 0, *image.size)
+    narrow, step = Image.new("RGB", (size[0], image.height)), _STRIP_PIXELS // image.width + 1
+    for y in range(0, image.height, step):
+        strip = convert(image.crop((0, y, image.width, min(y + step, image.height))))
+        narrow.paste(
+            strip.resize((size[0], strip.height), resample, (left, 0, right, strip.height)), (0, y)
+        )
+    return narrow.resize(size, resample, (0, top, size[0], bottom))

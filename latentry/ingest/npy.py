@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from latentry.errors import DataError
 from latentry.store.fs import Location
+from latentry.support.limits import MAX_MEMBER_BYTES
 from latentry.support.messages import first_line
 
 _PARSE_ERRORS = (
@@ -29,7 +30,7 @@ class ArrayFile:
     In a compressed file, reading slices in ascending order is fastest.
     """
 
-    def __init__(self, stream: IO[bytes], name: str) -> None:
+    def __init__(self, stream: IO[bytes], name: str, is_compressed: bool = False) -> None:
         self._stream, self._name = stream, name
         with _report_damage(name):
             is_v1 = read_magic(stream) == (1, 0)
@@ -39,8 +40,18 @@ class ArrayFile:
             raise DataError(f"Cannot load the pickled objects in {name}. Save plain arrays.")
         if min(self.shape, default=0) < 0:
             raise DataError(f"{name} is damaged: its shape is {self.shape}.")
+        self._check_size(is_compressed)
         self._start = stream.tell()
         self._whole: NDArray[Any] | None = None
+
+    def _check_size(self, is_compressed: bool) -> None:
+        """Refuse a huge array in a small file, if it could only be read whole."""
+        size = math.prod(self.shape) * self.dtype.itemsize
+        if is_compressed and self._fortran_order and size > MAX_MEMBER_BYTES:
+            raise DataError(
+                f"{self._name} is compressed and in Fortran order, and its {size:,} bytes are "
+                f"over the limit of {MAX_MEMBER_BYTES >> 20} MiB. Save np.ascontiguousarray(array)."
+            )
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
         start, stop, _ = rows.indices(self.shape[0])
@@ -69,13 +80,17 @@ def array_files(file: Location) -> Iterator[dict[str, ArrayFile]]:
         stream = stack.enter_context(file.open())
         is_zip = stream.read(2) == b"PK"
         stream.seek(0)
-        streams = {"": stream}
-        if is_zip:
-            with _report_damage(str(file)):
-                archive = stack.enter_context(zipfile.ZipFile(stream))
-                members = (stack.enter_context(archive.open(name)) for name in archive.namelist())
-                streams = {member.name.removesuffix(".npy"): member for member in members}
-        yield {name: ArrayFile(data, f"{file} {name}".strip()) for name, data in streams.items()}
+        if not is_zip:
+            yield {"": ArrayFile(stream, str(file))}
+            return
+        with _report_damage(str(file)):
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            members = {info: stack.enter_context(archive.open(info)) for info in archive.infolist()}
+        arrays = {}
+        for info, member in members.items():
+            name = info.filename.removesuffix(".npy")
+            arrays[name] = ArrayFile(member, f"{file} {name}", bool(info.compress_type))
+        yield arrays
 
 
 @contextmanager

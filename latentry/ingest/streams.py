@@ -1,5 +1,6 @@
 """Turn rows or columns of values into a stream of batches of bounded size."""
 
+import math
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -106,6 +107,8 @@ def _lengths(data: Any, path: str) -> Iterator[tuple[str, int]]:
     elif isinstance(data, list | pa.Array | pa.ChunkedArray):
         yield path[1:], len(data)
     elif len(getattr(data, "shape", ())):
+        if itemsize := getattr(getattr(data, "dtype", None), "itemsize", None):
+            check_record_size(math.prod(data.shape[1:]) * itemsize)  # before any row is read
         yield path[1:], data.shape[0]
     else:
         raise DataError(

@@ -12,7 +12,13 @@ from latentry.pipeline.latent_tfrecords.encode import LazyLatents, plan_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import index_images, read_index
-from latentry.pipeline.release.changes import Changes, differences, encoding_settings, row_changes
+from latentry.pipeline.release.changes import (
+    Changes,
+    differences,
+    encoding_settings,
+    renumbering,
+    row_changes,
+)
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.manifests import Candidate, ImageIndex, ImageNote, PreprocessedTensors
 from latentry.schemas.project import EncoderSpec, Project
@@ -121,5 +127,11 @@ def _changes(previous: Release | None, lazy: LazyLatents) -> list[str]:
         ids = row_changes(IndexedRows(previous).table, lazy.contents.rows)
     before, after = map(encoding_settings, (previous.metadata.lineage, lineage_of(lazy, None)))
     comparable = previous.metadata.fingerprint.key == lazy.latents.key.digest
-    old, settings = previous.metadata.ref, differences(before, after)
-    return Changes(old=old, new="", comparable=comparable, settings=settings, ids=ids).sentences()
+    return Changes(
+        old=previous.metadata.ref,
+        new="",
+        comparable=comparable,
+        settings=differences(before, after),
+        ids=ids,
+        renumbering=renumbering(previous.metadata.classes, lazy.tensors.index.labels),
+    ).sentences()

@@ -12,6 +12,7 @@ from latentry.schemas.formats import check_readable, migrate
 from latentry.schemas.project import Project
 from latentry.store.fs import locate
 from latentry.store.layout import Store
+from latentry.support.limits import MAX_YAML_DEPTH, MAX_YAML_VALUES
 from latentry.support.text import open_text
 
 PROJECT_FILE = "latentry.yaml"
@@ -67,6 +68,7 @@ def read_fields(path: Path) -> dict[str, Any]:
     """Parse the project file's YAML, dropping sections that are empty."""
     text = open_text(path.read_bytes(), path).read()
     try:
+        _check_size(text)
         fields = yaml.load(text, _Loader) or {}
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -77,3 +79,25 @@ def read_fields(path: Path) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise SpecError(f"{path} must be a mapping with the keys images, encoders and latents.")
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def _check_size(text: str) -> None:
+    """Refuse YAML that nests too deeply, or whose aliases expand too far, before it is built."""
+    anchor_sizes: dict[str | None, int] = {}
+    total, unclosed = 0, []
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            total += anchor_sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, total))
+            anchor_sizes[event.anchor] = MAX_YAML_VALUES + 1  # an alias inside itself has no end
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unclosed.pop()
+            anchor_sizes[anchor] = (total := total + 1) - start
+        else:
+            total += 1
+        if len(unclosed) > MAX_YAML_DEPTH or total > MAX_YAML_VALUES:
+            problem = (
+                f"it is over the limit of {MAX_YAML_DEPTH} levels or {MAX_YAML_VALUES:,} values"
+            )
+            raise yaml.YAMLError(problem)

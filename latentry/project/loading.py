@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +53,20 @@ def load_project(file: AnyPath | None = None, store: AnyPath | None = None) -> P
     return project
 
 
-def stored_spec_bytes(project: Project) -> bytes:
-    """Serialise only the keys that were set, and none that hold for one run."""
+def stored_spec_bytes(project: Project, store: Store) -> bytes:
+    """Serialise only the keys that were set, and none that hold for one run.
+
+    Paths that move with the store are made relative to it, so that a copy of the project reads its
+    own files. Those are the ones in the store, and in the working directory if the store is too.
+    """
+    root, cwd = Path(store.root.url), Path.cwd()
+    home = cwd if root.is_relative_to(cwd) else root
+
+    def portable(path: str) -> str:
+        is_inside = root.is_absolute() and Path(path).is_relative_to(home)
+        return os.path.relpath(path, root) if is_inside else path
+
+    project = _with_paths(project, portable)
     for_one_run = {"__all__": {"version", "notes"}}
     exclude: Any = {"store": True, "compute": True, "encoders": for_one_run, "latents": for_one_run}
     fields = project.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
@@ -65,6 +78,7 @@ def stored_spec_bytes(project: Project) -> bytes:
 def _read_stored_spec(file: Location) -> Project:
     """Read a stored spec without the code it names, because a store may come from anyone."""
     project = parse_project(stored_fields("project", file.read(), file), file)
+    project = anchored(project, Path(file.parent.parent.url))
     encoders = {name: type(spec)(**spec.model_dump()) for name, spec in project.encoders.items()}
     return project.model_copy(update={"encoders": encoders})  # `model_dump` leaves code out
 
@@ -81,14 +95,11 @@ def clashes(project: Project, other: Project) -> list[str]:
 
 def anchored(project: Project, folder: Path) -> Project:
     """Make the project's paths absolute, starting from `folder`."""
+    project = project.model_copy(update={"store": locate(project.store, folder).url})
+    return _with_paths(project, lambda path: locate(path, folder).url)
 
-    def absolute(path: str) -> str:
-        return locate(path, folder).url
 
-    sections = {
-        section: {
-            name: spec.with_paths(absolute) for name, spec in getattr(project, section).items()
-        }
-        for section in ("images", "encoders")
-    }
-    return project.model_copy(update={"store": absolute(project.store), **sections})
+def _with_paths(project: Project, convert: Callable[[str], str]) -> Project:
+    images = {name: spec.with_paths(convert) for name, spec in project.images.items()}
+    encoders = {name: spec.with_paths(convert) for name, spec in project.encoders.items()}
+    return project.model_copy(update={"images": images, "encoders": encoders})

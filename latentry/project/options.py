@@ -25,6 +25,7 @@ from latentry.support.messages import choices
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
 _NOT_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
+_NOT_OPTIONS |= {"weight_objects"}
 
 
 def project_from_options(
@@ -41,7 +42,7 @@ def project_from_options(
         return {key: given.pop(option) for option, key in names.items() if option in given}
 
     latents = take(LatentsSpec.model_fields)
-    latents["validation"] = {**latents.get("validation", {}), **take(["thumbnails"])}
+    latents["validation"] = {**latents.get("validation", {}), **take(["thumbnails", "tolerance"])}
     fields = _encoder_fields(encoder)
     keys = ENCODER_SPECS.get(fields.get("kind", ""), EncoderSpec).model_fields
     if "train_on" in keys:
@@ -69,7 +70,7 @@ def project_from_options(
 
 
 def _paths_as_text(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple):
         return list(map(_paths_as_text, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

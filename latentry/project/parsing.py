@@ -1,5 +1,6 @@
 """Validate what users write, and turn pydantic's errors into short messages."""
 
+import re
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -7,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from latentry.errors import SpecError
+from latentry.support.messages import choices
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -33,6 +35,9 @@ def _explain(problem: ErrorDetails, path: list[str], in_file: bool) -> str:
     if problem["type"] == "value_error":
         message = problem["msg"].removeprefix("Value error, ").removesuffix(".")
         return f"{where}: {message}." if where and in_file else f"{message}."
+    if problem["type"] == "literal_error" and problem["loc"][-1] == "[key]":
+        key, valid = str(problem["input"]), re.findall("'(.*?)'", problem["ctx"]["expected"])
+        return f"Unknown key {where}. {choices(key, valid, 'keys')}"
     expected = problem["msg"].replace("Input should", "should").split(" or instance of")[0]
     name = where if in_file else next((step for step in path[::-1] if not step.isdigit()), "")
     return f"{name or 'The value'} {expected}, not {problem['input']!r:.60}."

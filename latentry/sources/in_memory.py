@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from PIL import Image, ImageOps
 
 from latentry.errors import SpecError
-from latentry.images.color import to_rgb
+from latentry.images.color import to_eight_bits, to_rgb
 from latentry.images.decode import from_pixels
 from latentry.images.pictures import image_bytes
 from latentry.ingest.natives import native
@@ -91,7 +91,9 @@ def _encode_png(image: Any, spec: ImagesSpec) -> bytes:
         return image
     if isinstance(image, Image.Image):
         upright = ImageOps.exif_transpose(image)
-        converted = upright if upright.mode in _PNG_MODES else to_rgb(upright, True)[0]
+        converted = (
+            upright if upright.mode in _PNG_MODES else to_rgb(to_eight_bits(upright)[0], True)
+        )
         return image_bytes(converted, "png", compress_level=1)
     shape = getattr(image, "shape", ())
     layout = "HW" if len(shape) == 2 else (spec.layout or "HWC").removeprefix("N")

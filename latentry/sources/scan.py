@@ -2,7 +2,9 @@
 
 import os
 import posixpath
+import re
 import sys
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,24 +15,33 @@ import pyarrow.compute as pc
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.digits import digits_folder
-from latentry.sources.entries import METADATA_FILE, Scan, path_id, with_column, with_id_prefix
+from latentry.sources.entries import (
+    METADATA_FILE,
+    Scan,
+    path_id,
+    stacked,
+    with_column,
+    with_id_prefix,
+)
 from latentry.sources.formats.detection import FORMATS, is_container, scan_container
 from latentry.sources.formats.image_files import (
+    IMAGE_SUFFIXES,
     ignored_files_warning,
     is_hidden,
     is_metadata_file,
     scan_files,
+    suffix,
 )
 from latentry.sources.metadata.join import MetadataFile, join_metadata
-from latentry.sources.metadata.labels import concatenated
+from latentry.sources.metadata.labels import concatenated, pin_classes
 from latentry.sources.metadata.roles import apply_roles
 from latentry.sources.metadata.splits import natural_order, read_folders, split_in_name
 from latentry.store.fs import Location, Stat, locate, matching
-from latentry.store.layout import Store
+from latentry.store.layout import FOLDERS, MARKER, Store
 from latentry.support.arrow_ops import having, without
 from latentry.support.digests import id_hashes
 from latentry.support.messages import some
-from latentry.support.progress import bar
+from latentry.support.progress import bar, log
 from latentry.tfrecord.shard_sets import expected_rows, missing_shards
 
 _PATH_READERS = ["file", *(name for name, reader in FORMATS.items() if reader.ids_are_paths)]
@@ -48,8 +59,9 @@ def scan_source(store: Store, spec: ImagesSpec) -> Scan:
     """Return a row for every image of the source, with its split, label and metadata."""
     root = source_root(store, spec)
     is_folder = not spec.path or root == locate(spec.path)
-    files = _list_folder(root) if is_folder else _list_files(locate(str(spec.path)))
+    files, stores = _list_folder(root) if is_folder else (_list_files(locate(str(spec.path))), [])
     scan, others = scan_files(store, root, files)
+    unreadable = _take_unreadable(root, scan)
     # Next to image files, an archive or array file is probably a backup, so it is not read.
     if not len(scan.table):
         paths = [path for path in others if is_container(path) and not is_metadata_file(path)]
@@ -58,7 +70,7 @@ def scan_source(store: Store, spec: ImagesSpec) -> Scan:
         others = [path for path in others if path not in containers and not _is_tfds_file(path)]
     with TemporaryDirectory() as scratch:
         metadata_files = _extract_metadata_files(store, root, scan, spec, Path(scratch))
-        if not len(scan.table):
+        if not len(scan.table) and not len(unreadable):
             listed = f" It contains {some(others)}." if others else ""
             raise SpecError(f"{spec.path} holds no images.{listed} Pass a path that has images.")
         _apply_folder_roles(scan)
@@ -69,18 +81,47 @@ def scan_source(store: Store, spec: ImagesSpec) -> Scan:
             metadata_files = _metadata_files_among(root, neighbours, optional=not is_folder)
         classes = join_metadata(scan, root, metadata_files, spec)
     apply_roles(scan, spec, classes)
+    if spec.classes:
+        pin_classes(scan, spec.classes)
     used = {metadata.file for metadata in metadata_files}
     ignored = [path_id(path) for path in others if root / path not in used]
     scan.warnings += ignored_files_warning(ignored)
+    for folder in stores:
+        log.info(f"Ignored the Latentry store in {root / folder}")
     unsplit = scan.table["id"].filter(scan.table["split"].is_null())
     if 0 < len(unsplit) < len(scan.table):
         scan.warnings.append(f"Some images have no split and go to train: {some(unsplit, 3)}.")
+    scan.table = stacked([scan.table, unreadable]) if len(unreadable) else scan.table
     scan.table = with_column(scan.table, "split", _final_splits(scan.table, spec))
     return scan
 
 
-def _list_folder(root: Location) -> dict[str, Stat]:
-    return {path: stat for path, stat in root.walk(hidden=False) if not is_hidden(path)}
+def _list_folder(root: Location) -> tuple[dict[str, Stat], list[str]]:
+    """Return the folder's files, and the stores inside it, whose own files are left out."""
+    files = {path: stat for path, stat in root.walk(hidden=False) if not is_hidden(path)}
+    stores = [_scope(path) for path in files if path.rpartition("/")[2] == MARKER]
+    own = "|".join([*(f"{name}/" for name in FOLDERS), "inputs/[0-9a-f]{32}/", re.escape(MARKER)])
+    for store in stores:
+        pattern = re.compile(f"{re.escape(store)}({own})")
+        files = {path: stat for path, stat in files.items() if not pattern.match(path)}
+    return files, stores
+
+
+def _take_unreadable(root: Location, scan: Scan) -> pa.Table:
+    """Remove and return the rows that cannot be read and are not named like images.
+
+    They may be folders, so they are rejected without affecting the splits and classes of the rest.
+    """
+    problems = scan.table.filter(scan.table["problem"].is_valid()).to_pylist()
+    unknown = {
+        row["id"]: row["problem"] for row in problems if suffix(row["id"]) not in IMAGE_SUFFIXES
+    }
+    has_images = len(unknown) < len(scan.table)
+    for path, problem in unknown.items():
+        if is_metadata_file(path) or (is_container(path) and not has_images):
+            raise SpecError(f"Cannot read {root / path}: {problem}.")
+    taken, scan.table = having(scan.table, "id", unknown), without(scan.table, "id", unknown)
+    return taken
 
 
 def _list_files(location: Location) -> dict[str, Stat]:
@@ -121,8 +162,8 @@ def _scan_containers(
 def _check_shards(root: Location, paths: list[str]) -> list[str]:
     """Raise if a split lacks some of its shards. Return a warning if it lacks all of them."""
     warnings = []
-    for folder in sorted(set(map(posixpath.dirname, paths))):
-        names = [posixpath.basename(path) for path in paths if posixpath.dirname(path) == folder]
+    for folder, group in groupby(sorted(paths, key=posixpath.dirname), posixpath.dirname):
+        names = list(map(posixpath.basename, group))
         if gaps := missing_shards(names):
             raise DamagedError(f"{root / folder} lacks the shard {some(gaps)}. Download it again.")
         if absent := missing_shards(names, expected_rows(root / folder)):
@@ -140,7 +181,10 @@ def _extract_metadata_files(
     files: list[MetadataFile] = []
     for row in having(scan.table, "image", [METADATA_FILE]).to_pylist():
         file = scratch / f"{len(files)}{posixpath.splitext(row['id'])[1]}"
-        with FORMATS[row["reader"]](store, root / os.fsdecode(row["file"]), spec) as archive:
+        path = root / os.fsdecode(row["file"])
+        if row["problem"]:
+            raise SpecError(f"Cannot read {row['id']} in {path}: {row['problem']}.")
+        with FORMATS[row["reader"]](store, path, spec) as archive:
             file.write_bytes(bytes(archive.read(row["member"], row["position"], row["size"])))
         files.append(MetadataFile(locate(file), row["id"], _scope(row["id"])))
     scan.table = without(scan.table, "image", [METADATA_FILE])

@@ -6,14 +6,17 @@ concurrent writers cannot conflict, and damage to either file is detected.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from latentry.store.documents import parse_table, table_bytes
+from latentry.errors import DamagedError
+from latentry.schemas.base import Stored
+from latentry.store.documents import parse_stored, parse_table, table_bytes
 from latentry.store.fs import Location
-from latentry.support.arrow_ops import conform, having
+from latentry.support.arrow_ops import conform
 from latentry.support.digests import digest_bytes
 from latentry.support.progress import log
 from latentry.support.threads import thread_map
@@ -31,6 +34,15 @@ CATALOGUE = pa.schema(
 
 _IO_THREADS = 8
 _APPROVED = ".approved"
+_QUARANTINED = ".quarantined"
+
+
+class Quarantine(Stored):
+    """Marks an entry whose rows failed a check."""
+
+    document_kind = "cache"
+
+    error: float | None
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Cache:
         name = digest_bytes(listing)
         (self.folder / f"{name}{self.suffix}").adopt(data)
         (self.folder / f"{name}.parquet").write(listing)
+        (self.folder / f"{name}{self.suffix}{_QUARANTINED}").remove()  # the same rows came again
         return self._entry(name, rows)
 
     def catalogue(self) -> pa.Table:
@@ -68,26 +81,32 @@ class Cache:
             self.discard((self.folder / f"{name}{self.suffix}").url)
             return CATALOGUE.empty_table()
 
-        names = [name.removesuffix(self.suffix) for name in sizes if name.endswith(self.suffix)]
+        usable = [name for name in sizes if name + _QUARANTINED not in sizes]
+        names = [name.removesuffix(self.suffix) for name in usable if name.endswith(self.suffix)]
         listed = [name for name in names if f"{name}.parquet" in sizes]
         return pa.concat_tables([CATALOGUE.empty_table(), *thread_map(read, listed, _IO_THREADS)])
 
     def discard(self, url: str) -> None:
         """Delete a damaged entry, with a warning."""
         log.warning(f"The cache file {url} cannot be trusted, so its rows will be recomputed.")
-        self.forget(url)
-
-    def forget(self, url: str) -> None:
-        """Delete the entry whose data file is at `url`."""
         name = url.rpartition("/")[2].removesuffix(self.suffix)
         for suffix in (self.suffix + _APPROVED, ".parquet", self.suffix):
             (self.folder / f"{name}{suffix}").remove()
 
-    def forget_images(self, images: pa.ChunkedArray) -> None:
-        """Delete every entry that contains one of these image digests."""
-        if len(images):
-            for url in having(self.catalogue(), "image", images)["stored_in"].unique().to_pylist():
-                self.forget(url)
+    def quarantine(self, urls: Iterable[str], error: float | None = None) -> None:
+        """Keep these entries, but stop using them. `error` is how far they were off, if known."""
+        record = Quarantine(error=error).model_dump_json().encode()
+        for name in (url.rpartition("/")[2] for url in urls):
+            (self.folder / f"{name}{_QUARANTINED}").write(record)
+            (self.folder / f"{name}{_APPROVED}").remove()
+
+    def lift_quarantine(self, tolerance: float) -> None:
+        """Use again the quarantined entries whose error is within the tolerance."""
+        for name in (name for name in self.folder.names() if name.endswith(_QUARANTINED)):
+            with suppress(FileNotFoundError, DamagedError):
+                error = parse_stored(Quarantine, (self.folder / name).read(), name).error
+                if error is not None and error <= tolerance:
+                    (self.folder / name).remove()
 
     def approve(self, names: Iterable[str]) -> None:
         """Record that rows of these data files passed a validation that had the model loaded."""

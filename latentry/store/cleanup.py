@@ -1,12 +1,29 @@
-"""`latentry gc`: delete what can be recomputed, and what killed runs left behind."""
+"""`latentry gc`: delete what can be recomputed, and what killed runs left behind.
 
+A store may share its folder with the user's files, so only names that Latentry generates count.
+"""
+
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from latentry.store.fs import Location
-from latentry.store.fs.disk import UNFINISHED
-from latentry.store.layout import Store
+from latentry.store.fs.disk import UNFINISHED, Disk
+from latentry.store.layout import FOLDERS, Store
 from latentry.store.leases import holders, is_live, lease
+from latentry.store.releases import foreign_files
+from latentry.store.versions import sorted_versions
+
+_ID = "[0-9a-f]{32}"
+_UNFINISHED = re.escape(UNFINISHED) + _ID
+_CACHE_FILE = rf"{_ID}\.(h5|parquet|tfrecord(\.approved|\.quarantined)?)|{_UNFINISHED}"
+_CACHES = {
+    "pixels": rf"{_ID}/({_CACHE_FILE})",
+    "latents": rf"{_ID}-[0-9]+/({_CACHE_FILE})",
+    "unpacked": rf"{_ID}|{_UNFINISHED}",
+    "training": rf"[a-z0-9_]+-{_ID}|{_UNFINISHED}",
+}
 
 
 class GcResult(NamedTuple):
@@ -26,32 +43,53 @@ def collect_garbage(store: Store, dry_run: bool) -> GcResult:
             sizes[kind] = sizes.get(kind, 0) + location.size()
             if not dry_run:
                 location.remove()
+                if isinstance(location, Disk) and re.match(_ID, location.parent.name):
+                    with suppress(OSError):  # the folder still holds something
+                        location.parent.path.rmdir()
     return GcResult(sizes, busy=False)
 
 
 def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     """Yield the kind and location of everything that can be deleted."""
-    yield from ((f"cached {name}", store.cache / name) for name in store.cache.names())
-    abandoned = [store.work / name for name in store.work.names()]
-    abandoned += [store.leases / name for name in store.leases.names() if not is_live(name)]
-    abandoned += _unreferenced(store.indexes, store.outputs)
-    abandoned += _unreferenced(store.inputs, store.specs)
-    for folder in (store.root, store.scans, store.specs, store.root / "builtin"):
-        abandoned += [folder / name for name in folder.names() if name.startswith(UNFINISHED)]
+    for name, pattern in _CACHES.items():
+        yield from ((f"cached {name}", file) for file in _files(store.cache / name, pattern))
+    abandoned = _entries(store.work, rf"{_ID}|run-[0-9a-f-]{{36}}")
+    leases = _entries(store.leases, rf"(run|gc)(_[0-9a-z.-]+){{4}}_{_ID}")
+    abandoned += [file for file in leases if not is_live(file.name)]
+    # File names are digests, so a plain text search of the manifests finds every reference.
+    outputs, specs = _text_of(store.outputs), _text_of(store.specs)
+    abandoned += [
+        file for file in _entries(store.indexes, rf"{_ID}\.parquet") if file.name not in outputs
+    ]
+    inputs = _files(store.inputs, rf"{_ID}/images\.(npz|parquet)")
+    abandoned += [file for file in inputs if file.parent.name not in specs]
+    folders = [store.root, store.inputs, *(store.root / name for name in FOLDERS)]
     for parent in (store.root / "releases", store.root / "checkpoints"):
-        for name in parent.names():
-            removed = store.releases(name).removed() if parent.name == "releases" else {}
-            for version in (parent / name).names():
-                folder = parent / name / version
-                is_garbage = version.startswith(UNFINISHED) or version in removed
-                abandoned += [folder] if is_garbage else folder.uncommitted()
+        for folder in (parent / name for name in parent.names()):
+            folders.append(folder)
+            removed = store.releases(folder.name).removed() if parent.name == "releases" else {}
+            for version in sorted_versions(folder.names()):
+                if version in removed and not foreign_files(folder / version):
+                    abandoned.append(folder / version)
+                abandoned += [
+                    attempt
+                    for attempt in (folder / version).uncommitted()
+                    if re.fullmatch(_ID, attempt.name)
+                ]
+    abandoned += [entry for folder in folders for entry in _entries(folder, _UNFINISHED)]
     yield from (("abandoned work", location) for location in abandoned)
 
 
-def _unreferenced(folder: Location, manifests: Location) -> list[Location]:
-    """Return the files in `folder` that no manifest refers to.
+def _entries(folder: Location, pattern: str) -> list[Location]:
+    """Return the files and folders directly in `folder` whose names match."""
+    return [folder / name for name in folder.names() if re.fullmatch(pattern, name)]
 
-    The file names are digests, so a plain text search finds every reference.
-    """
-    text = b"".join((manifests / name).read() for name, _ in manifests.walk(hidden=False))
-    return [folder / name for name in folder.names() if name.encode() not in text]
+
+def _files(folder: Location, pattern: str) -> list[Location]:
+    """Return the files at any depth whose paths in `folder` match."""
+    return [folder / path for path, _ in folder.walk() if re.fullmatch(pattern, path)]
+
+
+def _text_of(folder: Location) -> str:
+    files = _files(folder, r".*\.json")
+    return "".join(file.read().decode(errors="replace") for file in files)

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from latentry.errors import SpecError
 from latentry.schemas.base import Stored
+from latentry.schemas.checkpoint import AdoptedFingerprint
 from latentry.store.checkpoints import Checkpoints
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, is_url, locate
@@ -14,8 +15,10 @@ from latentry.store.fs.disk import UNFINISHED
 from latentry.store.releases import Releases
 
 MARKER = "latentry-store.json"
-
-_GC_FOLDERS = ("cache", "work", "indexes", "inputs", "leases")
+FOLDERS = (
+    *("releases", "checkpoints", "fingerprints", "retractions", "removals", "specs", "outputs"),
+    *("reports", "scans", "builtin", "dagster", "indexes", "cache", "work", "leases"),
+)
 
 
 class _Folder:
@@ -48,18 +51,13 @@ class Store:
             parse_stored(Stored, marker.read(), marker)
         elif self.root.is_file():
             raise SpecError(f"The store {self.root} is a file. Use a folder as the store.")
-        elif taken := [n for n in self.root.names() if n in _GC_FOLDERS and not marker.is_file()]:
-            raise SpecError(
-                f"{self.root} already has a folder {taken[0]}, which latentry gc would empty. "
-                "Use a dedicated folder as the store."
-            )
         else:
             marker.create(Stored().model_dump_json().encode())
 
     def require_marker(self) -> None:
         """Like `prepare`, but raise SpecError if the folder is not already a store."""
         if not (self.root / MARKER).is_file():
-            raise SpecError(f"{self.root} is not a Latentry store (no {MARKER}). Check --store.")
+            raise SpecError(f"{self.root} is not a Latentry store (no {MARKER}). Check the path.")
         self.prepare()
 
     def relative(self, location: Location) -> str:
@@ -85,6 +83,16 @@ class Store:
     def checkpoint_names(self) -> list[str]:
         names = (self.root / "checkpoints").names()
         return [name for name in names if self.checkpoints(name).versions()]
+
+    def adopted_fingerprint(self, digest: str) -> str | None:
+        """Return the fingerprint of a checkpoint that was stored without one, once it is known."""
+        file = self.root / "fingerprints" / f"{digest}.json"
+        return parse_stored(AdoptedFingerprint, file.read(), file).value if file.is_file() else None
+
+    def adopt_fingerprint(self, digest: str, fingerprint: str) -> None:
+        """Record it beside the checkpoint, which is immutable. The first record stands."""
+        record = AdoptedFingerprint(value=fingerprint).model_dump_json().encode()
+        (self.root / "fingerprints" / f"{digest}.json").create(record)
 
     def last_report(self, name: str) -> Location:
         """Return the page of a set's last validation. A blocked run has no release to hold it."""

@@ -15,6 +15,7 @@ from uuid import uuid4
 
 import psutil
 
+from latentry.errors import LatentryError
 from latentry.store.layout import Store
 from latentry.support.digests import digest_values
 from latentry.support.progress import log
@@ -55,7 +56,7 @@ def lease(store: Store, kind: Kind, outlives_process: bool = False) -> Iterator[
 
     def renew() -> None:
         while not done.wait(_RENEW_SECONDS):
-            with suppress(OSError):  # the next attempt comes long before the lease expires
+            with suppress(OSError, LatentryError):  # the next attempt comes long before it expires
                 held.append(take())
                 (store.leases / held.pop(0)).remove()
 

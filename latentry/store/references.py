@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from latentry.errors import LatentryError, SpecError
 from latentry.schemas.base import is_version
+from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.release import Withdrawal
 from latentry.schemas.report import Report
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, locate
-from latentry.store.layout import Store
+from latentry.store.fs.disk import Disk
+from latentry.store.layout import MARKER, Store
 from latentry.store.outputs import find_output
 from latentry.store.releases import (
     METADATA,
@@ -43,8 +45,9 @@ def resolve(ref: Ref, store: Callable[[], Store], include_retracted: bool = Fals
 
 def retraction(release: Release) -> Withdrawal | None:
     """Return the release's retraction, if it is in a store and was retracted."""
-    releases = _enclosing_releases(release.location)
-    return releases.retracted().get(release.metadata.version) if releases else None
+    name, version = release.metadata.name, release.metadata.version
+    marks = (store.releases(name).retracted() for store in enclosing_stores(release.location))
+    return next((retracted[version] for retracted in marks if version in retracted), None)
 
 
 def find_in_store(ref: Ref, store: Callable[[], Store]) -> tuple[Releases, str]:
@@ -54,10 +57,12 @@ def find_in_store(ref: Ref, store: Callable[[], Store]) -> tuple[Releases, str]:
     """
     if not is_path(ref):
         releases, version = _find_version(str(ref), store(), include_retracted=True)
-    elif enclosing := _enclosing_releases(locate(ref)):
-        releases, version = enclosing, locate(ref).name
     else:
-        raise SpecError(f"{ref} is not in a store. Pass SET@X.Y.Z.")
+        folder = locate(ref)
+        releases, version = Releases(folder.parent.parent.parent, folder.parent.name), folder.name
+        if releases.folder != folder.parent:
+            raise SpecError(f"{ref} is not in a Latentry store. Pass SET@X.Y.Z.")
+    Store(releases.root).require_marker()
     if version not in releases.versions():
         hint = choices("", releases.versions(), "versions")
         raise SpecError(f"Unknown release {releases.name}@{version}. {hint}")
@@ -88,10 +93,13 @@ def _release_at(folder: Location) -> Release:
     return Release(directory, read_metadata(directory))
 
 
-def _enclosing_releases(folder: Location) -> Releases | None:
-    """Return the set that contains this folder, if the folder is in a store."""
-    top = folder.parent.parent
-    return Releases(top.parent, folder.parent.name) if top.name == "releases" else None
+def enclosing_stores(release: Location) -> list[Store]:
+    """Return the store that a release's folder is in, both by its path and behind any link."""
+    paths = (
+        [release, Disk(os.path.realpath(release.url))] if isinstance(release, Disk) else [release]
+    )
+    roots = [path.parent.parent.parent for path in paths if path.parent.parent.name == "releases"]
+    return [Store(root) for root in roots if (root / MARKER).is_file()]
 
 
 def find_report(ref: str, store: Callable[[], Store]) -> tuple[Report, Location]:
@@ -106,3 +114,14 @@ def find_report(ref: str, store: Callable[[], Store]) -> tuple[Report, Location]
     directory = resolve(ref, store, include_retracted=True).directory
     report = parse_stored(Report, (directory / REPORT_JSON).read(), directory / REPORT_JSON)
     return report, directory / REPORT_PAGE
+
+
+def find_checkpoint(store: Store, ref: str) -> Checkpoint:
+    """Return `NAME@X.Y.Z`, or for a name alone the weights that the encoder last ran with.
+
+    Those are not the newest version if the encoder has gone back to earlier weights.
+    """
+    name, version = split_ref(ref)
+    if not version and (current := find_output(store, [name, "encoder_checkpoint"], Checkpoint)):
+        return current
+    return store.checkpoints(name).get(version)

@@ -1,20 +1,29 @@
 """Read, version, retract and remove the releases of one set."""
 
 import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from latentry.errors import DamagedError, SpecError
+from latentry.errors import DamagedError, SpecError, is_full_disk
 from latentry.schemas.release import Fingerprint, ReleaseMetadata, Withdrawal
 from latentry.store.documents import parse_stored, stored_fields, validate_stored
 from latentry.store.fs import Disk, Location
-from latentry.store.versions import Level, next_version, sorted_versions
+from latentry.store.versions import Level, next_version, renumbered, sorted_versions
 from latentry.support.digests import digest_values
-from latentry.support.messages import choices
+from latentry.support.messages import choices, some
 
 METADATA = "metadata.json"
 REPORT_JSON = "report.json"
 REPORT_PAGE = "report.html"
+
+_RELEASE_FILE = re.compile(
+    r"([0-9a-f]{32}/)?"  # an object store's prefix
+    r"((metadata|dataset_info|features|report|commit)\.json|report\.html|index\.parquet"
+    r"|[^/]+\.labels\.txt|[^/]+\.tfrecord-[0-9]+-of-[0-9]+|\.DS_Store)"
+)
 
 
 def metadata_bytes(metadata: ReleaseMetadata) -> bytes:
@@ -32,6 +41,11 @@ def read_metadata(directory: Location) -> ReleaseMetadata:
     if fields.pop("checksum", None) != digest_values(fields):
         raise DamagedError(f"{file} does not match its checksum: it was edited or damaged.")
     return validate_stored(ReleaseMetadata, fields, file)
+
+
+def foreign_files(folder: Location) -> list[str]:
+    """Return the files in a release's folder that are not named like any file of a release."""
+    return [path for path, _ in folder.walk() if not _RELEASE_FILE.fullmatch(path)]
 
 
 class Release(NamedTuple):
@@ -93,7 +107,9 @@ class Releases:
             command = f"latentry retract {self.name}@{usable[-1]} --reason damaged"
             raise DamagedError(f"{error} Restore it, or run: {command}") from None
 
-    def place(self, fingerprint: Fingerprint, given: str | None) -> Placement:
+    def place(
+        self, fingerprint: Fingerprint, classes: Sequence[str], given: str | None
+    ) -> Placement:
         """Choose the version for this content. Raise SpecError if `given` is already taken."""
         removed = self.removed()
         taken = sorted_versions([*self.versions(), *removed])
@@ -105,6 +121,10 @@ class Releases:
         newest = {**self.retracted(), **removed}.get(taken[-1]) if taken else None
         if newest and newest.key != fingerprint.key:
             level = "major"
+        for version in {*self.usable()[-1:], *self.versions()[-1:]}:
+            with suppress(DamagedError):
+                if renumbered(self.get(version).metadata.classes, classes):
+                    level = "major"
         proposal = next_version(taken, level or "patch")
         if given is None or given not in taken:
             return Placement(given or proposal, None, previous)
@@ -126,8 +146,23 @@ class Releases:
             raise SpecError(f"{self.name}@{version} is already retracted: {earlier}")
 
     def remove(self, version: str) -> None:
-        self._record_withdrawal("removals", version, "removed")
-        (self.folder / version).discard()
+        """Delete a release and reserve its version. Refuse if its folder holds other files."""
+        folder = self.folder / version
+        if foreign := foreign_files(folder):
+            raise SpecError(
+                f"{folder} holds files that Latentry did not write: {some(foreign)}. "
+                "Nothing was deleted. Move them elsewhere first."
+            )
+        try:
+            self._record_withdrawal("removals", version, "removed")
+        except OSError as error:
+            if not is_full_disk(error):
+                raise
+            # Make room for the record. Until it is written, the folder reserves the version.
+            for name in set(folder.names()) - {METADATA}:
+                (folder / name).remove()
+            self._record_withdrawal("removals", version, "removed")
+        folder.discard()
 
     def _record_withdrawal(self, kind: str, version: str, reason: str) -> bool:
         """Record a retraction or removal. Return False if one is already recorded."""

@@ -1,7 +1,14 @@
 """`latentry verify`: check every file of a release against its digest."""
 
+import time
+from collections.abc import Callable
+
 from latentry.schemas.checkpoint import FileDigest
+from latentry.store.fs.disk import FINEST_TICK_NS
+from latentry.store.fs.location import Location, Stat
+from latentry.store.layout import Store
 from latentry.store.releases import Release
+from latentry.store.stamps import scan_changed_files
 from latentry.support.progress import bar
 from latentry.support.threads import thread_map
 
@@ -36,3 +43,29 @@ def verify(release: Release) -> dict[str, str]:
     # A glob such as *.tfrecord-* would also match these files.
     extra = [n for n in release.directory.names() if ".tfrecord" in n and n not in expected]
     return problems | dict.fromkeys(extra, "is not a shard of this release")
+
+
+def changed_shards(store: Store, release: Release) -> list[str]:
+    """Return the shards that no longer match their digests.
+
+    A shard is read only if its size, times or ETag differ from when it last matched.
+    """
+    digests = _shard_digests(store, release, lambda file, _: file.digest())
+    return [
+        shard.name for shard in release.metadata.shards if digests.get(shard.name) != shard.digest
+    ]
+
+
+def trust_files(store: Store, release: Release) -> None:
+    """Note the stamps of a release that was just validated, so that no run reads it again."""
+    digests = {shard.name: shard.digest for shard in release.metadata.shards}
+    time.sleep(FINEST_TICK_NS / 1e9)  # a file has no stamp until the clock has moved on
+    _shard_digests(store, release, lambda file, _: digests[file.name])
+
+
+def _shard_digests(
+    store: Store, release: Release, digest: Callable[[Location, Stat], str]
+) -> dict[str, str]:
+    names = {shard.name for shard in release.metadata.shards}
+    stats = {name: stat for name, stat in release.directory.walk() if name in names}
+    return scan_changed_files(store, release.directory, stats, digest, topic="shards:")

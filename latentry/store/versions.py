@@ -1,6 +1,6 @@
 """Parse references such as `photos@1.2.0`, and sort and increment versions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from latentry.schemas.base import check_name, check_version, is_version, version_numbers
@@ -26,3 +26,8 @@ def next_version(taken: list[str], level: Level) -> str:
     if level == "major":
         return f"{major + 1}.0.0"
     return f"{major}.{minor + 1}.0" if level == "minor" else f"{major}.{minor}.{patch + 1}"
+
+
+def renumbered(old: Sequence[str], new: Sequence[str]) -> bool:
+    """Return whether any label number means a different class in the two lists."""
+    return any(before != after for before, after in zip(old, new, strict=False))

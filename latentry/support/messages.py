@@ -1,7 +1,7 @@
 """Format numbers, lists and users' text for messages."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
 
@@ -50,3 +50,12 @@ def first_line(error: BaseException) -> str:
     """Return the first line of an error's message, because some libraries write pages."""
     lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def format_facts(title: str, facts: Iterable[tuple[str, object]]) -> Iterator[str]:
+    """Yield a title, then aligned names and values. Empty values are omitted."""
+    shown = [(name, str(value)) for name, value in facts if value]
+    indent = max((len(name) for name, _ in shown), default=0) + 4
+    yield title
+    for name, text in shown:
+        yield f"  {name}".ljust(indent) + text.replace("\n", "\n" + " " * indent)

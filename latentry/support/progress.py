@@ -86,3 +86,17 @@ def show(level: int, message: str) -> None:
         console().print(f"Warning: {message}", style="yellow")
     else:
         console().print(message)
+
+
+@contextmanager
+def silenced(quiet: bool) -> Iterator[None]:
+    """If `quiet`, print nothing. Handlers that the user added to the logger still get messages."""
+    was_quiet, console().quiet = console().quiet, quiet
+    handler = logging.NullHandler()  # or Python itself prints warnings that no handler takes
+    if quiet:
+        log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        console().quiet = was_quiet

@@ -3,6 +3,7 @@
 import io
 import re
 
+import filetype
 from charset_normalizer import from_bytes
 
 from latentry.errors import SpecError
@@ -18,4 +19,6 @@ def open_text(data: bytes, source: object) -> io.TextIOWrapper:
     for match in sorted(matches, key=lambda match: match.encoding != "utf_8"):
         if "\0" not in (text := str(match)) and re.search(r"[\t-~]|^\Z", text):
             return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    if archive := filetype.archive_match(data):
+        raise SpecError(f"{source} is a .{archive.extension} file, not text. Unpack or export it.")
     raise SpecError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

@@ -24,7 +24,7 @@ from latentry.tfrecord.spans import Ints
 
 # Integer arrays up to this size count as metadata and stay readable by plain `parse_example`.
 _MAX_NATIVE_INTEGERS = 64
-_MAX_CHANNELS = 1 << 16
+MAX_CHANNELS = 1 << 16
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -128,7 +128,7 @@ def _tensor_leaves(tensor: Tensor, key: str, depth: int, zlib: bool) -> list[Lea
     fixed = tuple(side for side in tensor.shape if side is not None)
     encoding = _encoding(tensor, depth, zlib, fixed)
     last_axis = (tensor.shape or (1,))[-1] or 1
-    channels = last_axis if last_axis <= _MAX_CHANNELS else 1
+    channels = last_axis if last_axis <= MAX_CHANNELS else 1
     return [Leaf(key, tensor.dtype, depth + (None in tensor.shape), fixed, encoding, channels)]
 
 

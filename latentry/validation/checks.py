@@ -1,6 +1,7 @@
 """The checks that block a release."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from latentry.validation.readback import ReadBack
 
 _MAX_IDS = 1000
 _FLOAT_DRIFT = 1e-5
+_UNREADABLE = "a shard cannot be read"
 
 
 def _check(name: CheckName, failed_ids: Sequence[str], success: str, failure: str) -> Check:
@@ -20,8 +22,20 @@ def _check(name: CheckName, failed_ids: Sequence[str], success: str, failure: st
     return Check(name=name, passed=not failed_ids, summary=summary, ids=failed_ids[:_MAX_IDS])
 
 
+def skipped(name: CheckName, reason: str) -> Check:
+    return Check(name=name, passed=True, skipped=True, summary=f"Skipped, because {reason}.")
+
+
+def replayed(check: Check, ran: datetime) -> Check:
+    """Return an earlier run's result, marked as such."""
+    summary = f"Not repeated. On {ran:%Y-%m-%d %H:%M} UTC: {check.summary}"
+    return check.model_copy(update={"summary": summary, "replayed_from": ran})
+
+
 def counts(expected: Counts, readback: ReadBack, noun: str = "image") -> Check:
     """Check that every input was either stored as a row or rejected."""
+    if readback.damage:
+        return skipped("counts", _UNREADABLE)
     passed = expected.images == readback.rows + expected.rejected
     summary = (
         f"{counted(expected.images, noun)} {'=' if passed else 'is not'} "
@@ -39,6 +53,8 @@ def integrity(readback: ReadBack) -> Check:
 
 
 def finite(readback: ReadBack) -> Check:
+    if readback.damage:
+        return skipped("finite", _UNREADABLE)
     images = counted(len(readback.not_finite), "image")
     failure = f"NaN or infinity (float16 overflows above 65,504) in the latents of {images}"
     return _check("finite", readback.not_finite, "Every stored value is finite.", failure)
@@ -53,10 +69,13 @@ def distinct(readback: ReadBack, different: Sequence[str]) -> Check:
 
     `different` lists images whose pixels differ from each other, if there are any.
     """
+    if readback.damage:
+        return skipped("distinct", _UNREADABLE)
     if readback.spread > _FLOAT_DRIFT:
         return Check(name="distinct", passed=True, summary="The latents differ between images.")
-    failure = "All images map to one latent, including"
-    return _check("distinct", different, "There is only one distinct image.", failure)
+    if not different:
+        return skipped("distinct", "no two sampled images with finite latents differ")
+    return _check("distinct", different, "", "All images map to one latent, including")
 
 
 def reproducible(ids: Sequence[str], errors: Sequence[float], tolerance: float, how: str) -> Check:
@@ -67,8 +86,14 @@ def reproducible(ids: Sequence[str], errors: Sequence[float], tolerance: float, 
     failed_ids = [id_ for id_, error in zip(ids, errors, strict=True) if error > tolerance]
     figures = f"relative error {max(errors):.1e}, tolerance {tolerance:.0e}"
     rows = counted(len(ids), "row")
-    failure = (
-        f"{len(failed_ids)} of {rows} differ when {how} ({figures}). "
-        "The encoder may be in training mode, or may reorder its batch"
+    if not failed_ids:
+        return Check(
+            name="reproducible", passed=True, summary=f"{rows} match when {how}: {figures}."
+        )
+    summary = (
+        f"{len(failed_ids)} of {rows} differ when {how} ({figures}): {some(failed_ids, 3)}. "
+        "Possible causes: the encoder is in training mode, depends on the size or order of its "
+        "batch, is random, or computes in reduced precision, such as TF32 or int8. If this error "
+        "is acceptable, raise tolerance (--tolerance): the quarantined latents are then reused."
     )
-    return _check("reproducible", failed_ids, f"{rows} match when {how}: {figures}.", failure)
+    return Check(name="reproducible", passed=False, summary=summary, ids=failed_ids)

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.schemas.project import FindingName, ValidationSpec
-from latentry.schemas.release import ColumnStats
+from latentry.schemas.release import ColumnStats, ReleaseMetadata
 from latentry.schemas.report import Finding, Flag, Status
 from latentry.support.arrow_ops import having, repeated, tally
 from latentry.support.messages import counted, some
 from latentry.validation.sample import NEIGHBOURS, Sample, centred
 
 THRESHOLDS: dict[FindingName, float] = {
+    "removed_images": 0.1,
     "dead_dimensions": 0.05,
     "effective_rank": 0.05,  # the only one that is worse when lower
     "storage_error": 0.01,
@@ -54,19 +55,28 @@ def apply_thresholds(measure: Measure, settings: ValidationSpec) -> Finding:
     )
 
 
+def removed_images(removed: Sequence[str], previous: ReleaseMetadata) -> Measure:
+    """Measure the fraction of the previous release's images that this one lacks."""
+    listed = f": {some(removed, 3)}" if removed else ""
+    summary = (
+        f"{len(removed):,} of the {previous.rows:,} images in {previous.version} are gone{listed}."
+    )
+    return Measure("removed_images", len(removed) / previous.rows, summary)
+
+
 def dimensions(stats: Mapping[str, ColumnStats], rows: int, sample: Sample) -> Iterator[Measure]:
     """Measure the fraction of constant channels and the effective rank of the latents."""
     if rows < _MIN_ROWS or len(sample) < _MIN_ROWS:
         return
     total, dead = 0, []
     for key, column in stats.items():
-        if key.partition("/")[0] == "latent":
-            stds = column.std
+        if key.partition("/")[0] == "latent" and len(stds := np.array(column.std)) > 1:
             total += len(stds)
-            dead += [f"{key}[{n}]" for n, std in enumerate(stds) if std <= 1e-6 * max(stds)]
-    listed = f": {some(dead)}" if dead else ""
-    summary = f"{len(dead):,} of {total:,} channels never vary{listed}."
-    yield Measure("dead_dimensions", len(dead) / total, summary)
+            dead += [f"{key}[{n}]" for n in np.flatnonzero(stds <= 1e-6 * stds.max())]
+    if total:  # an output with too many channels has only one pooled figure
+        listed = f": {some(dead)}" if dead else ""
+        summary = f"{len(dead):,} of {total:,} channels never vary{listed}."
+        yield Measure("dead_dimensions", len(dead) / total, summary)
 
     # The exponential of the entropy of the singular values (Roy and Vetterli, 2007).
     offsets = centred(sample.vectors).astype(np.float64)

@@ -1,5 +1,6 @@
 """Read every row of a set back once, and collect what the checks and findings need."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ class ReadBack:
     damage: str | None = None
     misplaced: list[str] = field(default_factory=list)  # ids whose record has another id
     not_finite: list[str] = field(default_factory=list)
-    spread: float = 0.0  # the largest relative difference between any latent and the first
+    spread: float = 0.0  # the largest relative difference between any finite latent and the first
     stats: dict[str, ColumnStats] = field(default_factory=dict)
     sample: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     vectors: NDArray[np.float32] = field(default_factory=lambda: np.empty((0, 0), np.float32))
@@ -49,6 +50,11 @@ def read_back(source: IndexedRows, sample_size: int) -> ReadBack:
     except DamagedError as error:
         reader.readback.damage = str(error)
     return reader.result()
+
+
+def channels_last(columns: Mapping[str, Column], key: str, axes: Mapping[str, int]) -> NDArray[Any]:
+    """Return a column's values with the channels on the last axis, as every measurement expects."""
+    return np.moveaxis(columns[key].values, axes.get(key, -1), -1)
 
 
 def summary_vectors(latents: list[NDArray[Any]]) -> NDArray[np.float32]:
@@ -78,8 +84,13 @@ class _Reader:
         self.source, self.readback = source, ReadBack()
         self.is_encoded = metadata.lineage.checkpoint is not None
         self.measured = "train" if "train" in metadata.splits else next(iter(metadata.splits))
+        self.axes = metadata.lineage.key.channel_axes if metadata.lineage.key else {}
         self.moments = {
-            leaf.key: Moments(leaf.channels) for leaf in source.codec.leaves if leaf.channels
+            leaf.key: Moments(
+                leaf.shape[self.axes[leaf.key]] if leaf.key in self.axes else leaf.channels
+            )
+            for leaf in source.codec.leaves
+            if leaf.channels
         }
         self.first: list[NDArray[Any]] = []
         self.vectors: list[NDArray[np.float32]] = []
@@ -89,7 +100,7 @@ class _Reader:
     def read(self, split: str, rows: Ints) -> _Block:
         """Read and measure a block of rows. Unlike `add`, this is thread-safe."""
         columns = self.source.read(rows, self.source.codec.leaves)
-        floats = {key: as_floats(columns[key].values) for key in self.moments}
+        floats = {key: as_floats(channels_last(columns, key, self.axes)) for key in self.moments}
         moments = {key: Moments(len(total.mean)) for key, total in self.moments.items()}
         for key, values in floats.items():
             if split == self.measured:
@@ -109,7 +120,7 @@ class _Reader:
 
     def result(self) -> ReadBack:
         for key, moments in self.moments.items():
-            self.readback.stats[key] = moments.result(self.measured)
+            self.readback.stats[key] = moments.result(self.measured, self.axes.get(key, -1))
         if self.vectors:
             self.readback.vectors = np.concatenate(self.vectors)
         return self.readback
@@ -120,8 +131,9 @@ class _Reader:
         flat = [values.reshape(len(rows), -1) for values in latents]
         finite = np.all([np.isfinite(values).all(axis=1) for values in flat], axis=0)
         self.readback.not_finite += ids[~finite].tolist()
-        self.first = self.first or [values[0].copy() for values in flat]
-        if not self.readback.spread > 1e-2:  # stop measuring once the latents clearly differ
+        if finite.any() and self.readback.spread <= 1e-2:  # stop once the latents clearly differ
+            flat = [values[finite] for values in flat]
+            self.first = self.first or [values[0].copy() for values in flat]
             for values, first in zip(flat, self.first, strict=True):
                 scale = max(float(np.abs(first).max()), 1e-30)
                 difference = float(np.abs(values - first).max()) / scale

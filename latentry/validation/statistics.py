@@ -42,13 +42,14 @@ class Moments:
         with np.errstate(all="ignore"):
             self._merge(other.count, other.mean, other.squares, other.minimum, other.maximum)
 
-    def result(self, split: str) -> ColumnStats:
+    def result(self, split: str, axis: int) -> ColumnStats:
         def rounded(values: NDArray[Any]) -> list[float]:
             return [float(f"{value:.12g}") for value in np.nan_to_num(values).clip(-1e308, 1e308)]
 
         has_values = bool(self.count.any())
         return ColumnStats(
             split=split,
+            axis=axis,
             count=int(self.count.sum()),
             not_finite=self.not_finite,
             minimum=self.minimum if has_values else None,

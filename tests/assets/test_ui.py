@@ -2,13 +2,15 @@ from pathlib import Path
 
 import dagster as dg
 import numpy as np
+import pytest
 
 import latentry
 from browser import dagster_ui
 from latentry.assets import build_definitions
-from support import TINY_MAE, numpy_project, photo_folder, wait_for, write_project
+from support import TINY_MAE, numpy_project, photo_folder, python, wait_for, write_project
 
 
+@pytest.mark.extended
 def test_materialising_from_the_ui_shows_the_checkpoint_and_the_notes():
     photo_folder()
     write_project(
@@ -27,10 +29,11 @@ def test_materialising_from_the_ui_shows_the_checkpoint_and_the_notes():
     assert latentry.load("photos").lineage.checkpoint.version == "3.1.4"
 
 
-def test_a_set_turns_stale_when_its_weights_change_and_not_before(cli):
+@pytest.mark.extended
+def test_a_set_turns_stale_when_its_weights_change_and_not_before():
     photo_folder()
     numpy_project()
-    cli("run")
+    python("-m", "latentry", "run")
 
     def observe():
         job = build_definitions().resolve_job_def("photos")

@@ -94,6 +94,7 @@ def assert_as_in_process(cli):
     assert_same(latentry.load("photos"), latentry.load("photos", store="alone"))
 
 
+@pytest.mark.extended
 def test_waiting_then_a_worker_killed_and_another_joining(dask, cli):
     Path("hold").touch()
     run = dask.start_run()
@@ -122,6 +123,7 @@ def test_with_the_scheduler_gone_the_run_fails_and_the_next_resumes(dask, cli):
     assert_as_in_process(cli)
 
 
+@pytest.mark.extended
 def test_a_task_that_always_kills_its_worker_names_its_images(dask, cli):
     Path("poison").touch()
     dask.start_worker()

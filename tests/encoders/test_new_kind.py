@@ -9,8 +9,12 @@ import latentry
 from latentry.encoders.backends import BACKENDS, register
 from latentry.encoders.batching import LoadedModel
 from latentry.encoders.file_backend import FileBackend
-from latentry.schemas.project import ENCODER_SPECS
+from latentry.schemas.project import ENCODER_SPECS, FileSpec
 from support import by_id, encode, photo_folder, picture, put, write_project
+
+
+class ProjectionSpec(FileSpec):
+    gain: float = 1.0
 
 
 class Projection(FileBackend):
@@ -20,9 +24,10 @@ class Projection(FileBackend):
     usage = "a .matrix file"
     suffixes = (".matrix",)
     libraries = ("safetensors",)
+    spec = ProjectionSpec
 
     def load(self, checkpoint, folder, options):
-        matrix = np.loadtxt(folder / "model.matrix")
+        matrix = np.loadtxt(folder / "model.matrix") * checkpoint.settings["gain"]
         return LoadedModel(lambda images: images.mean((1, 2)) @ matrix)
 
 
@@ -56,6 +61,14 @@ def test_from_a_project_file_and_for_readers_without_it(cli):
     assert "Unknown kind 'projection'" in cli("run", code=2).err
     write_project({"kind": "checkpoint", "ref": "enc@1.0.0"})
     assert "kind 'projection'. Upgrade" in cli("run", code=1).err
+
+
+def test_its_own_key_reaches_the_model_and_the_digest(cli, ids):
+    for version, gain in (("1.0.0", 3), ("2.0.0", 5)):
+        write_project({"kind": "projection", "path": "a.matrix", "gain": gain})
+        assert cli("run", "--json").json["version"] == version
+        expected = np.mean(picture(1), (0, 1)) * 2 * gain
+        np.testing.assert_allclose(by_id(latentry.load("photos"))[ids[1]], expected, rtol=2e-2)
 
 
 def test_a_new_revision_describes_the_same_files_again(monkeypatch):

@@ -15,7 +15,7 @@ OPTIONS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_resuming_and_starting_from_a_parent(monkeypatch, capfd):
     from latentry.encoders.mae import trainer as training
 

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from latentry.images import decode as decoding
 from latentry.images.pictures import image_bytes
@@ -16,7 +16,7 @@ from support import picture
 def decoded(data, size=None, **options):
     """At its own size, unless one is given."""
     if size is None:
-        size = decoding._open(data, Recipe(size=1)).size[::-1]
+        size = ImageOps.exif_transpose(decoding._open(data, Recipe(size=1))).size[::-1]
     pixels, note = decoding.decode(data, Recipe(size=size, **options))
     assert pixels is not None, note
     return pixels.astype(int)

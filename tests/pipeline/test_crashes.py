@@ -61,12 +61,16 @@ def survive(cli, fault, points):
     return outcomes
 
 
-@pytest.mark.parametrize("points", [5, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "points",
+    [pytest.param(5, marks=pytest.mark.extended), pytest.param(50, marks=pytest.mark.slow)],
+)
 def test_sigkill_anywhere(cli, points):
     encoded_again = {encoded for _, encoded, _ in survive(cli, "kill", points)}
     assert {0, 13} <= encoded_again
 
 
+@pytest.mark.extended
 def test_a_full_disk(cli):
     for *_, error in survive(cli, "full", 2):
         assert "is full" in error

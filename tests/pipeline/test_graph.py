@@ -137,7 +137,7 @@ def test_the_checkout_declares_the_demo():
     dg.Definitions.validate_loadable(build_definitions(declared, store="elsewhere"))
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_demo_learns_the_digits(cli):
     assert "latentry.load('digits@1.0.0')" in cli("demo").out
     latents = latentry.load("digits")
@@ -180,7 +180,7 @@ def test_wrong_calls_get_a_short_error(cli, arguments, message):
         ("encoders: {e: {kind: mae, train_on: a, preprocess: {szie: 8}}}", "Did you mean size?"),
         ("encoders: {e: {train_on: a}}", "needs a kind"),
         ("latents: {a b: {images: x, encoder: y}}", "such as a_b"),
-        ("latents: {a: {images: x, encoder: y}}", "latents.a.images is 'x', but images declares"),
+        ("latents: {a: {images: x, encoder: y}}", "latents.a.images is 'x', which is not declared"),
         ("store: a\nstore: b", "line 2 is not valid YAML: store appears twice"),
         ("images:\n\ta: {path: b}", "Indent with spaces"),
     ],

@@ -148,7 +148,7 @@ def test_retract_and_rm(run, cli, monkeypatch):
 
 
 def test_gc_spares_releases_runs_and_other_folders(run, cli):
-    Path(".latentry/releases/photos/.unfinished-1").mkdir()
+    Path(".latentry/releases/photos/.unfinished-" + "1" * 32).mkdir()
     with running(Store.at(".latentry")):
         assert cli("gc", "--json").json["run_in_progress"]
     promised = cli("gc", "--dry-run", "--json").json["bytes"]
@@ -160,9 +160,10 @@ def test_gc_spares_releases_runs_and_other_folders(run, cli):
 
 
 def test_a_copied_release_stands_alone_and_a_newer_format_is_refused(run, cli):
-    shutil.copytree(latentry.load("photos").path, "copy")
+    shutil.copytree((original := latentry.load("photos")).path, "copy")
     shutil.rmtree(".latentry")
-    assert len(latentry.load("./copy", checkpoint="enc@1.0.0")["train"].to_numpy()["id"]) == 8
+    digest = original.lineage.checkpoint.digest
+    assert len(latentry.load("./copy", checkpoint=digest)["train"].to_numpy()["id"]) == 8
     cli("verify", "./copy")
     assert "Four means." in cli("show", "./copy").out
     fields = json.loads((file := Path("copy/metadata.json")).read_text())
@@ -207,6 +208,11 @@ def test_damaged_shards_are_caught_by_verify_and_by_the_readers(cli, monkeypatch
         list(latentry.load("a")["train"].to_tf(2))
 
 
+def invert_first_image(pack):
+    with h5py.File(pack, "r+") as opened:
+        opened["pixels"][0] = 255 - opened["pixels"][0]
+
+
 @pytest.mark.parametrize(
     "pattern", ["cache/pixels/*/*.h5", "cache/*/*/*.tfrecord", "cache/*/*/*.parquet", "scans/*"]
 )
@@ -217,7 +223,10 @@ def test_a_damaged_cache_file_is_rebuilt(run, cli, pattern):
     files = list(Path(".latentry").glob(pattern))
     assert files
     for file in files:
-        flip_bit(file, -30)
+        if "pixels" in pattern:
+            invert_first_image(file)
+        else:
+            flip_bit(file, -30)
     run()
     assert_same(latentry.load("photos"), expected)
 

@@ -1,7 +1,6 @@
 """Whatever has happened before, the release equals a fresh build."""
 
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -65,7 +64,6 @@ class History(RuleBasedStateMachine):
 
     def teardown(self):
         self.run()
-        shutil.copytree(".latentry/dagster", "fresh/dagster")  # only to save setting one up
         run_set(load_project(store="fresh"), "photos")
         assert_same(latentry.load("photos"), latentry.load("photos", store="fresh"))
         os.chdir("..")

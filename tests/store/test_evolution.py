@@ -99,7 +99,7 @@ def test_the_store_holds_only_the_keys_that_the_user_set():
     encode(max_rejected=0.5, notes="For this run.")
     source = {"path": str(Path("photos").absolute()), "max_rejected": 0.5}
     spec = json.loads(Path(".latentry/specs/photos.json").read_text())
-    assert spec["images"] == {"photos_images": source}
+    assert spec["images"] == {"photos_images": source | {"path": "../photos"}}
     assert spec["latents"] == {"photos": {"images": "photos_images", "encoder": "photos_encoder"}}
     manifest = json.loads(Path(".latentry/outputs/photos_images/raw_images.json").read_text())
     assert manifest["source"] == source

@@ -1,6 +1,7 @@
 """A store and a project file of format version 1. Never write these files again: add a folder."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,3 +48,14 @@ def test_the_project_goes_on_from_its_checkpoint_and_its_latents(cli):
     summary = cli("run", "photos", "--json").json
     assert (summary["version"], summary["encoded"], summary["reused"]) == ("1.1.0", 1, 6)
     assert latentry.load("photos", checkpoint="mae@1.0.0").version == "1.1.0"
+
+
+def test_the_users_own_encoder_is_recognised_until_it_changes(cli, monkeypatch):
+    monkeypatch.chdir("own_encoder")
+    for _ in range(2):  # by its old digest, and then by its fingerprint
+        summary = cli("run", "--json").json
+        assert (summary["version"], summary["published"], summary["encoded"]) == ("1.0.0", False, 0)
+    # The old digest misses this edit, and so does the probe.
+    Path("model.py").write_text(Path("model.py").read_text().replace("< 10", "< 11"))
+    summary = cli("run", "--json").json
+    assert (summary["version"], summary["encoded"]) == ("2.0.0", 6)

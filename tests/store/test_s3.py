@@ -62,6 +62,7 @@ def holding_files(folder):
     return {name.partition("/")[0] for name, _ in folder.walk()}
 
 
+@pytest.mark.extended
 def test_s3_and_workers_give_what_a_disk_gives(s3, cli, tfds):
     photo_folder()
     numpy_project()
@@ -90,6 +91,7 @@ def test_s3_and_workers_give_what_a_disk_gives(s3, cli, tfds):
     assert not any(SECRET.encode() in each for each in [*written, "".join(printed).encode()])
 
 
+@pytest.mark.extended
 def test_one_request_in_ten_failing_loses_nothing(s3):
     photo_folder()
     root = bucket("flaky")

@@ -215,7 +215,7 @@ def test_saved_data_keeps_its_nan_and_gets_statistics():
     assert np.isnan(saved["train"][2]["x"][0])
     stats = saved.stats["x"]
     assert (stats.mean, stats.std[0], stats.not_finite) == ((2, 1e9 + 2), 1, 1)
-    assert "1 value" in report_of(saved).warnings[0]
+    assert "1 NaN or infinite value" in report_of(saved).warnings[0]
 
 
 def test_markup_stays_text(cli):

@@ -1,5 +1,6 @@
 """The user's own code as an encoder: `MODULE:FUNCTION`, a callable, or a Keras model."""
 
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,98 +15,167 @@ from latentry.encoders.backend import (
     NewCheckpoint,
     Observation,
     after_prefix,
+    channel_axes,
 )
 from latentry.encoders.backends.keras import describe_keras_model, wrap_keras_model
-from latentry.encoders.batching import Encoder, LoadedModel
+from latentry.encoders.batching import LoadedModel
 from latentry.encoders.file_backend import existing
 from latentry.encoders.model_cache import cache_model
-from latentry.encoders.user_code import find_function, source_of
+from latentry.encoders.user_code.code import source_of
+from latentry.encoders.user_code.identity import EXACT, Inspection, inspect_encoder
+from latentry.encoders.user_code.importing import find_function
 from latentry.errors import LatentryError
-from latentry.schemas import Checkpoint, Recipe, Tensor
+from latentry.schemas import Checkpoint, Recipe
 from latentry.schemas.project import FunctionSpec
-from latentry.store.checkpoints import Checkpoints
 from latentry.store.fs import Location
 from latentry.store.layout import Store
 from latentry.store.stamps import file_digests
 from latentry.support.digests import digest_bytes, digest_values
+from latentry.support.messages import some
+from latentry.support.progress import log
 
 _BATCH = 32
-_PROBE_TOLERANCE = 1e-4  # tighter than in validation, because the probe batch never changes
+
+# The digests of the `weights` files, for each callable and state that this process has seen.
+_files_seen: dict[tuple[int, str], dict[str, str]] = {}
 
 
 class FunctionBackend(Backend):
     kind = "py"
     spec = FunctionSpec
     usage = "py:MODULE:FUNCTION"
-    libraries = ("tensorflow", "keras")
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         function = reference if callable(reference) else after_prefix(reference, "py:")
         return None if function is None else {"function": function}
 
     def observe(self, store: Store, name: str, spec: FunctionSpec) -> Observation:
-        """Run the probe, and keep the digest of any checkpoint whose probe outputs match."""
-        function = find_function(name, spec)
-        if _is_keras_model(function):
-            described = describe_keras_model(function, spec.preprocess, None)
-            code, recipe = described.content, described.recipe
-        else:
-            code = source_of(function)
-            recipe = Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess)
+        # Before the import, so that a file that is replaced during it is noticed when it is copied.
         digests = file_digests(store, weights := _weight_files(spec))
-        code_digest = digest_values(code, list(digests.values()), recipe)
+        function = find_function(name, spec)
+        recipe, code = _describe(function, spec)
         model = _wrap(function, recipe)
-        probe_data, types = _stable_probe(store.checkpoints(name), code_digest, model, recipe)
+        found = inspect_encoder(name, model, recipe, function, *spec.weight_objects)
+        unlisted = found.reads - {os.path.realpath(file.url) for file in weights.values()}
+        hidden = [*found.hidden, *(f"the file {path}" for path in sorted(unlisted))]
+        if not isinstance(spec.function, str) and digests:
+            _check_files_were_read(name, function, found, digests)
         reference = spec.function if isinstance(spec.function, str) else None
+        outputs = probe.output_types(found.outputs)
         draft = Checkpoint(
             name=name,
-            version="",
-            digest=digest_values(code_digest, digest_bytes(probe_data)),
+            version=spec.version or "",
+            digest="",
             notes=spec.notes,
             kind=self.kind,
             origin=f"py:{reference or getattr(function, '__name__', type(function).__name__)}",
             recipe=recipe,
-            outputs=types,
+            outputs=outputs,
+            channel_axes=channel_axes(spec.channel_axis, outputs),
+            libraries=found.libraries,
+            fingerprint=_fingerprint(found, digests, recipe),
         )
-        cache_model(draft, LoadOptions(), model)
+        old_code = digest_values(code, list(digests.values()), recipe)
+        digest = _choose_digest(store, draft, found, bool(hidden), old_code)
+        draft = draft.model_copy(update={"digest": digest})
+        cache_model(draft, LoadOptions(spec=spec), model)
 
         def checkpoint() -> Checkpoint | NewCheckpoint:
             if stored := store.checkpoints(name).reuse(draft.digest, spec):
-                return stored
-            files = weights | {probe.PROBE_FILE: probe_data} | _source_snapshot(function)
-            return NewCheckpoint(draft, spec.version, files, digests)
+                current = ("channel_axes", "libraries", "fingerprint")
+                return stored.model_copy(update={key: getattr(draft, key) for key in current})
+            if unlisted or (hidden and not (weights or spec.weight_objects)):
+                log.warning(
+                    f"Cannot inspect all that {name} uses: {some(hidden, 3)}. A change there is "
+                    "noticed only if the outputs for a probe batch change. List its files in "
+                    "weights, or set a new encoder_version when it changes."
+                )
+            files = {
+                probe.PROBE_FILE: probe.probe_bytes(found.outputs),
+                **_source_snapshot(function),
+            }
+            return NewCheckpoint(draft, spec.version, weights | files, digests)
 
         return Observation(draft.digest, checkpoint)
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         spec = options.spec if isinstance(options.spec, FunctionSpec) else FunctionSpec()
-        return _wrap(find_function(checkpoint.name, spec), checkpoint.recipe)
+        name, recipe = checkpoint.name, checkpoint.recipe
+        model = _wrap(function := find_function(name, spec), recipe)
+        # A worker, or a later step, imports the module again. It may have been edited since.
+        if isinstance(spec.function, str) and checkpoint.fingerprint:
+            found = inspect_encoder(name, model, recipe, function, *spec.weight_objects)
+            digests = {key: file.digest() for key, file in _weight_files(spec).items()}
+            if _fingerprint(found, digests, recipe) != checkpoint.fingerprint:
+                raise LatentryError(
+                    f"The code, weights or settings of {spec.function} differ here from those of "
+                    f"{checkpoint.ref}. If they were edited, run the whole job again."
+                )
+        return model
 
 
-def _stable_probe(
-    checkpoints: Checkpoints, code_digest: str, model: LoadedModel, recipe: Recipe
-) -> tuple[bytes, dict[str, Tensor]]:
-    """Return the serialised probe outputs and their types.
+def _describe(function: Any, spec: FunctionSpec) -> tuple[Recipe, str]:
+    """Return the recipe, and what stood for the code in digests made without a fingerprint."""
+    if _is_keras_model(function):
+        description = describe_keras_model(function, spec.preprocess, None)
+        return description.recipe, description.content
+    return Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess), source_of(function)
 
-    If a checkpoint of the same code has outputs that differ only by rounding, return those instead,
-    so that its digest stays the same.
+
+def _fingerprint(found: Inspection, files: dict[str, str], recipe: Recipe) -> str:
+    return digest_values(found.state, list(files.values()), recipe)
+
+
+def _choose_digest(
+    store: Store, draft: Checkpoint, found: Inspection, has_hidden_state: bool, old_code: str
+) -> str:
+    """Return the digest of the stored checkpoint that this encoder is, or else a new digest.
+
+    A checkpoint must have the same fingerprint and, in case the fingerprint missed something, the
+    same probe outputs. If some state is known to be hidden, a new version also counts as a change.
     """
-    outputs = probe.first_outputs(model, recipe)
-    probe_data, types = probe.probe_bytes(outputs), probe.output_types(outputs)
-    half_precision = [tensor.dtype for tensor in types.values() if "float16" in tensor.dtype]
-    tolerance = max((probe.TOLERANCES[dtype] for dtype in half_precision), default=_PROBE_TOLERANCE)
-    if not probe.matches(probe.run_probe(Encoder(model, recipe)), probe_data, tolerance):
+    assert draft.fingerprint
+    version = draft.version if has_hidden_state else ""
+    is_taken = False
+    for name in dict.fromkeys([draft.name, *store.checkpoint_names()]):
+        checkpoints = store.checkpoints(name)
+        for known in (known for known in checkpoints.newest_first() if known.kind == draft.kind):
+            fingerprint = known.fingerprint or store.adopted_fingerprint(known.digest)
+            if fingerprint not in (None, draft.fingerprint):
+                continue
+            file = checkpoints.directory(known.version) / probe.PROBE_FILE
+            stored = file.read() if file.is_file() else b""
+            # An older checkpoint's digest covers only the function's own source and its probe.
+            if not fingerprint and known.digest != digest_values(old_code, digest_bytes(stored)):
+                continue
+            is_taken |= bool(fingerprint)
+            tolerance = found.tolerance if fingerprint and not has_hidden_state else EXACT
+            is_candidate = (
+                stored and known.outputs == draft.outputs and version in ("", known.version)
+            )
+            if is_candidate and probe.matches(found.outputs, stored, tolerance):
+                if not fingerprint:
+                    store.adopt_fingerprint(known.digest, draft.fingerprint)
+                return known.digest
+    if not (is_taken or has_hidden_state):
+        return draft.fingerprint
+    return digest_values(draft.fingerprint, digest_bytes(probe.probe_bytes(found.outputs)), version)
+
+
+def _check_files_were_read(
+    name: str, function: Any, found: Inspection, digests: dict[str, str]
+) -> None:
+    """Refuse a callable whose `weights` files have changed while it has stayed the same."""
+    outputs = digest_bytes(probe.probe_bytes(found.outputs))
+    key = (
+        id(getattr(function, "__self__", function)),
+        digest_values(found.state, outputs, list(digests)),
+    )
+    if _files_seen.setdefault(key, digests) != digests and not found.reads:
         raise LatentryError(
-            f"The encoder {checkpoints.folder.name} gives different outputs each time for the same "
-            "images. Put it in inference mode, and return a VAE's mean instead of a sample."
+            f"The weights files of {name} have changed, but the encoder in memory has not, so it "
+            "may still hold the old weights. Load it again, or name it as py:MODULE:FUNCTION."
         )
-    for checkpoint in checkpoints.newest_first():
-        file = checkpoints.directory(checkpoint.version) / probe.PROBE_FILE
-        stored = file.read() if file.is_file() else b""
-        same_code = checkpoint.digest == digest_values(code_digest, digest_bytes(stored))
-        if same_code and checkpoint.outputs == types and probe.matches(outputs, stored, tolerance):
-            return stored, types
-    return probe_data, types
 
 
 def _wrap(function: Any, recipe: Recipe) -> LoadedModel:

@@ -1,8 +1,6 @@
 """The user's Keras model, from a .keras or .h5 file or as an object."""
 
-import json
 import warnings
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +14,13 @@ from latentry.encoders.file_backend import (
     existing,
     recipe_for_input,
 )
+from latentry.encoders.keras_digest import keras_digest
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import KerasSpec
 from latentry.schemas.recipe import Preprocess, Recipe
-from latentry.support.digests import digest_arrays, digest_bytes, digest_values
 from latentry.support.imports import import_keras
 from latentry.support.messages import choices, first_line
-
-_IGNORED_KEYS = {"name", "shared_object_id", "seed", "trainable", "compile_config", "build_config"}
 
 
 class KerasBackend(FileBackend):
@@ -88,13 +84,7 @@ def describe_keras_model(model: Any, preprocess: Preprocess, layer: str | None) 
         raise SpecError(f"The Keras model has {len(inputs)} inputs. Wrap it in a py: encoder.")
     shape = inputs[0].shape if inputs else (None,) * 4
     recipe = recipe_for_input(shape, preprocess, "The Keras model")
-    config: Any = type(model).__qualname__
-    with suppress(NotImplementedError, TypeError, ValueError):
-        serialized = json.dumps(model.get_config(), default=lambda _: None)
-        config = _strip_names(json.loads(serialized), {})
-    # Saving the same model twice gives different bytes, so hash the weights and config instead.
-    content = digest_values(digest_arrays(model.get_weights()), digest_bytes(repr(config).encode()))
-    return ModelDescription(content=content, recipe=recipe, entry=layer)
+    return ModelDescription(content=keras_digest(model), recipe=recipe, entry=layer)
 
 
 def wrap_keras_model(model: Any, recipe: Recipe) -> LoadedModel:
@@ -104,17 +94,3 @@ def wrap_keras_model(model: Any, recipe: Recipe) -> LoadedModel:
     if import_keras().backend.backend() != "tensorflow":
         return LoadedModel(forward)
     return graph_model(forward, recipe.size)
-
-
-def _strip_names(config: Any, numbers: dict[str, int], in_list: bool = False) -> Any:
-    """Remove generated names, such as dense_7, from a Keras config.
-
-    References to layers are replaced by numbers, so that the connections between them are kept.
-    """
-    if isinstance(config, dict):
-        if isinstance(name := config.get("name"), str):
-            numbers.setdefault(name, len(numbers))
-        return {k: _strip_names(v, numbers) for k, v in config.items() if k not in _IGNORED_KEYS}
-    if isinstance(config, list):
-        return [_strip_names(item, numbers, in_list=True) for item in config]
-    return numbers.get(config, config) if in_list and isinstance(config, str) else config

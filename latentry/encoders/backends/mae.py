@@ -11,7 +11,7 @@ from latentry.schemas.checkpoint import Checkpoint, VitArchitecture
 from latentry.schemas.project import MaeSpec
 from latentry.schemas.recipe import Recipe
 from latentry.store.layout import Store
-from latentry.store.versions import split_ref
+from latentry.store.references import find_checkpoint
 from latentry.support.digests import digest_values
 
 ENCODER_WEIGHTS = "encoder.weights.h5"
@@ -66,8 +66,7 @@ def training_recipe(store: Store, name: str, spec: MaeSpec) -> Recipe:
 def find_parent(store: Store, spec: MaeSpec) -> Checkpoint | None:
     if not spec.parent:
         return None
-    name, version = split_ref(spec.parent)
-    parent = store.checkpoints(name).get(version)
+    parent = find_checkpoint(store, spec.parent)
     if not parent.architecture:
         raise SpecError(f"{parent.ref} is not a ViT, so an MAE cannot start from it.")
     parent.check_runnable()

@@ -34,6 +34,7 @@ class OnnxBackend(FileBackend):
     usage = "an .onnx file"
     suffixes = (".onnx",)
     libraries = ("onnxruntime",)
+    revision = 2
 
     def files(self, spec: OnnxSpec, commit: str | None) -> Files:
         """Return the graph file and any external data files, which hold a large model's weights."""
@@ -49,15 +50,17 @@ class OnnxBackend(FileBackend):
         return {GRAPH: file, **{name: existing((file.parent / name).url) for name in sorted(names)}}
 
     def describe(self, spec: OnnxSpec, folder: Path, digests: dict[str, str]) -> ModelDescription:
-        recipe = recipe_for_input(_open(folder)[1], spec.preprocess, spec.path)
-        return ModelDescription(content=digest_values(digests, None), recipe=recipe)
+        _, shape, channels_first = _open(folder)
+        recipe = recipe_for_input(shape, spec.preprocess, spec.path)
+        content = digest_values(digests, None)
+        return ModelDescription(content=content, recipe=recipe, channels_first=channels_first)
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         return _open(folder)[0]
 
 
-def _open(folder: Path) -> tuple[LoadedModel, list[Any]]:
-    """Load the model, and return it with its input shape in NHWC order."""
+def _open(folder: Path) -> tuple[LoadedModel, list[Any], bool]:
+    """Return the model, its input shape in NHWC order, and whether it takes channels first."""
     runtime = import_extra("onnxruntime", "onnx", "An ONNX encoder")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
@@ -83,4 +86,4 @@ def _open(folder: Path) -> tuple[LoadedModel, list[Any]]:
         return dict(zip(names, outputs, strict=True))
 
     nhwc = [shape[axis] for axis in (0, 2, 3, 1)] if channels_first else shape
-    return with_fixed_batch(LoadedModel(run), shape[0]), nhwc
+    return with_fixed_batch(LoadedModel(run), shape[0]), nhwc, channels_first

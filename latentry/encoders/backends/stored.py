@@ -9,7 +9,7 @@ from latentry.errors import DamagedError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import StoredCheckpointSpec
 from latentry.store.layout import Store
-from latentry.store.versions import split_ref
+from latentry.store.references import find_checkpoint
 
 
 class StoredBackend(Backend):
@@ -21,8 +21,7 @@ class StoredBackend(Backend):
         return {"ref": ref} if (ref := after_prefix(reference, "checkpoint:")) else None
 
     def observe(self, store: Store, name: str, spec: StoredCheckpointSpec) -> Observation:
-        owner, version = split_ref(spec.ref)
-        checkpoint = store.checkpoints(owner).get(version)
+        checkpoint = find_checkpoint(store, spec.ref)
         return Observation(checkpoint.digest, lambda: checkpoint)
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:

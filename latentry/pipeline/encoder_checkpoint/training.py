@@ -19,13 +19,16 @@ from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas import Checkpoint, PreprocessedTensors, Recipe
 from latentry.schemas.checkpoint import Training
+from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import MaeSpec
 from latentry.store.layout import Store
+from latentry.store.versions import next_version
 from latentry.support.arrow_ops import having, without
 from latentry.support.digests import digest_arrays, digest_values, id_hashes
 from latentry.support.messages import counted, some
 from latentry.support.progress import log
 
+_REMEMBERED_IMAGES = 16
 _HELD_OUT_IMAGES = 512
 _HOLD_OUT_EVERY = 20  # hold out 1 image in 20 if train is the only split
 
@@ -36,6 +39,7 @@ def train_checkpoint(
     """Train an MAE, or return the stored checkpoint that was trained from the same spec."""
     spec_digest = mae.spec_digest(spec)
     if trained := store.checkpoints(name).reuse(spec_digest, spec):
+        _warn_if_images_differ(store, trained, tensors.index)
         return trained
     recipe = mae.training_recipe(store, name, spec)
     train, held_out = _training_images(store, tensors, recipe)
@@ -69,6 +73,8 @@ def train_checkpoint(
         settings=settings,
         images=tensors.index.name,
         images_digest=tensors.index.digest,
+        path=tensors.index.source.path,
+        sample=sorted(read_index(store, tensors.index)["image"].to_pylist())[:_REMEMBERED_IMAGES],
         train_images=train.count,
         held_out_images=0 if eval_pixels is None else len(eval_pixels),
         losses=history.losses,
@@ -97,6 +103,20 @@ def train_checkpoint(
     }
     weights = {mae.ENCODER_WEIGHTS: model.encoder, mae.DECODER_WEIGHTS: model.decoder}
     return NewCheckpoint(draft, spec.version, files, keras_models=weights, leftovers=snapshot)
+
+
+def _warn_if_images_differ(store: Store, trained: Checkpoint, index: ImageIndex) -> None:
+    """Warn if most of the images that a checkpoint was trained on are no longer in its source."""
+    if not (training := trained.training) or training.images_digest == index.digest:
+        return
+    remaining = having(read_index(store, index), "image", training.sample)["image"].unique()
+    if 2 * len(remaining) <= len(set(training.sample)):
+        version = next_version(store.checkpoints(trained.name).versions(), "major")
+        log.warning(
+            f"{trained.ref} was trained on {counted(training.train_images, 'image')} from "
+            f"{training.path or training.images}, which differ from these, and is reused. To train "
+            f"on these, set the encoder's version (--encoder-version) to {version}."
+        )
 
 
 def _training_images(

@@ -188,7 +188,7 @@ def _shard(rows: pa.Table, result: pa.Table) -> Shard:
 
 def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
     latents, index = lazy.latents, lazy.tensors.index
-    backend = backend_for(latents.key.checkpoint.kind)
+    backend = backend_for((checkpoint := latents.key.checkpoint).kind)
     source = index.source.model_dump(mode="json", exclude_defaults=True, exclude={"keep_tensors"})
     return Lineage(
         images=ImagesLineage(
@@ -198,7 +198,7 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
             count=index.count,
             rejected=len(lazy.tensors.rejected),
         ),
-        libraries=library_versions("dagster", "pillow", *backend.libraries),
+        libraries=library_versions("dagster", "pillow", *backend.libraries, *checkpoint.libraries),
         dagster_run=run,
         **dict(latents.key),
     )

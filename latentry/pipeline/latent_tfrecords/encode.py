@@ -45,10 +45,15 @@ class LazyLatents:
     encoded: int = 0
     distrusted: set[str] = field(default_factory=set)
 
+    @property
+    def pixels(self) -> PixelSource:
+        return PixelSource(self.latents.store, self.tensors.index.source, self.latents.key.recipe)
+
     def place(self) -> Placement:
         """Return the version that this content gets, and any release that already has it."""
         releases = self.latents.store.releases(self.latents.name)
-        return releases.place(self.contents.fingerprint, self.latents.spec.version)
+        classes = self.tensors.index.labels
+        return releases.place(self.contents.fingerprint, classes, self.latents.spec.version)
 
     def stored(self) -> StoredLatents:
         return find_stored(self.latents, self.contents.rows["image"], self.distrusted)
@@ -61,8 +66,7 @@ class LazyLatents:
     def encode_missing(self) -> None:
         if not len(missing := self.missing()):
             return
-        index = self.tensors.index
-        pixels = PixelSource(self.latents.store, index.source, self.latents.key.recipe)
+        pixels = self.pixels
         context = _Context(self.latents, pixels, self.latents.parts)
         size = self.compute.rows_per_task(len(missing), 4 * pixels.images_per_pack)
         chunks = slices(pixels.locate(missing), size)
@@ -92,10 +96,14 @@ def plan_latents(compute: Compute, latents: LatentSet, tensors: PreprocessedTens
 def encode_latents(
     compute: Compute, latents: LatentSet, tensors: PreprocessedTensors
 ) -> LazyLatents:
+    latents.parts.lift_quarantine(latents.tolerance)
     lazy = plan_latents(compute, latents, tensors)
     # If the rejected images are already known, `place` reports a taken version before encoding.
     if not (tensors.kept and lazy.place().existing):
         lazy.encode_missing()
+    if not tensors.kept:  # this stage was the first to decode
+        warnings = lazy.pixels.warnings(lazy.table)
+        lazy.tensors = lazy.tensors.model_copy(update={"warnings": warnings})
     return lazy
 
 
@@ -109,7 +117,7 @@ class _Context:
 def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
     """Encode the rows into cached parts, and return the reason for each rejected image."""
     waiting: deque[str] = deque()
-    reasons = {}
+    reasons, warnings = {}, {}
 
     def decodable() -> Iterator[Pixels]:
         digests = rows["image"].to_pylist()
@@ -119,12 +127,16 @@ def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
                 advance(1)
             else:
                 waiting.append(image)
+                if decoded.note:
+                    warnings[image] = decoded.note
                 yield decoded.pixels
 
     images = decodable()
     if (first := next(images, None)) is not None:  # load the model only if an image decodes
         batches = context.latents.load_encoder().stream(chain([first], images))
         for outputs in _parts(map(context.latents.cast, batches), advance):
+            context.pixels.save_warnings(warnings)  # first, since no later run decodes these again
+            warnings.clear()
             _commit(context, [waiting.popleft() for _ in range(len(Columns(outputs)))], outputs)
     return rejections.notes_table(reasons)
 

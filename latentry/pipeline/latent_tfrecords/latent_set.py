@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, Outputs
 from latentry.encoders.loading import load_encoder
+from latentry.encoders.probe import TOLERANCES
 from latentry.errors import LatentryError, SpecError
 from latentry.pipeline.raw_images import columns_digest, content_digest, metadata_features
 from latentry.schemas.checkpoint import Checkpoint
@@ -85,14 +86,15 @@ class LatentSet:
         return DictOf(fields=tensors) if len(tensors) > 1 else tensors[self.key.output[0]]
 
     @property
-    def record_keys(self) -> dict[str, str]:
-        """Each output's key in a record."""
-        several = len(self.key.output) > 1
-        return {name: f"latent/{name}" if several else "latent" for name in self.key.output}
-
-    @property
     def part_schema(self) -> Schema:
         return Schema(features={"latent": self.feature})
+
+    @property
+    def tolerance(self) -> float:
+        """The relative error allowed between two encodings of one image."""
+        computed = [self.key.checkpoint.outputs[name].dtype for name in self.key.output]
+        dtypes = [self.key.precision, self.key.dtype, *computed]
+        return self.spec.validation.tolerance or max(TOLERANCES.get(dtype, 0) for dtype in dtypes)
 
     def load_encoder(self) -> Encoder:
         return load_encoder(self.store, self.key, self.encoder, self.spec.batch_size)
@@ -138,7 +140,10 @@ def plan_contents(
     labels: dict[str, Feature] = {"label": ClassLabel(names=index.labels)} if index.labels else {}
     by_id = rows.select(["id", "image"]).sort_by("id")
     key, checkpoint = latents.key.digest, latents.key.checkpoint.ref
-    content = digest_values(key, checkpoint, content_digest(rows), index.labels, rejected_ids)
+    axes = latents.key.channel_axes.items()
+    content = digest_values(
+        key, checkpoint, content_digest(rows), index.labels, rejected_ids, *axes
+    )
     fingerprint = Fingerprint(key=key, rows=columns_digest(by_id, "id", "image"), content=content)
     return Contents(rows, {**labels, **metadata_features(table)}, fingerprint)
 

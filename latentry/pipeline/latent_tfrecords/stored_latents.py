@@ -62,7 +62,7 @@ def find_stored(
 
 class LatentReader:
     def __init__(self, latents: LatentSet, schemas: tuple[Schema, ...]) -> None:
-        self._tensors, self._keys = latents.tensors, latents.record_keys
+        self._tensors, self._keys = latents.tensors, latents.key.record_keys
         self._codecs = [Codec(schema) for schema in schemas]
 
     def read(self, rows: pa.Table) -> Outputs:

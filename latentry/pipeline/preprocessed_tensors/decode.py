@@ -11,7 +11,7 @@ from latentry.pipeline.raw_images import read_index
 from latentry.schemas import ImageIndex, PreprocessedTensors, Recipe
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import first_of_each, slices
-from latentry.support.progress import Advance, bar, log
+from latentry.support.progress import Advance, bar
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,13 @@ def write_packs(store: Store, tensors: LazyTensors) -> PreprocessedTensors:
     with bar("Decoding", len(missing)) as advance:
         reasons = list(compute.map(_pack, pixels, parts, advance))
     rejections.check_rejected(index, rejected := rejections.notes_by_id(table, reasons))
-    notes = (pixels.packs.catalogue() if len(missing) else located).select(rejections.NOTES.names)
-    if warnings := rejections.notes_by_id(table, [notes.drop_null()]):
-        log.warning(rejections.warning_message(warnings))
     return PreprocessedTensors(
         index=index,
         recipe=recipe,
         kept=True,
         decoded=len(missing) - sum(map(len, reasons)),
         rejected=rejected,
-        warnings=warnings,
+        warnings=pixels.warnings(table),
     )
 
 

@@ -1,24 +1,31 @@
 """Read an indexed image's pixels from a cached HDF5 pack, or else decode them from the source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.errors import DamagedError
 from latentry.images.decode import Decoded, Pixels, decode
+from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.schemas.formats import current_version
 from latentry.schemas.latent_key import OUTPUT_REVISION
+from latentry.schemas.manifests import ImageNote
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.sources.entries import LOCATOR
 from latentry.sources.fetch import Fetch, fetchers
 from latentry.store.cache import Cache
+from latentry.store.documents import parse_table, table_bytes
 from latentry.store.fs import locate
+from latentry.store.fs.location import Location
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import left_join, slices
-from latentry.support.digests import digest_values
+from latentry.support.digests import digest_bytes, digest_values
+from latentry.support.progress import log
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.framing import checksums
 from latentry.tfrecord.shards import DamagedRowError, Places, read_places
@@ -77,6 +84,27 @@ class PixelSource:
             from_source = self.decode(rows.filter(pc.invert(packed)))
             for is_packed, note in zip(packed.to_pylist(), rows["note"].to_pylist(), strict=True):
                 yield Decoded(next(from_packs), note) if is_packed else next(from_source)
+
+    def save_warnings(self, warnings: Mapping[str, str]) -> None:
+        """Keep decoding warnings by image digest, for images whose pixels are not kept."""
+        if warnings:
+            data = table_bytes("cache", rejections.notes_table(dict(warnings)))
+            (self._warnings_folder / f"{digest_bytes(data)}.parquet").write(data)
+
+    def warnings(self, index: pa.Table) -> tuple[ImageNote, ...]:
+        """Log and return the decoding warnings of the index's images, from any run."""
+        notes = [self.packs.catalogue().select(rejections.NOTES.names).drop_null()]
+        for name, _ in self._warnings_folder.walk(hidden=False):
+            with suppress(DamagedError):
+                table = parse_table("cache", (self._warnings_folder / name).read(), name)
+                notes.append(table.replace_schema_metadata())
+        if warnings := rejections.notes_by_id(index, notes):
+            log.warning(rejections.warning_message(warnings))
+        return warnings
+
+    @property
+    def _warnings_folder(self) -> Location:
+        return self.store.scans / f"warnings-{self.packs.folder.name}"
 
     def write_pack(self, images: list[str], pixels: list[Pixels], notes: list[str | None]) -> None:
         import h5py

@@ -1,5 +1,6 @@
 """Compare two releases, for release notes and `latentry diff`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,8 +10,9 @@ from latentry.dataset.index import IndexedRows
 from latentry.schemas.base import Model
 from latentry.schemas.release import Lineage, ReleaseMetadata
 from latentry.store.releases import Release
+from latentry.store.versions import renumbered
 from latentry.support.arrow_ops import having, left_join, without
-from latentry.support.messages import counted
+from latentry.support.messages import counted, some
 
 _COMPARED = {
     "edited": "image",
@@ -24,13 +26,15 @@ _PHRASES = {"moved": "moved to another split", "metadata_changed": "with changed
 class Changes(Model):
     old: str
     new: str
-    comparable: bool  # whether latents of the two releases can be used together
+    comparable: bool | None  # whether their latents can be used together; None if unknown
     settings: dict[str, tuple[Any, Any]]
     ids: dict[str, list[str]]  # keyed by the kind of change
+    renumbering: str | None = None
 
     def sentences(self) -> list[str]:
         settings = self.settings.items()
         sentences = [f"{name} changed from {old} to {new}." for name, (old, new) in settings]
+        sentences += filter(None, [self.renumbering])
         sentences += [
             f"{counted(len(ids), 'image')} {_PHRASES.get(change, change)}."
             for change, ids in self.ids.items()
@@ -41,12 +45,30 @@ class Changes(Model):
 def compare(old: Release, new: Release) -> Changes:
     before, after = settings_of(old.metadata), settings_of(new.metadata)
     both_encoded = old.metadata.lineage.images and new.metadata.lineage.images
+    same_key = old.metadata.fingerprint.key == new.metadata.fingerprint.key
+    # The key of saved data is only its schema, which says nothing of the model behind it.
+    is_known = both_encoded or not same_key or old.metadata.fingerprint == new.metadata.fingerprint
     return Changes(
         old=old.metadata.ref,
         new=new.metadata.ref,
-        comparable=old.metadata.fingerprint.key == new.metadata.fingerprint.key,
+        comparable=same_key if is_known else None,
+        renumbering=renumbering(old.metadata.classes, new.metadata.classes)
+        if both_encoded
+        else None,
         settings=differences(before, after),
         ids=row_changes(IndexedRows(old).table, IndexedRows(new).table) if both_encoded else {},
+    )
+
+
+def renumbering(old: Sequence[str], new: Sequence[str]) -> str | None:
+    """Describe how label numbers have changed their meaning, if they have."""
+    if not renumbered(old, new):
+        return None
+    pairs = enumerate(zip(old, new, strict=False))
+    moves = [f"{number} was {was} and is {now}" for number, (was, now) in pairs if was != now]
+    return (
+        f"Classes were renumbered: {some(moves, 3)}. "
+        "To keep their numbers, list them in classes (--classes)."
     )
 
 
@@ -67,7 +89,11 @@ def settings_of(metadata: ReleaseMetadata) -> dict[str, Any]:
 def encoding_settings(lineage: Lineage) -> dict[str, Any]:
     if not (lineage.key and lineage.images):
         return {}
-    return {**lineage.key.settings, "the number of rejected images": lineage.images.rejected}
+    return {
+        **lineage.key.settings,
+        "the channel axis": lineage.key.channel_axes or "last",
+        "the number of rejected images": lineage.images.rejected,
+    }
 
 
 def row_changes(old: pa.Table, new: pa.Table) -> dict[str, list[str]]:

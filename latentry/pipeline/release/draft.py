@@ -1,6 +1,7 @@
 """Build the metadata of a set whose shards are written: its version, notes and lineage."""
 
 import platform
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata as packages
@@ -21,10 +22,14 @@ from latentry.support.messages import counted
 
 @cache
 def library_versions(*extra: str) -> dict[str, str]:
+    """Look up packages by the name they are installed or imported under."""
     versions = {"python": platform.python_version()}
     for name in ("latentry", "numpy", *extra):
-        with suppress(packages.PackageNotFoundError):
+        try:
             versions[name] = packages.version(name)
+        except packages.PackageNotFoundError:
+            if version := getattr(sys.modules.get(name), "__version__", None):
+                versions[name] = str(version)
     return versions
 
 

@@ -8,6 +8,8 @@ from latentry.schemas.base import now, version_numbers
 from latentry.store.fs import Disk, Location, file_digest
 from latentry.store.layout import Store
 from latentry.store.releases import METADATA, REPORT_JSON, REPORT_PAGE, Release, metadata_bytes
+from latentry.store.verification import trust_files
+from latentry.store.versions import renumbered
 from latentry.support.progress import log
 from latentry.tfrecord.tfds import tfds_files
 from latentry.validation.report import page
@@ -56,7 +58,9 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
     releases = store.releases(draft.metadata.name)
     new = False
     while True:  # a concurrent run may take the version, or publish the same content
-        placement = releases.place(draft.metadata.fingerprint, candidate.given_version)
+        placement = releases.place(
+            draft.metadata.fingerprint, draft.metadata.classes, candidate.given_version
+        )
         if release := placement.existing:
             break
         if not _is_unpublished(store, draft.directory):
@@ -72,6 +76,8 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
             break
     if _is_unpublished(store, draft.directory):
         draft.directory.remove()
+    if new and candidate.tensors:
+        trust_files(store, release)
     directory = store.relative(releases.folder / release.metadata.version)
     return Published(
         directory=directory,
@@ -79,6 +85,7 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         counts=candidate.counts,
         new=new,
         cautions=report.cautions,
+        changes=report.changes if new else None,
     )
 
 
@@ -87,7 +94,9 @@ def _check_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Can
     before, after = version_numbers(previous.version), version_numbers(new.version)
     if after < before:
         log.warning(f"{new.ref} is below {previous.version}, so it is not loaded by default.")
-    elif after[0] == before[0] and new.fingerprint.key != previous.fingerprint.key:
+    elif after[0] == before[0] and (
+        new.fingerprint.key != previous.fingerprint.key or renumbered(previous.classes, new.classes)
+    ):
         log.warning(
             f"{new.ref} cannot be compared with {previous.version} but shares its major version."
         )

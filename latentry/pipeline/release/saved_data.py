@@ -68,7 +68,7 @@ def save_splits(
             name=options.name,
             description=options.description,
             notes=options.notes,
-            placement=store.releases(options.name).place(fingerprint, options.version),
+            placement=store.releases(options.name).place(fingerprint, (), options.version),
             fingerprint=fingerprint,
             schema=typed.schema,
             shards=shards,
@@ -98,7 +98,7 @@ def _validate(draft: Release, counts: Counts) -> Report:
     rows = IndexedRows(draft)
     readback = read_back(rows, sample_size=0)
     warnings = [
-        f"{key} has {counted(stats.not_finite, 'value')} that are NaN or infinite."
+        f"{key} has {counted(stats.not_finite, 'NaN or infinite value')}."
         for key, stats in readback.stats.items()
         if stats.not_finite
     ]

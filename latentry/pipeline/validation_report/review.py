@@ -10,14 +10,15 @@ import pyarrow.compute as pc
 from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError
 from latentry.pipeline.encoder_checkpoint.commit import LOSS_CURVE, RECONSTRUCTIONS
+from latentry.pipeline.release.changes import row_changes
 from latentry.pipeline.validation_report.set_images import SetImages
-from latentry.schemas.features import ClassLabel
+from latentry.schemas.manifests import ImageChanges
 from latentry.schemas.project import ValidationSpec
 from latentry.schemas.report import Comparison, Finding, Pictures, Report
 from latentry.store.releases import Release
 from latentry.tfrecord.shards import block_rows
 from latentry.validation import findings, quality
-from latentry.validation.readback import ReadBack, summary_vectors
+from latentry.validation.readback import ReadBack, channels_last, summary_vectors
 from latentry.validation.report.latent_map import draw_map
 from latentry.validation.report.page import FLAGS_SHOWN, REJECTED_SHOWN
 from latentry.validation.sample import Sample
@@ -32,8 +33,7 @@ def take_sample(rows: IndexedRows, readback: ReadBack, images: SetImages) -> Sam
     if readback.damage or not finite.any():
         return None
     table = rows.table.take(readback.sample[finite])
-    label = rows.release.metadata.record_schema.columns.get("label")
-    names = label.names if isinstance(label, ClassLabel) else ()
+    names = rows.release.metadata.classes
     numbers = pc.index_in(table["label"], pa.array(names, pa.string())).fill_null(-1)
     columns = (table[name].to_pylist() for name in ("id", "split", "image"))
     ids, splits, digests = (np.array(column, object) for column in columns)
@@ -47,6 +47,23 @@ def distinct_image_ids(sample: Sample | None) -> list[str]:
         return []
     differs = (sample.pixels != sample.pixels[0]).any((1, 2, 3))
     return [sample.ids[0], *sample.ids[differs][:4]] if differs.any() else []
+
+
+def image_changes(
+    previous: Release | None, rows: IndexedRows, settings: ValidationSpec
+) -> tuple[ImageChanges | None, list[Finding]]:
+    """Count the images that differ from the previous release's, and judge the removed ones."""
+    if previous and previous.metadata.lineage.images:
+        with suppress(DamagedError):  # a damaged release must not block its replacement
+            ids = row_changes(IndexedRows(previous).table, rows.table)
+            added, edited, removed = (ids.get(key, []) for key in ("added", "edited", "removed"))
+            since = previous.metadata.version
+            changes = ImageChanges(
+                since=since, added=len(added), changed=len(edited), removed=len(removed)
+            )
+            measure = findings.removed_images(removed, previous.metadata)
+            return changes, [findings.apply_thresholds(measure, settings)]
+    return None, []
 
 
 def collect_findings(
@@ -72,19 +89,24 @@ def collect_findings(
 
 def compare_with(previous: Release | None, sample: Sample) -> Comparison | None:
     """Compare the sample's latents with those of the same ids in the previous release."""
-    if not previous or not previous.metadata.lineage.checkpoint:
+    if not previous or not previous.metadata.lineage.key:
         return None
     with suppress(DamagedError):
         rows = IndexedRows(previous)
         places = pc.index_in(pa.array(sample.ids.tolist()), rows.table["id"]).fill_null(-1)
         old_rows = np.array(places.to_pylist())
         if len(new_rows := np.flatnonzero(old_rows >= 0)[:_COMPARED_ROWS]):
-            leaves = rows.codec.leaves_for(["latent"])
+            leaves, axes = (
+                rows.codec.leaves_for(["latent"]),
+                previous.metadata.lineage.key.channel_axes,
+            )
             step = block_rows(previous.metadata.size / previous.metadata.rows)
             vectors = []
             for start in range(0, len(new_rows), step):
                 columns = rows.read(old_rows[new_rows[start : start + step]], leaves)
-                vectors.append(summary_vectors([columns[leaf.key].values for leaf in leaves]))
+                vectors.append(
+                    summary_vectors([channels_last(columns, leaf.key, axes) for leaf in leaves])
+                )
             before = np.concatenate(vectors)
             return quality.compare(previous.metadata.version, sample.vectors[new_rows], before)
     return None

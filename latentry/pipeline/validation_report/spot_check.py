@@ -1,5 +1,6 @@
 """Re-encode a few rows, to catch latents stored under the wrong id and models in training mode."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,13 +8,13 @@ import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
 from latentry.encoders.batching import Outputs, concat_outputs
-from latentry.encoders.probe import TOLERANCES, relative_errors
+from latentry.encoders.probe import relative_errors
 from latentry.errors import DamagedError, LatentryError
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.latent_tfrecords.stored_latents import LatentReader, find_stored
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.report import Check
-from latentry.support.arrow_ops import having, left_join
+from latentry.support.arrow_ops import having, left_join, without
 from latentry.support.digests import id_hashes
 from latentry.tfrecord.spans import Ints
 from latentry.validation import checks
@@ -32,20 +33,24 @@ def spot_check(
     images: SetImages,
     unchecked: tuple[str, ...],
     must_encode: bool = False,
+    not_finite: Collection[str] = (),
 ) -> SpotCheck:
     """Compare a sample of the candidate's rows with re-encoded or stored latents.
 
     The model runs if any row comes from an `unchecked` cached part, which has not passed validation
     yet. That includes parts from earlier runs, which may have been killed before validating. The
-    parts are approved if the check passes, and deleted if it fails.
+    parts are approved if the check passes, and quarantined if it fails. Rows in `not_finite` have
+    failed another check already, and are left out.
     """
     parts = latents.parts
     urls = [(parts.folder / name).url for name in unchecked]
     fresh = having(parts.catalogue(), "stored_in", urls)["image"] if urls else []
-    numbers = _sample_rows(rows.table, fresh, rows.release.metadata.fingerprint.content)
+    numbers = _sample_rows(rows.table, fresh, not_finite, rows.release.metadata.fingerprint.content)
+    if not len(numbers):
+        return SpotCheck(checks.skipped("reproducible", "no latent is finite"), None)
     chosen = rows.table.take(numbers)
     columns = rows.read(numbers, rows.codec.leaves_for(["latent"]))
-    actual = {name: columns[key].values for name, key in latents.record_keys.items()}
+    actual = {name: columns[key].values for name, key in latents.key.record_keys.items()}
     ids, storage_error, method = chosen["id"].to_pylist(), None, "compared with the stored rows"
     expected = None if unchecked or must_encode else _read_stored(latents, chosen)
     if expected is None:
@@ -53,22 +58,23 @@ def spot_check(
         expected = latents.cast(exact)
         storage_error = float(np.clip(_errors(expected, exact), 0, 1).mean())
     errors = _errors(actual, expected).tolist()
-    check = checks.reproducible(ids, errors, _tolerance(latents), method)
+    check = checks.reproducible(ids, errors, latents.tolerance, method)
     if check.passed:
         parts.approve(unchecked)
     else:
-        for url in urls:
-            parts.forget(url)
+        parts.quarantine(urls, max(errors) if np.isfinite(errors).all() else None)
     return SpotCheck(check, storage_error)
 
 
-def _sample_rows(index: pa.Table, fresh: pa.ChunkedArray, seed: str) -> Ints:
+def _sample_rows(
+    index: pa.Table, fresh: pa.ChunkedArray, excluded: Collection[str], seed: str
+) -> Ints:
     """Choose the row numbers to check, taking up to half from the newly encoded rows first."""
     random = np.random.default_rng(id_hashes([seed]))
-    numbered = pa.table({"image": index["image"], "row": np.arange(len(index))})
+    numbered = without(index.append_column("row", [np.arange(len(index))]), "id", excluded)
     new = np.array(having(numbered, "image", fresh)["row"].to_pylist(), np.int64)
     from_new = random.choice(new, min(len(new), _SAMPLE_ROWS // 2), replace=False)
-    from_all = random.choice(len(index), min(len(index), _SAMPLE_ROWS), replace=False)
+    from_all = random.choice(numbered["row"].to_numpy(), min(len(numbered), _SAMPLE_ROWS), False)
     return np.array(list(dict.fromkeys([*from_new, *from_all]))[:_SAMPLE_ROWS])
 
 
@@ -102,9 +108,3 @@ def _encode_again(latents: LatentSet, images: SetImages, ids: list[str]) -> Outp
 
 def _errors(actual: Outputs, expected: Outputs) -> Any:
     return np.max([relative_errors(values, expected[name]) for name, values in actual.items()], 0)
-
-
-def _tolerance(latents: LatentSet) -> float:
-    computed = [latents.key.checkpoint.outputs[name].dtype for name in latents.key.output]
-    dtypes = [latents.key.precision, latents.key.dtype, *computed]
-    return latents.spec.validation.tolerance or max(TOLERANCES.get(dtype, 0) for dtype in dtypes)

@@ -1,5 +1,6 @@
 """The base class of the zip and tar readers. Members are read in place, never extracted."""
 
+import io
 import json
 import posixpath
 import struct
@@ -14,7 +15,6 @@ from latentry.images.sniff import HEAD_BYTES
 from latentry.sources.entries import METADATA_FILE, Scan, entries, path_id
 from latentry.sources.formats.container import Container
 from latentry.sources.formats.image_files import (
-    MAX_FILE_BYTES,
     ignored_files_warning,
     is_hidden,
     is_image,
@@ -25,11 +25,12 @@ from latentry.sources.metadata.columns import columns_of_rows
 from latentry.sources.metadata.labels import take_label
 from latentry.support.compression import DECOMPRESSION_ERRORS
 from latentry.support.digests import Hasher, digest_values
+from latentry.support.limits import MAX_MEMBER_BYTES, MAX_SIDECAR_BYTES
 from latentry.support.messages import first_line
 
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, struct.error, *DECOMPRESSION_ERRORS)
 
-_SIDECAR_SUFFIXES = (".cls", ".txt", ".json")
+SIDECAR_SUFFIXES = (".cls", ".txt", ".json")
 
 
 class Member(NamedTuple):
@@ -55,7 +56,9 @@ class Archive(Container):
 
     def read(self, member: str, position: int, size: int) -> bytes:
         read = self.open_member(member, position, size)
-        return b"".join(iter(lambda: read(1 << 24), b""))
+        data = io.BytesIO()  # joining the pieces would take twice the memory
+        data.writelines(iter(lambda: read(1 << 24), b""))
+        return data.getvalue()
 
     def scan(self) -> Scan:
         rows, others = [], []
@@ -64,12 +67,14 @@ class Archive(Container):
             member = member._replace(path=path_id(member.path).removeprefix("./"))
             if is_hidden(member.path):
                 continue
-            is_sidecar = self.has_sidecars and suffix(member.path) in _SIDECAR_SUFFIXES
+            is_sidecar = self.has_sidecars and suffix(member.path) in SIDECAR_SUFFIXES
             if is_metadata_file(member.path):
                 rows.append((*member, METADATA_FILE))
             elif is_sidecar and not member.problem:
                 stem, extension = posixpath.splitext(member.path)
                 sidecars.setdefault(stem, {})[extension.lower()] = self.read(*member[1:4])
+            elif is_sidecar:
+                others.append(f"{member.path} ({member.problem})")
             elif row := self._image_row(member):
                 rows.append(row)
             else:
@@ -128,5 +133,8 @@ def _sample_key(path: str, stems: dict[str, Any]) -> str:
     return posixpath.join(folder, name.partition(".")[0])
 
 
-def size_problem(size: int) -> str | None:
-    return "the file is larger than 2 GiB" if size > MAX_FILE_BYTES else None
+def size_problem(path: str, size: int) -> str | None:
+    """Return why a member is not read, if its header shows it to be too large."""
+    if suffix(path) in SIDECAR_SUFFIXES:
+        return "the file is larger than the limit of 16 MiB" if size > MAX_SIDECAR_BYTES else None
+    return "the file is larger than the limit of 512 MiB" if size > MAX_MEMBER_BYTES else None

@@ -24,6 +24,7 @@ from latentry.sources.metadata.splits import SPLIT_NAMES, split_in_name
 from latentry.support.messages import choices, some
 
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "x", "data", "pixels"}
+_MAX_CLASSES = 1 << 20
 _MAX_METADATA_VALUES = 4096
 _NEARLY_BLACK = 64
 _OPTIONS_HINT = (
@@ -95,9 +96,10 @@ class Arrays(Container):
         """Return the array as images. Raise unless there is exactly one way to read it."""
         array = self.array(name)
         candidates = self._candidates(name, array)
-        if len(candidates) == 1:
-            return candidates[0]
         subject = f"{self.file} {name}".strip() + f" has the shape {array.shape}"
+        if len(candidates) == 1:
+            candidates[0].check_limits(subject)
+            return candidates[0]
         if candidates:
             axes = " or ".join(images.layout.axes for images in candidates if images.layout)
             raise SpecError(f"{subject}, which may be {axes}. Choose one with layout (--layout).")
@@ -196,7 +198,11 @@ def _class_names(others: dict[str, Any], rows: int) -> list[str]:
     """Return the class names from an array such as `classes` or `label_names`, if there is one."""
     for name, array in others.items():
         is_list = len(array.shape) == 1 and array.shape[0] != rows and array.dtype.kind in "OSU"
-        if is_list and ("class" in name.lower() or "label_names" in name.lower()):
+        if (
+            is_list
+            and array.shape[0] <= _MAX_CLASSES
+            and ("class" in name.lower() or "label_names" in name.lower())
+        ):
             names = column_of_array(array[:])
             return [] if names is None or names.type != pa.string() else list(names.to_pylist())
     return []

@@ -46,17 +46,22 @@ class Container(ExitStack, ABC):
         """Return whatever outside the file affects the scan, for the scan cache's key."""
         return None
 
+    def unpack(self, source: IO[bytes], target: IO[bytes]) -> None:
+        """Write what `stream` reads in place of a compressed file."""
+        shutil.copyfileobj(source, target, 1 << 22)
+
     @cached_property
     def stream(self) -> IO[bytes]:
         """The file as a seekable stream. A compressed file is first unpacked into the cache."""
         if not (compression := file_compression(self.file)):
             return self.enter_context(self.file.open())
         stat = self.file.stat()
-        state = digest_values(path_id(self.file.url), (stat and stat.stamp) or self.file.digest())
+        stamp = (stat and stat.stamp) or self.file.digest()
+        state = digest_values(path_id(self.file.url), stamp, self.revision, self.context())
         self.copy = copy = self.store.cache / "unpacked" / state
         if not copy.is_file():
             with copy.scratch() as path, self.file.open() as packed:
                 with path.open("wb") as plain:
-                    shutil.copyfileobj(decompressed(packed, compression), plain, 1 << 22)
+                    self.unpack(decompressed(packed, compression), plain)
                 copy.adopt(path)
         return self.enter_context(copy.open())

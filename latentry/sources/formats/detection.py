@@ -50,7 +50,7 @@ def scan_container(store: Store, root: Location, path: str, stat: Stat, spec: Im
         if isinstance(error, OSError) and error.errno:  # a system error, not a damaged file
             raise
         reason = first_line(error)
-        raise SpecError(f"{file} is damaged or truncated: {reason}. Download it again.") from None
+        raise SpecError(f"{file} is damaged or truncated: {reason}. Copy it again.") from None
     count = len(scan.table)
     table = with_column(scan.table, "file", pa.repeat(os.fsencode(path), count))
     table = with_column(table, "reader", pa.repeat(container.name, count))
@@ -84,6 +84,8 @@ def _detect_format(file: Location) -> type[Container]:
             return reader
     if head.startswith(b"MATLAB"):
         raise SpecError(f"{file} is an old MATLAB file, not HDF5. Save it with -v7.3.")
+    if file.name.lower().endswith((".csv", ".tsv")):
+        raise SpecError(f"{file} is a table. Give the images' folder, and the table as metadata.")
     description = (
         failed_download(head) or f"not an image or a supported container ({', '.join(FORMATS)})"
     )

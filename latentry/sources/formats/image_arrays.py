@@ -11,11 +11,14 @@ from latentry.errors import SpecError
 from latentry.images.decode import Pixels
 from latentry.images.sniff import image_format
 from latentry.schemas.project import ImagesSpec
+from latentry.support.limits import MAX_ARRAY_IMAGES, MAX_MEMBER_BYTES
+from latentry.support.messages import byte_size
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.values import is_float, is_numeric
 
 _CHANNELS = (1, 3, 4)
 _SHORTEST_SIDE = 5  # when guessing a layout; a shorter axis is more likely a box or a colour
+_VALUES_AT_ONCE = 1 << 22
 _ROUNDING = 1e-4  # resizing in floats overshoots by about this much
 
 
@@ -78,7 +81,12 @@ class ArrayLayout:
                 f"{black:g} to {white:g}. Set the values of black and white with value_range "
                 "(--value-range LOW HIGH)."
             )
-        return ((block.astype(np.float64) - black) * (255 / (white - black)) + 0.5).astype(np.uint8)
+        scaled = np.empty(block.shape, np.uint8)
+        step = max(_VALUES_AT_ONCE // block[:, 0].size, 1)  # a float64 copy of it all may not fit
+        for top in range(0, block.shape[1], step):
+            values = block[:, top : top + step].astype(np.float64)
+            scaled[:, top : top + step] = (values - black) * (255 / (white - black)) + 0.5
+        return scaled
 
 
 def _default_white(dtype: np.dtype[Any]) -> int:
@@ -102,7 +110,27 @@ class ImageArray:
     @property
     def step(self) -> int:
         """The number of rows to read at a time."""
-        return block_rows(math.prod(self.array.shape[1:]) * 8) if self.layout else 32
+        return (
+            block_rows(self._values * 8) if self.layout else min(block_rows(self.image_bytes), 32)
+        )
+
+    @property
+    def _values(self) -> int:
+        return math.prod(self.array.shape[0 if self.single else 1 :])
+
+    @property
+    def image_bytes(self) -> int:
+        return self._values * int(self.array.dtype.itemsize)
+
+    def check_limits(self, subject: str) -> None:
+        """Refuse from the array's shape alone, since a tiny file can declare any shape."""
+        if self.image_bytes > MAX_MEMBER_BYTES:
+            size = byte_size(self.image_bytes)
+            raise SpecError(f"{subject}: each image takes {size}, over the limit of 512 MiB.")
+        if len(self) > MAX_ARRAY_IMAGES:
+            raise SpecError(
+                f"{subject}, over the limit of {MAX_ARRAY_IMAGES:,} images in an array."
+            )
 
     def read(self, start: int, stop: int) -> Any:
         if self.single:
@@ -134,9 +162,12 @@ def encoded_images(array: Any) -> ImageArray | None:
     elif array.dtype == np.uint8 and array.shape and array.shape[-1] < 1 << 27:
         candidates = [ImageArray(array, single=len(array.shape) == 1)]  # one file, or padded rows
     for images in candidates:
+        if images.image_bytes > MAX_MEMBER_BYTES:
+            continue
         first = array[:1][0] if array.shape and not images.single else None
         value = first if images.cell is None or first is None else first[images.cell]
         is_bytes = images.single or isinstance(value, bytes | np.ndarray | np.void)
-        if is_bytes and any(map(image_format, images.read(0, 8))):
+        rows = (images.read(row, row + 1)[0] for row in range(min(len(images), 8)))
+        if is_bytes and any(map(image_format, rows)):
             return images
     return None

@@ -11,17 +11,18 @@ from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
 from latentry.store.stamps import scan_changed_files
 from latentry.support.digests import Hasher, digest_values, id_hashes
+from latentry.support.limits import MAX_FILE_BYTES
 from latentry.support.messages import counted, first_line, some
 
 IMAGE_SUFFIXES = frozenset({
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp",
     ".tif", ".tiff", ".avif", ".avifs", ".heic", ".heif",
 })  # fmt: skip
-MAX_FILE_BYTES = 2 << 30
 REVISION = 1  # increment it when a fix changes which files count as images
 
 _SYSTEM_NAMES = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
+    | {"lost+found", "system volume information"}
 )
 _METADATA_NAMES = {f"metadata.{ext}" for ext in ("csv", "tsv", "jsonl", "ndjson", "parquet")}
 _NOT_IMAGE = "-"
@@ -89,6 +90,7 @@ def _examine(file: Location, stat: Stat) -> str:
                 hasher.update(data)
                 data = stream.read(1 << 22)
             return hasher.digest()
-    except (FileNotFoundError, PermissionError) as error:
-        reason = error.strerror or first_line(error)
-        return f"{_UNREADABLE}it cannot be opened: {reason}" if named_as_image else _NOT_IMAGE
+    except OSError as error:  # whatever its name, it may be an image or a folder of them
+        if isinstance(error, FileNotFoundError) and os.path.islink(file.url):
+            return f"{_UNREADABLE}it is a link to {os.readlink(file.url)}, which does not exist"
+        return f"{_UNREADABLE}it cannot be opened: {error.strerror or first_line(error)}"

@@ -19,7 +19,11 @@ class Zip(Archive):
     def members(self) -> Iterator[Member]:
         for info in sorted(zipfile.ZipFile(self.stream).infolist(), key=lambda i: i.header_offset):
             if not info.is_dir():
-                problem = "it is encrypted" if info.flag_bits & 1 else size_problem(info.file_size)
+                problem = (
+                    "it is encrypted"
+                    if info.flag_bits & 1
+                    else size_problem(info.filename, info.file_size)
+                )
                 key = f"{info.compress_type} {info.file_size} {info.CRC}"
                 yield Member(_zip_name(info), key, info.header_offset, info.compress_size, problem)
 

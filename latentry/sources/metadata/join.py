@@ -1,6 +1,8 @@
 """Join users' metadata files to the images."""
 
+import sys
 import unicodedata
+from bisect import bisect_left
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -35,8 +37,11 @@ def join_metadata(
     classes: dict[str, Any] = {}
     joined_rows: dict[int, int] = {}  # each image's row in the stacked metadata
     parts, start = [], 0
+    order = sorted(range(len(ids) if files else 0), key=ids.__getitem__)
     for metadata in sorted(files, key=lambda file: len(file.scope)):
-        images = [row for row, id_ in enumerate(ids) if id_.startswith(metadata.scope)]
+        ends = metadata.scope, metadata.scope + chr(sys.maxunicode)  # of the ids with that prefix
+        first, stop = (bisect_left(order, end, key=ids.__getitem__) for end in ends)
+        images = sorted(order[first:stop])
         paths = [unicodedata.normalize("NFC", ids[n][len(metadata.scope) :]) for n in images]
         folder = clean_key(root / metadata.scope)
         if not (keyed := _read_keyed(metadata, paths, folder, spec, scan.warnings)):
@@ -46,7 +51,7 @@ def join_metadata(
         check_one_to_one(keys, matches, paths, metadata.name)
         row_of = {key: start + row for row, key in enumerate(keys)}
         rows = {image: row_of[key] for image, key in zip(images, matches, strict=True) if key}
-        if conflicts := sorted(rows.keys() & joined_rows.keys()):
+        if conflicts := sorted(filter(joined_rows.__contains__, rows)):
             raise SpecError(
                 f"{metadata.name} and a table in a parent folder both have a row for "
                 f"{ids[conflicts[0]]}. Remove one, or choose one with metadata (--metadata)."

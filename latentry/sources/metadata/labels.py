@@ -7,8 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.errors import SpecError
 from latentry.sources.entries import ENTRY, Scan, stacked, with_column
 from latentry.sources.metadata.splits import natural_order
+from latentry.support.messages import some
 
 LABEL_WORDS = ("label", "labels", "y", "target", "targets", "class", "cls")
 
@@ -87,3 +89,16 @@ def _with_names(scan: Scan, names: tuple[str, ...]) -> Scan:
         return scan
     labels = pa.array(names).take(scan.table["label"].cast(pa.int64()))
     return Scan(with_column(scan.table, "label", labels), names, scan.warnings)
+
+
+def pin_classes(scan: Scan, classes: Sequence[str]) -> None:
+    """Number the classes in the given order. A listed class may have no images."""
+    if not scan.labels:
+        raise SpecError("classes is set, but the images have no labels. Remove it.")
+    scan.labels = tuple(unicodedata.normalize("NFC", name) for name in classes)
+    present = scan.table["label"].drop_null().unique().to_pylist()
+    if unlisted := natural_order(set(present) - set(scan.labels)):
+        raise SpecError(
+            f"classes does not list {some(unlisted)}, which the images have. Add new classes at "
+            "the end, so that the others keep their numbers."
+        )

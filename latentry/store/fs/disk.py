@@ -14,6 +14,7 @@ from uuid import uuid4
 from latentry.store.fs.location import Location, Stat
 
 UNFINISHED = ".unfinished-"
+FINEST_TICK_NS = 20_000_000
 
 
 class Disk(Location):
@@ -124,7 +125,7 @@ class Disk(Location):
 def _stat(status: os.stat_result) -> Stat:
     # ctime reveals edits that restore mtime. But a second edit within the same clock tick would
     # not change it, so a file that was just changed gets no stamp.
-    tick = 2_000_000_000 if status.st_ctime_ns % 10**9 == 0 else 20_000_000
+    tick = 2_000_000_000 if status.st_ctime_ns % 10**9 == 0 else FINEST_TICK_NS
     if time.time_ns() - status.st_ctime_ns < tick:
         return Stat(status.st_size, None)
     stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
@@ -134,12 +135,20 @@ def _stat(status: os.stat_result) -> Stat:
 def _walk(
     folder: str, prefix: str, ancestors: frozenset[tuple[int, int]], hidden: bool
 ) -> Iterator[tuple[str, Stat]]:
-    """Yield the files under `folder`, following symlinks but not loops of them."""
+    """Yield the files under `folder`, following symlinks but not loops of them.
+
+    A broken link, and anything that cannot be examined, is yielded as an empty file.
+    """
     try:
         status = os.stat(folder)
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
     except FileNotFoundError:  # another process removed it just now
+        return
+    except OSError:  # yield the folder itself, so that reading it reports the error
+        if not prefix:
+            raise
+        yield prefix.removesuffix("/"), Stat(0, None)
         return
     if (identity := (status.st_dev, status.st_ino)) in ancestors:  # a symlink loop
         return
@@ -148,8 +157,8 @@ def _walk(
             continue
         try:
             status = entry.stat()
-        except OSError:
-            if entry.is_symlink():  # list a broken link, so that reading it reports the error
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError) or os.path.islink(entry.path):
                 yield prefix + entry.name, Stat(0, None)
             continue
         if stat.S_ISDIR(status.st_mode):

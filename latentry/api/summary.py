@@ -2,25 +2,28 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
-from latentry.cli.terminal import format_facts, print_result
+from latentry.dataset.latents import Latents
 from latentry.errors import SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, find_store
 from latentry.schemas import DictOf, ListOf, Nullable, Published, ReleaseMetadata, Tensor
 from latentry.schemas.features import Feature
 from latentry.store.layout import Store
-from latentry.support.messages import byte_size, counted, some
+from latentry.support.messages import byte_size, counted, format_facts, printable, some
+from latentry.support.progress import console
 
 
-def print_summary(store_url: str, published: Published, as_json: bool) -> None:
-    store, metadata = Store.at(store_url), published.metadata
-    path = (store.root / published.directory).url
+def summary_fields(store: Store, published: Published) -> dict[str, Any]:
+    """Return the summary as `--json` prints it."""
+    metadata, path = published.metadata, (store.root / published.directory).url
     identity = {"name": metadata.name, "version": metadata.version, "path": path}
-    fields = {**identity, **published.counts.model_dump(), "published": published.new}
-    print_result(as_json, fields, _format_summary(store, published, path))
+    changes = published.changes and published.changes.model_dump()
+    outcome = {"published": published.new, "changes": changes, "warnings": published.cautions}
+    return identity | published.counts.model_dump() | outcome
 
 
-def _format_summary(store: Store, published: Published, path: str) -> Iterator[str]:
+def summary_lines(store: Store, published: Published) -> Iterator[str]:
     metadata, counts = published.metadata, published.counts
     splits = ", ".join(f"{rows:,} {split}" for split, rows in metadata.splits.items())
     facts = {"rows": f"{splits} ({byte_size(metadata.size)})"}
@@ -29,6 +32,10 @@ def _format_summary(store: Store, published: Published, path: str) -> Iterator[s
         facts["images"] = (
             f"{counts.encoded:,} encoded, {counts.reused:,} reused, {counts.rejected:,} rejected"
         )
+        if changes := published.changes:
+            facts[f"since {changes.since}"] = (
+                f"{changes.added:,} added, {changes.changed:,} changed, {changes.removed:,} removed"
+            )
         facts["checkpoint"] = f"{checkpoint.ref}, {checkpoint.origin}"
         if (training := checkpoint.training) and training.held_out_losses:
             loss, baseline = training.held_out_losses[-1][1], training.mean_image_loss
@@ -37,11 +44,18 @@ def _format_summary(store: Store, published: Published, path: str) -> Iterator[s
         facts["columns"] = describe_columns(metadata, limit=12)
     warnings = f" with {counted(len(published.cautions), 'warning')}" if published.cautions else ""
     facts["report"] = f"passed{warnings}; see: latentry report {metadata.name}"
-    facts["path"] = path
+    facts["warnings"] = "\n".join(published.cautions)
+    facts["path"] = (store.root / published.directory).url
     title = f"Released {metadata.ref}" if published.new else f"{metadata.ref} is up to date"
     yield from format_facts(f"\n{title}", facts.items())
     argument = "" if _is_default_store(store) else f", store={store.root.url!r}"
     yield f"\n    import latentry\n    latents = latentry.load({metadata.ref!r}{argument})"
+
+
+def report_release(store: Store, published: Published) -> Latents:
+    """Print the summary to standard error, and open the release."""
+    console().print(printable("\n".join(summary_lines(store, published))))
+    return Latents(store.releases(published.metadata.name).get(published.metadata.version))
 
 
 def describe_columns(metadata: ReleaseMetadata, limit: int) -> str:

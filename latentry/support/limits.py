@@ -1,0 +1,9 @@
+"""The largest inputs that Latentry accepts. docs/limits.md lists them."""
+
+MAX_PIXELS = 256_000_000  # in one image
+MAX_FILE_BYTES = 2 << 30  # of an image file
+MAX_MEMBER_BYTES = 512 << 20  # of an image in an archive or array, which a tiny file can hold
+MAX_SIDECAR_BYTES = 16 << 20  # of a WebDataset sample's .txt, .json or .cls file
+MAX_ARRAY_IMAGES = 100_000_000
+MAX_YAML_DEPTH = 32
+MAX_YAML_VALUES = 200_000  # with every alias expanded
