@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import inputs, runs
+from benchmarks import identity, inputs, runs
 
 
 class Race(NamedTuple):
@@ -64,6 +64,7 @@ TIMED_RUNS = {
     "memory": runs.memory,
     "start_up": runs.start_up,
     "million": runs.million,
+    "identity": identity.recognise,
 }
 
 
