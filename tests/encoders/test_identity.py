@@ -256,3 +256,17 @@ def test_a_later_step_refuses_code_that_was_edited_during_the_run():
     step = "import support; support.materialise('photos/latent_tfrecords')"
     failed = python("-c", f"import sys; sys.path.append('{ROOT}/tests'); {step}", code=1)
     assert "differ here from those of enc@1.0.0" in failed.err
+
+
+def test_an_mae_that_was_trained_on_other_images_says_so(capfd):
+    options = {"encoder": "mae", "size": 8, "patch": 4, "width": 8, "depth": 1, "steps": 2}
+    encode(**options)
+    put("photos/train/cat/new.png", 50)
+    encode(**options)
+    assert "was trained on" not in capfd.readouterr().err
+    for seed in range(100, 104):
+        put(f"other/{seed}.png", seed)
+    encode("other", **options)
+    warning = " ".join(capfd.readouterr().err.split())
+    assert f"images from {Path('photos').absolute()}, which differ from these" in warning
+    assert "(--encoder-version) to 2.0.0" in warning
