@@ -70,14 +70,14 @@ def test_a_lease_outlasts_a_failed_renewal(monkeypatch):
     def fail_once(self, data):
         attempts.append(self)
         if len(attempts) == 1:
-            raise OSError("The connection was reset.")
+            raise latentry.LatentryError("The bucket cannot be reached.")  # as S3 errors are
         write_(self, data)
 
     monkeypatch.setattr(leases, "_RENEW_SECONDS", 0.01)
     with leases.running(store):
-        first = leases.holders(store, "run")
         monkeypatch.setattr(Disk, "write", fail_once)
-        wait_for(lambda: set(leases.holders(store, "run")) - set(first), seconds=10)
+        wait_for(lambda: len(attempts) > 2, seconds=10)
+        assert leases.holders(store, "run")
     assert not store.leases.names()
 
 

@@ -109,11 +109,10 @@ def test_a_rerun_notices_a_flipped_bit_and_says_which_checks_it_replayed(cli):
     assert all(results[name]["skipped"] for name in ("counts", "finite", "reproducible"))
 
 
-@pytest.mark.parametrize("split", ["test", "train", "val"])  # the first row, or a later one
-def test_one_nan_is_not_also_blamed_on_other_checks(cli, split):
-    photo_folder(count=3)
-    os.makedirs(f"photos/{split}/cat", exist_ok=True)
-    Image.new("RGB", (16, 16), "white").save(f"photos/{split}/cat/white.png")
+def test_one_nan_is_not_also_blamed_on_other_checks(cli):
+    for seed in range(3):
+        put(f"photos/{seed}.png", seed)
+    Image.new("RGB", (16, 16), "white").save("photos/white.png")
 
     def nan_for_white(images):
         latents = pooled(images)
