@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, computed_field
 from latentry.schemas.base import LenientModel, Stored, now
 from latentry.schemas.manifests import Counts, ImageChanges, ImageNote
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
+from latentry.support.messages import format_facts, printable, some
 
 CheckName = Literal["counts", "unique_ids", "integrity", "finite", "distinct", "reproducible"]
 Status = Literal["pass", "warn", "block"]
@@ -136,6 +137,13 @@ class Report(Stored):
         rejected = [f"rejected: {len(self.rejected):,} of the images."] if self.rejected else []
         found = [f"{f.name}: {f.summary}" for f in self.findings if f.status == "warn"]
         return [*found, *rejected, *self.warnings]
+
+    def __str__(self) -> str:
+        results: list[Check | Finding] = [*self.checks, *self.findings]
+        facts = [(each.status, f"{each.name}: {each.summary}") for each in results]
+        facts += [("warn", warning) for warning in self.warnings]
+        facts += [("rejected", some([note.id for note in self.rejected]))]
+        return printable("\n".join(format_facts(f"{self.name}: {self.verdict}", facts)))
 
     def covers(self, metadata: ReleaseMetadata) -> bool:
         shards = {shard.name: shard.digest for shard in metadata.shards}

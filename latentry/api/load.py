@@ -64,13 +64,22 @@ def _digest_of(wanted: str | Checkpoint, release: Release, store: AnyPath | None
     """Return the wanted digest, or its start. Names are never compared: any store can use one."""
     if isinstance(wanted, Checkpoint):
         return wanted.digest
+    if not isinstance(wanted, str):
+        raise SpecError(
+            f"checkpoint takes a name, a digest or a lineage.checkpoint, not a "
+            f"{type(wanted).__name__}. To check a model, encode with it: nothing is redone if it "
+            "is the same."
+        )
     stores = [find_store(store), *([] if store else enclosing_stores(release.location))]
     for candidate in stores:
         with suppress(SpecError):
             return find_checkpoint(candidate, wanted).digest
     if re.fullmatch("[0-9a-f]{8,32}", wanted):
         return wanted
-    hint = choices(wanted.partition("@")[0], stores[0].checkpoint_names(), "encoders")
+    name, names = wanted.partition("@")[0], stores[0].checkpoint_names()
+    hint = choices(name, names, "encoders")
+    if name in names:
+        hint = choices("", stores[0].checkpoints(name).versions(), "versions")
     raise SpecError(
         f"Cannot verify {release.metadata.ref}: the store {stores[0].root} has no checkpoint "
         f"{wanted}. Pass its digest, or the store that holds it. {hint}"

@@ -75,15 +75,18 @@ def relative_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.
 
 
 def first_outputs(model: LoadedModel, recipe: Recipe) -> Outputs:
-    """Run a new encoder on the probe batch, and suggest setting the size if the model raises.
+    """Run a new encoder on the probe batch, and describe its input if the model raises.
 
     This is the encoder's first run, long before it sees any of the user's images.
     """
     try:
         return run_probe(Encoder(model, recipe))
     except LatentryError as error:
-        hint = " If it takes another input size, set size (--size)." if error.__cause__ else ""
-        raise LatentryError(f"{error}{hint}") from error.__cause__
+        hint = (
+            f"\nIts input is a float32 numpy array of shape (batch, {recipe.size[0]}, "
+            f"{recipe.size[1]}, 3). If it takes another size, set size (--size)."
+        )
+        raise LatentryError(f"{error}{hint if error.__cause__ else ''}") from error.__cause__
 
 
 def output_types(outputs: Outputs) -> dict[str, Tensor]:

@@ -60,7 +60,11 @@ def table_bytes(kind: str, table: pa.Table, **metadata: str) -> bytes:
 def parse_table(kind: str, data: bytes, source: object) -> pa.Table:
     """Parse a table that `table_bytes` wrote, and migrate it to the current format."""
     try:
-        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+        # No threads: one that lets go of `data` while Python is exiting aborts the process.
+        file = pq.ParquetFile(
+            pa.BufferReader(data), pre_buffer=False, page_checksum_verification=True
+        )
+        table = file.read(use_threads=False)
         version = int((table.schema.metadata or {})[_VERSION_KEY])
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         raise DamagedError(f"{source} is damaged: {first_line(error)}") from None

@@ -270,3 +270,49 @@ def test_an_mae_that_was_trained_on_other_images_says_so(capfd):
     warning = " ".join(capfd.readouterr().err.split())
     assert f"images from {Path('photos').absolute()}, which differ from these" in warning
     assert "(--encoder-version) to 2.0.0" in warning
+
+
+def test_a_file_that_is_read_on_each_call_counts():
+    def encoder(images):
+        return pooled(images) * np.load("codebook.npy")[0]
+
+    for unused_by_the_probe, expected in ((1, ("1.0.0", 4)), (1, ("1.0.0", 0)), (2, ("2.0.0", 4))):
+        np.save("codebook.npy", [1, unused_by_the_probe])
+        assert outcome(encoder) == expected
+
+
+def test_a_copy_of_a_module_that_knows_its_own_folder():
+    model = (
+        "import pathlib\nROOT = pathlib.Path(__file__).parent\nNAME = str(ROOT / 'w.npy')\n"
+        "def encode(x): return x.mean((1, 2)) if ROOT and NAME else None"
+    )
+    write("a/model.py", model)
+    write("b/model.py", model)
+    assert outcome("py:a/model.py:encode") == ("1.0.0", 4)
+    assert outcome("py:b/model.py:encode")[1] == 0
+
+
+def test_the_order_of_a_dict_counts_only_if_the_probe_shows_it():
+    def by_key(tree):
+        return lambda images: pooled(images) * tree["a"] + tree["b"]
+
+    def by_order(tree):
+        return lambda images: np.hstack([pooled(images) * gain for gain in tree.values()])
+
+    trees = {"a": 2, "b": 3}, {"b": 3, "a": 2}  # JAX sorts the keys of any tree that it touches
+    assert [outcome(by_key(tree))[1] for tree in trees] == [4, 0]
+    assert [outcome(by_order(tree))[1] for tree in trees] == [4, 4]
+
+
+def test_a_change_that_leaves_the_probe_as_it_was_is_pointed_out(capfd):
+    for gain, step, is_pointed_out in ((1, 0, False), (2, 0, False), (2, 1, True)):
+        encode(encoder=lambda x, state=(gain, step): pooled(x) * state[0])
+        assert ("exactly those of" in " ".join(capfd.readouterr().err.split())) == is_pointed_out
+
+
+def test_a_checkpoint_argument_that_names_no_checkpoint():
+    encode()
+    with pytest.raises(SpecError, match="not a function"):
+        latentry.load("photos", checkpoint=pooled)
+    with pytest.raises(SpecError, match=r"Available versions: 1\.0\.0"):
+        latentry.load("photos", checkpoint="photos_encoder@9.0.0")

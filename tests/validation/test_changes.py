@@ -37,7 +37,7 @@ def test_a_new_class_that_renumbers_the_others_is_a_major_release(cli):
     put("photos/train/ant/new.png", 50)
     assert "Classes were renumbered" in cli("run", "--dry-run").out
     assert "0 was cat and is ant" in cli("run").out
-    assert "list them in classes" in latentry.load("photos").release_notes["2.0.0"]
+    assert "the order of classes" in latentry.load("photos").release_notes["2.0.0"]
     assert "Classes were renumbered" in cli("diff", "photos@1.0.0", "photos@2.0.0").out
 
 
@@ -72,6 +72,7 @@ def test_a_source_that_shrinks(cli):
     latents = latentry.load("photos")
     assert "98 images removed. 1 image edited." in latents.release_notes["1.1.0"]
     assert latents.report.verdict == "warn"
+    assert "removed_images" in str(latents.report).split("warn", 2)[2]
 
 
 @pytest.mark.parametrize("fault", ["mode 644", "mode 000", "unmounted"])

@@ -1,6 +1,5 @@
 """The user's own code as an encoder: `MODULE:FUNCTION`, a callable, or a Keras model."""
 
-import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -35,6 +34,10 @@ from latentry.support.messages import some
 from latentry.support.progress import log
 
 _BATCH = 32
+_TRACING_ADVICE = (
+    " If you changed its weights, jax.jit or tf.function may still use those that it was traced "
+    "with: pass them as arguments."
+)
 
 # The digests of the `weights` files, for each callable and state that this process has seen.
 _files_seen: dict[tuple[int, str], dict[str, str]] = {}
@@ -56,8 +59,6 @@ class FunctionBackend(Backend):
         recipe, code = _describe(function, spec)
         model = _wrap(function, recipe)
         found = inspect_encoder(name, model, recipe, function, *spec.weight_objects)
-        unlisted = found.reads - {os.path.realpath(file.url) for file in weights.values()}
-        hidden = [*found.hidden, *(f"the file {path}" for path in sorted(unlisted))]
         if not isinstance(spec.function, str) and digests:
             _check_files_were_read(name, function, found, digests)
         reference = spec.function if isinstance(spec.function, str) else None
@@ -76,7 +77,7 @@ class FunctionBackend(Backend):
             fingerprint=_fingerprint(found, digests, recipe),
         )
         old_code = digest_values(code, list(digests.values()), recipe)
-        digest = _choose_digest(store, draft, found, bool(hidden), old_code)
+        digest = _choose_digest(store, draft, found, old_code)
         draft = draft.model_copy(update={"digest": digest})
         cache_model(draft, LoadOptions(spec=spec), model)
 
@@ -84,11 +85,12 @@ class FunctionBackend(Backend):
             if stored := store.checkpoints(name).reuse(draft.digest, spec):
                 current = ("channel_axes", "libraries", "fingerprint")
                 return stored.model_copy(update={key: getattr(draft, key) for key in current})
-            if unlisted or (hidden and not (weights or spec.weight_objects)):
+            _warn_if_outputs_are_unchanged(store, name, found)
+            if found.hidden and not (weights or spec.weight_objects):
                 log.warning(
-                    f"Cannot inspect all that {name} uses: {some(hidden, 3)}. A change there is "
-                    "noticed only if the outputs for a probe batch change. List its files in "
-                    "weights, or set a new encoder_version when it changes."
+                    f"Cannot inspect all that {name} uses: {some(found.hidden, 3)}. A change "
+                    "there is noticed only if the outputs for a probe batch change. List its files "
+                    "in weights, or set a new encoder_version when it changes."
                 )
             files = {
                 probe.PROBE_FILE: probe.probe_bytes(found.outputs),
@@ -126,15 +128,14 @@ def _fingerprint(found: Inspection, files: dict[str, str], recipe: Recipe) -> st
     return digest_values(found.state, list(files.values()), recipe)
 
 
-def _choose_digest(
-    store: Store, draft: Checkpoint, found: Inspection, has_hidden_state: bool, old_code: str
-) -> str:
+def _choose_digest(store: Store, draft: Checkpoint, found: Inspection, old_code: str) -> str:
     """Return the digest of the stored checkpoint that this encoder is, or else a new digest.
 
     A checkpoint must have the same fingerprint and, in case the fingerprint missed something, the
     same probe outputs. If some state is known to be hidden, a new version also counts as a change.
     """
     assert draft.fingerprint
+    has_hidden_state = bool(found.hidden)
     version = draft.version if has_hidden_state else ""
     is_taken = False
     for name in dict.fromkeys([draft.name, *store.checkpoint_names()]):
@@ -162,6 +163,20 @@ def _choose_digest(
     return digest_values(draft.fingerprint, digest_bytes(probe.probe_bytes(found.outputs)), version)
 
 
+def _warn_if_outputs_are_unchanged(store: Store, name: str, found: Inspection) -> None:
+    """Point out a new checkpoint that may be needless, or whose function may be out of date."""
+    checkpoints = store.checkpoints(name)
+    for version in checkpoints.versions()[-1:]:
+        file = checkpoints.directory(version) / probe.PROBE_FILE
+        if file.is_file() and file.read() == probe.probe_bytes(found.outputs):
+            may_be_traced = {"jax", "jaxlib", "tensorflow"} & set(found.libraries)
+            log.warning(
+                f"The code, state or recipe of {name} has changed, so it is a new checkpoint, "
+                f"although its outputs for a probe batch are exactly those of {name}@{version}."
+                + (_TRACING_ADVICE if may_be_traced else "")
+            )
+
+
 def _check_files_were_read(
     name: str, function: Any, found: Inspection, digests: dict[str, str]
 ) -> None:
@@ -174,7 +189,8 @@ def _check_files_were_read(
     if _files_seen.setdefault(key, digests) != digests and not found.reads:
         raise LatentryError(
             f"The weights files of {name} have changed, but the encoder in memory has not, so it "
-            "may still hold the old weights. Load it again, or name it as py:MODULE:FUNCTION."
+            "may still hold the old weights. Load it again, or name it as py:MODULE:FUNCTION. If "
+            "it does not read those files, leave them out: weights in memory are already covered."
         )
 
 

@@ -14,6 +14,8 @@ from latentry.encoders.user_code.ownership import is_installed
 from latentry.encoders.user_code.snapshot import Snapshot, stable_part
 from latentry.errors import LatentryError
 from latentry.schemas.recipe import Recipe
+from latentry.store.fs import Disk
+from latentry.support.digests import digest_values
 
 EXACT = 1e-4  # tighter than in validation, because the probe batch never changes
 
@@ -25,7 +27,7 @@ _watch = threading.local()  # `reads` is set while this thread's reads are being
 class Inspection(NamedTuple):
     """What an encoder computes with, and what it returned for the probe batch."""
 
-    state: str  # a digest of its code, and of all that it holds in memory
+    state: str  # a digest of its code, of all that it holds in memory, and of `reads`
     libraries: tuple[str, ...]
     hidden: tuple[str, ...]  # what it holds that could not be inspected
     reads: frozenset[str]  # the files that it opens on every call
@@ -48,17 +50,20 @@ def inspect_encoder(name: str, model: LoadedModel, recipe: Recipe, *objects: Any
     with _recorded_reads() as reads:
         again = probe.run_probe(Encoder(model, recipe))
     second = Snapshot(*objects)
+    files = frozenset(filter(_is_data_file, map(os.path.realpath, reads)))
+    contents = sorted(Disk(path).digest() for path in files)
     found = Inspection(
-        state=stable_part(first.root, second.root).digest,
+        state=digest_values(stable_part(first.root, second.root).digest, contents),
         libraries=tuple(sorted(first.libraries - {"latentry"})),
         hidden=tuple(sorted(first.hidden)),
-        reads=frozenset(filter(_is_data_file, map(os.path.realpath, reads))),
+        reads=files,
         outputs=outputs,
     )
     if not probe.matches(again, probe.probe_bytes(outputs), found.tolerance):
         raise LatentryError(
             f"The encoder {name} gives different outputs each time for the same images. "
-            "Put it in inference mode, and return a VAE's mean instead of a sample."
+            "Its weights cannot be recognised like that, whatever the tolerance. Put it in "
+            "inference mode, and return a VAE's mean instead of a sample."
         )
     return found
 

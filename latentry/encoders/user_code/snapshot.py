@@ -9,12 +9,14 @@ import functools
 import gc
 import inspect
 import io
+import os
 import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -37,7 +39,7 @@ _ENVIRONMENT = {"environ", "getenv"}
 _IGNORED_CLASSES = {
     *("device", "Device", "Sharding", "Mesh", "lock", "RLock", "Condition", "Event", "Executor"),
     *("Logger", "tqdm", "Generator", "RandomState", "Random", "ReferenceType", "_abc_data"),
-    *("FlaxId", "_ModuleInternalState", "TraceState"),
+    *("FlaxId", "_ModuleInternalState", "TraceState", "_TorchDynamoContext"),
 }
 _KERAS_BOOKKEEPING = {"name", "built", "trainable", "history", "optimizer", "loss", "call", "build"}
 
@@ -80,6 +82,7 @@ class Snapshot:
         # The package that defines the encoder is the user's own, even if it is installed.
         entry = inspect.unwrap(function)
         self._own_package = _package(entry.__module__) if isinstance(entry, FunctionType) else None
+        self._folder = _folder_of(entry)
         self._seen: dict[Any, tuple[Any, Node]] = {}  # holds each object, so that no id is reused
         self._depth = 0
         self.root = self._node("encoder", dict(enumerate((function, *others))))
@@ -96,6 +99,10 @@ class Snapshot:
             private: It is in a library's private attribute. Ids and names are kept there, so only
                 arrays and objects count.
         """
+        if isinstance(value, PurePath):
+            value = str(value)
+        if self._folder and type(value) is str and f"{value}/".startswith(self._folder):
+            value = value[len(self._folder) :]  # so that a copy of the project is the same encoder
         if type(value) in _SCALARS:
             is_device = isinstance(value, str) and _DEVICE.fullmatch(value)
             return Node("" if private or is_device else _scalar(value))
@@ -130,8 +137,11 @@ class Snapshot:
     def _collection(self, items: Any, private: bool) -> Node:
         if isinstance(items, Mapping):
             pairs = [(self._visit(k, None, private), v) for k, v in list(items.items())]
+            # JAX reorders the dicts that it touches, so order counts only if keys cannot.
+            unordered = type(items) is dict and len({k.digest for k, _ in pairs}) == len(pairs)
             nodes = {
-                f"{n} {k.digest}": self._visit(v, None, private) for n, (k, v) in enumerate(pairs)
+                f"{'' if unordered else n} {k.digest}": self._visit(v, None, private)
+                for n, (k, v) in enumerate(pairs)
             }
             return Node("mapping", nodes)
         if isinstance(items, set | frozenset):
@@ -262,6 +272,14 @@ class Snapshot:
 
 def _package(module: object) -> str:
     return str(module).partition(".")[0]
+
+
+def _folder_of(function: Any) -> str | None:
+    """Return the folder of the file that defines a callable, with a final slash."""
+    function = function.func if isinstance(function, functools.partial) else function
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    file = getattr(module, "__file__", None)
+    return f"{os.path.dirname(os.path.abspath(file))}/" if file else None
 
 
 def _scalar(value: Any) -> str:

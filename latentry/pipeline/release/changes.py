@@ -68,7 +68,7 @@ def renumbering(old: Sequence[str], new: Sequence[str]) -> str | None:
     moves = [f"{number} was {was} and is {now}" for number, (was, now) in pairs if was != now]
     return (
         f"Classes were renumbered: {some(moves, 3)}. "
-        "To keep their numbers, list them in classes (--classes)."
+        "Their numbers are fixed by the order of classes (--classes)."
     )
 
 
