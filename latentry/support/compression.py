@@ -1,7 +1,6 @@
 """Recognise and decompress gzip, bzip2, xz and zlib streams."""
 
 import bz2
-import gzip
 import lzma
 import zlib
 from collections.abc import Callable
@@ -9,11 +8,14 @@ from typing import IO, Any
 
 import filetype
 import pyarrow as pa
+from zlib_ng import gzip_ng, zlib_ng
 
-DECOMPRESSION_ERRORS = (zlib.error, lzma.LZMAError, EOFError)  # and OSError with no errno
+_GzipError: Any = zlib_ng.error  # its stub declares an instance, not a class
+# Decompressors also raise OSError, with no errno.
+DECOMPRESSION_ERRORS = (zlib.error, _GzipError, lzma.LZMAError, EOFError)
 
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
-    "gzip": gzip.open,
+    "gzip": gzip_ng.open,  # over ten times as fast as `gzip` on a tar of mostly zeros
     "bz2": bz2.open,
     "xz": lzma.open,
     "zlib": lambda stream: pa.CompressedInputStream(stream, "gzip"),  # Arrow's codec reads both

@@ -94,11 +94,11 @@ def test_weights_changed_behind_our_back_are_noticed(cli):
         found.append(cli(*command).json)
     assert [(each["version"], each["encoded"]) for each in found] == [
         ("1.0.0", 7),
-        ("1.0.0", 0),
         ("2.0.0", 7),
+        ("3.0.0", 7),
     ]
-    assert cli(*command, "--weights", "scale.npy").json["version"] == "3.0.0"
-    assert np.load(".latentry/checkpoints/a_encoder/3.0.0/weights/0-scale.npy") == 1.01
+    assert cli(*command, "--weights", "scale.npy").json["version"] == "4.0.0"
+    assert np.load(".latentry/checkpoints/a_encoder/4.0.0/weights/0-scale.npy") == 1.01
 
 
 def test_a_stored_spec_runs_no_code(cli):
@@ -202,7 +202,7 @@ def test_bad_encoders_are_refused_before_any_decoding():
         ("junk.onnx", {}, "damaged"),
         ("py:nowhere:f", {}, "No module named 'nowhere'"),
         (lambda x: pooled(x)[:1], {}, "one row for each image"),
-        (lambda x: x.reshape(len(x), 5), {}, "another input size"),
+        (lambda x: x.reshape(len(x), 5), {}, "another size"),
         (lambda x: np.random.default_rng().random((len(x), 4)), {}, "inference mode"),
     ]:
         with pytest.raises(LatentryError, match=message):

@@ -173,7 +173,8 @@ def test_the_probe_catches_a_change_that_cannot_be_inspected(monkeypatch):
     def encoder(images):
         return pooled(images) * float(os.environ["GAIN"])
 
-    for gain, expected in (("1", ("1.0.0", 4)), ("1.01", ("2.0.0", 4)), ("1", ("3.0.0", 0))):
+    runs = {"1": ("1.0.0", 4), "1.000001": ("1.0.0", 0), "1.01": ("2.0.0", 4), "1.0": ("3.0.0", 0)}
+    for gain, expected in runs.items():
         monkeypatch.setenv("GAIN", gain)
         assert outcome(encoder) == expected
 
@@ -248,6 +249,7 @@ def test_the_lineage_lists_the_libraries_that_the_function_uses():
     assert not {"tensorflow", "keras"} & libraries.keys()
 
 
+@pytest.mark.extended
 def test_a_later_step_refuses_code_that_was_edited_during_the_run():
     write("model.py", DARK_HELPER.format(lift=1))
     write_project({"kind": "py", "function": "model:encode", "preprocess": {"size": 16}})
@@ -258,6 +260,7 @@ def test_a_later_step_refuses_code_that_was_edited_during_the_run():
     assert "differ here from those of enc@1.0.0" in failed.err
 
 
+@pytest.mark.extended
 def test_an_mae_that_was_trained_on_other_images_says_so(capfd):
     options = {"encoder": "mae", "size": 8, "patch": 4, "width": 8, "depth": 1, "steps": 2}
     encode(**options)

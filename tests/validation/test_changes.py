@@ -75,6 +75,7 @@ def test_a_source_that_shrinks(cli):
     assert "removed_images" in str(latents.report).split("warn", 2)[2]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("fault", ["mode 644", "mode 000", "unmounted"])
 def test_a_folder_that_cannot_be_read_is_rejected_by_name(fault):
     photo_folder()
