@@ -29,7 +29,7 @@ def image_assets(name: str, spec: ImagesSpec) -> list[dg.SourceAsset | dg.Assets
         deps=[image_source],
         group_name=keys.GROUP,
         kinds={"parquet"},
-        code_version=digest_values(spec.model_copy(update={"path": None, "metadata": None})),
+        code_version=digest_values(spec.model_copy(update=dict.fromkeys(spec.path_keys))),
         io_manager_key="manifest_io_manager",
     )
     def raw_images(

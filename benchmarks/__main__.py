@@ -64,6 +64,7 @@ TIMED_RUNS = {
     "memory": runs.memory,
     "start_up": runs.start_up,
     "million": runs.million,
+    "scan": runs.scan,
     "identity": identity.recognise,
 }
 

@@ -87,6 +87,28 @@ def million(folder: Path, photos: Path, repeats: int) -> None:
         )
 
 
+def scan(folder: Path, photos: Path, repeats: int) -> None:
+    """100,000 files in two splits of 100 classes, against listing them with `os.walk`."""
+    inputs.photos(folder, photos, 100)
+    originals = list(map(Path, first_photos(folder, 100)))
+    paths = [
+        folder / f"tree/{'val' if n % 11 == 0 else 'train'}/{n % 100}/{n}.jpg"
+        for n in range(100_000)
+    ]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.hardlink_to(originals[number % 100])
+    walk = "import os; [os.stat(f'{top}/{n}') for top, _, names in os.walk('tree') for n in names]"
+    for label in ("100,000 images", "and a caption for each"):
+        runs = [
+            (latentry(folder, "scan tree")[0], timed(folder, "-c", walk)[0]) for _ in range(repeats)
+        ]
+        seconds, walking = map(median, zip(*runs, strict=True))
+        print(f"  {label:24} {seconds:5.1f} s, {seconds / walking:4.1f} times os.walk with stat")
+        for path in paths:
+            path.with_suffix(".txt").write_text(f"A photo, number {path.stem}.")
+
+
 def _validation_seconds(folder: Path) -> float:
     import dagster as dg
 

@@ -19,6 +19,10 @@ class DataError(LatentryError, ValueError):
     """The input data cannot be stored as it is."""
 
 
+class AccessError(LatentryError):
+    """An object store refused a request."""
+
+
 class DamagedError(LatentryError):
     """A stored file is missing, truncated, modified or not the expected file."""
 

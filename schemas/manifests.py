@@ -26,6 +26,8 @@ class ImageIndex(Manifest):
     labels: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()  # stated or inferred
+    left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
     created: datetime = Field(default_factory=now)
 
     @field_validator("source", mode="before")

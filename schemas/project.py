@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -21,7 +21,7 @@ from latentry.support.messages import choices
 
 LatentDType = Literal["float32", "float16", "bfloat16"]
 Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
-Layout = Literal["NHWC", "NCHW", "NHW", "HWC", "CHW", "HW"]
+ChannelOrder = Literal["rgb", "bgr", "rgba", "bgra", "rgbx", "bgrx"]
 ChannelAxis = int | dict[str, int]  # without the batch axis: for every output, or by output
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -32,12 +32,43 @@ def check_split(name: str) -> str:
     return check_name(name)
 
 
+def _check_layout(axes: str) -> str:
+    if sorted(axes.removeprefix("N")) not in (["H", "W"], ["C", "H", "W"]):
+        raise SpecError(
+            f"{axes!r} is not a layout. Use H, W and optionally C in any order, after N if the "
+            "array holds many images: NHWC, NCHW, NHW, HWC."
+        )
+    return axes
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, UnicodeError):
+        raise SpecError(f"Unknown encoding {name!r}. Use a name such as cp1251 or gbk.") from None
+    return name
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_texts(values: Any) -> list[str]:
+    return [str(v).lower() if isinstance(v, bool) else str(v) for v in _as_list(values)]
+
+
+Layout = Annotated[str, AfterValidator(_check_layout)]
+Encoding = Annotated[str, AfterValidator(_check_encoding)]
+Globs = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
+Values = Annotated[tuple[str, ...], BeforeValidator(_as_texts), Field(min_length=1)]
 SplitName = Annotated[str, AfterValidator(check_split)]
 ClassName = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
 
 class ImagesSpec(Model):
     """Where the images are, and options for reading them."""
+
+    path_keys: ClassVar = ("path", "metadata", "files", "exclude_ids")
 
     path: str | None = None
     builtin: Literal["digits"] | None = None
@@ -46,17 +77,26 @@ class ImagesSpec(Model):
     splits: dict[SplitName, PositiveFloat] | None = None
     classes: Annotated[tuple[ClassName, ...], Field(min_length=1)] | None = None
 
+    pattern: Globs = ()
+    files: str | None = None
+    include: Globs = ()
+    exclude: Globs = ()
+    exclude_ids: str | None = None
+    where: dict[str, Values] = Field(default_factory=dict)
+    limit: PositiveInt | None = None
+
     metadata: str | None = None
     key_column: str | None = None
     label_column: str | None = None
     split_column: str | None = None
     rename: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
     decimal: Literal[".", ","] | None = None
+    encoding: Encoding | None = None
 
     dataset: str | None = None
     layout: Layout | None = None
     shape: tuple[PositiveInt, ...] | None = None
-    channel_order: Literal["rgb", "bgr"] = "rgb"
+    channel_order: ChannelOrder = "rgb"
     value_range: tuple[float, float] | None = None
     follow_external: bool = False
 
@@ -74,7 +114,7 @@ class ImagesSpec(Model):
 
     def with_paths(self, convert: Callable[[str], str]) -> Self:
         """Return a copy whose paths have been through `convert`."""
-        paths = {"path": self.path, "metadata": self.metadata}
+        paths = {key: getattr(self, key) for key in self.path_keys}
         return self.model_copy(update={key: convert(path) for key, path in paths.items() if path})
 
 

@@ -34,6 +34,8 @@ class ImagesLineage(LenientModel):
     digest: str
     count: int
     rejected: int
+    patterns: tuple[str, ...] = ()  # stated or inferred
+    left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
 
 
 class Lineage(LenientModel):

@@ -2,6 +2,9 @@
 
 flaky...     one request in ten fails, half of those after it has taken effect
 careless...  conditional puts are not conditional
+unlisted...  listing is forbidden
+
+In any bucket, reading an object with "forbidden" in its name is forbidden.
 """
 
 import io
@@ -22,6 +25,10 @@ def application(request, respond):
     path = request["PATH_INFO"]
     if path.startswith("/careless"):
         request.pop("HTTP_IF_NONE_MATCH", None)
+    is_listing = path.rstrip("/").count("/") == 1 and path.startswith("/unlisted")
+    if request["REQUEST_METHOD"] in ("GET", "HEAD") and (is_listing or "forbidden" in path):
+        respond("403 Forbidden", [("Content-Type", "application/xml")])
+        return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
     draw = chance.random() if path.startswith("/flaky") else 1
     with one_at_a_time:
         if draw >= 0.1:

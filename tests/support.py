@@ -1,12 +1,14 @@
 """What several test files need: tiny images, projects and processes."""
 
 import inspect
+import io
 import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,11 +19,15 @@ import yaml
 from PIL import Image
 
 import latentry
+from latentry.images.pictures import image_bytes
+from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import index_images, read_index
-from latentry.schemas import Published
+from latentry.schemas import Published, Recipe
 from latentry.schemas.project import ImagesSpec
+from latentry.sources.entries import metadata_of
 from latentry.store.layout import Store
 from latentry.store.outputs import load_output
+from latentry.support.globs import expand_braces
 
 ROOT = Path(__file__).parent.parent
 TINY_MAE = {
@@ -173,6 +179,58 @@ def indexed(path, **options):
     store.prepare()
     index = index_images(store, "pics", ImagesSpec(path=str(path), **options))
     return store, index, read_index(store, index)
+
+
+def placed(path, **options):
+    """Each image's split and class, by id."""
+    rows = indexed(path, **options)[2].to_pylist()
+    return {row["id"]: (row["split"], row["label"]) for row in rows}
+
+
+def columns(path, **options):
+    """Each image's metadata, by id."""
+    table = indexed(path, **options)[2]
+    return dict(zip(table["id"].to_pylist(), metadata_of(table).to_pylist(), strict=True))
+
+
+def warned(path, **options):
+    return " ".join(indexed(path, **options)[1].warnings)
+
+
+def pixels_of(path, size=16, **options):
+    store, index, table = indexed(path, **options)
+    decoded = PixelSource(store, index.source, Recipe(size=size)).decode(table)
+    return np.stack([each.pixels for each in decoded])
+
+
+def write_tar(path, members):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for name, data in members.items():
+            (info := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+
+
+def write_tree(root, *globs):
+    """An image at each path that the braces expand to, or in it if it ends with a slash.
+
+    A path through NAME.tar is a member of that archive, and NAME.npy holds one image.
+    """
+    paths = [path for glob in globs for path in expand_braces(glob)]
+    paths = [f"{path}{n}.png" if path.endswith("/") else path for n, path in enumerate(paths)]
+    archives = {}
+    for seed, path in enumerate(paths):
+        archive, inside, member = path.partition(".tar/")
+        if inside:
+            archives.setdefault(archive, {})[member] = image_bytes(picture(seed), "png")
+        elif path.endswith(".npy"):
+            Path(root, path).parent.mkdir(parents=True, exist_ok=True)
+            np.save(Path(root, path), np.asarray(picture(seed))[None])
+        else:
+            put(Path(root, path), seed)
+    for archive, members in archives.items():
+        write_tar(Path(root, f"{archive}.tar"), members)
+    return paths
 
 
 def materialise(*keys, **options):

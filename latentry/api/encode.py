@@ -34,8 +34,9 @@ def encode(
 
     Args:
         source: The path or URL of a folder, an archive, or an HDF5, numpy, Parquet or TFRecord
-            file; a pattern such as `"shards/*.tar"`; or images in memory: an array,
-            `(images, labels)`, or an iterable such as a `tf.data.Dataset`.
+            file; a glob such as `"shards/*.tar"`; a list of paths; or images in memory: an array,
+            `(images, labels)`, an iterable such as a list of PIL images or a `tf.data.Dataset`,
+            or a dict of splits. `Latents.in_order` returns their latents in the order given.
         name: The set's name, in lower snake_case.
         encoder: `"hf:REPO"`, `"mae"` to train one, `"py:MODULE:FUNCTION"`,
             `"checkpoint:NAME@X.Y.Z"`, the path of a Keras, SavedModel, ONNX or Hugging Face model,

@@ -20,7 +20,7 @@ def summary_fields(store: Store, published: Published) -> dict[str, Any]:
     identity = {"name": metadata.name, "version": metadata.version, "path": path}
     changes = published.changes and published.changes.model_dump()
     outcome = {"published": published.new, "changes": changes, "warnings": published.cautions}
-    return identity | published.counts.model_dump() | outcome
+    return identity | {"classes": list(metadata.classes)} | published.counts.model_dump() | outcome
 
 
 def summary_lines(store: Store, published: Published) -> Iterator[str]:
@@ -28,9 +28,15 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
     splits = ", ".join(f"{rows:,} {split}" for split, rows in metadata.splits.items())
     facts = {"rows": f"{splits} ({byte_size(metadata.size)})"}
     if checkpoint := metadata.lineage.checkpoint:
+        classes = metadata.classes
+        facts["classes"] = f"{len(classes):,}: {some(classes, 8)}" if classes else "none"
         facts["latent"] = describe_feature(metadata.record_schema.columns["latent"])
         facts["images"] = (
             f"{counts.encoded:,} encoded, {counts.reused:,} reused, {counts.rejected:,} rejected"
+        )
+        left_out = metadata.lineage.images.left_out if metadata.lineage.images else {}
+        facts["left out"] = ", ".join(
+            f"{count:,} by {option}" for option, count in left_out.items()
         )
         if changes := published.changes:
             facts[f"since {changes.since}"] = (

@@ -19,6 +19,7 @@ def convert(
     column: list[str] | None = optional("Keep only this column. Repeat for several.", "NAME"),
     compression: str | None = optional("none (the default) or zlib.", "METHOD"),
     decimal: options.Decimal = None,
+    encoding: str | None = optional("The encoding of text that is not Unicode.", "NAME"),
     version: options.Version = None,
     notes: options.Notes = None,
     description: options.Description = None,
@@ -32,7 +33,8 @@ def convert(
 
     notes, description = notes or "", description or ""
     release_fields = {"name": name, "version": version, "notes": notes, "description": description}
-    table_fields = {"columns": column or None, "compression": compression, "decimal": decimal}
+    table_fields: dict[str, Any] = {"columns": column or None, "compression": compression}
+    table_fields |= {"decimal": decimal, "encoding": encoding}
     opened = store_opener(store, project)()
     settings = parse_spec(SaveOptions, release_fields | table_fields)
     print_summary(opened.root.url, save_splits(opened, {"train": table}, settings), as_json)

@@ -1,24 +1,19 @@
 """`latentry encode`. Its flags mirror the project file's keys and are passed on by name."""
 
-import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from latentry.cli import options
-from latentry.cli.options import AsJson, ProjectFile, StoreUrl, option, optional, parse_pairs
+from latentry.cli.options import AsJson, ProjectFile, StoreUrl, option, optional
+from latentry.cli.source_flags import Source, source_options, with_source_flags
 from latentry.cli.terminal import print_summary, stdout_to_stderr
 
 
+@with_source_flags
 def encode(
     context: typer.Context,
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="SOURCE",
-            help="A folder, an archive, an HDF5, NumPy, Parquet or TFRecord file, or a glob.",
-        ),
-    ],
+    source: Source,
     name: options.Name,
     encoder: Annotated[
         str,
@@ -42,24 +37,6 @@ def encode(
     fit: str | None = optional("crop (the default), pad or stretch.", "MODE"),
     fast: bool | None = optional("Decode faster; pixel values differ slightly.", None, "--fast"),
     color_profiles: bool | None = optional("Convert colour profiles to sRGB. Default: yes."),
-    metadata: str | None = optional("A CSV, TSV, JSON Lines or Parquet table to join.", "TABLE"),
-    key_column: str | None = optional("The table's column of paths or names.", "NAME"),
-    label_column: str | None = optional("The column or array with the labels.", "NAME"),
-    split_column: str | None = optional("The column or array with the splits.", "NAME"),
-    rename: str | None = optional("Rename metadata columns.", "OLD=NEW,..."),
-    decimal: options.Decimal = None,
-    splits: str | None = optional("Split by ratio, such as train=0.9,val=0.1.", "RATIOS"),
-    dataset: str | None = optional("The array, column or feature with the images.", "NAME"),
-    layout: str | None = optional("An array's axes: NHWC, NCHW, NHW, HWC, CHW or HW.", "AXES"),
-    shape: str | None = optional("The shape of a flat row, such as 32x32x3.", "SHAPE", "--shape"),
-    channel_order: str | None = optional("An array's channels: rgb or bgr.", "ORDER"),
-    value_range: tuple[float, float] | None = optional(
-        "The array values that mean black and white.", "LOW HIGH"
-    ),
-    follow_external: bool | None = optional(
-        "Allow HDF5 files to refer to other files.", None, "--follow-external"
-    ),
-    classes: str | None = optional("The class names, in the order that numbers them.", "A,B,..."),
     tolerance: float | None = optional(
         "The relative error allowed when rows are encoded again. Default: by type.", "ERROR"
     ),
@@ -89,6 +66,7 @@ def encode(
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
+    **source_flags: Any,
 ) -> None:
     """Encode images and release their latents.
 
@@ -100,9 +78,7 @@ def encode(
     handled_here = ("source", "name", "encoder", "store", "project", "as_json")
     flags = {key: value for key, value in context.params.items() if key not in handled_here}
     flags = {key: value for key, value in flags.items() if value not in ((), [])}
-    flags["rename"], flags["splits"] = parse_pairs(rename), parse_pairs(splits)
-    flags["classes"] = classes and [name.strip() for name in classes.split(",")]
-    flags["shape"] = shape and re.split("[x,]", shape)
+    flags |= source_options(source_flags)
     declared = declared_project(project, store)
     with stdout_to_stderr():
         published = encode_set(declared, source, name, encoder, flags)

@@ -104,6 +104,8 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
         counts = f"{images.count:,}, of which {images.rejected:,} rejected"
         yield "images", f"{counts}; digest {images.digest}"
         yield "source", _format_dict(images.source)
+        yield "pattern", "\n".join(images.patterns)
+        yield "left out", _format_dict(images.left_out)
         yield "recipe", _format_dict(key.recipe.model_dump())
         names = [name for name, _ in key if name not in ("checkpoint", "recipe")]
         yield "latent", _format_dict({name: key.settings[name] for name in names})

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.split import Split
-from latentry.errors import DamagedError
+from latentry.errors import DamagedError, DataError, SpecError
 from latentry.schemas import ColumnStats, Lineage, Schema
 from latentry.schemas.report import Report
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Disk
 from latentry.store.releases import REPORT_JSON, Release
-from latentry.support.messages import choices
+from latentry.support.messages import choices, some
+from latentry.support.ordering import natural_order
 
 
 class Latents(Mapping[str, Split]):
@@ -81,6 +85,48 @@ class Latents(Mapping[str, Split]):
         """Return the number of splits. For the number of rows, use `splits`."""
         return len(self._splits)
 
+    def in_order(self, split: str | None = None) -> dict[str, Any]:
+        """Read all rows into memory, in the order in which the images were given.
+
+        A release stores its rows shuffled. This undoes that for images that were given in memory,
+        as a list of paths, or in files of arrays. For a folder, the order is that of the paths.
+
+        Args:
+            split: Read only this split. By default, the rows of all splits are merged.
+
+        Returns:
+            A dict of arrays, as from `Split.to_numpy`.
+
+        Raises:
+            SpecError: If the release did not come from images.
+            DataError: If an image has no row, because those after it would be out of step.
+
+        Example:
+            >>> latents = latentry.encode(images, name="mine", encoder="hf:facebook/dinov2-small")
+            >>> vectors = latents.in_order()["latent"]  # vectors[i] belongs to images[i]
+        """
+        if not (images := self.lineage.images):
+            raise SpecError(
+                f"{self._metadata.ref} is saved data, which keeps its order. Use to_numpy."
+            )
+        if images.rejected:
+            rejected = some([note.id for note in self.report.rejected])
+            raise DataError(
+                f"{self._metadata.ref} has no row for {rejected}, so its rows do not line up with "
+                "the images. Remove the rejected images, or look rows up by id."
+            )
+        whole = Split(self._rows, "all", range(len(self._rows.table)), self.schema)
+        rows = (self[split] if split else whole).to_numpy()
+        if (listed := rows.get("list_position")) is not None:
+            if not (split or images.left_out) and listed.max() >= len(listed):
+                raise DataError(
+                    f"Some paths given for {self._metadata.ref} are not images, so its rows do "
+                    "not line up with the list. Remove them, or use the column list_position."
+                )
+            return dict(_taken(rows, np.argsort(listed)))
+        positions = {id_: position for position, id_ in enumerate(rows["id"])}
+        return dict(_taken(rows, [positions[id_] for id_ in natural_order(positions)]))
+
     @property
     def name(self) -> str:
         """The name of the set, without the version."""
@@ -148,3 +194,9 @@ class Latents(Mapping[str, Split]):
         `not_finite` counts the NaN and infinite values of all splits.
         """
         return dict(self._metadata.stats)
+
+
+def _taken(arrays: Any, order: Any) -> Any:
+    if isinstance(arrays, dict):
+        return {name: _taken(values, order) for name, values in arrays.items()}
+    return arrays[order]

@@ -1,4 +1,4 @@
-"""Convert any Pillow mode to 8-bit sRGB. Pillow's `convert` clips 16 bits and ignores alpha."""
+"""Convert any 8-bit Pillow mode to sRGB. Pillow's `convert` ignores alpha and colour profiles."""
 
 import io
 from functools import lru_cache
@@ -8,7 +8,8 @@ from PIL import Image, ImageCms
 
 _BASE_MODES = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}
 _PROFILE_SPACES = {"RGB": "RGB", "L": "GRAY", "CMYK": "CMYK"}
-_NEARLY_BLACK = 16
+_GREY = 128
+_GREY_TOLERANCE = 16  # variants of sRGB differ by a few levels, and a linear one by 60
 
 
 def to_rgb(image: Image.Image, color_profiles: bool) -> Image.Image:
@@ -30,24 +31,6 @@ def to_rgb(image: Image.Image, color_profiles: bool) -> Image.Image:
     return image
 
 
-def to_eight_bits(image: Image.Image) -> tuple[Image.Image, str | None]:
-    """Scale a 16-bit or float image to 8 bits, with a warning if the result is nearly black."""
-    if not image.mode.startswith(("I", "F")):
-        return image, None
-    values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    low, high = values.min(), values.max()
-    if not 0 <= low <= high <= white:
-        raise ValueError(f"its values range from {low} to {high}, outside 0 to {white}")
-    grey = Image.fromarray((values * np.float32(255 / white) + np.float32(0.5)).astype(np.uint8))
-    grey.info["icc_profile"] = image.info.get("icc_profile")
-    if isinstance(transparent := image.info.get("transparency"), int):
-        grey.putalpha(Image.fromarray(values != transparent).convert("L"))
-    brightest = float(high) * 255 / white
-    warning = f"it is nearly black once scaled to 8 bits: its brightest pixel is {brightest:.0f}"
-    return grey, warning if brightest < _NEARLY_BLACK else None
-
-
 @lru_cache(maxsize=32)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """Build the transform from an ICC profile to sRGB.
@@ -58,10 +41,14 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if source.profile.xcolor_space.strip() != _PROFILE_SPACES[mode]:
             return None
-        if "sRGB" in (source.profile.profile_description or ""):
-            return None
         target = ImageCms.createProfile("sRGB")
         # Threads share the transform, and its one-pixel cache is not thread-safe.
-        return ImageCms.buildTransform(source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+        transform = ImageCms.buildTransform(
+            source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE
+        )
+        grey = np.asarray(transform.apply(Image.new(mode, (1, 1), "grey")))
+        keeps_grey = abs(grey.mean() - _GREY) < _GREY_TOLERANCE
+        is_srgb = keeps_grey and "sRGB" in (source.profile.profile_description or "")
+        return None if is_srgb else transform
     except (OSError, TypeError, ValueError, ImageCms.PyCMSError):
         return None

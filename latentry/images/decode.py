@@ -10,9 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
-from latentry.images.color import to_eight_bits, to_rgb
+from latentry.images.color import to_rgb
 from latentry.images.resize import LARGE_PIXELS, fit, resized_extent
+from latentry.images.samples import (
+    AS_STORED,
+    PixelOptions,
+    darkness_note,
+    fourth_band_note,
+    is_deep_colour,
+    low_bytes,
+    to_eight_bits,
+)
 from latentry.images.sniff import failed_download, image_format
 from latentry.schemas.recipe import Recipe
 from latentry.support.imports import install_hint
@@ -22,6 +32,7 @@ from latentry.support.messages import first_line
 Pixels = NDArray[np.uint8]
 Picture = bytes | Pixels  # an image file's content, or height x width x (1, 3 or 4)
 
+_MP_ENTRIES = 0xB002
 _one_large_image = threading.Lock()  # each takes up to a gigabyte
 
 # Pillow's own limit is lower than ours, and its EXIF warnings do not name the file.
@@ -40,14 +51,18 @@ def from_pixels(pixels: Pixels) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def decode(picture: Picture, recipe: Recipe) -> Decoded:
-    """Decode, convert and resize an image. A bad image gives a note instead of an exception."""
+def decode(picture: Picture, recipe: Recipe, options: PixelOptions = AS_STORED) -> Decoded:
+    """Decode, convert and resize an image. A bad image gives a note instead of an exception.
+
+    The options apply to files. Pixels from an array have been through them already.
+    """
     try:
         image = _open(picture, recipe) if isinstance(picture, bytes) else from_pixels(picture)
         with _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
             try:
-                _load_upright(image)
-                eight_bits, warning = to_eight_bits(image)
+                eight_bits, warning = (
+                    load(image, options, picture) if isinstance(picture, bytes) else (image, None)
+                )
                 convert = partial(to_rgb, color_profiles=recipe.color_profiles)
                 return Decoded(np.asarray(fit(eight_bits, recipe, convert)), warning)
             finally:
@@ -62,6 +77,34 @@ def decode(picture: Picture, recipe: Recipe) -> Decoded:
         return Decoded(None, first_line(error))
 
 
+def load(
+    image: Image.Image, options: PixelOptions, data: bytes | None = None
+) -> tuple[Image.Image, str | None]:
+    """Load an image upright and in 8 bits, with any warnings. `data` is the file's content."""
+    notes = [_frames_note(image), fourth_band_note(image, options)]
+    has_low_bytes = is_deep_colour(image)
+    low = None
+    if data and has_low_bytes and options.value_range:
+        low = low_bytes(data, str(image.format))
+    _load_upright(image)
+    eight_bits = to_eight_bits(image, options, low)
+    if has_low_bytes or image.mode.startswith(("I", "F")):
+        notes.append(darkness_note(eight_bits))
+    return eight_bits, "; ".join(filter(None, notes)) or None
+
+
+def _frames_note(image: Image.Image) -> str | None:
+    try:
+        if image.format == "MPO":  # cameras also store previews and depth maps this way
+            kinds = (entry["Attribute"]["MPType"] for entry in vars(image)["mpinfo"][_MP_ENTRIES])
+            has_more = any(kind.startswith("Multi-Frame") for kind in kinds)
+        else:
+            has_more = getattr(image, "is_animated", False)
+    except Exception:  # damage after the first frame should not reject the image
+        has_more = True
+    return "only the first of its frames or pages is encoded" if has_more else None
+
+
 def _open(data: bytes, recipe: Recipe) -> Image.Image:
     """Read an image's header, and refuse it if it is too large to decode."""
     if not (format_ := image_format(data)):
@@ -71,6 +114,9 @@ def _open(data: bytes, recipe: Recipe) -> Image.Image:
     if format_ == "HEIF" and not _heif_is_available():
         raise ValueError(f"HEIC needs the heif extra: {install_hint('heif')}")
     image = Image.open(io.BytesIO(data), formats=[format_])
+    tags = getattr(image, "tag_v2", {})
+    if Tag.DNGVersion in tags or (Tag.SubIFDs in tags and tags.get(Tag.NewSubfileType) == 1):
+        raise ValueError("it is camera raw, of which only the thumbnail can be decoded")
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     if recipe.fast:  # JPEG can decode at a half, a quarter or an eighth of its size

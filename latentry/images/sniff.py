@@ -11,6 +11,7 @@ _IMAGES = {
     "WEBP": rb"RIFF....WEBP",
     "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "PPM": rb"P[1-6]\s+(#[^\n]*\n\s*)*[0-9]+\s+[0-9]+\s",
     "AVIF": rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])",
     "HEIF": rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)",
 }

@@ -15,24 +15,30 @@ from latentry.ingest.npy import array_files
 from latentry.ingest.pandas_frames import frame_stream
 from latentry.ingest.streams import ColumnNames, Stream, column_blocks, item_batches, select_columns
 from latentry.ingest.tables.delimited import Delimited
+from latentry.ingest.tables.dialect import Rows
 from latentry.ingest.tables.files import json_rows, open_parquet, parquet_batches, table_format
 from latentry.ingest.tf_datasets import dataset_stream
 from latentry.schemas.features import DictOf
 from latentry.store.fs import Location, locate
 from latentry.support.arrow_ops import slices
+from latentry.support.progress import log
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.shred import Columns
 
 
 def open_stream(
-    data: Any, batched: bool | None, columns: ColumnNames, decimal: str | None
+    data: Any,
+    batched: bool | None,
+    columns: ColumnNames,
+    decimal: str | None,
+    encoding: str | None = None,
 ) -> Stream:
     """Open arrays, a table, a data set, an iterable or a file path as a stream of batches.
 
-    `decimal` is the decimal mark of a CSV file, or None to detect it.
+    `decimal` and `encoding` apply to text files, and are detected if they are None.
     """
     if isinstance(data, str | os.PathLike):
-        return _file_stream(locate(data), columns, decimal)
+        return _file_stream(locate(data), columns, decimal, encoding)
     if is_instance(data, "datasets", "Dataset"):
         table = _selected(data.data.table, columns)
         schema = table.replace_schema_metadata(data.features.arrow_schema.metadata).schema
@@ -101,10 +107,13 @@ def _arrow_stream(
     return Stream(batches, DictOf(fields=table_features(schema, nullable)))
 
 
-def _file_stream(file: Location, columns: ColumnNames, decimal: str | None) -> Stream:
+def _file_stream(
+    file: Location, columns: ColumnNames, decimal: str | None, encoding: str | None
+) -> Stream:
     match table_format(file):
         case "jsonl":
-            return select_columns(Stream(item_batches(json_rows(file), batched=False)), columns)
+            rows = json_rows(file, encoding, log.warning)
+            return select_columns(Stream(item_batches(rows, batched=False)), columns)
         case "npz":
             return Stream(_npz_blocks(file, columns))
         case "parquet":
@@ -112,7 +121,9 @@ def _file_stream(file: Location, columns: ColumnNames, decimal: str | None) -> S
                 schema = _selected(parquet.schema_arrow.empty_table(), columns).schema
             nullable = null_paths(parquet_batches(file, columns))
             return _arrow_stream(parquet_batches(file, columns), None, schema, nullable)
-    table = Delimited(file, decimal=decimal)
+    table = Delimited(Rows(file, encoding), decimal=decimal)
+    for warning in table.warnings:
+        log.warning(warning)
     batches = table.batches()
     if (first := next(batches, None)) is None:
         return Stream(iter(()))

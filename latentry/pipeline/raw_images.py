@@ -1,21 +1,22 @@
 """The `raw_images` asset: an index with one row for each image of a source."""
 
+from collections import Counter
+
 import pyarrow as pa
 
-from latentry.errors import DamagedError, SpecError
+from latentry.errors import DamagedError
 from latentry.ingest.arrow import column_batches, null_paths, table_features
 from latentry.schemas.features import Feature, Schema
 from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
-from latentry.sources.metadata.splits import natural_order
 from latentry.sources.scan import scan_source
 from latentry.store.documents import parse_table, table_bytes
 from latentry.store.layout import Store
 from latentry.store.outputs import find_in_run, save_in_run
-from latentry.support.arrow_ops import repeated, slices, tally
+from latentry.support.arrow_ops import slices, tally
 from latentry.support.digests import Hasher, digest_bytes, digest_values
-from latentry.support.messages import some
+from latentry.support.ordering import natural_order
 from latentry.support.progress import log
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.framing import checksums
@@ -26,13 +27,15 @@ from latentry.tfrecord.shred import Columns
 def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
     """Scan a source, write its index to the store, and return the manifest."""
     scan = scan_source(store, spec)
-    if duplicates := repeated(scan.table["id"]):
-        raise SpecError(f"{spec.path} has duplicate image ids: {some(duplicates)}. Rename them.")
     table = scan.table.append_column("metadata_crc", _metadata_checksums(scan.table))
     data = table_bytes("image_index", table)
     file = store.indexes / f"{digest_bytes(data)}.parquet"
     file.write(data)
     splits = tally(table["split"])
+    left_out: Counter[str] = Counter()
+    for item in scan.ignored:
+        if item.option:
+            left_out[item.option] += item.count
     return ImageIndex(
         name=name,
         source=spec,
@@ -41,7 +44,9 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
         splits={split: splits[split] for split in split_order(splits)},
         labels=scan.labels,
         columns=metadata_of(table).column_names,
-        warnings=scan.warnings,
+        warnings=[*scan.warnings, *(f"Ignored {item}" for item in scan.ignored if not item.option)],
+        patterns=scan.patterns,
+        left_out=left_out,
     )
 
 
@@ -59,6 +64,8 @@ def run_image_index(store: Store, name: str, spec: ImagesSpec, run: str) -> Imag
     """
     observed = find_in_run(store, [name, "observed"], ImageIndex, run)
     index = observed or index_images(store, name, spec)
+    if not index.source.pattern and any("{" in pattern for pattern in index.patterns):
+        log.info(f"Inferred the pattern {' or '.join(index.patterns)}")
     for warning in index.warnings:
         log.warning(warning)
     return index

@@ -13,7 +13,7 @@ from latentry.schemas.project import Project
 from latentry.store.fs import locate
 from latentry.store.layout import Store
 from latentry.support.limits import MAX_YAML_DEPTH, MAX_YAML_VALUES
-from latentry.support.text import open_text
+from latentry.support.text import decode_text
 
 PROJECT_FILE = "latentry.yaml"
 PROJECT_VARIABLE = "LATENTRY_PROJECT"
@@ -66,7 +66,7 @@ class _Loader(yaml.SafeLoader):
 
 def read_fields(path: Path) -> dict[str, Any]:
     """Parse the project file's YAML, dropping sections that are empty."""
-    text = open_text(path.read_bytes(), path).read()
+    text = decode_text(path.read_bytes(), path).text
     try:
         _check_size(text)
         fields = yaml.load(text, _Loader) or {}

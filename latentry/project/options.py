@@ -52,13 +52,15 @@ def project_from_options(
         fields = fields | take(["version", "notes"], "encoder_") | take(keys)
         fields["preprocess"] = preprocess
     reading = take(ImagesSpec.model_fields)
-    if not isinstance(source, str | os.PathLike):
-        source = store_in_memory_source(
+    if isinstance(source, str | os.PathLike):
+        reading["path"] = os.fspath(source)
+    else:
+        reading |= store_in_memory_source(
             store, source, parse_spec(ImagesSpec, {"path": "", **reading})
-        ).url
+        )
     project = {
         "compute": take(ComputeSpec.model_fields),
-        "images": {images: {"path": os.fspath(source), **reading}},
+        "images": {images: reading},
         "encoders": {checkpoint: fields},
         "latents": {name: {"images": images, "encoder": checkpoint, **latents}},
     }

@@ -1,17 +1,21 @@
 """The index row that every source produces for an image, and helpers for tables of them."""
 
 import os
-from dataclasses import dataclass, field
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentry.errors import SpecError
 from latentry.images.decode import Picture
+from latentry.images.samples import AS_STORED, PixelOptions
+from latentry.schemas.project import ImagesSpec
 from latentry.support.arrow_ops import conform
 from latentry.support.digests import digest_arrays, digest_bytes
-from latentry.support.messages import first_line
+from latentry.support.messages import counted
 
 ENTRY = pa.schema(
     {
@@ -29,8 +33,29 @@ ENTRY = pa.schema(
     }
 )
 LOCATOR = ["id", "image", "problem", "file", "reader", "member", "position", "size"]
-METADATA_PREFIX = "metadata/"  # the prefix of all other columns
+METADATA_PREFIX = "metadata/"  # a column that reaches the records
+INFERRED_PREFIX = "inferred/"  # a column that nobody asked for, so it yields to one of its name
 METADATA_FILE = "table"  # stored instead of a digest, to mark a metadata file inside an archive
+
+_EXAMPLES = 3
+_STORED_INPUT = re.compile(r"/inputs/[0-9a-f]{32}/images\.parquet$")
+
+
+@dataclass(frozen=True)
+class Ignored:
+    """Files or images that are left out for one reason."""
+
+    noun: str
+    count: int
+    examples: list[str]
+    reason: str = ""
+    option: str | None = None  # the selection option that asked for it
+
+    def __str__(self) -> str:
+        more = self.count - len(self.examples)
+        listed = ", ".join(self.examples) + (f" and {more:,} more" if more else "")
+        reason = f"Not selected by {self.option}." if self.option else self.reason
+        return f"{counted(self.count, self.noun)}: {listed}. {reason}".strip()
 
 
 @dataclass
@@ -40,16 +65,37 @@ class Scan:
     table: pa.Table
     labels: tuple[str, ...] = ()  # the class names, if the source has any
     warnings: list[str] = field(default_factory=list)
-    has_own_labels: bool = False  # the labels come from a container, not from folder names
+    ignored: list[Ignored] = field(default_factory=list)
+    classes: dict[str, Sequence[str]] = field(default_factory=dict)  # declared names, by column
+    patterns: tuple[str, ...] = ()
+    has_own_labels: bool = False  # the labels come from a container, not from paths
+    has_text: bool = False  # something was read that `encoding` applies to
 
+    def ignore(
+        self, noun: str, paths: Sequence[str], reason: str = "", option: str | None = None
+    ) -> None:
+        self.add_ignored(
+            Ignored(noun, len(paths), [path_id(p) for p in paths[:_EXAMPLES]], reason, option)
+        )
 
-def stacked(tables: list[pa.Table]) -> pa.Table:
-    """Concatenate tables, filling the columns that a table lacks with nulls."""
-    try:
-        return pa.concat_tables(tables, promote_options="permissive")
-    except pa.ArrowException as error:
-        reason = first_line(error)
-        raise SpecError(f"The source's files disagree on a column's type: {reason}") from None
+    def add_ignored(self, new: Ignored) -> None:
+        """Record it, together with anything that was left out for the same reason."""
+        for position, old in enumerate(self.ignored):
+            if (old.noun, old.reason, old.option) == (new.noun, new.reason, new.option):
+                examples = (old.examples + new.examples)[:_EXAMPLES]
+                self.ignored[position] = replace(
+                    old, count=old.count + new.count, examples=examples
+                )
+                return
+        if new.count:
+            self.ignored.append(new)
+
+    def drop(self, rows: Any, noun: str, reason: str = "", option: str | None = None) -> None:
+        """Remove the rows that a boolean mask selects, and record why."""
+        rows = pa.array(rows, pa.bool_()) if isinstance(rows, list | np.ndarray) else rows
+        if len(ids := self.table["id"].filter(rows)):
+            self.add_ignored(Ignored(noun, len(ids), ids[:_EXAMPLES].to_pylist(), reason, option))
+            self.table = self.table.filter(pc.invert(rows))
 
 
 def entries(columns: dict[str, Any], metadata: dict[str, Any] | None = None) -> pa.Table:
@@ -82,8 +128,22 @@ def with_id_prefix(table: pa.Table, path: str) -> pa.Table:
     return with_column(table, "id", pc.binary_join_element_wise(path_id(path), table["id"], "/"))
 
 
-def picture_digest(picture: Picture) -> str:
-    return digest_bytes(picture) if isinstance(picture, bytes) else digest_arrays([picture])
+def is_stored_input(spec: ImagesSpec) -> bool:
+    """Return whether the source is a copy of rows given in memory, with the options applied."""
+    return bool(_STORED_INPUT.search(spec.path or ""))
+
+
+def file_options(spec: ImagesSpec) -> PixelOptions:
+    """Return the options for decoding the source's image files."""
+    return (
+        AS_STORED if is_stored_input(spec) else PixelOptions(spec.value_range, spec.channel_order)
+    )
+
+
+def picture_digest(picture: Picture, options: PixelOptions) -> str:
+    if isinstance(picture, bytes):
+        return options.key(digest_bytes(picture))
+    return digest_arrays([picture])
 
 
 def path_id(path: str) -> str:

@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from latentry.errors import LatentryError
 from latentry.images.decode import Picture
+from latentry.images.samples import PixelOptions
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import LOCATOR, picture_digest
+from latentry.sources.entries import LOCATOR, file_options, picture_digest
 from latentry.sources.formats.archive import DAMAGE
 from latentry.sources.formats.detection import FORMATS
-from latentry.sources.scan import source_root
+from latentry.sources.listing import source_root
 from latentry.store.layout import Store
 
 Fetch = Callable[[], Picture | str]  # returns the image, or why it cannot be read
@@ -25,17 +26,18 @@ Fetch = Callable[[], Picture | str]  # returns the image, or why it cannot be re
 def fetchers(store: Store, spec: ImagesSpec, rows: pa.Table) -> Iterator[Fetch]:
     """Yield one function per row, in order, that returns its image and can run in any thread."""
     root = source_root(store, spec)
+    verified = partial(_read_verified, file_options(spec))
     locators = rows.select(LOCATOR).to_pylist()
     for (path, reader), group in groupby(locators, itemgetter("file", "reader")):
         file = root / os.fsdecode(path)
         if reader == "file":
-            yield from (partial(_read_verified, file.read, row) for row in group)
+            yield from (partial(verified, file.read, row) for row in group)
             continue
         with FORMATS[reader](store, file, spec) as container:
             for row in group:  # read now, because a container is not thread-safe
                 read = partial(container.read, row["member"], row["position"], row["size"])
                 try:
-                    picture = _read_verified(read, row)
+                    picture = verified(read, row)
                 except LatentryError:
                     if container.copy:  # the cached copy may be the damaged one
                         container.copy.remove()
@@ -47,11 +49,13 @@ def _identity(picture: Picture | str) -> Picture | str:
     return picture
 
 
-def _read_verified(read: Callable[[], Picture], row: dict[str, Any]) -> Picture | str:
+def _read_verified(
+    options: PixelOptions, read: Callable[[], Picture], row: dict[str, Any]
+) -> Picture | str:
     """Read an image and check it against its digest, or return the row's known problem."""
     if row["problem"]:
         return str(row["problem"])
     with suppress(FileNotFoundError, LookupError, *DAMAGE):
-        if picture_digest(picture := read()) == row["image"]:
+        if picture_digest(picture := read(), options) == row["image"]:
             return picture
     raise LatentryError(f"The image {row['id']} changed or was removed after indexing. Run again.")

@@ -1,7 +1,12 @@
 """Write in-memory images to the store, so that workers can read them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+import io
+import os
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,43 +16,84 @@ import pyarrow.parquet as pq
 from PIL import Image, ImageOps
 
 from latentry.errors import SpecError
-from latentry.images.color import to_eight_bits, to_rgb
-from latentry.images.decode import from_pixels
+from latentry.images.color import to_rgb
+from latentry.images.decode import from_pixels, load
 from latentry.images.pictures import image_bytes
+from latentry.images.samples import AS_STORED, PixelOptions, to_eight_bits
+from latentry.images.sniff import image_format
 from latentry.ingest.natives import native
-from latentry.schemas.project import ImagesSpec
-from latentry.sources.formats.image_arrays import ArrayLayout
-from latentry.store.fs import Location, locate
+from latentry.schemas.base import snake_case
+from latentry.schemas.project import ImagesSpec, check_split
+from latentry.sources.formats.image_arrays import ArrayLayout, fourth_band_warning
+from latentry.sources.formats.parquet import SPLIT_COLUMN
+from latentry.sources.names import split_word
+from latentry.store.fs import locate
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import conform
-from latentry.support.messages import first_line
+from latentry.support.messages import first_line, some
+from latentry.support.progress import log
 from latentry.support.threads import chunked
 
 _ROW_GROUP_SIZE = 128
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
-def store_in_memory_source(store: Store, source: Any, spec: ImagesSpec) -> Location:
-    """Write the source to a file in the store, and return the file.
+def store_in_memory_source(store: Store, source: Any, spec: ImagesSpec) -> dict[str, str]:
+    """Write the source to a file in the store, and return the keys of a spec that reads it.
 
-    The source is an array, a tuple or dict of arrays, or an iterable such as a `tf.data.Dataset`.
+    The source is an array, a tuple or dict of arrays, an iterable such as a `tf.data.Dataset`, or
+    a dict of splits. Of a list of paths, only the list is stored.
     """
+    if not isinstance(source, Iterable) or isinstance(source, bytes):
+        kind = type(source).__name__
+        raise SpecError(f"Cannot read images from a {kind}. Pass a path, array or dataset.")
     store.prepare()
+    head, source = _peek(source)
     with (store.inputs / "input").scratch() as path:
-        if hasattr(source, "dtype") or isinstance(source, tuple | Mapping):
-            name = "images.npz"
+        if isinstance(head, str | os.PathLike):
+            root = _write_paths(path, list(source))
+            return {"path": root, "files": _adopt(store, path, "images.txt")}
+        if arrays := _plain_arrays(source):
             with path.open("wb") as file:
-                np.savez(file, allow_pickle=False, **_arrays(source))
-        elif isinstance(source, Iterable):
-            name = "images.parquet"
-            _write_rows(path, _rows(source, spec))
-        else:
-            kind = type(source).__name__
-            raise SpecError(f"Cannot read images from a {kind}. Pass a path, array or dataset.")
-        stored = store.inputs / locate(path).digest() / name
-        if not stored.is_file():
-            stored.adopt(path)
-    return stored
+                np.savez(file, allow_pickle=False, **arrays)
+            return {"path": _adopt(store, path, "images.npz")}
+        _write_rows(path, _rows_of_splits(source, spec))
+        return {"path": _adopt(store, path, "images.parquet")}
+
+
+def _adopt(store: Store, path: Path, name: str) -> str:
+    stored = store.inputs / locate(path).digest() / name
+    if not stored.is_file():
+        stored.adopt(path)
+    return stored.url
+
+
+def _peek(source: Any) -> tuple[Any, Any]:
+    """Return the first element, if it could be a path, and the source with nothing used up."""
+    if isinstance(source, Iterator):
+        head = list(islice(source, 1))
+        return next(iter(head), None), chain(head, source)
+    is_text = getattr(getattr(source, "dtype", None), "kind", None) in ("U", "O")
+    return next(iter(source), None) if is_text or isinstance(
+        source, Sequence | Set
+    ) else None, source
+
+
+def _write_paths(path: Path, files: list[Any]) -> str:
+    """Write the paths relative to the folder that has them all, and return that folder."""
+    if not all(isinstance(file, str | os.PathLike) for file in files):
+        raise SpecError("The list mixes paths with other things. Pass only paths, or only images.")
+    urls = [locate(file).url for file in files]
+    if twice := [url for url, count in Counter(urls).items() if count > 1]:
+        raise SpecError(f"The list has {some(twice)} more than once. Give each path once.")
+    root = "/".join(posixpath.commonprefix([url.split("/")[:-1] for url in urls])) or "/"
+    lines = [url.removeprefix(root).lstrip("/") for url in urls]
+    if odd := [line for line in lines if re.search("[\r\n\ud800-\udfff]", line)]:
+        raise SpecError(
+            f"{some(odd)} cannot be listed, since it is not one line of text. Rename it."
+        )
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return root
 
 
 def _fields(element: Any) -> dict[str, Any]:
@@ -58,43 +104,102 @@ def _fields(element: Any) -> dict[str, Any]:
     return dict(element) if isinstance(element, Mapping) else {"image": element}
 
 
-def _arrays(source: Any) -> dict[str, Any]:
+def _plain_arrays(source: Any) -> dict[str, Any] | None:
+    """Return an array, or a tuple or dict of them, as named arrays. Return None for the rest."""
+    if not (hasattr(source, "dtype") or isinstance(source, tuple | Mapping)):
+        return None
+    fields = _fields(source)
+    if not all(map(_is_array, fields.values())):
+        return None
     try:
-        arrays = {name: np.asarray(native(array, False)) for name, array in _fields(source).items()}
+        arrays = {name: np.asarray(native(array, False)) for name, array in fields.items()}
     except ValueError:
-        arrays = {"": np.empty(0, object)}
+        return None
     if any(array.dtype == object or not array.ndim for array in arrays.values()):
-        raise SpecError("These are not plain arrays. Pass a list of images or one split's dataset.")
-    lengths = {name: len(array) for name, array in arrays.items()}
-    if isinstance(source, tuple) and len(set(lengths.values())) > 1:
-        raise SpecError(f"The arrays need a row for each image, but their lengths are {lengths}.")
+        return None
+    if not any(array.ndim > 1 or array.dtype.kind in "SV" for array in arrays.values()):
+        return None
+    if isinstance(source, tuple):
+        _check_lengths(arrays)
     return arrays
 
 
-def _rows(elements: Iterable[Any], spec: ImagesSpec) -> Iterator[dict[str, Any]]:
+def _is_array(value: Any) -> bool:
+    """NumPy would read a palette image as its indices, and a dataset row by row."""
+    if isinstance(value, list | range):
+        return all(item.mode in ("RGB", "L") for item in value if isinstance(item, Image.Image))
+    return hasattr(value, "dtype") or (isinstance(value, tuple) and all(map(np.isscalar, value)))
+
+
+def _check_lengths(columns: Mapping[str, Any]) -> None:
+    lengths = {name: len(v) if isinstance(v, Sized) else None for name, v in columns.items()}
+    if len(set(lengths.values())) > 1 or None in lengths.values():
+        raise SpecError(f"The arrays need a row for each image, but their lengths are {lengths}.")
+
+
+def _rows_of_splits(source: Any, spec: ImagesSpec) -> Iterator[dict[str, Any]]:
+    """Yield the rows of one dataset, or those of a dict of splits with each one's name."""
+    if not isinstance(source, Mapping) or (spec.dataset or "image") in source:
+        yield from _rows(source, spec)
+        return
+    if not any(split_word(str(name)) for name in source):
+        fields = some(list(source))
+        raise SpecError(
+            f"The dict's keys are neither splits nor 'image'. Set dataset= to one of: {fields}."
+        )
+    for name, dataset in source.items():
+        split = check_split(snake_case(str(name)))
+        yield from ({**row, SPLIT_COLUMN: split} for row in _rows(dataset, spec))
+
+
+def _elements(dataset: Any) -> Iterable[Any]:
+    """Return a dataset's elements. A tuple or a dict holds columns."""
+    is_images = isinstance(dataset, tuple) and all(isinstance(i, Image.Image) for i in dataset)
+    if is_images or not isinstance(dataset, tuple | Mapping):
+        if isinstance(dataset, str | os.PathLike) or not isinstance(dataset, Iterable):
+            raise SpecError(f"A split must be a list, an array or a dataset, not {dataset!r:.80}.")
+        return dataset
+    _check_lengths(columns := _fields(dataset))
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def _rows(dataset: Any, spec: ImagesSpec) -> Iterator[dict[str, Any]]:
     """Yield one row per image, unbatching the elements that are batches."""
-    for element in elements:
+    has_warned = False
+    for element in _elements(dataset):
         fields = {name: native(value, False) for name, value in _fields(element).items()}
         key = spec.dataset or "image"
         if key not in fields:
             raise SpecError(f"Unknown field '{key}'. Set dataset= to one of: {', '.join(fields)}.")
         image = fields[key]
+        if not has_warned and (has_warned := _has_undeclared_band(image, spec)):
+            log.warning(fourth_band_warning("the arrays"))
         is_batch = isinstance(image, list) or getattr(image, "ndim", 0) == 4
         for row in range(len(image)) if is_batch else [None]:
             values = fields if row is None else {name: value[row] for name, value in fields.items()}
             yield {**values, key: _encode_png(values[key], spec)}
 
 
+def _has_undeclared_band(image: Any, spec: ImagesSpec) -> bool:
+    axes = (spec.layout or "HWC").removeprefix("N")
+    if len(spec.channel_order) == 4 or "C" not in axes or getattr(image, "ndim", 0) < 3:
+        return False
+    return bool(image.shape[axes.index("C") - 3] == 4)
+
+
 def _encode_png(image: Any, spec: ImagesSpec) -> bytes:
-    """Encode an image as PNG, which is lossless and lets sizes differ. Bytes are kept as is."""
-    if isinstance(image, bytes):
+    """Encode an image as PNG, which is lossless and lets sizes differ. A file is kept as it is."""
+    options = PixelOptions(spec.value_range, spec.channel_order)
+    if isinstance(image, dict) and "bytes" in image:  # Hugging Face's undecoded image
+        image = image["bytes"] or image.get("path")
+    if isinstance(image, str | os.PathLike):
+        if not (file := locate(image)).is_file():
+            raise SpecError(f"The image {file} does not exist.")
+        image = file.read()
+    if isinstance(image, bytes) and (options == AS_STORED or not image_format(image)):
         return image
-    if isinstance(image, Image.Image):
-        upright = ImageOps.exif_transpose(image)
-        converted = (
-            upright if upright.mode in _PNG_MODES else to_rgb(to_eight_bits(upright)[0], True)
-        )
-        return image_bytes(converted, "png", compress_level=1)
+    if isinstance(image, bytes | Image.Image):
+        return image_bytes(_upright(image, options), "png", compress_level=1)
     shape = getattr(image, "shape", ())
     layout = "HW" if len(shape) == 2 else (spec.layout or "HWC").removeprefix("N")
     if len(shape) != len(layout) or ("C" in layout and shape[layout.index("C")] not in (1, 3, 4)):
@@ -103,6 +208,21 @@ def _encode_png(image: Any, spec: ImagesSpec) -> bytes:
         )
     pixels = ArrayLayout("The dataset", layout, spec).pictures(image)[0]
     return image_bytes(from_pixels(pixels), "png", compress_level=1)
+
+
+def _upright(image: bytes | Image.Image, options: PixelOptions) -> Image.Image:
+    """Apply the orientation and the options, and return an image that PNG can hold."""
+    try:
+        if isinstance(image, bytes):
+            opened = Image.open(io.BytesIO(image), formats=[str(image_format(image))])
+            return load(opened, options, image)[0]
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode in _PNG_MODES and options == AS_STORED:
+            return upright
+        eight_bits = to_eight_bits(upright, options)
+    except (OSError, ValueError) as error:
+        raise SpecError(f"An image cannot be read: {first_line(error)}.") from None
+    return eight_bits if eight_bits.mode in _PNG_MODES else to_rgb(eight_bits, True)
 
 
 def _write_rows(path: Path, rows: Iterator[dict[str, Any]]) -> None:

@@ -61,7 +61,7 @@ def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     abandoned += [
         file for file in _entries(store.indexes, rf"{_ID}\.parquet") if file.name not in outputs
     ]
-    inputs = _files(store.inputs, rf"{_ID}/images\.(npz|parquet)")
+    inputs = _files(store.inputs, rf"{_ID}/images\.(npz|parquet|txt)")
     abandoned += [file for file in inputs if file.parent.name not in specs]
     folders = [store.root, store.inputs, *(store.root / name for name in FOLDERS)]
     for parent in (store.root / "releases", store.root / "checkpoints"):

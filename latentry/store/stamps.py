@@ -1,7 +1,7 @@
 """Cache the result of scanning a file, for as long as the file's stamp is unchanged."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import pyarrow as pa
 
@@ -38,11 +38,14 @@ def scan_changed_files(
     keep: Callable[[str], bool] = bool,
     topic: str = "",
     revision: int = 1,
+    wanted: Iterable[str] | None = None,
+    threads: int | None = None,
 ) -> dict[str, str]:
     """Return the result of `examine` for each file under `root`, reading only changed files.
 
     Only results that `keep` accepts are cached. `topic` separates different scans of one root,
-    and a new `revision` invalidates the cache.
+    and a new `revision` invalidates the cache. Files that are not `wanted` are not examined, but
+    keep their cached results.
     """
     cache_file = store.scans / f"{digest_bytes(os.fsencode(topic + root.url))}.parquet"
     cached = read_scan(cache_file, revision) or _SCHEMA.empty_table()
@@ -51,18 +54,19 @@ def scan_changed_files(
         for name, stamp, result in zip(*batch.to_pydict().values(), strict=True):
             if (stat := files.get(path := os.fsdecode(name))) and stat.stamp == stamp:
                 results[path] = result
-    if not (new := [path for path in files if path not in results]):
+    if not (new := [path for path in (files if wanted is None else wanted) if path not in results]):
         return results
 
     def examine_all(paths: list[str]) -> dict[str, str]:
         return {path: examine(root / path, files[path]) for path in paths}
 
     with bar("Indexing", len(new) if len(new) >= _MIN_FILES_FOR_BAR else 0) as advance:
-        threads = None if isinstance(root, Disk) else 32  # remote reads are latency-bound
-        for examined in thread_map(examine_all, chunked(new, 32), threads):
+        # Remote reads are latency-bound.
+        count = threads if isinstance(root, Disk) else 32
+        for examined in thread_map(examine_all, chunked(new, 32), count):
             results |= examined
             advance(len(examined))
-    kept = [path for path, stat in files.items() if stat.stamp and keep(results[path])]
+    kept = [path for path, result in results.items() if files[path].stamp and keep(result)]
     columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
     write_scan(cache_file, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)
     return results

@@ -56,6 +56,12 @@ def digest_arrays(arrays: Iterable[NDArray[Any]]) -> str:
     return hasher.digest()
 
 
+def digest_rows(array: NDArray[Any]) -> list[str]:
+    """Return `digest_arrays([row])` for each row, several times as fast for small rows."""
+    header = f"{array.dtype.str}{array.shape[1:]}".encode()
+    return [digest_bytes(header + row.tobytes()) for row in array]
+
+
 def id_hashes(ids: Iterable[str], purpose: str = "") -> NDArray[np.uint64]:
     """Return a stable, uniform 64-bit hash of each id, independent for each `purpose`."""
     joined = b"".join(blake3(f"{purpose}{id_}".encode()).digest(8) for id_ in ids)

@@ -10,7 +10,8 @@ from latentry.store.fs import Location
 
 RECORD_SUFFIX = r"\.tfrec(ords?)?($|[-.])"
 
-_NUMBERED = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.[a-z.]+)?")
+# Hugging Face may add a hash, which differs from shard to shard.
+_NUMBERED = re.compile(r"(.*[-_])([0-9]{1,6})-of-([0-9]{1,6})(-[0-9a-f]+)?(\.[a-z0-9.]+)?")
 
 
 def is_record_file(name: str) -> bool:
@@ -43,13 +44,18 @@ def expected_rows(folder: Location) -> dict[str, int]:
 
 def missing_shards(names: Collection[str], expected: Collection[str] = ()) -> list[str]:
     """Return the shards that `names` lacks, judging by `-N-of-M` suffixes and by `expected`."""
-    series = {match.group(1, 3, 4) for name in names if (match := _NUMBERED.fullmatch(name))}
-    numbered = {
-        f"{stem}-{number:05}-of-{total}{suffix or ''}"
-        for stem, total, suffix in series
-        for number in range(int(total))
-    }
-    return sorted({*numbered, *expected} - set(names))
+    series: dict[tuple[str, int, str, str], set[int]] = {}
+    for match in filter(None, map(_NUMBERED.fullmatch, names)):
+        stem, number, total, digest, suffix = match.groups("")
+        ending = f"-*{suffix}" if digest else suffix
+        width = len(total) if total.startswith("0") else 1
+        series.setdefault((stem, width, total, ending), set()).add(int(number))
+    missing = set(expected) - set(names)
+    for (stem, width, total, ending), present in series.items():
+        first = int(int(total) in present)  # some writers count from 1
+        absent = set(range(first, first + int(total))) - present
+        missing |= {f"{stem}{number:0{width}}-of-{total}{ending}" for number in absent}
+    return sorted(missing)
 
 
 def check_rows(file: Location, actual: int, expected: int | None) -> None:

@@ -5,10 +5,11 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from latentry.images import decode as decoding
 from latentry.images.pictures import image_bytes
+from latentry.images.samples import PixelOptions
 from latentry.schemas import Recipe
 from support import picture
 
@@ -90,6 +91,78 @@ def test_reasons(data, reason):
     assert reason in note
 
 
+def png_of_16_bit_colour(values):
+    def chunk(data):
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (b"IHDR" + header, b"IDAT" + rows, b"IEND")))
+
+
+def test_value_range_on_twelve_bit_files():
+    values = np.random.default_rng(0).integers(0, 4096, (8, 8, 3), np.uint16)
+    grey = image_bytes(Image.fromarray(values[..., 0]), "tiff")
+    recipe, options = Recipe(size=8), PixelOptions((0, 4095))
+    for data, expected in ((png_of_16_bit_colour(values), values), (grey, values[..., :1])):
+        assert "outside 0 to 100" in decoding.decode(data, recipe, PixelOptions((0, 100))).note
+        pixels, note = decoding.decode(data, recipe, options)
+        assert note is None
+        assert np.abs(pixels - expected / 4095 * 255).max() <= 0.501
+    assert "nearly black" in decoding.decode(png_of_16_bit_colour(values), recipe).note
+    assert (
+        "decodes to 8 bits" in decoding.decode(image_bytes(picture(0), "png"), recipe, options).note
+    )
+
+
+def test_white_is_zero_in_sixteen_bits():
+    data = image_bytes(Image.fromarray(np.uint16([[0, 65535]])), "tiff")
+    black_is_zero = struct.pack("<HHIH", 262, 3, 1, 1)
+    assert decoded(data.replace(black_is_zero, black_is_zero[:-2] + b"\0\0"))[0, :, 0].tolist() == [
+        255,
+        0,
+    ]
+
+
+def test_a_linear_profile_with_srgb_in_its_name():
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    grey = Image.new("RGB", (2, 2), (55, 55, 55))
+    assert (decoded(image_bytes(grey, "png", icc_profile=bytes(profile))) == 55).all()
+    curve = profile.index(b"para")
+    profile[curve + 8 : curve + 16] = struct.pack(">HHI", 0, 0, 1 << 16)  # a plain gamma of 1
+    assert (decoded(image_bytes(grey, "png", icc_profile=bytes(profile))) == 128).all()
+
+
+def test_camera_raw_under_another_name():
+    data = image_bytes(picture(0), "tiff", tiffinfo={50706: b"\1\4\0\0"})
+    assert decoding.decode(data, Recipe(size=8)) == (
+        None,
+        "it is camera raw, of which only the thumbnail can be decoded",
+    )
+
+
+def test_further_pages_and_bands_get_a_warning():
+    pages = image_bytes(picture(0), "tiff", save_all=True, append_images=[picture(1)])
+    assert "first of its frames or pages" in decoding.decode(pages, Recipe(size=8)).note
+    declared = image_bytes(
+        Image.merge("RGBA", [*picture(0).split(), Image.new("L", (16, 16), 9)]), "tiff"
+    )
+    assert decoding.decode(declared, Recipe(size=8)).note is None
+    alpha = struct.pack("<HHIH", 338, 3, 1, 2)
+    for other in (alpha[:-2] + b"\0\0", b"\xff\xff" + alpha[2:]):  # unspecified, and no tag at all
+        data = declared.replace(alpha, other)
+        assert "fourth band" in decoding.decode(data, Recipe(size=16)).note
+        pixels, note = decoding.decode(data, Recipe(size=16), PixelOptions(channel_order="rgbx"))
+        assert note is None
+        assert (pixels == np.asarray(picture(0))).all()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_ppm_and_pgm(mode):
+    image = picture(0).convert(mode)
+    assert (decoded(image_bytes(image, "ppm")) == np.asarray(image.convert("RGB"))).all()
+
+
 def test_heic_without_the_extra_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(decoding, "_heif_is_available", lambda: False)
     assert ".[heif]" in decoding.decode(b"\0\0\0\x18ftypheic", Recipe(size=8)).note
@@ -106,7 +179,11 @@ def test_every_public_image_decodes(formats):
     assert len(files) > 170
     results = {each.name: decoding.decode(each.read_bytes(), Recipe(size=24)) for each in files}
     assert {name: each.note for name, each in results.items() if each.pixels is None} == {}
-    dark = {name for name, each in results.items() if each.note}
+    notes = {name: each.note for name, each in results.items() if each.note}
+    framed = {name for name, note in notes.items() if "first of its frames" in note}
+    animated = {each.name for each in formats.glob("animated/*")}
+    assert framed == {*animated, "multipage.tiff", "sugarshack.mpo", "zPug_3.heic"}
+    dark = notes.keys() - framed
     assert dark == {
         "16bit.cropped.tif",
         "16bit.MM.cropped.tif",

@@ -1,10 +1,8 @@
 """Folders, archives, arrays and record files, as far as their pixels, splits and labels."""
 
-import io
 import json
 import os
 import shutil
-import tarfile
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -20,23 +18,10 @@ from latentry import LatentryError, SpecError
 from latentry.images.pictures import image_bytes
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.schemas import Recipe
-from support import by_id, encode, indexed, photo_folder, picture, put
+from support import by_id, encode, indexed, photo_folder, picture, pixels_of, placed, put, write_tar
 
 PIXELS = np.stack([picture(seed) for seed in range(5)])
 PNGS = [image_bytes(picture(seed), "png") for seed in range(5)]
-
-
-def pixels_of(path, size=16, **options):
-    store, index, table = indexed(path, **options)
-    return np.stack(
-        [each.pixels for each in PixelSource(store, index.source, Recipe(size=size)).decode(table)]
-    )
-
-
-def placed(path, **options):
-    return {
-        row["id"]: (row["split"], row["label"]) for row in indexed(path, **options)[2].to_pylist()
-    }
 
 
 @pytest.mark.parametrize(
@@ -105,13 +90,6 @@ def test_the_same_pictures_give_the_same_latents_in_any_form():
     np.testing.assert_allclose(
         [by_id(latents)[f"all.h5/bgr/{n}"] for n in range(5)], [expected[i] for i in ids], 1e-6
     )
-
-
-def write_tar(path, members):
-    with tarfile.open(path, "w") as archive:
-        for name, data in members.items():
-            (info := tarfile.TarInfo(name)).size = len(data)
-            archive.addfile(info, io.BytesIO(data))
 
 
 def test_webdataset_shards():
@@ -335,13 +313,13 @@ def test_labels_in_a_group_of_their_own_and_names_in_one_file_only():
 
 
 def test_what_is_not_read_is_named():
-    np.savez("a.npz", x_train=PIXELS, y_train=[0, 1], x_dev=PIXELS)
+    np.savez("a.npz", x_train=PIXELS, y_train=[0, 1], x_other=PIXELS)
     warnings = " ".join(indexed("a.npz")[1].warnings)
     assert "ignored y_train" in warnings
-    assert "have no split and go to train: a.npz/x_dev/0" in warnings
-    for id_ in ("cat/train/a.png", "cat/test/a.png", "dog/train/a.png"):
+    assert "have no split and go to train: a.npz/x_other/0" in warnings
+    for id_ in ("cat/old/a.png", "cat/new/a.png", "dog/old/a.png"):
         put(f"photos/{id_}", 0)
-    assert "neither a class nor a split: cat/test" in indexed("photos")[1].warnings[0]
+    assert "give no class: cat/new" in indexed("photos")[1].warnings[0]
     with pytest.raises(SpecError, match="a row for each image"):
         encode((PIXELS, np.arange(4)))
 

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import latentry
 from latentry import SpecError
-from latentry.sources.entries import metadata_of
-from support import by_id, encode, indexed, put
+from support import by_id, columns, encode, indexed, put, warned
 
 CSV = "file,price,note\npets/007.png,1.5,Café\npets/b.png,0.1234567890123,\n"
 EXPECTED = {
@@ -17,6 +17,7 @@ EXPECTED = {
     "pets/b.png": {"price": 0.1234567890123, "note": None},
     "pets/c.png": {"price": None, "note": None},
 }
+FOX = "лиса"
 JSONL = """\
 {"file_name": "pets/007.png", "boxes": [[1, 2], []]}
 {"file_name": "pets/b.png", "boxes": []}
@@ -30,8 +31,7 @@ def _images():
 
 
 def joined(path="photos", **options):
-    table = indexed(path, **options)[2]
-    return dict(zip(table["id"].to_pylist(), metadata_of(table).to_pylist(), strict=True))
+    return columns(path, **options)
 
 
 @pytest.mark.parametrize(
@@ -134,3 +134,31 @@ def test_two_tables_for_one_image():
         Path(folder, "metadata.csv").write_text("file,x\nb.png,1\n")
     with pytest.raises(SpecError, match=r"both have a row for pets/b\.png"):
         indexed("photos")
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl"])
+def test_text_that_is_not_unicode(name):
+    text = "file,note\nb.png,{}\n" if name.endswith("csv") else '{{"file": "b.png", "note": "{}"}}'
+    for data in (
+        text.format("café ").encode().replace(b"\xa9 ", b"\xa9 \xa0"),
+        text.format(FOX).encode("cp1251"),
+    ):
+        Path("photos", name).write_bytes(data)
+        assert "read as Windows-1252 (cp1252). If that garbles it, set encoding" in warned("photos")
+    assert joined(encoding="cp1251")["pets/b.png"] == {"note": FOX}
+    assert "Windows-1252" not in warned("photos", encoding="cp1251")
+
+
+def test_convert_takes_an_encoding(cli):
+    Path("a.csv").write_bytes(f"note\n{FOX}\n".encode("cp1251"))
+    assert "read as Windows-1252" in cli("convert", "a.csv", "--name", "a").err
+    cli("convert", "a.csv", "--name", "a", "--encoding", "cp1251")
+    assert latentry.load("a")["train"][0] == {"note": FOX}
+
+
+def test_short_rows_and_repeated_headers_are_named():
+    Path("photos/metadata.csv").write_text("file,a,b\nb.png,1,2\nc.png,1\nfile,a,b\n007.png,1,2\n")
+    assert indexed("photos")[1].warnings == (
+        "metadata.csv, line 3: the row has too few cells, so the rest are empty.",
+        "metadata.csv, line 4: the row has the header again, so it is skipped.",
+    )

@@ -19,11 +19,14 @@ from support import (
     background,
     encode,
     free_port,
+    indexed,
     is_listening,
     numpy_project,
     photo_folder,
+    placed,
     put,
     wait_for,
+    write_tree,
 )
 
 SECRET = "not-a-real-secret-7f3a"
@@ -161,3 +164,24 @@ def test_credentials_in_a_url_are_refused_unrepeated(cli):
     error = cli("ls", "--store", f"s3://key:{SECRET}@bucket/a", code=2).err
     assert "AWS_ACCESS_KEY_ID" in error
     assert SECRET not in error
+
+
+def test_missing_permissions_are_named(s3):
+    if os.environ.get("LATENTRY_TEST_S3"):
+        pytest.skip("only the tests' own server denies these requests")
+    write_tree("d", "cat/{a,b,forbidden}.png")
+    latents, counts = encode(upload("d", bucket() / "in"), max_rejected=0.5)
+    [rejected] = latents.report.rejected
+    assert (counts.encoded, rejected.id) == (2, "cat/forbidden.png")
+    assert "access is denied" in rejected.reason
+    url = upload("d", bucket("unlisted") / "in")
+    with pytest.raises(latentry.LatentryError, match="needs s3:ListBucket"):
+        indexed(url)
+    assert list(placed(f"{url}/cat/a.png")) == ["a.png"]
+
+
+def test_an_azure_container_is_not_a_credential():
+    url = "abfs://container@account.dfs.core.windows.net/x"
+    assert locate(url).url == url
+    with pytest.raises(latentry.SpecError, match="credentials"):
+        locate("abfs://user:secret@account.dfs.core.windows.net/x")

@@ -8,8 +8,6 @@ import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.ingest.tables.dialect import Rows
-from latentry.store.fs import Location
-from latentry.support.progress import log
 from latentry.support.threads import chunked
 
 _BLOCK_ROWS = 16384
@@ -40,12 +38,10 @@ class Delimited:
     """
 
     def __init__(
-        self, file: Location, as_text: Collection[str] = (), decimal: str | None = None
+        self, rows: Rows, as_text: Collection[str] = (), decimal: str | None = None
     ) -> None:
-        self._rows = rows = Rows(file)
-        if rows.title:
-            log.warning(f"{file}: ignored the text above the header: {rows.title[0]!r:.80}")
-        self.names = rows.names
+        self._rows, self.names = rows, rows.names
+        self.warnings: list[str] = []
         allowed = _PATTERNS.keys() - ({".", ","} - {decimal} if decimal else set())
         possible = {name: set() if name in as_text else set(allowed) for name in self.names}
         with_commas: set[str] = set()
@@ -62,12 +58,15 @@ class Delimited:
                     marked_missing.add(name)
                 if len(values := values.drop_null()):
                     if name not in as_text and possible[name] and (stray := _stray_text(values)):
-                        log.warning(f"{file}: reading {name} as text because of {stray!r:.40}.")
+                        self.warnings.append(
+                            f"{rows.file.name}: reading {name} as text because of {stray!r:.40}."
+                        )
                     examples[name] = max(examples.get(name, ""), values[0].as_py(), key=len)
                     possible[name] = {kind for kind in possible[name] if _all_match(values, kind)}
                     fractions |= {(name, mark) for mark in ".," if _has_fraction(values, mark)}
                     if pc.any(_matches(values, ",")).as_py():
                         with_commas.add(name)
+        self.warnings += rows.warnings
         possible = {name: possible[name] for name in examples}
         proven = {mark for kinds in possible.values() for mark in ".," if kinds == {mark}}
         # In a comma-separated file, a quoted "3,10" is as likely to be a list as a number.

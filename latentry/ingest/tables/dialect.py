@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -12,7 +12,8 @@ from typing import Any
 from latentry.errors import SpecError
 from latentry.images.sniff import failed_download
 from latentry.store.fs import Location
-from latentry.support.text import open_text
+from latentry.support.messages import some
+from latentry.support.text import decode_text, guess_warning
 
 _DELIMITERS = ",\t;|"
 _SAMPLE_CHARACTERS = 1 << 20
@@ -22,20 +23,40 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
 
 
 class Rows:
-    """The data rows of a CSV or TSV file, as text. `title` holds any lines above the header."""
+    """The data rows of a CSV or TSV file, as text.
 
-    def __init__(self, file: Location) -> None:
-        self.file, self._text = file, open_text(file.read(), file)
-        sample = self._text.read(_SAMPLE_CHARACTERS)
+    A first row with a cell that `is_key` accepts is data, and the table then has no header.
+    """
+
+    def __init__(
+        self,
+        file: Location,
+        encoding: str | None = None,
+        is_key: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        text, is_guess = decode_text(file.read(), file, encoding)
+        self.file, sample = file, text[:_SAMPLE_CHARACTERS]
+        # StringIO would take four bytes for each character.
+        self._text = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+        self._notes = [guess_warning(file.name)] if is_guess else []
+        self._short_lines: list[int] = []
+        self._header_lines: list[int] = []
         if problem := failed_download(sample.encode()):
             raise SpecError(f"The table {file} is {problem}.")
         declared = re.match(r'"?sep=(.)"?[,;\t]*\r?\n', sample)  # Excel's delimiter line
         score = partial(_delimiter_score, sample)
         self.delimiter = declared[1] if declared else max(_DELIMITERS, key=score)
         rows = _sample_rows(sample, self.delimiter)[bool(declared) :]
-        position = self._header_position(rows)
+        if rows and len(rows[0][1]) == 1 and is_key(rows[0][1][0].split()[0]):
+            self.delimiter, rows = " ", _sample_rows(sample, " ")  # Caffe's "path label" lists
+        self.has_header = not (rows and any(map(is_key, rows[0][1])))
+        if not self.has_header:
+            rows.insert(0, (rows[0][0] - 1, [""] * len(rows[0][1])))
+        position = self._header_position(rows) if self.has_header else 0
         self._header_line, header = rows[position]
-        self.title = [" ".join(filter(None, cells)) for _, cells in rows[:position]]
+        if position:
+            title = " ".join(filter(None, rows[0][1]))
+            self._notes.append(f"{file.name}: ignored the text above the header: {title!r:.80}")
         self._header = [cell.strip() for cell in header]
         used = _used_columns(rows[position:])
         self._kept = [n for n, name in enumerate(self._header) if name or n in used]
@@ -43,10 +64,24 @@ class Rows:
         if duplicates := [name for name, count in Counter(self.names).items() if count > 1]:
             raise SpecError(f"{file} has two columns named {duplicates[0]}. Rename one.")
 
+    @property
+    def warnings(self) -> list[str]:
+        """What was guessed, padded or skipped. It is complete once the rows have been read."""
+        lines = {
+            "too few cells, so the rest are empty": self._short_lines,
+            "the header again, so it is skipped": self._header_lines,
+        }
+        return self._notes + [
+            f"{self.file.name}, line {some(numbers)}: the row has {problem}."
+            for problem, numbers in lines.items()
+            if numbers
+        ]
+
     def __iter__(self) -> Iterator[list[str]]:
         """Yield the data rows, skipping empty rows and repeats of the header."""
         width = len(self._header)
         self._text.seek(0)
+        self._short_lines, self._header_lines = [], []
         reader = _reader(self._text, self.delimiter, strict=True)
         try:
             for cells in reader:
@@ -54,7 +89,9 @@ class Rows:
                     continue
                 if len(cells) != width or len(self._kept) != width:
                     cells = self._fit_to_header(cells, reader.line_num)
-                if cells != self.names:
+                if cells == self.names:
+                    self._header_lines.append(reader.line_num)
+                else:
                     yield cells
         except csv.Error as error:
             line = reader.line_num
@@ -67,6 +104,8 @@ class Rows:
                 f"{self.file}, line {line}, has a value in a column without a name. "
                 f"Put quotes around values that contain {self.delimiter!r}."
             )
+        if self._kept and len(cells) <= self._kept[-1]:
+            self._short_lines.append(line)
         return [cells[n] if n < len(cells) else "" for n in self._kept]
 
     def _header_position(self, rows: list[tuple[int, list[str]]]) -> int:

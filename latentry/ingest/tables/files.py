@@ -1,7 +1,8 @@
 """Detect a table's format, and read JSON Lines and Parquet files."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -12,7 +13,8 @@ from latentry.errors import DataError, SpecError
 from latentry.images.sniff import failed_download
 from latentry.store.fs import Location
 from latentry.support.messages import first_line
-from latentry.support.text import open_text
+from latentry.support.text import decode_text, guess_warning
+from latentry.tfrecord.foreign import has_record_header
 
 Format = Literal["parquet", "jsonl", "delimited", "npz"]
 
@@ -30,26 +32,35 @@ def table_format(file: Location) -> Format:
         return "parquet"
     if name.endswith(".npz"):
         return "npz"
+    if has_record_header(head):
+        raise SpecError(
+            f"{file} is a TFRecord file, not a table. List its features with latentry inspect, "
+            "or encode its images with latentry encode."
+        )
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise SpecError(f"{file} is a workbook or an archive. Save the table as CSV.")
     return "jsonl" if name.endswith((".jsonl", ".ndjson", ".json")) else "delimited"
 
 
-def json_rows(file: Location) -> Iterator[dict[str, Any]]:
-    with open_text(file.read(), file) as lines:
-        for number, line in enumerate(lines, 1):
-            if not (line := line.lstrip("\ufeff").strip()):
-                continue
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                reason = getattr(error, "msg", "it is nested too deeply, or a number is too long")
-                raise DataError(
-                    f"{file}, line {number}, is not JSON: {reason}. Write one object per line."
-                ) from None
-            if not isinstance(row, dict):
-                raise DataError(f"{file}, line {number}, is not a JSON object. Write one per line.")
-            yield row
+def json_rows(
+    file: Location, encoding: str | None, warn: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
+    text, is_guess = decode_text(file.read(), file, encoding)
+    if is_guess:
+        warn(guess_warning(file.name))
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        if not (line := line.lstrip("\ufeff").strip()):
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", "it is nested too deeply, or a number is too long")
+            raise DataError(
+                f"{file}, line {number}, is not JSON: {reason}. Write one object per line."
+            ) from None
+        if not isinstance(row, dict):
+            raise DataError(f"{file}, line {number}, is not a JSON object. Write one per line.")
+        yield row
 
 
 @contextmanager

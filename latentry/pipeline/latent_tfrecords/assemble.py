@@ -197,6 +197,8 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
             digest=index.digest,
             count=index.count,
             rejected=len(lazy.tensors.rejected),
+            patterns=index.patterns,
+            left_out=index.left_out,
         ),
         libraries=library_versions("dagster", "pillow", *backend.libraries, *checkpoint.libraries),
         dagster_run=run,

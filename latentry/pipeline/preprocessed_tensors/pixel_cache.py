@@ -16,7 +16,7 @@ from latentry.schemas.latent_key import OUTPUT_REVISION
 from latentry.schemas.manifests import ImageNote
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
-from latentry.sources.entries import LOCATOR
+from latentry.sources.entries import LOCATOR, file_options
 from latentry.sources.fetch import Fetch, fetchers
 from latentry.store.cache import Cache
 from latentry.store.documents import parse_table, table_bytes
@@ -60,9 +60,13 @@ class PixelSource:
     def decode(self, rows: pa.Table) -> Iterator[Decoded]:
         """Decode the rows from the source, ignoring the packs."""
 
+        options = file_options(self.source)
+
         def decode_one(fetch: Fetch) -> Decoded:
             image = fetch()  # or the reason that it cannot be read
-            return Decoded(None, image) if isinstance(image, str) else decode(image, self.recipe)
+            if isinstance(image, str):
+                return Decoded(None, image)
+            return decode(image, self.recipe, options)
 
         # Send tiny images to the threads in larger groups, or scheduling takes most of the time.
         group_size = 32 if self.image_bytes < 4096 else 2

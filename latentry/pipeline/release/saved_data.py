@@ -14,7 +14,7 @@ from latentry.pipeline.release.publish import publish
 from latentry.schemas import Candidate, Lineage, Published, Report, Schema
 from latentry.schemas.base import Model, Name, Version
 from latentry.schemas.manifests import Counts
-from latentry.schemas.project import ValidationSpec, check_split
+from latentry.schemas.project import Encoding, ValidationSpec, check_split
 from latentry.schemas.release import Fingerprint
 from latentry.store.layout import Store
 from latentry.store.leases import running
@@ -35,6 +35,7 @@ class SaveOptions(Model):
     columns: list[str] | None = None
     compression: Literal["none", "zlib"] | None = None
     decimal: Literal[".", ","] | None = None
+    encoding: Encoding | None = None
 
 
 def as_splits(data: Any) -> Mapping[str, Any]:
@@ -50,7 +51,7 @@ def save_splits(
 ) -> Published:
     if not splits or options.columns == []:
         raise SpecError(f"Nothing to save: no {'columns' if splits else 'splits'} were given.")
-    reading = options.batched, options.columns, options.decimal
+    reading = options.batched, options.columns, options.decimal, options.encoding
     streams = {check_split(str(name)): open_stream(data, *reading) for name, data in splits.items()}
     typed = with_schema(streams, schema)
     if options.compression:

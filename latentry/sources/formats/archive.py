@@ -12,17 +12,20 @@ from typing import Any, NamedTuple
 
 from latentry.errors import SpecError
 from latentry.images.sniff import HEAD_BYTES
-from latentry.sources.entries import METADATA_FILE, Scan, entries, path_id
+from latentry.sources.entries import METADATA_FILE, METADATA_PREFIX, Scan, entries, path_id
 from latentry.sources.formats.container import Container
-from latentry.sources.formats.image_files import (
-    ignored_files_warning,
+from latentry.sources.formats.webdataset import keep_one_image_per_sample, sidecar_stem
+from latentry.sources.image_files import (
+    IMAGE_SUFFIXES,
+    ignore_files,
     is_hidden,
     is_image,
     is_metadata_file,
     suffix,
 )
+from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions
 from latentry.sources.metadata.columns import columns_of_rows
-from latentry.sources.metadata.labels import take_label
+from latentry.sources.unsupported import unsupported
 from latentry.support.compression import DECOMPRESSION_ERRORS
 from latentry.support.digests import Hasher, digest_values
 from latentry.support.limits import MAX_MEMBER_BYTES, MAX_SIDECAR_BYTES
@@ -30,7 +33,7 @@ from latentry.support.messages import first_line
 
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, struct.error, *DECOMPRESSION_ERRORS)
 
-SIDECAR_SUFFIXES = (".cls", ".txt", ".json")
+SIDECAR_SUFFIXES = (".cls", ".json", *CAPTION_SUFFIXES)
 
 
 class Member(NamedTuple):
@@ -45,7 +48,7 @@ class Member(NamedTuple):
 
 class Archive(Container):
     ids_are_paths = True
-    has_sidecars = False  # WebDataset's .cls, .txt and .json files beside each image
+    is_webdataset = False  # members that share a key are one sample, with .cls and .json files
 
     @abstractmethod
     def members(self) -> Iterator[Member]: ...
@@ -63,35 +66,67 @@ class Archive(Container):
     def scan(self) -> Scan:
         rows, others = [], []
         sidecars: dict[str, dict[str, bytes]] = {}
+        sidecar_suffixes = SIDECAR_SUFFIXES if self.is_webdataset else CAPTION_SUFFIXES
         for member in self.members():
             member = member._replace(path=path_id(member.path).removeprefix("./"))
             if is_hidden(member.path):
                 continue
-            is_sidecar = self.has_sidecars and suffix(member.path) in SIDECAR_SUFFIXES
             if is_metadata_file(member.path):
                 rows.append((*member, METADATA_FILE))
-            elif is_sidecar and not member.problem:
+            elif suffix(member.path) not in sidecar_suffixes:
+                if row := self._image_row(member):
+                    rows.append(row)
+                else:
+                    others.append(member.path)
+            elif member.problem:
+                others.append(f"{member.path} ({member.problem})")
+            else:
                 stem, extension = posixpath.splitext(member.path)
                 sidecars.setdefault(stem, {})[extension.lower()] = self.read(*member[1:4])
-            elif is_sidecar:
-                others.append(f"{member.path} ({member.problem})")
-            elif row := self._image_row(member):
-                rows.append(row)
-            else:
-                others.append(member.path)
         names = ("id", "member", "position", "size", "problem", "image")
-        columns: dict[str, Any] = {name: [row[n] for row in rows] for n, name in enumerate(names)}
-        stems = [_sample_key(id_, sidecars) for id_ in columns["id"]]
+        scan = Scan(entries({name: [row[n] for row in rows] for n, name in enumerate(names)}))
+        if self.is_webdataset:
+            keep_one_image_per_sample(scan, sidecars, self.spec.dataset, self.file)
+        stems = [sidecar_stem(id_, sidecars) for id_ in scan.table["id"].to_pylist()]
         for stem in sidecars.keys() - set(stems):
             others += [stem + extension for extension in sidecars[stem]]
-        fields = [self._fields(stem, sidecars.get(stem, {})) for stem in stems]
+        if sidecars:
+            self._add_sidecars(scan, stems, sidecars)
+        ignore_files(
+            scan, {path: getattr(unsupported(path), "noun", "") for path in sorted(others)}
+        )
+        return scan
+
+    def _add_sidecars(
+        self, scan: Scan, stems: list[str], sidecars: dict[str, dict[str, bytes]]
+    ) -> None:
+        files = [
+            next(
+                (
+                    (stem + end, sidecars[stem][end])
+                    for end in CAPTION_SUFFIXES
+                    if end in sidecars.get(stem, ())
+                ),
+                None,
+            )
+            for stem in stems
+        ]
+        texts = add_captions(scan, files, self.spec.encoding)
+        if not self.is_webdataset:
+            return
+        fields = [
+            self._fields(stem, sidecars.get(stem, {}), text)
+            for stem, text in zip(stems, texts, strict=True)
+        ]
         metadata, warnings = columns_of_rows(fields, self.file)
-        labels = take_label(metadata, columns, self.spec.label_column or "cls", lambda _: ())
-        warnings += ignored_files_warning(sorted(others))
-        return Scan(entries(columns, metadata), labels, warnings)
+        scan.warnings += warnings
+        for name, values in metadata.items():
+            scan.table = scan.table.append_column(METADATA_PREFIX + name, values)
 
     def _image_row(self, member: Member) -> tuple[Any, ...] | None:
         """Return the member's fields and its digest, or None if it is not an image."""
+        if not self.hashes and suffix(member.path) in IMAGE_SUFFIXES:
+            return (*member, "")
         head, hasher, problem = b"", Hasher(), member.problem
         try:
             read = self.open_member(*member[1:4]) if not problem else lambda _: b""
@@ -103,16 +138,20 @@ class Archive(Container):
             problem = f"it cannot be unpacked: {first_line(error)}"
         if not is_image(member.path, head):
             return None
-        digest = digest_values(member.path, problem) if problem else hasher.digest()
+        digest = (
+            digest_values(member.path, problem)
+            if problem
+            else self.pixel_options.key(hasher.digest())
+        )
         return (*member[:4], problem, digest)
 
-    def _fields(self, stem: str, files: dict[str, bytes]) -> dict[str, Any]:
+    def _fields(self, stem: str, files: dict[str, bytes], text: str | None) -> dict[str, Any]:
         """Parse a sample's sidecar files into metadata fields."""
         try:
             fields = json.loads(files.get(".json", "{}"))
             fields = fields if isinstance(fields, dict) else {"json": fields}
             if ".txt" in files:
-                fields["txt"] = files[".txt"].decode()
+                fields["txt"] = text
             if ".cls" in files:
                 name = files[".cls"].decode().strip()
                 fields["cls"] = int(name) if name.removeprefix("-").isdecimal() else name
@@ -120,17 +159,6 @@ class Archive(Container):
             reason = first_line(error)
             raise SpecError(f"{self.file}: a sidecar file of {stem} is damaged: {reason}") from None
         return dict(fields)
-
-
-def _sample_key(path: str, stems: dict[str, Any]) -> str:
-    """Return the stem that an image shares with its sidecar files.
-
-    WebDataset's key ends at the first dot of the name, but `a.b.jpg` may also go with `a.b.txt`.
-    """
-    if (stem := posixpath.splitext(path)[0]) in stems:
-        return stem
-    folder, name = posixpath.split(path)
-    return posixpath.join(folder, name.partition(".")[0])
 
 
 def size_problem(path: str, size: int) -> str | None:

@@ -4,10 +4,10 @@ import math
 import posixpath
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +16,18 @@ from latentry.errors import SpecError
 from latentry.images.decode import Picture
 from latentry.ingest.npy import array_files
 from latentry.sources.entries import Scan, entries, picture_digest
-from latentry.sources.formats.container import Container
-from latentry.sources.formats.image_arrays import ArrayLayout, ImageArray, encoded_images, layouts
+from latentry.sources.formats.container import Container, NoImagesError
+from latentry.sources.formats.image_arrays import (
+    ArrayLayout,
+    ImageArray,
+    encoded_images,
+    fourth_band_warning,
+    layouts,
+)
 from latentry.sources.metadata.columns import column_of_array, scalars
 from latentry.sources.metadata.labels import LABEL_WORDS, concatenated, take_label
-from latentry.sources.metadata.splits import SPLIT_NAMES, split_in_name
+from latentry.sources.names import is_plain_split, split_word, words
+from latentry.support.digests import digest_rows
 from latentry.support.messages import choices, some
 
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "x", "data", "pixels"}
@@ -36,12 +43,13 @@ _OPTIONS_HINT = (
 def _words(name: str) -> list[str]:
     """Split an array's base name into words, without its split: `test_set_x` gives `x`."""
     words = re.split(r"[^a-z0-9]+", posixpath.basename(name).lower())
-    return [word for word in words if word not in (*SPLIT_NAMES, "set", "")]
+    return [word for word in words if word not in ("set", "") and not is_plain_split(word)]
 
 
 class Arrays(Container):
     """A file of named arrays."""
 
+    options: ClassVar[tuple[str, ...]] = ("dataset", "layout", "shape")
     _block: tuple[str, int, Any] = ("", 0, ())  # the last read: array name, first row, images
 
     @abstractmethod
@@ -55,6 +63,18 @@ class Arrays(Container):
         """Return warnings about the file as a whole."""
         return []
 
+    def enum_names(self, name: str) -> list[str]:
+        """Return the names that an array's own type gives to its values 0, 1 and so on."""
+        return []
+
+    def only_column(self, rows: int) -> tuple[Any, list[str]] | None:
+        """Return the file's one array with that many rows as a column, with any class names."""
+        arrays = self.arrays()
+        names = [name for name, array in arrays.items() if _has_rows(array, rows)]
+        if len(names) != 1 or (column := _metadata_column(arrays[names[0]], rows)) is None:
+            return None
+        return column, self.enum_names(names[0]) or _class_names(arrays, rows)
+
     def array_layouts(self, name: str, array: Any) -> list[ArrayLayout]:
         """Return the ways in which the array can be read as pixels."""
         possible = layouts(array.shape, array.dtype, self.spec)
@@ -63,10 +83,9 @@ class Arrays(Container):
     def scan(self) -> Scan:
         arrays = self.arrays()
         chosen, ignored = self._choose(arrays)
-        splits = {name: _split_of(name, by_base_name=len(chosen) > 1) for name in chosen}
         others = {name: array for name, array in arrays.items() if name not in chosen}
         used = set(ignored)
-        scan = concatenated([self._scan(name, splits[name], others, used) for name in chosen])
+        scan = concatenated([self._scan(name, others, used) for name in chosen])
         scan.warnings += self.warnings()
         if unused := [name for name in others if name not in used and _is_label(name)]:
             reason = "no image array in the same group and split has that many rows"
@@ -111,7 +130,7 @@ class Arrays(Container):
             named = [n for n in arrays if wanted.strip("/") in (n, posixpath.basename(n))]
             if not named:
                 available = choices(wanted, arrays, "arrays")
-                raise SpecError(f"Unknown array '{wanted}' in {self.file}. {available}")
+                raise NoImagesError(f"Unknown array '{wanted}' in {self.file}. {available}")
             return named, []
         candidates = {name: self._candidates(name, array) for name, array in arrays.items()}
         usable = [name for name in arrays if candidates[name]]
@@ -121,30 +140,26 @@ class Arrays(Container):
             if list(arrays) == [""]:
                 hints.append("If these are labels, save them in one .npz with their images.")
             problem = f"{self.file} has no array of images. It holds: {listed}."
-            raise SpecError(" ".join([problem, *hints]))
+            raise NoImagesError(" ".join([problem, *hints]))
         hinted = [name for name in usable if _IMAGE_WORDS & set(_words(name))]
         single = {name for name in usable if candidates[name][0].single}
         # Prefer one array per split. Failing that, take arrays that each hold a single image.
         options = [names for names in (usable, hinted) if _one_per_split(names)]
         options += [names for names in (hinted, usable) if single.issuperset(names)]
+        # The groups of arrays with one name are classes, and a pattern says what any name means.
+        options += [
+            names for names in (hinted, usable) if len({*map(posixpath.basename, names)}) == 1
+        ]
+        options += [usable] if self.spec.pattern else []
         if chosen := next(filter(None, options), None):
             return chosen, [name for name in usable if name not in chosen]
         problem = f"{self.file} has several arrays of images: {some(usable)}."
         raise SpecError(f"{problem} Choose one with dataset (--dataset).")
 
-    def _scan(self, name: str, split: str | None, others: dict[str, Any], used: set[str]) -> Scan:
+    def _scan(self, name: str, others: dict[str, Any], used: set[str]) -> Scan:
         """Scan one array of images, and add the arrays that it takes metadata from to `used`."""
-        images, digests, brightest = self._images(name), [], 0
-        for start in range(0, len(images), images.step):
-            pictures = images.read(start, min(start + images.step, len(images)))
-            digests.append(pa.array(list(map(picture_digest, pictures))))
-            brightest = max(brightest, int(pictures.max()) if images.layout else 255)
-        count, warnings = len(images), []
-        if brightest < _NEARLY_BLACK and (images.array.dtype != np.uint8 or brightest <= 16):
-            warnings.append(
-                f"{self.file} {name} is nearly black: its brightest pixel is {brightest} of 255. "
-                "If that is wrong, set value_range (--value-range LOW HIGH)."
-            )
+        count = len(images := self._images(name))
+        digests, warnings = self._examine(images, f"{self.file} {name}".strip())
         metadata = {}
         siblings = _siblings(name, images, others)
         used.update(siblings)
@@ -157,14 +172,38 @@ class Arrays(Container):
                 metadata[column] = values
         columns = {
             "id": [f"{name}/{row}".lstrip("/") for row in range(count)],
-            "image": pa.concat_arrays(digests),
-            "split": pa.repeat(pa.scalar(split, pa.string()), count),
+            "image": digests,
             "member": pa.repeat(name, count),
             "position": pa.array(np.arange(count)),
         }
-        chosen = self.spec.label_column
-        names = take_label(metadata, columns, chosen, lambda _: _class_names(others, count))
-        return Scan(entries(columns, metadata), names, warnings)
+        listed = _class_names(others, count)
+        classes: dict[str, Sequence[str]] = dict.fromkeys(metadata, listed)
+        classes |= {column: self.enum_names(n) or listed for n, column in siblings.items()}
+        scan = Scan(entries(columns, metadata), warnings=warnings, classes=classes)
+        take_label(scan, self.spec.label_column)
+        return scan
+
+    def _examine(self, images: ImageArray, subject: str) -> tuple[Any, list[str]]:
+        """Return the images' digests, and warnings about their pixels."""
+        digests, brightest, has_alpha = [], 0, False
+        for start in range(0, len(images) if self.hashes else 1, images.step):
+            pictures = images.read(start, min(start + images.step, len(images)))
+            if images.layout:
+                digests.append(pa.array(digest_rows(pictures)))
+                brightest = max(brightest, int(pictures.max()))
+                has_alpha = has_alpha or bool((pictures[..., 3:] < 255).any())
+            else:
+                digests.append(pa.array(picture_digest(p, self.pixel_options) for p in pictures))
+        warnings = []
+        is_dark = brightest < _NEARLY_BLACK and (images.array.dtype != np.uint8 or brightest <= 16)
+        if images.layout and is_dark:
+            warnings.append(
+                f"{subject} is nearly black: its brightest pixel is {brightest} of 255. "
+                "If that is wrong, set value_range (--value-range LOW HIGH)."
+            )
+        if has_alpha and len(self.spec.channel_order) == 3:
+            warnings.append(fourth_band_warning(subject))
+        return pa.concat_arrays(digests) if self.hashes else pa.repeat("", len(images)), warnings
 
 
 class NumpyFile(Arrays):
@@ -183,15 +222,8 @@ class NumpyFile(Arrays):
         return self._arrays
 
 
-def _split_of(name: str, by_base_name: bool) -> str | None:
-    """Return the split that the array's groups name, or else, if allowed, its base name."""
-    if groups := [group for group in name.lower().split("/")[:-1] if group in SPLIT_NAMES]:
-        return groups[0]
-    return split_in_name(posixpath.basename(name)) if by_base_name else None
-
-
 def _one_per_split(names: list[str]) -> bool:
-    return len({_split_of(name, by_base_name=True) for name in names}) == len(names)
+    return len(set(map(split_word, names))) == len(names)
 
 
 def _class_names(others: dict[str, Any], rows: int) -> list[str]:
@@ -232,17 +264,21 @@ def _siblings(name: str, images: ImageArray, others: dict[str, Any]) -> dict[str
         for other, array in others.items()
         if _parse_name(other)[0] == _parse_name(name)[0]
         and not images.single
-        and (array.shape == (1, len(images)) or array.shape[:1] == (len(images),))
+        and _has_rows(array, len(images))
     }
+
+
+def _has_rows(array: Any, rows: int) -> bool:
+    return bool(array.shape == (1, rows) or array.shape[:1] == (rows,))
 
 
 def _parse_name(name: str) -> tuple[tuple[str, str | None], str]:
     """Return an array's (group, split) and column name: `labels/train` is `labels` in train."""
     group, base = posixpath.split(name)
-    if base.lower() in SPLIT_NAMES and group:
+    if len(words(base)) == 1 and split_word(base) and group:
         group, base = posixpath.split(group)
-    column = ("_".join(_words(base)) or base) if split_in_name(base) else base
-    return (group, split_in_name(name)), column
+    column = ("_".join(_words(base)) or base) if split_word(base) else base
+    return (group, split_word(name)), column
 
 
 def _is_label(name: str) -> bool:

@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import IO, ClassVar
 
+from latentry.errors import SpecError
 from latentry.images.decode import Picture
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import Scan, path_id
+from latentry.sources.entries import Scan, file_options, path_id
 from latentry.store.fs import Location
 from latentry.store.layout import Store
 from latentry.support.compression import decompressed
@@ -16,17 +17,25 @@ from latentry.support.digests import digest_values
 from latentry.tfrecord.foreign import file_compression
 
 
+class NoImagesError(SpecError):
+    """A file is intact, but holds no images. Beside files that do, it is ignored."""
+
+
 class Container(ExitStack, ABC):
     """An open file of images. `scan` lists them, and `read` returns one that `scan` listed."""
 
     name: ClassVar[str]  # stored with each image, so it must never change
     suffixes: ClassVar[str]  # a regular expression that selects the files to try in a folder
-    revision: ClassVar[int] = 1  # increment it when a fix changes what `scan` returns
+    revision: ClassVar[int] = 2  # increment it when a fix changes what `scan` returns
     reads_compressed: ClassVar[bool] = False
-    ids_are_paths: ClassVar[bool] = False  # if so, their folders give the split and the class
+    ids_are_paths: ClassVar[bool] = False
+    options: ClassVar[tuple[str, ...]] = ()  # those that apply to this format but not to files
+    label_column: ClassVar[str | None] = None  # the default; otherwise the usual names are tried
 
-    def __init__(self, store: Store, file: Location, spec: ImagesSpec) -> None:
+    def __init__(self, store: Store, file: Location, spec: ImagesSpec, hashes: bool = True) -> None:
+        """Without `hashes`, `scan` reads as little as it can, and leaves the digests out."""
         super().__init__()
+        self.hashes, self.pixel_options = hashes, file_options(spec)
         self.store, self.file, self.spec = store, file, spec
         self.copy: Location | None = None
 

@@ -3,21 +3,23 @@
 import json
 import os
 import re
+from dataclasses import replace
 
 import pyarrow as pa
 
 from latentry.errors import SpecError
 from latentry.images.sniff import failed_download
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import Scan, path_id, with_column, with_id_prefix
+from latentry.sources.entries import Ignored, Scan, path_id, with_column, with_id_prefix
 from latentry.sources.formats.archive import DAMAGE
 from latentry.sources.formats.arrays import NumpyFile
-from latentry.sources.formats.container import Container
+from latentry.sources.formats.container import Container, NoImagesError
 from latentry.sources.formats.hdf5 import Hdf5
 from latentry.sources.formats.parquet import Parquet
 from latentry.sources.formats.tar import Tar
 from latentry.sources.formats.tfrecord import TfRecord
 from latentry.sources.formats.zip import Zip
+from latentry.sources.unsupported import unsupported
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
 from latentry.store.stamps import read_scan, write_scan
@@ -31,8 +33,25 @@ FORMATS: dict[str, type[Container]] = {
     reader.name: reader for reader in (TfRecord, Tar, NumpyFile, Zip, Hdf5, Parquet)
 }
 _PIXEL_OPTIONS = {"layout", "shape", "channel_order", "value_range"}
-_SCAN_OPTIONS = {"dataset", "follow_external", "label_column", *_PIXEL_OPTIONS}
+_SCAN_OPTIONS = {
+    "dataset",
+    "follow_external",
+    "label_column",
+    "encoding",
+    "pattern",
+    *_PIXEL_OPTIONS,
+}
+CONTAINER = "container"
 _HEAD_BYTES = 4096
+
+
+def identify(name: str, head: bytes) -> str:
+    """Return CONTAINER, the noun of an unsupported format, or else an empty string."""
+    if kind := unsupported(name, head):
+        return kind.noun
+    # Too many other formats are zips, so those need their suffix.
+    by_content = not head.startswith(b"PK") and any(r.matches("", head) for r in FORMATS.values())
+    return CONTAINER if by_content or is_container(name) else ""
 
 
 def is_container(path: str) -> bool:
@@ -41,10 +60,12 @@ def is_container(path: str) -> bool:
     return any(re.search(reader.suffixes, name) for reader in FORMATS.values())
 
 
-def scan_container(store: Store, root: Location, path: str, stat: Stat, spec: ImagesSpec) -> Scan:
+def scan_container(
+    store: Store, root: Location, path: str, stat: Stat, spec: ImagesSpec, hashes: bool
+) -> Scan:
     file = root / path
     try:
-        with _detect_format(file)(store, file, spec) as container:
+        with detect_format(file)(store, file, spec, hashes) as container:
             scan = _cached_scan(container, stat)
     except (*DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno:  # a system error, not a damaged file
@@ -56,7 +77,7 @@ def scan_container(store: Store, root: Location, path: str, stat: Stat, spec: Im
     table = with_column(table, "reader", pa.repeat(container.name, count))
     if not container.ids_are_paths:
         table = with_id_prefix(table, path)
-    return Scan(table, scan.labels, scan.warnings)
+    return replace(scan, table=table)
 
 
 def _cached_scan(container: Container, stat: Stat) -> Scan:
@@ -68,25 +89,31 @@ def _cached_scan(container: Container, stat: Stat) -> Scan:
     if stat.stamp and (table := read_scan(cache_file, container.revision)) is not None:
         notes = json.loads(table.schema.metadata[b"scan"])
         if notes["state"] == state:
-            return Scan(table.replace_schema_metadata(), tuple(notes["labels"]), notes["warnings"])
+            ignored = [Ignored(**fields) for fields in notes["ignored"]]
+            found = tuple(notes["labels"]), notes["warnings"], ignored, notes["classes"]
+            return Scan(table.replace_schema_metadata(), *found, has_text=notes["has_text"])
     scan = container.scan()
-    notes = {"state": state, "labels": scan.labels, "warnings": scan.warnings}
-    table = scan.table.replace_schema_metadata({"scan": json.dumps(notes)})
-    write_scan(cache_file, table, container.revision)
+    if container.hashes:
+        notes = {name: value for name, value in vars(scan).items() if name != "table"}
+        text = json.dumps({"state": state, **notes}, default=vars)
+        write_scan(
+            cache_file, scan.table.replace_schema_metadata({"scan": text}), container.revision
+        )
     return scan
 
 
-def _detect_format(file: Location) -> type[Container]:
+def detect_format(file: Location) -> type[Container]:
     with file.open() as stream:
         head = decompressed(stream, compression := file_compression(file)).read(_HEAD_BYTES)
     for reader in FORMATS.values():
         if (reader.reads_compressed or not compression) and reader.matches(file.name.lower(), head):
             return reader
-    if head.startswith(b"MATLAB"):
-        raise SpecError(f"{file} is an old MATLAB file, not HDF5. Save it with -v7.3.")
+    if kind := unsupported(file.name, head):
+        raise NoImagesError(f"Latentry does not read the {kind.noun} {file}. {kind.advice}")
     if file.name.lower().endswith((".csv", ".tsv")):
         raise SpecError(f"{file} is a table. Give the images' folder, and the table as metadata.")
     description = (
         failed_download(head) or f"not an image or a supported container ({', '.join(FORMATS)})"
     )
-    raise SpecError(f"{file} is {description}.")
+    is_compressed_other = compression and not re.search(r"\.(tar|tgz|tfrec)", file.name.lower())
+    raise (NoImagesError if is_compressed_other else SpecError)(f"{file} is {description}.")

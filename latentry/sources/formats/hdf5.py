@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,15 +12,19 @@ import h5py
 import numpy as np
 
 from latentry.errors import SpecError
+from latentry.sources.entries import Scan
 from latentry.sources.formats.arrays import Arrays
 from latentry.sources.formats.image_arrays import ArrayLayout
+from latentry.sources.metadata.labels import MAX_NUMBERED_CLASSES
 from latentry.store.fs import Disk
+from latentry.support.imports import install_hint
 from latentry.support.messages import first_line, some
 
 
 class Hdf5(Arrays):
     name = "hdf5"
     suffixes = r"\.(h5|hdf5?|he5|mat)$"
+    options = (*Arrays.options, "follow_external")
 
     @staticmethod
     def matches(name: str, head: bytes) -> bool:
@@ -27,6 +32,23 @@ class Hdf5(Arrays):
 
     def context(self) -> object:
         return uuid4().hex if self.spec.follow_external else None  # other files may have changed
+
+    def scan(self) -> Scan:
+        try:
+            return super().scan()
+        except OSError:
+            if missing := self._missing_filters():
+                raise SpecError(
+                    f"{self.file} is compressed with {some(missing)}, which needs the hdf5plugin "
+                    f"extra: {install_hint('hdf5plugin')}."
+                ) from None
+            raise
+
+    def enum_names(self, name: str) -> list[str]:
+        members = h5py.check_enum_dtype(self._root[name].dtype) or {}
+        names = {value: key for key, value in members.items()}
+        highest = min(max(names, default=-1), MAX_NUMBERED_CLASSES)
+        return [names.get(value, str(value)) for value in range(highest + 1)]
 
     def arrays(self) -> dict[str, Any]:
         return {name: self.array(name) for name, allowed in self._contents.items() if allowed}
@@ -63,6 +85,8 @@ class Hdf5(Arrays):
     def _root(self) -> h5py.File:
         # Open a local file by path, so that HDF5 can resolve relative links to other files.
         file = self.file
+        with suppress(ImportError):
+            import hdf5plugin  # noqa: F401  (registers Blosc, LZ4, Zstandard and other filters)
         source = file.path if isinstance(file, Disk) else self.enter_context(file.open())
         try:
             return self.enter_context(h5py.File(source, "r"))
@@ -75,6 +99,15 @@ class Hdf5(Arrays):
     def _contents(self) -> dict[str, bool]:
         """The name of every dataset, and whether reading it is allowed."""
         return dict(self._walk(self._root, "", {self._root.id}))
+
+    def _missing_filters(self) -> set[str]:
+        settings = [self._root[name].id.get_create_plist() for name in self.arrays()]
+        filters = [each.get_filter(n) for each in settings for n in range(each.get_nfilters())]
+        return {
+            name.decode(errors="replace").partition(" ")[0] or f"filter {code}"
+            for code, _, _, name in filters
+            if not h5py.h5z.filter_avail(code)
+        }
 
     def _walk(self, group: h5py.Group, path: str, above: set[Any]) -> Iterator[tuple[str, bool]]:
         for key in group:

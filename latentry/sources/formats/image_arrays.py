@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from latentry.errors import SpecError
 from latentry.images.decode import Pixels
+from latentry.images.samples import FOURTH_BAND_ADVICE, PixelOptions
 from latentry.images.sniff import image_format
 from latentry.schemas.project import ImagesSpec
 from latentry.support.limits import MAX_ARRAY_IMAGES, MAX_MEMBER_BYTES
@@ -30,6 +31,8 @@ def layouts(shape: tuple[int, ...], dtype: np.dtype[Any], spec: ImagesSpec) -> l
         if math.prod(shape[1:]) != math.prod(spec.shape):
             return []
         shape = (shape[0], *spec.shape)
+    if len(shape) > 1 and math.prod(shape[1:]) == 1:  # Caffe's labels are (N, 1, 1, 1)
+        return []
     if spec.layout:
         sides = dict(zip(spec.layout, shape, strict=False))
         is_valid = len(spec.layout) == len(shape) and sides.get("C", 1) in _CHANNELS
@@ -66,8 +69,9 @@ class ArrayLayout:
                 block, layout = block[None], axis + layout
         order = "NWHC" if self.transposed else "NHWC"
         block = block.transpose([layout.index(axis) for axis in order])
-        if self.spec.channel_order == "bgr" and block.shape[3] >= 3:
-            block = block[..., [2, 1, 0, 3][: block.shape[3]]]
+        if self.spec.channel_order != "rgb":
+            options = PixelOptions(channel_order=self.spec.channel_order)
+            block = block[..., options.channels(block.shape[3])]
         return np.ascontiguousarray(self._scaled(block))
 
     def _scaled(self, block: NDArray[Any]) -> Any:
@@ -87,6 +91,10 @@ class ArrayLayout:
             values = block[:, top : top + step].astype(np.float64)
             scaled[:, top : top + step] = (values - black) * (255 / (white - black)) + 0.5
         return scaled
+
+
+def fourth_band_warning(subject: object) -> str:
+    return f"The fourth band of {subject} is used as transparency: {FOURTH_BAND_ADVICE}."
 
 
 def _default_white(dtype: np.dtype[Any]) -> int:

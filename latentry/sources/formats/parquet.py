@@ -1,7 +1,8 @@
 """Read Parquet files with embedded images, as Hugging Face writes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import pyarrow as pa
@@ -11,19 +12,19 @@ from latentry.errors import SpecError
 from latentry.images.sniff import image_format
 from latentry.ingest.arrow import class_names
 from latentry.ingest.tables.files import open_parquet
-from latentry.sources.entries import Scan, entries
-from latentry.sources.formats.container import Container
+from latentry.sources.entries import Scan, entries, picture_digest
+from latentry.sources.formats.container import Container, NoImagesError
 from latentry.sources.metadata.columns import text_if_possible
-from latentry.sources.metadata.labels import take_label
-from latentry.support.digests import digest_bytes
 from latentry.support.messages import some
 
 _NO_BYTES = "the table has no bytes for it, at most a path"  # hashed, so do not reword it
+SPLIT_COLUMN = "latentry:split"  # in the copy of a dict of splits
 
 
 class Parquet(Container):
     name = "parquet"
     suffixes = r"\.parquet$"
+    options = ("dataset",)
     _group: Mapping[int, Any] = {}  # the last row group read
 
     @staticmethod
@@ -41,13 +42,14 @@ class Parquet(Container):
             problem = f"has images in {some(images)}" if images else "has no image column"
             listed = some(parquet.schema_arrow.names, 20)
             hint = "Choose one with dataset (--dataset)."
-            raise SpecError(f"{self.file} {problem}. Its columns are: {listed}. {hint}")
+            error = SpecError if images else NoImagesError
+            raise error(f"{self.file} {problem}. Its columns are: {listed}. {hint}")
         columns: dict[str, Any] = {"image": [], "problem": [], "position": [], "size": []}
         for group in range(parquet.num_row_groups):
-            batches = parquet.iter_batches(64, [group], [column])
-            cells = (cell for batch in batches for cell in _bytes(batch[0]).to_pylist())
-            for row, data in enumerate(cells):
-                columns["image"].append(digest_bytes(data or _NO_BYTES.encode()))
+            for row, data in enumerate(self._cells(group, column)):
+                columns["image"].append(
+                    picture_digest(data or _NO_BYTES.encode(), self.pixel_options)
+                )
                 columns["problem"].append(None if data else _NO_BYTES)
                 columns["position"].append(group)
                 columns["size"].append(row)
@@ -55,17 +57,24 @@ class Parquet(Container):
         columns |= {"id": [f"{column}/{row}" for row in range(count)], "member": [column] * count}
         table = parquet.read([name for name in parquet.schema_arrow.names if name not in images])
         metadata = {name: text_if_possible(table[name]) for name in table.column_names}
-        classes = class_names(parquet.schema_arrow)
-        labels = take_label(metadata, columns, self.spec.label_column, lambda n: classes.get(n, ()))
+        if SPLIT_COLUMN in metadata:
+            columns["split"] = metadata.pop(SPLIT_COLUMN)
         others = [name for name in images if name != column]
         warnings = [f"{self.file}: ignored the images in {some(others)}."] if others else []
-        return Scan(entries(columns, metadata), labels, warnings)
+        classes: dict[str, Sequence[str]] = dict(class_names(parquet.schema_arrow))
+        return Scan(entries(columns, metadata), warnings=warnings, classes=classes)
 
     def read(self, member: str, position: int, size: int) -> bytes:
         """Read one image. `position` is the row group, and `size` is the row within it."""
         if position not in self._group:
             self._group = {position: _bytes(self._parquet.read_row_group(position, [member])[0])}
         return bytes(self._group[position][size].as_py())
+
+    def _cells(self, group: int, column: str) -> Iterator[bytes | None]:
+        if not self.hashes:
+            return repeat(b"unread", self._parquet.metadata.row_group(group).num_rows)
+        batches = self._parquet.iter_batches(64, [group], [column])
+        return (cell for batch in batches for cell in _bytes(batch[0]).to_pylist())
 
     def _image_columns(self) -> list[str]:
         """Return the columns that hold image files in their first rows."""

@@ -9,7 +9,7 @@ from typing import IO, Any, Self
 
 from latentry.images.sniff import HEAD_BYTES
 from latentry.sources.formats.archive import SIDECAR_SUFFIXES, Archive, Member, size_problem
-from latentry.sources.formats.image_files import is_image, is_metadata_file, suffix
+from latentry.sources.image_files import is_image, is_metadata_file, suffix
 from latentry.tfrecord.foreign import file_compression
 
 _FULL_SIZE = "LATENTRY.size"  # the header field for the size of a member that was not unpacked
@@ -18,7 +18,9 @@ _FULL_SIZE = "LATENTRY.size"  # the header field for the size of a member that w
 class Tar(Archive):
     name = "tar"
     suffixes = r"\.(tar|tgz|gz|bz2|xz)$"
-    reads_compressed = has_sidecars = True
+    reads_compressed = is_webdataset = True
+    options = ("dataset",)
+    label_column = "cls"
 
     @staticmethod
     def matches(name: str, head: bytes) -> bool:

@@ -11,11 +11,10 @@ from latentry.errors import SpecError
 from latentry.images.decode import Picture
 from latentry.images.sniff import image_format
 from latentry.sources.entries import Scan, entries, picture_digest
-from latentry.sources.formats.container import Container
-from latentry.sources.formats.image_arrays import ArrayLayout, layouts
+from latentry.sources.formats.container import Container, NoImagesError
+from latentry.sources.formats.image_arrays import ArrayLayout, fourth_band_warning, layouts
 from latentry.sources.metadata.columns import text_if_possible
-from latentry.sources.metadata.labels import take_label
-from latentry.support.messages import some
+from latentry.support.messages import counted, some
 from latentry.tfrecord import foreign
 from latentry.tfrecord.shard_sets import RECORD_SUFFIX, check_rows, expected_rows, is_record_file
 
@@ -26,6 +25,7 @@ class TfRecord(Container):
     name = "tfrecord"
     suffixes = RECORD_SUFFIX
     reads_compressed = True
+    options = ("dataset", "layout", "shape")
 
     @staticmethod
     def matches(name: str, head: bytes) -> bool:
@@ -38,11 +38,13 @@ class TfRecord(Container):
         columns: dict[str, Any] = {"image": [], "position": [], "size": []}
         rows: list[dict[str, Any]] = []
         kinds: dict[str, str | None] = {}
-        key = ""
+        key, extra_frames = "", 0
         for position, data in foreign.read_records(self.stream, self.file):
             features = self._features(data)
             key = key or self._image_key(features)
-            columns["image"].append(picture_digest(self._picture(features.pop(key, (None, ()))[1])))
+            frames = features.pop(key, (None, ()))[1]
+            extra_frames += len(frames[1:])
+            columns["image"].append(picture_digest(self._picture(frames), self.pixel_options))
             columns["position"].append(position)
             columns["size"].append(len(data))
             rows.append({name: list(values) for name, (_, values) in features.items()})
@@ -53,8 +55,17 @@ class TfRecord(Container):
         if promised is not None:
             columns["split"] = [self.file.name.partition(".")[0].partition("-")[2]] * len(rows)
         metadata = {name: self._column(name, rows, kinds[name]) for name in sorted(kinds)}
-        labels = take_label(metadata, columns, self.spec.label_column, self._classes_of)
-        return Scan(entries(columns, metadata), labels)
+        scan = Scan(
+            entries(columns, metadata), classes={name: self._classes_of(name) for name in metadata}
+        )
+        if extra_frames:
+            scan.warnings.append(
+                f"{self.file}: ignored {counted(extra_frames, 'further frame')}. Only the first "
+                f"value of {key} in each record is encoded."
+            )
+        if self.spec.shape and 4 in self.spec.shape[::2] and len(self.spec.channel_order) == 3:
+            scan.warnings.append(fourth_band_warning(self.file))
+        return scan
 
     def read(self, member: str, position: int, size: int) -> Picture:
         self.stream.seek(position)
@@ -78,12 +89,13 @@ class TfRecord(Container):
     def _image_key(self, features: dict[str, tuple[str | None, Any]]) -> str:
         """Return the name of the feature that holds the image, as a file or as raw pixels."""
         raw_size = math.prod(self.spec.shape or (-1,))
-        blobs = {k: v[0] for k, (kind, v) in features.items() if kind == "bytes" and len(v) == 1}
+        blobs = {k: v[0] for k, (kind, v) in features.items() if kind == "bytes" and len(v)}
         images = [key for key, data in blobs.items() if image_format(data) or len(data) == raw_size]
+        images = [key for key in images if len(features[key][1]) == 1] or images
         key = self.spec.dataset or (images[0] if len(images) == 1 else "image")
         if key not in (features if self.spec.dataset else images):
             problem = f"has images in {some(images)}" if images else "has no image feature"
-            raise SpecError(
+            raise (SpecError if images else NoImagesError)(
                 f"{self.file} {problem}. Its features are: {some(features, 20) or 'none'}. Choose "
                 "one with dataset (--dataset). For raw pixels, set their shape (--shape 32x32x3)."
             )

@@ -8,7 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from latentry.errors import SpecError
 from latentry.ingest.arrow import table_features
+from latentry.sources.entries import METADATA_PREFIX, with_column
+from latentry.support.messages import first_line, some
 
 
 def columns_of_rows(
@@ -28,6 +31,54 @@ def columns_of_rows(
             texts = [None if value is None else json.dumps(value) for value in values]
             columns[name] = pa.array(texts)
     return columns, warnings
+
+
+def with_common_lists(tables: list[pa.Table]) -> list[pa.Table]:
+    """Make a column a list in every table if it is one in any.
+
+    TFRecord does not tell a value from a list of one, so one shard may show only the former.
+    """
+    lists = {f.name for table in tables for f in table.schema if pa.types.is_list(f.type)}
+
+    def wrapped(name: str, column: Any) -> Any:
+        if name not in lists or pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+            return column
+        values = column.combine_chunks()
+        offsets = pa.array(np.arange(len(values) + 1, dtype=np.int32))
+        return pa.ListArray.from_arrays(offsets, values, mask=values.is_null())
+
+    return [pa.table({n: wrapped(n, table[n]) for n in table.column_names}) for table in tables]
+
+
+def stacked(tables: list[pa.Table], warnings: list[str]) -> pa.Table:
+    """Concatenate tables, with nulls for missing columns. One whose types clash becomes text."""
+    fields: dict[str, dict[Any, None]] = {}
+    for field in (field for table in tables for field in table.schema):
+        fields.setdefault(field.name, {})[field.type] = None
+    for name, types in fields.items():
+        try:
+            pa.unify_schemas([pa.schema({name: t}) for t in types], promote_options="permissive")
+        except pa.ArrowException:
+            warnings.append(
+                f"The column {name.removeprefix(METADATA_PREFIX)} has several types in the "
+                f"source's files ({some(types)}), so it is kept as text."
+            )
+            tables = [_as_text(table, name) for table in tables]
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        reason = first_line(error)
+        raise SpecError(f"The source's files disagree on a column's type: {reason}") from None
+
+
+def _as_text(table: pa.Table, name: str) -> pa.Table:
+    if name not in table.column_names:
+        return table
+    texts = [
+        value if value is None or isinstance(value, str) else json.dumps(value, default=repr)
+        for value in table[name].to_pylist()
+    ]
+    return with_column(table, name, pa.array(texts, pa.string()))
 
 
 def column_of_array(values: NDArray[Any]) -> pa.Array | None:
@@ -59,5 +110,5 @@ def text_if_possible(column: Any) -> Any:
 
 
 def scalars(values: NDArray[Any]) -> NDArray[Any]:
-    """Squeeze (N, 1) to (N,). Caffe and MATLAB store one number per row that way."""
-    return np.squeeze(values, 1) if values.shape[1:] == (1,) else values
+    """Squeeze (N, 1) or (N, 1, 1, 1) to (N,). Caffe and MATLAB store one number a row that way."""
+    return values.reshape(-1) if set(values.shape[1:]) == {1} else values

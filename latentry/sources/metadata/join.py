@@ -3,7 +3,8 @@
 import sys
 import unicodedata
 from bisect import bisect_left
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -13,9 +14,16 @@ from latentry.ingest.tables.delimited import Delimited, text_blocks
 from latentry.ingest.tables.dialect import Rows
 from latentry.ingest.tables.files import json_rows, open_parquet, table_format
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import METADATA_PREFIX, Scan, stacked
-from latentry.sources.metadata.columns import columns_of_rows, text_if_possible
-from latentry.sources.metadata.keys import check_one_to_one, choose_key, clean_key, match_keys
+from latentry.sources.entries import METADATA_PREFIX, Scan
+from latentry.sources.metadata.columns import columns_of_rows, stacked, text_if_possible
+from latentry.sources.metadata.keys import (
+    check_one_to_one,
+    choose_key,
+    clean_key,
+    match_keys,
+    names_an_image,
+)
+from latentry.sources.unsupported import unsupported
 from latentry.store.fs import Location
 from latentry.support.messages import choices, counted, some
 
@@ -29,15 +37,14 @@ class MetadataFile(NamedTuple):
     optional: bool = False  # if it matches no image, warn instead of failing
 
 
-def join_metadata(
-    scan: Scan, root: Location, files: list[MetadataFile], spec: ImagesSpec
-) -> dict[str, Any]:
-    """Add the files' columns to the scan. Return the class names that they declare, by column."""
+def join_metadata(scan: Scan, root: Location, files: list[MetadataFile], spec: ImagesSpec) -> None:
+    """Add the files' columns to the scan, with the class names that they declare."""
+    if not files:
+        return
     ids = scan.table["id"].to_pylist()
-    classes: dict[str, Any] = {}
     joined_rows: dict[int, int] = {}  # each image's row in the stacked metadata
     parts, start = [], 0
-    order = sorted(range(len(ids) if files else 0), key=ids.__getitem__)
+    order = sorted(range(len(ids)), key=ids.__getitem__)
     for metadata in sorted(files, key=lambda file: len(file.scope)):
         ends = metadata.scope, metadata.scope + chr(sys.maxunicode)  # of the ids with that prefix
         first, stop = (bisect_left(order, end, key=ids.__getitem__) for end in ends)
@@ -58,18 +65,19 @@ def join_metadata(
             )
         joined_rows |= rows
         scan.warnings += _unmatched_warning(metadata.name, keys, matches, paths)
-        classes |= class_names(columns.schema)
+        scan.classes |= class_names(columns.schema)
         if not columns.num_columns:  # a nameless placeholder keeps the row count
             columns = columns.append_column("", pa.nulls(len(keys)))
         parts.append(columns)
         start += len(keys)
     if parts:
-        joined = stacked(parts).take(pa.array(map(joined_rows.get, range(len(ids))), pa.int64()))
+        joined = stacked(parts, scan.warnings).take(
+            pa.array(map(joined_rows.get, range(len(ids))), pa.int64())
+        )
         for name in filter(None, joined.column_names):
             if METADATA_PREFIX + name in scan.table.column_names:
                 raise SpecError(f"The images already have a column {name}. Rename it in the table.")
             scan.table = scan.table.append_column(METADATA_PREFIX + name, joined[name])
-    return classes
 
 
 def _read_keyed(
@@ -79,8 +87,10 @@ def _read_keyed(
 
     Return None if the file is optional and matches no image.
     """
-    delimited = table_format(metadata.file) == "delimited"
-    columns = _text_table(metadata.file) if delimited else _typed_table(metadata, warnings)
+    rows = None
+    if table_format(metadata.file) == "delimited":
+        rows = Rows(metadata.file, spec.encoding, partial(names_an_image, paths=paths))
+    columns = _text_table(rows) if rows else _typed_table(metadata, spec.encoding, warnings)
     if spec.key_column and spec.key_column not in columns.column_names:
         available = choices(spec.key_column, columns.column_names, "columns")
         raise SpecError(f"Unknown column '{spec.key_column}' in {metadata.name}. {available}")
@@ -96,22 +106,49 @@ def _read_keyed(
             raise SpecError(f"{problem} Add a column of paths, file names or stems.")
         warnings.append(f"{problem} The table is ignored.")
         return None
-    if delimited:
-        columns = pa.Table.from_batches(Delimited(metadata.file, [key], spec.decimal).batches())
-    return list(map(clean_key, candidates[key])), columns.drop_columns(key)
+    if rows:
+        typed = Delimited(rows, [key], spec.decimal)
+        columns = pa.Table.from_batches(typed.batches())
+        warnings += typed.warnings
+    columns = columns.drop_columns(key)
+    if rows and not rows.has_header:
+        columns = _named_by_position(columns, metadata.name, spec, warnings)
+    return list(map(clean_key, candidates[key])), columns
 
 
-def _text_table(file: Location) -> pa.Table:
+def _named_by_position(
+    columns: pa.Table, source: str, spec: ImagesSpec, warnings: list[str]
+) -> pa.Table:
+    """In a list with no header, call a lone column of classes `label`."""
+    if columns.num_columns == 1 and not (spec.label_column or spec.split_column or spec.rename):
+        values = columns[0]
+        is_text = pa.types.is_string(values.type)
+        if pa.types.is_integer(values.type) or (is_text and len(values.unique()) < len(values)):
+            return columns.rename_columns(["label"])
+    if columns.num_columns and not (spec.label_column or spec.rename):
+        warnings.append(
+            f"{source} has no header, so its other columns are {some(columns.column_names)}. "
+            "Name them with rename (--rename), or choose one with label_column (--label-column)."
+        )
+    return columns
+
+
+def _text_table(rows: Rows) -> pa.Table:
     """Read a delimited file with every column as text, so that the key 007 stays 007."""
-    rows = Rows(file)
     schema = pa.schema(dict.fromkeys(rows.names, pa.string()))
     return pa.Table.from_batches(map(pa.record_batch, text_blocks(rows)), schema)
 
 
-def _typed_table(metadata: MetadataFile, warnings: list[str]) -> pa.Table:
+def _typed_table(metadata: MetadataFile, encoding: str | None, warnings: list[str]) -> pa.Table:
     """Read a JSONL or Parquet file, adding to `warnings`."""
     if table_format(metadata.file) == "jsonl":
-        columns, type_warnings = columns_of_rows(list(json_rows(metadata.file)), metadata.name)
+        kind = unsupported("", metadata.file.head())
+        if kind and metadata.name.lower().endswith(".json"):
+            raise SpecError(
+                f"Latentry does not read the {kind.noun} {metadata.file}. {kind.advice}"
+            )
+        rows = list(json_rows(metadata.file, encoding, warnings.append))
+        columns, type_warnings = columns_of_rows(rows, metadata.name)
         warnings += type_warnings
         return pa.table(columns)
     with open_parquet(metadata.file) as parquet:

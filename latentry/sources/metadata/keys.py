@@ -1,13 +1,15 @@
 """Match the rows of a metadata file to images, by path, file name or stem."""
 
 import posixpath
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from latentry.errors import SpecError
-from latentry.sources.metadata.splits import SPLIT_NAMES
+from latentry.sources.image_files import IMAGE_SUFFIXES, suffix
+from latentry.sources.names import is_plain_split
 from latentry.support.messages import some
 
 _USUAL_KEYS = (
@@ -34,7 +36,7 @@ def match_keys(keys: list[str], paths: Sequence[str], folder: str) -> list[str |
     matches = [_longest_key(known, [*above, *path.split("/")][-longest:], 1) for path in paths]
     shared = posixpath.commonprefix([key.split("/")[:-1] for key in known])
     for skipped, last in enumerate(shared, 1):
-        if any(matches) or {last.lower(), above[-1].lower()} <= set(SPLIT_NAMES):
+        if any(matches) or (is_plain_split(last) and is_plain_split(above[-1])):
             break
         known = {key.split("/", skipped)[-1]: key for key in keys if key}
         # A file name alone is not enough here: dogs/1.png must not match cats/1.png.
@@ -70,6 +72,16 @@ def choose_key(
             )
         return best
     return None
+
+
+def names_an_image(cell: str, paths: Sequence[str]) -> bool:
+    """Return whether a cell of a table's first row is a key, and so not the name of a column."""
+    name = clean_key(cell).rpartition("/")[2]
+    if suffix(name) in IMAGE_SUFFIXES:
+        return " " not in name or any(path.endswith(name) for path in paths)
+    # pandas names columns 0, 1 and so on, which would match numbered images.
+    is_like_key = re.search("[0-9]", name) and not re.fullmatch("0|[1-9][0-9]?", name)
+    return bool(is_like_key) and any(f"/{name}." in f"/{path}" for path in paths)
 
 
 def check_one_to_one(

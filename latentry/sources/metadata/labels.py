@@ -1,26 +1,30 @@
 """Class labels. Every split of a source shares one list of names."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.errors import SpecError
-from latentry.sources.entries import ENTRY, Scan, stacked, with_column
-from latentry.sources.metadata.splits import natural_order
+from latentry.sources.entries import ENTRY, METADATA_PREFIX, Scan, metadata_of, with_column
+from latentry.sources.metadata.columns import stacked
 from latentry.support.messages import some
+from latentry.support.ordering import natural_order
 
 LABEL_WORDS = ("label", "labels", "y", "target", "targets", "class", "cls")
+MAX_NUMBERED_CLASSES = 1 << 16
 
-_MAX_NUMBERED_CLASSES = 1 << 16
+_MINUS_ONE = "-1"
 
 
 def as_labels(values: Any, names: Sequence[str] = ()) -> tuple[Any, tuple[str, ...]] | None:
     """Return each row's class name and the list of names, or None if the values are not classes.
 
-    Numbered classes keep their numbers, including any gaps, and -1 means unlabelled.
+    Numbered classes keep their numbers, including any gaps. Without `names`, -1 is left for
+    `settle_minus_one`, and with them it means unlabelled.
     """
     type_ = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     if pa.types.is_string(type_) or pa.types.is_large_string(type_) or pa.types.is_boolean(type_):
@@ -37,10 +41,10 @@ def as_labels(values: Any, names: Sequence[str] = ()) -> tuple[Any, tuple[str, .
     except pa.ArrowInvalid:  # fractions
         return None
     low, high = (bound or 0 for bound in pc.min_max(numbers).as_py().values())
-    if low < -1 or high >= _MAX_NUMBERED_CLASSES:
+    if low < -1 or high >= MAX_NUMBERED_CLASSES:
         return as_labels(numbers.cast(pa.string()))
     if len(names) <= high or len(set(names)) < len(names):
-        names = list(map(str, range(high + 1)))
+        return numbers.cast(pa.string()), tuple(map(str, range(high + 1)))
     indices = pc.if_else(pc.equal(numbers, -1), None, numbers)
     return pa.array(names, pa.string()).take(indices), tuple(names)
 
@@ -54,41 +58,61 @@ def shared_names(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(natural_order({name for names in distinct for name in names}))
 
 
-def take_label(
-    metadata: dict[str, Any],
-    columns: dict[str, Any],
-    chosen: str | None,
-    names_of: Callable[[str], Sequence[str]],
-) -> tuple[str, ...]:
-    """Move the label from `metadata` to `columns`, and return the class names.
-
-    The label is the `chosen` column, or else the first usable one with a name in LABEL_WORDS.
-    """
-    guesses = [n for word in LABEL_WORDS for n in metadata if n.lower().rpartition("/")[2] == word]
+def take_label(scan: Scan, chosen: str | None) -> None:
+    """Make a metadata column the label: the `chosen` one, or the first usable in LABEL_WORDS."""
+    columns = metadata_of(scan.table).column_names
+    guesses = [n for word in LABEL_WORDS for n in columns if n.lower().rpartition("/")[2] == word]
     for name in [chosen] if chosen else guesses:
-        if name in metadata and (labels := as_labels(metadata[name], names_of(name))):
-            del metadata[name]
-            columns["label"] = labels[0]
-            return labels[1]
-    return ()
+        column = METADATA_PREFIX + name
+        if name in columns and (
+            labels := as_labels(scan.table[column], scan.classes.get(name, ()))
+        ):
+            scan.table = with_column(scan.table.drop_columns(column), "label", labels[0])
+            scan.labels = labels[1]
+            return
 
 
 def concatenated(scans: list[Scan]) -> Scan:
     """Concatenate scans, giving them one list of class names."""
     names = shared_names(s.labels for s in scans if not "".join(s.labels).isdecimal())
     scans = [_with_names(scan, names) for scan in scans]
-    table = stacked([ENTRY.empty_table(), *(scan.table for scan in scans)])
-    labels = shared_names(scan.labels for scan in scans)
     warnings = [warning for scan in scans for warning in scan.warnings]
-    return Scan(table, labels, warnings, has_own_labels=bool(labels))
+    table = stacked([ENTRY.empty_table(), *(scan.table for scan in scans)], warnings)
+    labels = shared_names(scan.labels for scan in scans)
+    combined = Scan(table, labels, warnings, has_own_labels=bool(labels))
+    for scan in scans:
+        combined.has_text |= scan.has_text
+        combined.classes |= {column: known for column, known in scan.classes.items() if known}
+        for ignored in scan.ignored:
+            combined.add_ignored(ignored)
+    return combined
 
 
 def _with_names(scan: Scan, names: tuple[str, ...]) -> Scan:
     """Replace a scan's numbered classes by `names`. Often only one split's file lists them."""
     if not scan.labels or scan.labels != tuple(map(str, range(len(names))))[: len(scan.labels)]:
         return scan
-    labels = pa.array(names).take(scan.table["label"].cast(pa.int64()))
-    return Scan(with_column(scan.table, "label", labels), names, scan.warnings)
+    numbers = scan.table["label"].cast(pa.int64())
+    labels = pa.array(names).take(pc.if_else(pc.equal(numbers, -1), None, numbers))
+    return replace(scan, table=with_column(scan.table, "label", labels), labels=names)
+
+
+def settle_minus_one(scan: Scan, pinned: Sequence[str]) -> None:
+    """Read the number -1 as unlabelled, unless `classes` lists it or the only other one is 1."""
+    present = set(scan.table["label"].drop_null().unique().to_pylist())
+    if _MINUS_ONE not in present or _MINUS_ONE in (*scan.labels, *pinned):
+        return
+    if present == {_MINUS_ONE, "1"} and not pinned:
+        scan.labels = (_MINUS_ONE, "1")
+        scan.warnings.append(
+            "The labels are -1 and 1, so both are classes, numbered 0 and 1. If -1 means "
+            "unlabelled, set classes (--classes 0,1)."
+        )
+    else:
+        labels = scan.table["label"]
+        scan.table = with_column(
+            scan.table, "label", pc.if_else(pc.equal(labels, _MINUS_ONE), None, labels)
+        )
 
 
 def pin_classes(scan: Scan, classes: Sequence[str]) -> None:

@@ -8,15 +8,23 @@ import pyarrow.compute as pc
 from latentry.errors import SpecError
 from latentry.schemas.base import snake_case
 from latentry.schemas.project import ImagesSpec, check_split
-from latentry.sources.entries import METADATA_PREFIX, Scan, metadata_of, with_column
+from latentry.sources.entries import (
+    INFERRED_PREFIX,
+    METADATA_PREFIX,
+    Scan,
+    metadata_of,
+    with_column,
+)
 from latentry.sources.metadata.labels import as_labels
 from latentry.support.messages import choices, some
+from latentry.support.ordering import natural_order
 
 _RECORD_COLUMNS = ("id", "latent", "label")
 
 
-def apply_roles(scan: Scan, spec: ImagesSpec, classes: dict[str, Any]) -> None:
+def apply_roles(scan: Scan, spec: ImagesSpec) -> None:
     """Rename metadata columns, take the label and the split, and reject reserved names."""
+    _adopt_inferred_columns(scan, spec)
     columns = metadata_of(scan.table).column_names
     if unknown := [name for name in spec.rename if name not in columns]:
         available = choices(unknown[0], columns, "columns")
@@ -37,22 +45,72 @@ def apply_roles(scan: Scan, spec: ImagesSpec, classes: dict[str, Any]) -> None:
 
     unsplit = scan.table["split"].null_count == len(scan.table) and not spec.splits
     if name := spec.split_column or ("split" if unsplit and "split" in columns else None):
-        scan.table = with_column(scan.table, "split", _splits(name, take(name)))
-    name = spec.label_column or ("label" if len(scan.labels) <= 1 and "label" in columns else None)
+        splits = pc.coalesce(_splits(name, take(name)), scan.table["split"])
+        scan.table = with_column(scan.table, "split", splits)
+    name = spec.label_column or ("label" if "label" in columns and _adds_labels(scan) else None)
     taken_by_container = scan.has_own_labels and name not in columns
     if name and not taken_by_container:
-        if not (labels := as_labels(take(name), classes.get(name, ()))):
+        if not (labels := as_labels(take(name), scan.classes.get(name, ()))):
             raise SpecError(
                 f"The column {name} holds neither class names nor whole numbers, so it cannot be "
                 f"the label. To keep it as metadata: --rename {name}=target"
             )
-        scan.table, scan.labels = with_column(scan.table, "label", labels[0]), labels[1]
+        _set_labels(scan, name, *labels)
     if name := next((name for name in _RECORD_COLUMNS if name in columns), None):
         alternative = ", or make it the label: --label-column label" if name == "label" else ""
         raise SpecError(
             f"The metadata column {name} would hide the record's own {name}. "
             f"Rename it: --rename {name}=source_{name}{alternative}"
         )
+
+
+def _adopt_inferred_columns(scan: Scan, spec: ImagesSpec) -> None:
+    """Make inferred columns metadata, except where the user has a column of that name."""
+    taken = {*metadata_of(scan.table).column_names, *spec.rename.values()}
+    for column in scan.table.column_names:
+        if (name := column.removeprefix(INFERRED_PREFIX)) == column:
+            continue
+        if name in taken:
+            scan.table = scan.table.drop_columns(column)
+        else:
+            scan.table = scan.table.rename_columns({column: METADATA_PREFIX + name})
+
+
+def _in_splits_of(table: pa.Table, values: Any) -> Any:
+    """Return which rows are in a split where `values` has any."""
+    splits = table["split"].fill_null("train")
+    return pc.is_in(splits, splits.filter(values.is_valid()).unique())
+
+
+def _adds_labels(scan: Scan) -> bool:
+    """Return whether the column `label` can be the label without replacing other classes."""
+    covered = scan.table.filter(_in_splits_of(scan.table, scan.table[METADATA_PREFIX + "label"]))
+    return len(scan.labels) <= 1 or covered["label"].null_count == len(covered)
+
+
+def _set_labels(scan: Scan, column: str, labels: Any, names: tuple[str, ...]) -> None:
+    """Set the labels of the splits that a column covers. The other splits keep theirs."""
+    others = pc.if_else(_in_splits_of(scan.table, labels), None, scan.table["label"])
+    present = set(others.unique().to_pylist())
+    kept = tuple(name for name in scan.labels if name in present)
+    are_unrelated = kept and not set(kept) & set(names)
+    if are_unrelated and len(kept) == 1:  # such as test/unknown
+        scan.warnings.append(
+            f"The column {column} has no class {kept[0]}, so its images have no label."
+        )
+    elif kept:
+        if are_unrelated:
+            scan.warnings.append(
+                f"The classes in the column {column} ({some(names, 3)}) are not those of the other "
+                f"splits ({some(kept, 3)}), so they get other numbers. Use the same names in both."
+            )
+        both = {*names, *kept}
+        complete = [known for known in (scan.labels, names) if set(known) >= both]
+        labels, names = (
+            pc.coalesce(labels, others),
+            next(iter(complete), tuple(natural_order(both))),
+        )
+    scan.table, scan.labels = with_column(scan.table, "label", labels), names
 
 
 def _splits(column: str, values: Any) -> Any:

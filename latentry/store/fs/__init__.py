@@ -10,6 +10,8 @@ from latentry.store.fs.location import Location, Stat, file_digest, matching
 
 __all__ = ["Disk", "Location", "Stat", "file_digest", "is_url", "locate", "matching", "user_cache"]
 
+_AZURE_CONTAINER = r"(abfss?|az|wasbs?)://[a-z0-9$-]+@[^/@]+(/|$)"
+
 
 def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Location:
     """Return the `Remote` for a URL, or the `Disk` for a local path."""
@@ -17,7 +19,8 @@ def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Loc
     if is_url(text):
         from latentry.store.fs.remote import Remote
 
-        if "@" in text.partition("://")[2].partition("/")[0] or re.search(r"[?&][\w-]+=", text):
+        has_user = re.match(r"[^/]*://[^/]*@", text) and not re.match(_AZURE_CONTAINER, text)
+        if has_user or re.search(r"[?&][\w-]+=", text):
             raise SpecError(
                 "A URL must not contain credentials, because it is stored in the lineage. Set "
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
 from latentry.schemas.checkpoint import FileDigest
 from latentry.support.digests import digest_bytes, digest_stream
+from latentry.support.globs import Glob
 
 
 class Stat(NamedTuple):
@@ -145,4 +145,4 @@ def file_digest(content: Location | bytes) -> FileDigest:
 
 def matching(pattern: Location) -> list[str]:
     """Return the names in the parent folder that match the last component, such as `train-*`."""
-    return [name for name in pattern.parent.names() if fnmatchcase(name, pattern.name)]
+    return list(filter(Glob(pattern.name).match, pattern.parent.names()))

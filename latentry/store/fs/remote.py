@@ -15,7 +15,7 @@ from uuid import uuid4
 
 import fsspec
 
-from latentry.errors import DamagedError, LatentryError, SpecError
+from latentry.errors import AccessError, DamagedError, LatentryError, SpecError
 from latentry.schemas.formats import current_version, migrate
 from latentry.store.documents import stored_fields
 from latentry.store.fs.disk import Disk
@@ -177,6 +177,12 @@ class Remote(Location):
                 raise EOFError from None
             if _status(error) == 412:  # s3fs recognises only Amazon's wording of this error
                 raise FileExistsError(self.url) from None
+            if isinstance(error, PermissionError):
+                needs = "Listing a folder needs s3:ListBucket, and reading a file s3:GetObject."
+                advice = needs if self.url.startswith("s3:") else "Check the permissions."
+                raise AccessError(
+                    f"Access to {self} is denied ({cause}). Check the credentials. {advice}"
+                ) from None
             raise LatentryError(
                 f"Cannot reach {self} ({cause}). Check the URL and the credentials."
             ) from None

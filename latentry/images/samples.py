@@ -1,0 +1,121 @@
+"""Turn an image's stored samples into 8-bit channels in RGB order. Pillow would clip 16 bits."""
+
+import io
+import re
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+from PIL.ExifTags import Base as Tag
+
+from latentry.support.digests import digest_values
+
+FOURTH_BAND_ADVICE = "set channel_order to rgba if it is transparency, or to rgbx to leave it out"
+
+_NEARLY_BLACK = 16
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
+
+
+class PixelOptions(NamedTuple):
+    """What the user says of the stored samples."""
+
+    value_range: tuple[float, float] | None = None
+    channel_order: str = "rgb"
+
+    def key(self, file_digest: str) -> str:
+        """Return the cache key of an image file that is decoded with these options."""
+        return file_digest if self == AS_STORED else digest_values(file_digest, *self)
+
+    def channels(self, count: int) -> list[int]:
+        """Return the stored channels to keep, in RGBA order."""
+        order = [2, 1, 0, 3] if self.channel_order.startswith("bgr") and count > 2 else range(4)
+        return list(order)[: min(count, 3 if self.channel_order.endswith("x") else 4)]
+
+
+AS_STORED = PixelOptions()
+
+
+def is_deep_colour(image: Image.Image) -> bool:
+    """Return whether an unloaded image has 16-bit colour, of which Pillow keeps the high bytes."""
+    return any(_DEEP_COLOUR.search(str(tile.args)) for tile in getattr(image, "tile", ())[:1])
+
+
+def low_bytes(data: bytes, format_: str) -> Image.Image:
+    """Decode the low bytes of a 16-bit colour image, by claiming the opposite byte order."""
+
+    def swapped(match: re.Match[str]) -> str:
+        is_big = match[2] == "B" or (match[2] == "N" and sys.byteorder == "big")
+        return f"{match[1]};16{'L' if is_big else 'B'}"
+
+    def swap(args: Any) -> Any:
+        return (
+            _DEEP_COLOUR.sub(swapped, args) if isinstance(args, str) else (swap(args[0]), *args[1:])
+        )
+
+    image = Image.open(io.BytesIO(data), formats=[format_])
+    image.tile = [tile._replace(args=swap(tile.args)) for tile in image.tile]
+    return ImageOps.exif_transpose(image)
+
+
+def to_eight_bits(
+    image: Image.Image, options: PixelOptions, low: Image.Image | None = None
+) -> Image.Image:
+    """Scale the samples to 8 bits and reorder the channels. `low` comes from `low_bytes`."""
+    is_deep = image.mode.startswith(("I", "F"))
+    if not is_deep and options == AS_STORED:
+        return image
+    profile, transparent = image.info.get("icc_profile"), image.info.get("transparency")
+    if is_deep:
+        values = np.asarray(image)
+        default = (0, 1 if image.mode == "F" else 65535)
+        result = Image.fromarray(_scaled(values, *options.value_range or default))
+        if getattr(image, "tag_v2", {}).get(Tag.PhotometricInterpretation) == 0:
+            result = ImageOps.invert(result)  # WhiteIsZero, which Pillow applies only to 8 bits
+        if isinstance(transparent, int):
+            result.putalpha(Image.fromarray(values != transparent).convert("L"))
+    else:
+        values = np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+        if options.value_range:
+            colour = values[..., :3]
+            if low:
+                colour = colour.astype(np.uint16) << 8 | np.asarray(low)[..., :3]
+            elif options.value_range[1] > 255:
+                raise ValueError("it decodes to 8 bits, but value_range goes above 255")
+            values[..., :3] = _scaled(colour, *options.value_range)
+        result = Image.fromarray(values[..., options.channels(values.shape[2])])
+    result.info["icc_profile"] = profile
+    return result
+
+
+def darkness_note(image: Image.Image) -> str | None:
+    """Return a warning if an image that was scaled to 8 bits is nearly black."""
+    colour = image.split()[: 3 if image.mode.startswith("RGB") else 1]
+    brightest = max(int(np.max(band)) for band in map(np.asarray, colour))
+    if brightest >= _NEARLY_BLACK:
+        return None
+    return f"it is nearly black in 8 bits, with no value over {brightest}: set value_range"
+
+
+def fourth_band_note(image: Image.Image, options: PixelOptions) -> str | None:
+    """Return a warning if a TIFF has a band that it does not declare as transparency."""
+    tags = getattr(image, "tag_v2", {})
+    has_more = image.mode.startswith("RGB") and tags.get(Tag.SamplesPerPixel, 3) > 3
+    if not has_more or any(tags.get(Tag.ExtraSamples, ())) or len(options.channel_order) == 4:
+        return None
+    if image.mode == "RGBA":
+        return f"its fourth band is used as transparency: {FOURTH_BAND_ADVICE}"
+    return "its fourth band is left out: set channel_order to rgbx to confirm that"
+
+
+def _scaled(values: Any, black: float, white: float) -> Any:
+    low, high = values.min(), values.max()
+    if not black <= low <= high <= white:
+        raise ValueError(
+            f"its values range from {low} to {high}, outside {black:g} to {white:g}: "
+            "set value_range"
+        )
+    scaled = values - np.float32(black)
+    scaled *= np.float32(255 / (white - black))
+    scaled += np.float32(0.5)
+    return scaled.astype(np.uint8)

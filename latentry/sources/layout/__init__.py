@@ -1,0 +1,1 @@
+"""What the paths of images say: splits, classes, columns, and which images are masks."""

@@ -1,0 +1,40 @@
+"""Captions: the text of `a.txt` beside `a.png`."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from latentry.errors import SpecError
+from latentry.sources.entries import INFERRED_PREFIX, Scan, path_id
+from latentry.support.messages import some
+from latentry.support.text import decode_text, guess_warning
+
+CAPTION_SUFFIXES = (".txt", ".caption")
+
+
+def add_captions(
+    scan: Scan, files: Sequence[tuple[str, bytes] | None], encoding: str | None
+) -> list[str | None]:
+    """Add the column `caption` from each row's file name and content. Return the whole texts."""
+    if not any(files):
+        return [None] * len(files)
+    guessed, unreadable = [], []
+
+    def text_of(name: str, data: bytes) -> str | None:
+        try:
+            text, is_guess = decode_text(data, name, encoding)
+        except SpecError:
+            unreadable.append(name)
+            return None
+        if is_guess:
+            guessed.append(path_id(name))
+        return text
+
+    texts = [text_of(*file) if file else None for file in files]
+    captions = pa.array([text and text.strip() for text in texts], pa.string())
+    scan.table = scan.table.append_column(INFERRED_PREFIX + "caption", captions)
+    scan.has_text = True
+    scan.ignore("caption", unreadable, "Their encoding is unknown. Set encoding (--encoding).")
+    if guessed:
+        scan.warnings.append(guess_warning(some(guessed, 3)))
+    return texts

@@ -1,0 +1,134 @@
+"""Apply the options that choose images: `include`, `exclude`, `exclude_ids`, `where`, `limit`."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentry.errors import SpecError
+from latentry.schemas.project import ImagesSpec
+from latentry.sources.entries import METADATA_PREFIX, Scan, metadata_of
+from latentry.sources.listing import Listing, read_lines
+from latentry.store.fs.location import Stat
+from latentry.support.digests import id_hashes
+from latentry.support.globs import Glob, nfc
+from latentry.support.messages import choices, some
+
+
+class PathFilter:
+    """Globs as in .gitignore: one with no slash matches at any depth, and a folder covers all."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._globs = {text: Glob(_anchored(text) + "{,/**}") for text in texts}
+        self.unused = dict.fromkeys(texts)  # the globs that have matched nothing yet
+
+    def __bool__(self) -> bool:
+        return bool(self._globs)
+
+    def matches(self, path: str) -> bool:
+        found = [text for text, glob in self._globs.items() if glob.match(path)]
+        for text in found:
+            self.unused.pop(text, None)
+        return bool(found)
+
+
+class PathSelection:
+    """`include` and `exclude`. What they leave out is treated as if it were not there."""
+
+    def __init__(self, spec: ImagesSpec) -> None:
+        self.include, self.exclude = PathFilter(spec.include), PathFilter(spec.exclude)
+        self._names_files = bool(self.include)
+
+    def selects(self, path: str) -> bool:
+        """Return whether a file would be read, if it were there."""
+        is_included = not self._names_files or self.include.matches(path)
+        return is_included and not self.exclude.matches(path)
+
+    def choose_files(self, scan: Scan, paths: Collection[str], may_hold_many: bool) -> list[str]:
+        """Return the files to read. If `include` may name members of them, that is all of them."""
+        included = list(filter(self.include.matches, paths)) if self.include else list(paths)
+        if may_hold_many and self.include.unused:
+            self._names_files = False
+            return list(paths)
+        chosen = set(included)
+        scan.ignore("file", [path for path in paths if path not in chosen], option="include")
+        return included
+
+    def exclude_files(self, scan: Scan, listing: Listing) -> dict[str, Stat]:
+        """Return the listed files that are not excluded."""
+        if not self.exclude or listing.is_one_file:
+            return listing.files
+        excluded = dict.fromkeys(filter(self.exclude.matches, listing.files))
+        scan.ignore("file", list(excluded), option="exclude")
+        return {path: stat for path, stat in listing.files.items() if path not in excluded}
+
+    def choose_rows(self, scan: Scan) -> None:
+        """Apply the globs to the images inside archives and other files of many."""
+        if self.exclude:
+            scan.drop(list(map(self.exclude.matches, _ids(scan))), "image", option="exclude")
+        if self.include:
+            unwanted = [not self.include.matches(id_) for id_ in _ids(scan)]
+            scan.drop(unwanted, "image", option="include")
+
+    def warnings(self) -> list[str]:
+        unused = {"include": self.include.unused, "exclude": self.exclude.unused}
+        return [f"{key}: nothing matches {some(texts)}." for key, texts in unused.items() if texts]
+
+
+def select_rows(scan: Scan, spec: ImagesSpec) -> None:
+    """Apply `exclude_ids`, `where` and `limit`. They change no image's split or label number."""
+    if spec.exclude_ids:
+        _exclude_ids(scan, spec.exclude_ids, spec.encoding)
+    for name, values in spec.where.items():
+        _keep_where(scan, name, values)
+    if spec.limit and spec.limit < len(scan.table):
+        # The lowest hashes, so that a larger sample holds every smaller one.
+        unwanted = np.ones(len(scan.table), bool)
+        unwanted[np.argsort(id_hashes(_ids(scan), "limit:"))[: spec.limit]] = False
+        scan.drop(unwanted, "image", option="limit")
+
+
+def _anchored(text: str) -> str:
+    text = text.rstrip("/")
+    return text.removeprefix("/") if "/" in text else f"**/{text}"
+
+
+def _ids(scan: Scan) -> list[str]:
+    return list(scan.table["id"].to_pylist())
+
+
+def _exclude_ids(scan: Scan, file: str, encoding: str | None) -> None:
+    lines, ids = read_lines(file, encoding), list(map(nfc, _ids(scan)))
+    known = set(ids)
+    listed = {line if line in known else line.strip(): None for line in map(nfc, lines)}
+    if unknown := [id_ for id_ in listed if id_ not in known]:
+        scan.warnings.append(
+            f"exclude_ids: no image has the id {some(unknown, 3)}. Ids look like {some(ids[:1])}."
+        )
+    scan.drop([id_ in listed for id_ in ids], "image", option="exclude_ids")
+
+
+def _keep_where(scan: Scan, name: str, values: Sequence[str]) -> None:
+    own = ["split", *(["label"] if scan.labels else [])]
+    names = [*own, *metadata_of(scan.table).column_names]
+    if name not in names:
+        raise SpecError(f"where: unknown column '{name}'. {choices(name, names, 'columns')}")
+    column = scan.table[name if name in own else METADATA_PREFIX + name]
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    try:
+        wanted = pa.array(map(nfc, values), pa.string()).cast(column.type)
+        matches = pc.is_in(column, wanted)
+    except pa.ArrowException:
+        problem = f"where: the column {name} holds {column.type} values, unlike {some(values)}."
+        raise SpecError(problem) from None
+    found = pc.is_in(wanted, column.filter(matches).unique()).to_pylist()
+    if absent := [value for value, is_found in zip(values, found, strict=True) if not is_found]:
+        present = list(map(str, column.drop_null().unique()[:1000].to_pylist()))
+        available = choices(absent[0], present, "values")
+        problem = f"where: no image has the {name} {some(absent)}. {available}"
+        if not any(found):
+            raise SpecError(problem)
+        scan.warnings.append(problem)
+    scan.drop(pc.invert(matches), "image", option="where")

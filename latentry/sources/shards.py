@@ -1,0 +1,135 @@
+"""Read a source's container files, such as shards, archives and arrays, as one scan."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from itertools import groupby
+
+from latentry.errors import DamagedError, LatentryError
+from latentry.schemas.project import ImagesSpec
+from latentry.sources.entries import METADATA_PREFIX, Scan, with_id_prefix
+from latentry.sources.formats.arrays import Arrays
+from latentry.sources.formats.container import NoImagesError
+from latentry.sources.formats.detection import FORMATS, detect_format, scan_container
+from latentry.sources.image_files import is_metadata_file
+from latentry.sources.layout.paths import CONTAINER_SUFFIX
+from latentry.sources.listing import Listing, scope
+from latentry.sources.metadata.columns import with_common_lists
+from latentry.sources.metadata.labels import LABEL_WORDS, concatenated, take_label
+from latentry.store.layout import Store
+from latentry.support.globs import Glob
+from latentry.support.messages import some
+from latentry.support.progress import bar
+from latentry.tfrecord.shard_sets import expected_rows, missing_shards
+
+_IMAGE_WORDS = ("x", "image", "images", "img", "imgs", "data")
+ARRAY_SUFFIX = re.compile("|".join(r.suffixes for r in FORMATS.values() if issubclass(r, Arrays)))
+
+
+def scan_shards(
+    store: Store, listing: Listing, paths: list[str], spec: ImagesSpec, hashes: bool
+) -> Scan:
+    """Scan the files and concatenate them. Those without images are ignored, unless all are."""
+    label_files = _label_files(listing, paths, spec)
+    paths = sorted(set(paths) - set(label_files.values()), key=lambda path: path.split("/"))
+    scans, empty = {}, {}
+    with bar("Indexing", 0 if listing.is_one_file else len(paths)) as advance:
+        for path in paths:
+            try:
+                scans[path] = scan_container(
+                    store, listing.root, path, listing.files[path], spec, hashes
+                )
+            except NoImagesError as error:
+                empty[path] = error
+            advance(1)
+    if empty and not scans:
+        raise next(iter(empty.values()))
+    # A column's type is settled across the files first, since a list cannot be the label.
+    tables = with_common_lists([scan.table for scan in scans.values()])
+    for (path, scan), table in zip(scans.items(), tables, strict=True):
+        if not len(table):
+            continue
+        reader = FORMATS[table["reader"][0].as_py()]
+        scan.table = (
+            with_id_prefix(table, path)
+            if reader.ids_are_paths and not listing.is_one_file
+            else table
+        )
+        if not scan.labels:
+            take_label(scan, spec.label_column or reader.label_column)
+        if not scan.labels and path in label_files:
+            _add_labels(store, listing, scan, label_files[path], spec)
+    combined = concatenated(list(scans.values()))
+    combined.ignore("file", list(empty), "No images were found in them.")
+    listing.consumed.update(paths)
+    return combined
+
+
+def check_shards(
+    listing: Listing, paths: list[str], is_selected: Callable[[str], bool]
+) -> list[str]:
+    """Raise if a split lacks some of its shards. Return a warning if it lacks all of them.
+
+    A shard that the source's glob or the selection would leave out is not missed.
+    """
+    if not (listing.is_folder or listing.glob):
+        return []
+    glob = Glob(f"{listing.glob or '**'}{{,/**}}")
+    warnings = []
+    for folder, group in groupby(sorted(paths, key=scope), scope):
+        names, location = (
+            list(map(posixpath.basename, group)),
+            listing.root / folder.rstrip("/") if folder else listing.root,
+        )
+
+        def wanted(missing: list[str], folder: str = folder) -> list[str]:
+            return [n for n in missing if glob.match(folder + n) and is_selected(folder + n)]
+
+        if gaps := wanted(missing_shards(names)):
+            raise DamagedError(f"{location} lacks the shard {some(gaps)}. Download it again.")
+        if absent := wanted(missing_shards(names, expected_rows(location))):
+            warnings.append(f"Ignored a split whose shards are all missing: {some(absent)}.")
+    return warnings
+
+
+def _label_files(listing: Listing, paths: list[str], spec: ImagesSpec) -> dict[str, str]:
+    """Pair files of arrays with their labels, such as `train_x.h5` with `train_y.h5`."""
+
+    def parse(path: str) -> tuple[tuple[str, ...], bool]:
+        """Return the rest of the path, and whether its name says that it holds labels."""
+        name = CONTAINER_SUFFIX.sub("", posixpath.basename(path), count=1)
+        pieces = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+        rest = (piece for piece in pieces if piece not in (*_IMAGE_WORDS, *LABEL_WORDS))
+        return (scope(path), *rest), any(piece in LABEL_WORDS for piece in pieces)
+
+    arrays = {path: parse(path) for path in paths if ARRAY_SUFFIX.search(path.lower())}
+    has_table = spec.metadata or spec.label_column or any(map(is_metadata_file, listing.nearby))
+    if not arrays or (has_table and not listing.is_folder):
+        return {}
+    nearby = {path: parse(path) for path in listing.nearby if ARRAY_SUFFIX.search(path.lower())}
+    labels = {rest: path for path, (rest, is_labels) in sorted(nearby.items()) if is_labels}
+    return {
+        path: labels[rest]
+        for path, (rest, is_labels) in arrays.items()
+        if not is_labels and rest in labels
+    }
+
+
+def _add_labels(store: Store, listing: Listing, scan: Scan, path: str, spec: ImagesSpec) -> None:
+    file, rows = listing.root / path, len(scan.table)
+    listing.consumed.add(path)
+    try:
+        with detect_format(file)(store, file, spec) as container:
+            found = container.only_column(rows) if isinstance(container, Arrays) else None
+    except LatentryError as error:
+        scan.ignore("label file", [path], str(error))
+        return
+    if not found:
+        scan.ignore(
+            "label file", [path], f"It needs one array with {rows:,} rows of numbers or names."
+        )
+        return
+    name = spec.label_column or "y"
+    scan.table = scan.table.append_column(METADATA_PREFIX + name, found[0])
+    scan.classes[name] = found[1]
+    take_label(scan, name)
