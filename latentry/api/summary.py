@@ -1,6 +1,7 @@
 """The summary that is printed after a run, and short descriptions of columns."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,10 +35,11 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
         facts["images"] = (
             f"{counts.encoded:,} encoded, {counts.reused:,} reused, {counts.rejected:,} rejected"
         )
-        left_out = metadata.lineage.images.left_out if metadata.lineage.images else {}
-        facts["left out"] = ", ".join(
-            f"{count:,} by {option}" for option, count in left_out.items()
-        )
+        if images := metadata.lineage.images:
+            facts["pattern"] = "\n".join(map(shlex.quote, images.patterns))
+            facts["left out"] = ", ".join(
+                f"{count:,} by {option}" for option, count in images.left_out.items()
+            )
         if changes := published.changes:
             facts[f"since {changes.since}"] = (
                 f"{changes.added:,} added, {changes.changed:,} changed, {changes.removed:,} removed"

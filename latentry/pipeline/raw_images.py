@@ -64,8 +64,6 @@ def run_image_index(store: Store, name: str, spec: ImagesSpec, run: str) -> Imag
     """
     observed = find_in_run(store, [name, "observed"], ImageIndex, run)
     index = observed or index_images(store, name, spec)
-    if not index.source.pattern and any("{" in pattern for pattern in index.patterns):
-        log.info(f"Inferred the pattern {' or '.join(index.patterns)}")
     for warning in index.warnings:
         log.warning(warning)
     return index

@@ -79,7 +79,8 @@ def file_kinds(
 
     Only files whose names leave it open are read, so that this is quick for a large folder.
     """
-    kinds = {path: IMAGE for path in files if suffix(path) in IMAGE_SUFFIXES}
+    endings = tuple(IMAGE_SUFFIXES)
+    kinds = {path: IMAGE for path in files if path.lower().endswith(endings)}
     if len(kinds) < len(files):
         stems = {path.rpartition(".")[0] for path in kinds}
         sidecars = (path for path in files if path.endswith(_SIDECAR_SUFFIXES))

@@ -129,7 +129,10 @@ def _add_labels(store: Store, listing: Listing, scan: Scan, path: str, spec: Ima
             "label file", [path], f"It needs one array with {rows:,} rows of numbers or names."
         )
         return
-    name = spec.label_column or "y"
+    name = spec.label_column if spec.label_column in LABEL_WORDS else "y"
+    if METADATA_PREFIX + name in scan.table.column_names:
+        scan.ignore("label file", [path], f"The images already have a column {name}.")
+        return
     scan.table = scan.table.append_column(METADATA_PREFIX + name, found[0])
     scan.classes[name] = found[1]
-    take_label(scan, name)
+    take_label(scan, spec.label_column or name)

@@ -78,7 +78,7 @@ def test_unchanged_files_are_not_read_yet_a_disguised_edit_is_seen(run, monkeypa
     time.sleep(0.05)  # beyond the tick of the file system's clock
     run()
     with monkeypatch.context() as patch:
-        patch.setattr("latentry.sources.image_files._examine", None)
+        patch.setattr("latentry.sources.image_files._digest", None)
         assert run() == ("1.1.0", 0)
     before = os.stat(file)
     put(file, 51)

@@ -9,7 +9,7 @@ import pytest
 
 import latentry
 from latentry.schemas import Checkpoint, Report, formats
-from latentry.sources.formats import image_files
+from latentry.sources import image_files
 from latentry.sources.formats.zip import Zip
 from latentry.support.digests import digest_values
 from support import ROOT, encode, indexed, photo_folder, put
@@ -114,9 +114,9 @@ def test_a_new_revision_scans_unchanged_files_again(monkeypatch):
         return [set(indexed(path)[2]["image"].to_pylist()) for path in ("photos", "all.zip")]
 
     before = digests()
-    monkeypatch.setattr(image_files, "_examine", lambda *_: "fixed")
+    monkeypatch.setattr(image_files, "_digest", lambda *_: "fixed")
     monkeypatch.setattr(Zip, "_image_row", lambda _, member: (*member, "fixed"))
     assert digests() == before
-    monkeypatch.setattr(image_files, "REVISION", 2)
-    monkeypatch.setattr(Zip, "revision", 2)
+    monkeypatch.setattr(image_files, "REVISION", image_files.REVISION + 1)
+    monkeypatch.setattr(Zip, "revision", Zip.revision + 1)
     assert digests() == [{"fixed"}] * 2

@@ -78,11 +78,11 @@ class Archive(Container):
                     rows.append(row)
                 else:
                     others.append(member.path)
-            elif member.problem:
-                others.append(f"{member.path} ({member.problem})")
+            elif isinstance(content := self._sidecar(member), str):
+                others.append(f"{member.path} ({content})")
             else:
                 stem, extension = posixpath.splitext(member.path)
-                sidecars.setdefault(stem, {})[extension.lower()] = self.read(*member[1:4])
+                sidecars.setdefault(stem, {})[extension.lower()] = content
         names = ("id", "member", "position", "size", "problem", "image")
         scan = Scan(entries({name: [row[n] for row in rows] for n, name in enumerate(names)}))
         if self.is_webdataset:
@@ -96,6 +96,13 @@ class Archive(Container):
             scan, {path: getattr(unsupported(path), "noun", "") for path in sorted(others)}
         )
         return scan
+
+    def _sidecar(self, member: Member) -> bytes | str:
+        """Return the member's content, or why it cannot be read."""
+        try:
+            return member.problem or self.read(*member[1:4])
+        except (*DAMAGE, NotImplementedError) as error:
+            return f"it cannot be unpacked: {first_line(error)}"
 
     def _add_sidecars(
         self, scan: Scan, stems: list[str], sidecars: dict[str, dict[str, bytes]]

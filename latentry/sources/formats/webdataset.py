@@ -47,7 +47,7 @@ def keep_one_image_per_sample(
         """In a plain archive, cat.1.jpg and cat.2.jpg share a key but are separate photos."""
         recur = all(counts[field] > len(samples) / 2 for field in fields)
         are_named = not any(re.search(r"(^|\.)[0-9]+\.", field) for field in fields)
-        return recur and (key in sidecar_stems or (are_named and len(samples) > 1))
+        return key in sidecar_stems or (recur and are_named and len(samples) > 1)
 
     main = {
         key: min(fields, key=_rank)

@@ -42,6 +42,10 @@ def drop_masks(scan: Scan, spec: ImagesSpec, listing: Listing) -> None:
     """
     asked = words(FIELD.sub("", " ".join([*spec.include, *spec.pattern, listing.glob])))
     mask_words = MASK_WORDS.difference(asked)
+    if not pc.any(
+        pc.match_substring_regex(scan.table["id"], "(?i)" + "|".join(mask_words))
+    ).as_py():
+        return
     folders = folders_of(scan.table, listing.is_one_file)
     masks = set(_mask_folders(tree_of(folders.distinct), (), set(folders.distinct), mask_words))
     in_masks = [any(f[: n + 1] in masks for n in range(len(f))) for f in folders.distinct]

@@ -18,6 +18,8 @@ def split_depths(folders: Collection[Folder]) -> dict[Folder, int]:
 
     If any has, a folder outside the splits is a split of its own, so that it does not join train.
     """
+    if not any(split_word(level.name) for level in set().union(*folders)):
+        return {}
     tree = tree_of(folders)
     # A name such as seg_train is a split on its own, once it has proved to be one elsewhere.
     proven = {path[-1] for path in _split_folders(tree, set())}
@@ -35,10 +37,12 @@ def split_depths(folders: Collection[Folder]) -> dict[Folder, int]:
 
 def _split_folders(tree: Tree, proven: set[Level]) -> list[Folder]:
     """Return the paths, at any depth, that end in a split."""
+    if not tree:
+        return []
     deeper = {level: _split_folders(below, proven) for level, below in tree.items()}
     named = [level for level in tree if split_word(level.name)]
     all_have_deeper = all(deeper.values())
-    are_splits = (bool(tree) and proven.issuperset(tree)) or _is_split_level(tree, named)
+    are_splits = proven.issuperset(tree) or _is_split_level(tree, named)
     if (all_have_deeper and len(named) < len(tree)) or not are_splits:
         found = [(level, *path) for level, paths in deeper.items() for path in paths]
         # One split in a corner of the tree, such as vehicles/train, is a class.

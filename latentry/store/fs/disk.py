@@ -45,6 +45,10 @@ class Disk(Location):
     def open(self) -> IO[bytes]:
         return open(self.url, "rb")
 
+    def read(self) -> bytes:
+        with open(self.url, "rb", buffering=0) as file:  # a buffer doubles the time of a small file
+            return file.readall()
+
     def read_ranges(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> None:
         with open(self.url, "rb", buffering=0) as file:
             for start, size in zip(starts, sizes, strict=True):
