@@ -154,6 +154,7 @@ def test_a_trial_is_reused_and_recorded(cli, capfd):
     summary = capfd.readouterr().err
     assert "7 encoded, 5 reused" in summary
     assert "classes      2: cat, dog" in summary
+    assert "pattern      '{split}/{label}/*'" in summary
 
 
 def test_a_project_files_selection_is_relative_to_it(monkeypatch, cli):
