@@ -17,6 +17,8 @@ from latentry.store.releases import REPORT_JSON, Release
 from latentry.support.messages import choices, some
 from latentry.support.ordering import natural_order
 
+_ROW_SELECTIONS = ("exclude_ids", "where", "limit")
+
 
 class Latents(Mapping[str, Split]):
     """One release of a set: a read-only mapping from split names to `Split` objects.
@@ -115,10 +117,17 @@ class Latents(Mapping[str, Split]):
                 f"{self._metadata.ref} has no row for {rejected}, so its rows do not line up with "
                 "the images. Remove the rejected images, or look rows up by id."
             )
+        is_list = "list_position" in self.schema.columns
+        if options := [o for o in images.left_out if is_list or o in _ROW_SELECTIONS]:
+            raise DataError(
+                f"Some images of {self._metadata.ref} were left out by {some(options)}, so its "
+                "rows do not line up with those given. Pass fewer images, or look rows up by id."
+            )
         whole = Split(self._rows, "all", range(len(self._rows.table)), self.schema)
         rows = (self[split] if split else whole).to_numpy()
-        if (listed := rows.get("list_position")) is not None:
-            if not (split or images.left_out) and listed.max() >= len(listed):
+        if is_list:
+            listed = rows["list_position"]
+            if not split and listed.max() >= len(listed):
                 raise DataError(
                     f"Some paths given for {self._metadata.ref} are not images, so its rows do "
                     "not line up with the list. Remove them, or use the column list_position."

@@ -67,7 +67,9 @@ def project_from_options(
     if given:
         option = next(iter(given))
         hint = choices(option, sorted(set(known)), "options")
-        raise SpecError(f"The option {option} does not apply to this encoder. {hint}")
+        raise SpecError(
+            f"The option {option} is unknown, or does not apply to this encoder. {hint}"
+        )
     return anchored(parse_spec(Project, project), Path.cwd())
 
 

@@ -52,7 +52,7 @@ def find_images(
     scan.ignore(
         "image file",
         chosen_images,
-        "Far more images are in archives or shards. To read these instead, name them in include.",
+        "Far more images are in archives or shards. To read these instead, include them alone.",
     )
     for ignored in files.ignored:
         scan.add_ignored(ignored)

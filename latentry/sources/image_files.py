@@ -61,7 +61,14 @@ def ignore_files(scan: Scan, kinds: Mapping[str, str]) -> None:
     for path, kind in kinds.items():
         paths.setdefault(kind if kind in BY_NOUN else "other file", []).append(path)
     for noun, group in paths.items():
-        scan.ignore(noun, group, BY_NOUN[noun].advice if noun in BY_NOUN else "")
+        scan.ignore(noun, group, BY_NOUN[noun].advice if noun in BY_NOUN else _advice(group))
+
+
+def _advice(paths: list[str]) -> str:
+    endings = set(map(suffix, paths))
+    if endings & {".csv", ".tsv", ".jsonl"}:
+        return "To join a table, name it in metadata (--metadata)."
+    return "Archives inside an archive must be unpacked." if endings & {".tar", ".zip"} else ""
 
 
 def is_image(path: str, head: bytes) -> bool:

@@ -82,6 +82,7 @@ def scan_source(store: Store, spec: ImagesSpec, hashes: bool = True) -> Scan:
     scan.warnings += selection.warnings() + _unsplit_warning(scan.table)
     if unreadable:  # they may be folders, so they must not affect the splits and classes
         scan.table = stacked([scan.table, file_rows(unreadable)], scan.warnings)
+    scan.warnings += _mixed_splits_warning(scan.table, spec)
     scan.table = with_column(scan.table, "split", _final_splits(scan.table, spec))
     select_rows(scan, spec)
     if not len(scan.table):
@@ -107,7 +108,10 @@ def _ignore_the_rest(scan: Scan, listing: Listing, kinds: dict[str, str], spec: 
         if not (path in used or kind.startswith(UNREADABLE) or path.endswith(_TFDS_FILES))
     }
     shards = [path for path, kind in rest.items() if kind == CONTAINER]
-    reason = "To read archives or arrays instead of the image files, name them in include."
+    reason = (
+        "To read archives or arrays instead of the image files, name them alone in include. "
+        "To read both, unpack them."
+    )
     scan.ignore("file", shards, reason)
     ignore_files(scan, {path: kind for path, kind in rest.items() if kind != CONTAINER})
 
@@ -148,6 +152,16 @@ def _unsplit_warning(table: pa.Table) -> list[str]:
     if 0 < len(unsplit) < len(table):
         return [f"Some images have no split and go to train: {some(unsplit, 3)}."]
     return []
+
+
+def _mixed_splits_warning(table: pa.Table, spec: ImagesSpec) -> list[str]:
+    own = set(table["split"].unique().to_pylist()) - {"train"}
+    return [
+        f"splits moves training images into the source's own {name} split. To keep them apart, "
+        "give the new split another name."
+        for name in spec.splits or ()
+        if name in own
+    ]
 
 
 def _final_splits(table: pa.Table, spec: ImagesSpec) -> pa.ChunkedArray:

@@ -9,7 +9,7 @@ import pytest
 
 import latentry
 from latentry import SpecError
-from support import by_id, columns, encode, indexed, put, warned
+from support import by_id, columns, encode, indexed, placed, put, warned, write_tree
 
 CSV = "file,price,note\npets/007.png,1.5,Café\npets/b.png,0.1234567890123,\n"
 EXPECTED = {
@@ -162,3 +162,38 @@ def test_short_rows_and_repeated_headers_are_named():
         "metadata.csv, line 3: the row has too few cells, so the rest are empty.",
         "metadata.csv, line 4: the row has the header again, so it is skipped.",
     )
+
+
+def test_a_list_of_numbered_images_is_keyed_by_name_and_not_by_label():
+    write_tree("d", "{0,1,2}.jpg")
+    Path("list.txt").write_text("0.jpg 2\n1.jpg 0\n2.jpg 1\n")
+    labels = {id_: label for id_, (_, label) in placed("d", metadata="list.txt").items()}
+    assert labels == {"0.jpg": "2", "1.jpg": "0", "2.jpg": "1"}
+
+
+def test_a_table_named_after_a_split_applies_to_it_where_its_keys_recur():
+    write_tree("d", "{train,test}/{1,2}.png")
+    Path("trainLabels.csv").write_text("id,label\n1,frog\n2,ship\n")
+    found = placed("d", metadata="trainLabels.csv")
+    assert (found["train/2.png"], found["test/2.png"]) == (("train", "ship"), ("test", None))
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "warning"),
+    [
+        ("file,split\n1.png,train\n2.png,test", {}, "column split disagrees with the split of 1"),
+        ("file,split\n1.png,train\n2.png,Training", {}, None),
+        ("file,Label\n1.png,a\n2.png,b", {}, "--label-column Label"),
+        ("file,Label\n1.png,a\n2.png,b", {"label_column": "Label"}, None),
+    ],
+)
+def test_a_column_that_was_probably_meant_for_a_role_gets_a_warning(table, options, warning):
+    write_tree("d", "train/{1,2}.png")
+    Path("d/metadata.csv").write_text(table)
+    assert warning in warned("d", **options) if warning else not warned("d", **options)
+
+
+def test_a_second_metadata_flag_is_refused(cli):
+    write_tree("d", "1.png")
+    error = cli("scan", "d", "--metadata", "a.csv", "--metadata", "b.csv", code=2).err
+    assert "takes one table" in error

@@ -263,3 +263,30 @@ def test_a_fourth_band_and_column_major_arrays():
     assert pixels_of("a.npy", channel_order="rgba").mean() > 230
     np.save("b.npy", PIXELS.transpose(0, 3, 2, 1))
     assert (pixels_of("b.npy", layout="NCWH") == PIXELS).all()
+
+
+@pytest.mark.parametrize(
+    ("tree", "files", "options", "warning"),
+    [
+        ("{train,test}/a/", {}, {"splits": {"train": 1, "test": 1}}, "own test split"),
+        ("{.,x}/{train,test}/{a,b}/", {}, {}, "test and x/test are read as one split"),
+        ("1.png", {"1.txt": b"0 0.5 0.5 0.1 0.1\n"}, {}, "only numbers"),
+        ("1.png", {"train.csv": b"file,label\n"}, {}, "--metadata"),
+        (
+            "{1,2}.png",
+            {"1.txt": "一只猫".encode("gbk"), "2.txt": "黑色的狗".encode("gbk")},
+            {"encoding": "gbk"},
+            "1.txt: the text is valid UTF-8",
+        ),
+    ],
+)
+def test_doubtful_sources_get_a_warning(tree, files, options, warning):
+    write_tree("d", tree)
+    for name, data in files.items():
+        Path("d", name).write_bytes(data)
+    assert warning in warned("d", **options)
+
+
+def test_numbered_parts_of_a_download_are_not_classes():
+    write_tree("d", "HAM10000_images_part_{1,2}/")
+    assert indexed("d")[1].labels == ()

@@ -235,3 +235,11 @@ def test_pixel_options_apply_once_to_images_in_memory():
     swapped = upright[..., ::-1].copy()
     source = [swapped, Image.fromarray(swapped), image_bytes(Image.fromarray(swapped), "png")]
     assert (pixels_of(**stored(source, channel_order="bgr")) == upright).all()
+
+
+@pytest.mark.parametrize("as_paths", [False, True])
+def test_in_order_refuses_a_selection_of_the_given_images(as_paths):
+    paths = [Path("photos", id_) for id_ in photo_folder(count=6)]
+    latents, _ = encode(paths if as_paths else [picture(n) for n in range(6)], limit=4)
+    with pytest.raises(latentry.DataError, match="left out by limit"):
+        latents.in_order()

@@ -53,7 +53,8 @@ def tells_apart(levels: Collection[Level]) -> bool:
         is_numbered = len(stems) == 1 or any(re.search("[0-9]{3}", name) for name in names)
         return not (is_numbered or all(map(is_filler, names)))
     stem = stems.pop()
-    return bool(stems) or not (is_filler(stem) and IMAGE_WORDS.intersection(words(stem)))
+    is_packaging = is_filler(stem) or PART_WORDS.intersection(words(stem))
+    return bool(stems) or not (is_packaging and IMAGE_WORDS.intersection(words(stem)))
 
 
 def _levels_by_depth(paths: Collection[Folder]) -> list[set[Level]]:

@@ -63,11 +63,23 @@ def _category_depth(roots: list[Folder]) -> int | None:
 def _split_warnings(splits: dict[Folder, int]) -> list[str]:
     roots = {folder[: depth + 1] for folder, depth in splits.items()}
     unknown = sorted(folder_path(root) for root in roots if not split_word(root[-1].name))
-    if not unknown:
-        return []
-    return [
-        f"Read as splits of their own, since they lie beside splits: {some(unknown)}. {_ADVICE}"
-    ]
+    warnings = []
+    if unknown:
+        warnings.append(
+            f"Read as splits of their own, since they lie beside splits: {some(unknown)}. {_ADVICE}"
+        )
+    # Some downloads hold a second copy of themselves in a subfolder.
+    nested = [(folder_path(outer), folder_path(r)) for r in roots if (outer := _outer(r)) in roots]
+    if nested:
+        warnings.append(
+            f"{' and '.join(min(nested))} are read as one split. If one is a copy, exclude it."
+        )
+    return warnings
+
+
+def _outer(split: Folder) -> Folder:
+    """Return the folder of the same name one level up, or nothing at the top."""
+    return (*split[:-2], split[-1]) if len(split) > 1 else ()
 
 
 def _class_warnings(fields: dict[Folder, Fields], with_labels: bool) -> list[str]:

@@ -1,5 +1,6 @@
 """Captions: the text of `a.txt` beside `a.png`."""
 
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from latentry.support.text import decode_text, guess_warning
 
 CAPTION_SUFFIXES = (".txt", ".caption")
 
+_NUMBERS = re.compile(r"[-+0-9.e\s]*")
+
 
 def add_captions(
     scan: Scan, files: Sequence[tuple[str, bytes] | None], encoding: str | None
@@ -18,7 +21,7 @@ def add_captions(
     """Add the column `caption` from each row's file name and content. Return the whole texts."""
     if not any(files):
         return [None] * len(files)
-    guessed, unreadable = [], []
+    guessed, unreadable, overruled = [], [], []
 
     def text_of(name: str, data: bytes) -> str | None:
         try:
@@ -28,6 +31,8 @@ def add_captions(
             return None
         if is_guess:
             guessed.append(path_id(name))
+        if encoding and text.encode() == data and data.decode(encoding, "replace") != text:
+            overruled.append(path_id(name))
         return text
 
     texts = [text_of(*file) if file else None for file in files]
@@ -37,4 +42,14 @@ def add_captions(
     scan.ignore("caption", unreadable, "Their encoding is unknown. Set encoding (--encoding).")
     if guessed:
         scan.warnings.append(guess_warning(some(guessed, 3)))
+    if overruled:  # a short text in a code page can be valid UTF-8 by chance
+        scan.warnings.append(
+            f"{some(overruled, 3)}: the text is valid UTF-8, so it was not read as {encoding}. If "
+            "that garbles it, save it as UTF-8."
+        )
+    if any(texts) and all(_NUMBERS.fullmatch(text) for text in texts if text):
+        scan.warnings.append(
+            "The text files beside the images hold only numbers, as YOLO's boxes do. They are "
+            "stored as the column caption."
+        )
     return texts

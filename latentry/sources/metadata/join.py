@@ -22,6 +22,7 @@ from latentry.sources.metadata.keys import (
     clean_key,
     match_keys,
     names_an_image,
+    within_named_split,
 )
 from latentry.sources.unsupported import unsupported
 from latentry.store.fs import Location
@@ -55,6 +56,7 @@ def join_metadata(scan: Scan, root: Location, files: list[MetadataFile], spec: I
             continue
         keys, columns = keyed
         matches = match_keys(keys, paths, folder)
+        matches = within_named_split(matches, paths, metadata.file.name)
         check_one_to_one(keys, matches, paths, metadata.name)
         row_of = {key: start + row for row, key in enumerate(keys)}
         rows = {image: row_of[key] for image, key in zip(images, matches, strict=True) if key}

@@ -9,7 +9,7 @@ from typing import Any
 
 from latentry.errors import SpecError
 from latentry.sources.image_files import IMAGE_SUFFIXES, suffix
-from latentry.sources.names import is_plain_split
+from latentry.sources.names import is_plain_split, split_word
 from latentry.support.messages import some
 
 _USUAL_KEYS = (
@@ -53,16 +53,19 @@ def choose_key(
     """Return the column that matches the most images, or None. Raise if that is ambiguous."""
     sample = paths[:: max(len(paths) // _SAMPLE_SIZE, 1)]
     for attempt in (sample, paths) if len(sample) < len(paths) else (paths,):
-        matches = {}
+        matches, numeric = {}, set()
         for name, values in columns.items():
             keys = list(map(clean_key, values))
             if count := len(set(match_keys(keys, attempt, folder)) - {None}):
                 matches[name] = count
-        # Row numbers match images named 0.png, 1.png and so on, but only by chance.
-        names = [name for name in matches if name.lower() not in _ROW_NUMBERS] or list(matches)
+                if "".join(keys).isdecimal():
+                    numeric.add(name)
+        # Row numbers and labels match images named 0.png, 1.png and so on, but only by chance.
+        row_numbers = {name for name in numeric if name.lower() in _ROW_NUMBERS}
+        names = [name for name in matches if name not in row_numbers] or list(matches)
         if not names:
             continue
-        scores = {name: (matches[name], _name_rank(name)) for name in names}
+        scores = {name: (matches[name], _name_rank(name), name not in numeric) for name in names}
         best = max(names, key=scores.__getitem__)
         rivals = [n for n in names if scores[n] == scores[best] or _name_rank(n) > _name_rank(best)]
         if len(rivals) > 1:
@@ -82,6 +85,18 @@ def names_an_image(cell: str, paths: Sequence[str]) -> bool:
     # pandas names columns 0, 1 and so on, which would match numbered images.
     is_like_key = re.search("[0-9]", name) and not re.fullmatch("0|[1-9][0-9]?", name)
     return bool(is_like_key) and any(f"/{name}." in f"/{path}" for path in paths)
+
+
+def within_named_split(
+    matches: list[str | None], paths: Sequence[str], table_name: str
+) -> list[str | None]:
+    """If keys match several images, keep those in the split that `trainLabels.csv` names."""
+    matched, split = list(filter(None, matches)), split_word(table_name)
+    if not split or len(set(matched)) == len(matched):
+        return matches
+    inside = [split in map(split_word, path.split("/")[:-1]) for path in paths]
+    kept = [key if is_inside else None for key, is_inside in zip(matches, inside, strict=True)]
+    return kept if any(kept) else matches
 
 
 def check_one_to_one(

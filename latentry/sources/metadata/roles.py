@@ -1,5 +1,6 @@
 """Rename metadata columns, and take the label and the split from them."""
 
+from collections import Counter
 from typing import Any
 
 import pyarrow as pa
@@ -15,8 +16,9 @@ from latentry.sources.entries import (
     metadata_of,
     with_column,
 )
-from latentry.sources.metadata.labels import as_labels
-from latentry.support.messages import choices, some
+from latentry.sources.metadata.labels import LABEL_WORDS, as_labels
+from latentry.sources.names import split_word
+from latentry.support.messages import choices, counted, some
 from latentry.support.ordering import natural_order
 
 _RECORD_COLUMNS = ("id", "latent", "label")
@@ -51,9 +53,10 @@ def apply_roles(scan: Scan, spec: ImagesSpec) -> None:
     taken_by_container = scan.has_own_labels and name not in columns
     if name and not taken_by_container:
         if not (labels := as_labels(take(name), scan.classes.get(name, ()))):
+            fix = f"--rename {name}=target" if name == "label" else "remove label_column"
             raise SpecError(
                 f"The column {name} holds neither class names nor whole numbers, so it cannot be "
-                f"the label. To keep it as metadata: --rename {name}=target"
+                f"the label. One-hot rows need an argmax first. To keep it as metadata: {fix}"
             )
         _set_labels(scan, name, *labels)
     if name := next((name for name in _RECORD_COLUMNS if name in columns), None):
@@ -62,6 +65,36 @@ def apply_roles(scan: Scan, spec: ImagesSpec) -> None:
             f"The metadata column {name} would hide the record's own {name}. "
             f"Rename it: --rename {name}=source_{name}{alternative}"
         )
+    scan.warnings += _unused_split_warning(scan, spec) + _unused_label_warning(scan)
+
+
+def _unused_split_warning(scan: Scan, spec: ImagesSpec) -> list[str]:
+    """Warn if a column `split` contradicts the splits that the paths give."""
+    if spec.split_column or (column := METADATA_PREFIX + "split") not in scan.table.column_names:
+        return []
+    if not (stated := as_labels(scan.table[column])):
+        return []
+    pairs = Counter(zip(stated[0].to_pylist(), scan.table["split"].to_pylist(), strict=True))
+    differing = sum(
+        count
+        for (own, used), count in pairs.items()
+        if own and used and (split_word(own) or own) != (split_word(used) or used)
+    )
+    if not differing:
+        return []
+    return [
+        f"The column split disagrees with the split of {counted(differing, 'image')}, and is only "
+        "metadata. To use it: --split-column split"
+    ]
+
+
+def _unused_label_warning(scan: Scan) -> list[str]:
+    columns = [] if scan.labels else metadata_of(scan.table).column_names
+    return [
+        f"The images have no classes. To take them from the column {name}: --label-column {name}"
+        for name in columns
+        if name.lower() in LABEL_WORDS and as_labels(scan.table[METADATA_PREFIX + name])
+    ]
 
 
 def _adopt_inferred_columns(scan: Scan, spec: ImagesSpec) -> None:
