@@ -2,15 +2,16 @@
 
 import re
 import unicodedata
-from itertools import product
+from itertools import chain
 
 from latentry.errors import SpecError
 
 FIELD = re.compile(r"\{([^\W\d]\w*)\}")
 GLOB_HINT = "A * stays within one folder, and ** crosses any number."
 
-_BRACES = r"\{[^{}]*,[^{}]*\}|\{[0-9]{1,18}\.\.[0-9]{1,18}\}"
-_TOKEN = re.compile(rf"\*\*/|\*\*|\[!?\]?[^]]*\]|{_BRACES}|{FIELD.pattern}|.", re.DOTALL)
+_RANGE = r"\{[0-9]{1,18}\.\.[0-9]{1,18}\}"
+_INNERMOST_BRACES = re.compile(rf"\{{[^{{}}]*,[^{{}}]*\}}|{_RANGE}")
+_TOKEN = re.compile(rf"\*\*/|\*\*|\[!?\]?[^]]*\]|{_RANGE}|{FIELD.pattern}|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _MAX_RANGE = 1_000_000
 
@@ -44,9 +45,11 @@ def has_wildcard(glob: str) -> bool:
 
 def expand_braces(glob: str) -> list[str]:
     """Return one glob for each combination of the choices in braces."""
-    pieces = re.split(f"({_BRACES})", glob)
-    choices = [_choices(piece) if n % 2 else [piece] for n, piece in enumerate(pieces)]
-    return list(map("".join, product(*choices)))
+    if not (braces := _INNERMOST_BRACES.search(glob)):
+        return [glob]
+    before, after = glob[: braces.start()], glob[braces.end() :]
+    expanded = (expand_braces(before + choice + after) for choice in _choices(braces[0]))
+    return list(dict.fromkeys(chain.from_iterable(expanded)))
 
 
 def _choices(braces: str) -> list[str]:
@@ -59,15 +62,28 @@ def _choices(braces: str) -> list[str]:
 
 
 def _translate(glob: str, field: str | None) -> str:
-    def translate(match: re.Match[str]) -> str:
-        token = match[0]
-        if match[1] and field:
-            return f"(?P<{match[1]}>{field})"
-        if re.fullmatch(_BRACES, token):
-            return f"(?:{'|'.join(_translate(choice, None) for choice in _choices(token))})"
-        if token.startswith("[") and len(token) > 2:
-            members = re.escape(token[1:-1].removeprefix("!")).replace(r"\-", "-")
-            return f"[^/{members}]" if token[1] == "!" else f"[{members}]"
-        return _WILDCARDS.get(token) or re.escape(token)
+    parts: list[str] = []
+    unclosed: list[list[int]] = []  # where in `parts` each open brace is, and its commas
+    for match in _TOKEN.finditer(glob):
+        if match[0] == "{":
+            unclosed.append([])
+        if match[0] in ("{", ",") and unclosed:
+            unclosed[-1].append(len(parts))
+        parts.append(_translate_token(match, field))
+        if match[0] == "}" and unclosed:
+            start, *commas = unclosed.pop()
+            for comma in commas:  # braces with no comma are plain text
+                parts[start], parts[comma], parts[-1] = "(?:", "|", ")"
+    return "".join(parts)
 
-    return _TOKEN.sub(translate, glob)
+
+def _translate_token(match: re.Match[str], field: str | None) -> str:
+    token = match[0]
+    if match[1] and field:
+        return f"(?P<{match[1]}>{field})"
+    if re.fullmatch(_RANGE, token):
+        return f"(?:{'|'.join(_choices(token))})"
+    if token.startswith("[") and len(token) > 2:
+        members = re.escape(token[1:-1].removeprefix("!")).replace(r"\-", "-")
+        return f"[^/{members}]" if token[1] == "!" else f"[{members}]"
+    return _WILDCARDS.get(token) or re.escape(token)

@@ -255,6 +255,15 @@ def test_patterns_on_shards_groups_and_arrays():
         assert placed("a.h5", pattern=pattern)["a.h5/two/dog/1"] == ("two", "dog")
 
 
+def test_a_field_inside_a_choice():
+    write_tree("d", "{train/cat,train/dog,test/unknown}/0.png")
+    assert placed("d", pattern="{split}/{unknown,{label}}/*") == {
+        "train/cat/0.png": ("train", "cat"),
+        "train/dog/0.png": ("train", "dog"),
+        "test/unknown/0.png": ("test", None),
+    }
+
+
 def test_a_field_that_could_be_longer():
     write_tree("d", "{great_dane,pug}_12.png")
     assert "{label} is read as great, but could be great_dane" in warned("d", pattern="{label}_*")

@@ -39,6 +39,8 @@ from support import (
         ("d/{train,val}/c?t/[a].*", "{train,val}/cat/a.png"),
         ("d/{train,val}/dog", "{train,val}/dog/{a.png,b.jpg}"),
         ("d/v*", "val/{cat,dog}/{a.png,b.jpg}"),
+        ("d/{train/{cat,dog},val/cat}/a.png", "{train/cat,train/dog,val/cat}/a.png"),
+        ("d/{train/{cat,dog},val/cat}/*.png", "{train/cat,train/dog,val/cat}/a.png"),
     ],
 )
 def test_globs_at_any_depth(glob, expected):
@@ -79,6 +81,7 @@ def test_a_missing_shard_is_named_unless_it_is_not_asked_for():
             {"exclude": ["**/dog/**", "val/*/b.*"]},
             "{train/cat/b.jpg,train/cat/a.png,val/cat/a.png}",
         ),
+        ({"exclude": "{train,val/{cat,dog/a.*}}"}, "val/dog/b.jpg"),
         ({"where": {"split": "val", "label": ["dog"]}}, "val/dog/{a.png,b.jpg}"),
         ({"exclude_ids": "ids.txt", "include": "val/"}, "val/{cat/b.jpg,dog/a.png}"),
     ],

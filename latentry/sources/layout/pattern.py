@@ -125,6 +125,7 @@ def _fields(globs: list[Glob], spelling: tuple[str, bool]) -> dict[str, str] | N
             return {
                 name: CONTAINER_SUFFIX.sub("", text, count=1) or text if "." in text else text
                 for name, text in match.groupdict().items()
+                if text is not None  # a field in a choice that was not taken
             }
     return None
 
@@ -139,7 +140,7 @@ def _ambiguity_warning(
     greedy = [Glob(pattern, _LONGEST) for pattern in patterns]
     for spelling, fields in found.items():
         for name, longest in (_fields(greedy, spelling) or {}).items():
-            if name != "split" and longest != fields[name]:
+            if name != "split" and longest != fields.get(name, longest):
                 return [
                     f"In {spelling[0]}, {{{name}}} is read as {fields[name]}, but could be "
                     f"{longest}. For that, say what follows it, as in {{{name}}}_[0-9]*."
