@@ -36,7 +36,7 @@ def _flags(
     limit: int | None = optional("Keep a stable sample of this many images.", "N"),
     splits: str | None = optional("Split by ratio, such as train=0.9,val=0.1.", "RATIOS"),
     classes: str | None = optional("The class names, in the order that numbers them.", "A,B,..."),
-    metadata: list[str] | None = optional("A CSV, TSV, JSON Lines or Parquet table.", "TABLE"),
+    metadata: str | None = optional("One CSV, TSV, JSON Lines or Parquet table.", "TABLE"),
     key_column: str | None = optional("The table's column of paths or names.", "NAME"),
     label_column: str | None = optional("The column or array with the labels.", "NAME"),
     split_column: str | None = optional("The column or array with the splits.", "NAME"),
@@ -79,19 +79,9 @@ def source_options(flags: dict[str, Any]) -> dict[str, Any]:
         "classes": _parse_list,
         "shape": lambda text: re.split("[x,]", text),
         "where": _parse_conditions,
-        "metadata": _one_table,
     }
     given = {key: value for key, value in flags.items() if value not in (None, [])}
     return {key: parsers[key](value) if key in parsers else value for key, value in given.items()}
-
-
-def _one_table(tables: list[str]) -> str:
-    if len(tables) > 1:
-        raise SpecError(
-            "--metadata takes one table. Merge them, or save each as metadata.csv in the folder "
-            "that it describes."
-        )
-    return tables[0]
 
 
 def _parse_list(text: str) -> list[str]:

@@ -26,6 +26,8 @@ from latentry.support.messages import choices
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
 _NOT_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
 _NOT_OPTIONS |= {"weight_objects"}
+_ENCODER_OPTIONS = {key for spec in ENCODER_SPECS.values() for key in spec.model_fields}
+_ENCODER_OPTIONS |= {"encoder_version", "encoder_notes", *Preprocess.model_fields}
 
 
 def project_from_options(
@@ -67,9 +69,9 @@ def project_from_options(
     if given:
         option = next(iter(given))
         hint = choices(option, sorted(set(known)), "options")
-        raise SpecError(
-            f"The option {option} is unknown, or does not apply to this encoder. {hint}"
-        )
+        if option in _ENCODER_OPTIONS:
+            raise SpecError(f"The option {option} does not apply to this encoder. {hint}")
+        raise SpecError(f"There is no option {option}. {hint}")
     return anchored(parse_spec(Project, project), Path.cwd())
 
 

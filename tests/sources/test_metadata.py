@@ -193,7 +193,15 @@ def test_a_column_that_was_probably_meant_for_a_role_gets_a_warning(table, optio
     assert warning in warned("d", **options) if warning else not warned("d", **options)
 
 
-def test_a_second_metadata_flag_is_refused(cli):
+def test_the_last_metadata_flag_wins_and_the_other_table_is_named(cli):
     write_tree("d", "1.png")
-    error = cli("scan", "d", "--metadata", "a.csv", "--metadata", "b.csv", code=2).err
-    assert "takes one table" in error
+    Path("d/a.csv").write_text("file,age\n1.png,1\n")
+    Path("d/b.csv").write_text("file,price\n1.png,1\n")
+    shown = cli("scan", "d", "--metadata", "d/a.csv", "--metadata", "d/b.csv").out
+    assert "columns  price: int64\n" in shown
+    assert "ignored  1 other file: a.csv" in shown
+
+
+def test_a_misspelled_option_is_not_blamed_on_the_encoder():
+    with pytest.raises(SpecError, match=r"There is no option metdata\. Did you mean metadata"):
+        encode("photos", metdata="table.csv")
