@@ -1,5 +1,6 @@
-"""Build Dagster assets, checks and jobs from a project."""
+"""Build Dagster assets, checks, jobs and sensors from a project."""
 
+from latentry.assets.component import LatentryComponent
 from latentry.assets.factory import build_definitions
 
-__all__ = ["build_definitions"]
+__all__ = ["LatentryComponent", "build_definitions"]

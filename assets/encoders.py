@@ -1,63 +1,64 @@
 """The `weights_source` and `encoder_checkpoint` assets."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 
 from latentry.assets import keys
+from latentry.assets.event_log import EventLog
+from latentry.assets.graph import Graph
+from latentry.assets.status import statuses_after
 from latentry.encoders.backend import NewCheckpoint
-from latentry.encoders.backends.mae import spec_digest
 from latentry.pipeline.encoder_checkpoint.importing import import_checkpoint, observe_weights
 from latentry.pipeline.encoder_checkpoint.training import train_checkpoint
 from latentry.resources import StoreResource
 from latentry.schemas import Checkpoint, PreprocessedTensors
 from latentry.schemas.project import EncoderSpec, MaeSpec
-from latentry.support.digests import digest_values
 
 
-def trained_checkpoint(name: str, spec: MaeSpec) -> dg.AssetsDefinition:
-    @dg.asset(
-        key=keys.encoder_checkpoint(name),
-        ins={"tensors": dg.AssetIn(keys.preprocessed_tensors(spec.train_on, name))},
-        group_name=keys.GROUP,
-        kinds={"tensorflow"},
-        code_version=digest_values(spec_digest(spec), spec.version),
-        io_manager_key="checkpoint_io_manager",
+def encoder_assets(graph: Graph, name: str) -> list[dg.AssetsDefinition]:
+    spec = graph.project.encoders[name]
+    return (
+        _trained(graph, name, spec) if isinstance(spec, MaeSpec) else _imported(graph, name, spec)
     )
+
+
+def _trained(graph: Graph, name: str, spec: MaeSpec) -> list[dg.AssetsDefinition]:
+    ins = {"tensors": keys.preprocessed_tensors(spec.train_on, name)}
+
+    @graph.asset(keys.encoder_checkpoint(name), ins, io_manager_key="checkpoint_io_manager")
     def encoder_checkpoint(
         store: StoreResource, tensors: PreprocessedTensors
     ) -> dg.MaterializeResult[Any]:
-        """A masked autoencoder's weights, architecture, recipe, version, notes and digest."""
-        return _result(train_checkpoint(store.open(), name, spec, tensors))
+        checkpoint = train_checkpoint(store.open(), name, spec, tensors)
+        return dg.MaterializeResult(value=checkpoint, data_version=_version(checkpoint))
 
-    return encoder_checkpoint
+    return [encoder_checkpoint]
 
 
-def imported_checkpoint(name: str, spec: EncoderSpec) -> list[dg.SourceAsset | dg.AssetsDefinition]:
-    settings = spec.model_dump(exclude={"path", "weights", "notes"}, exclude_defaults=True)
+def _imported(graph: Graph, name: str, spec: EncoderSpec) -> list[dg.AssetsDefinition]:
+    source, key = keys.weights_source(name), keys.encoder_checkpoint(name)
 
-    @dg.observable_source_asset(key=keys.weights_source(name), group_name=keys.GROUP)
-    def weights_source(context: dg.OpExecutionContext, store: StoreResource) -> dg.ObserveResult:
-        """The user's weights, at their source. The data version is a digest of their content."""
-        digest = observe_weights(store.open(), name, spec, context.run_id)
-        return dg.ObserveResult(data_version=dg.DataVersion(digest))
+    @graph.observable(source)
+    def weights_source(context: dg.AssetExecutionContext, store: StoreResource) -> Iterator[Any]:
+        digest = observe_weights(store.open(), name, spec, context.run.run_id).digest
+        yield dg.ObserveResult(data_version=dg.DataVersion(digest))
+        yield from statuses_after(source, context, graph, store.open())
 
-    @dg.asset(
-        key=keys.encoder_checkpoint(name),
-        deps=[weights_source],
-        group_name=keys.GROUP,
-        code_version=digest_values(settings),
-        io_manager_key="checkpoint_io_manager",
-    )
+    @graph.asset(key, io_manager_key="checkpoint_io_manager")
     def encoder_checkpoint(
         context: dg.AssetExecutionContext, store: StoreResource
-    ) -> dg.MaterializeResult[Any]:
-        """The store's own copy of the weights, with their recipe, version, notes and digest."""
-        return _result(import_checkpoint(store.open(), name, spec, context.run.run_id))
+    ) -> Iterator[Any]:
+        checkpoint = import_checkpoint(store.open(), name, spec, context.run.run_id)
+        events, version = EventLog(context.instance, graph), _version(checkpoint)
+        yield from events.observe_if_changed(source, version.value)  # the UI's runs leave it out
+        yield dg.MaterializeResult(
+            value=checkpoint, data_version=version, tags=events.provenance(key)
+        )
 
     return [weights_source, encoder_checkpoint]
 
 
-def _result(value: Checkpoint | NewCheckpoint) -> dg.MaterializeResult[Any]:
-    digest = value.digest if isinstance(value, Checkpoint) else value.draft.digest
-    return dg.MaterializeResult(value=value, data_version=dg.DataVersion(digest))
+def _version(value: Checkpoint | NewCheckpoint) -> dg.DataVersion:
+    return dg.DataVersion(value.digest if isinstance(value, Checkpoint) else value.draft.digest)

@@ -2,7 +2,11 @@
 
 import dagster as dg
 
-GROUP = "latentry"  # a single group, because the UI collapses the graph when it has several
+# The last part of each key.
+STAGES = (
+    *("image_source", "raw_images", "preprocessed_tensors", "weights_source", "encoder_checkpoint"),
+    *("latent_tfrecords", "validation_report", "release", "pending_changes"),
+)
 
 
 def image_source(images: str) -> dg.AssetKey:
@@ -35,3 +39,7 @@ def validation_report(name: str) -> dg.AssetKey:
 
 def release(name: str) -> dg.AssetKey:
     return dg.AssetKey([name, "release"])
+
+
+def pending_changes(name: str) -> dg.AssetKey:
+    return dg.AssetKey([name, "pending_changes"])

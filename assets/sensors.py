@@ -1,21 +1,101 @@
-"""The sensor that updates a set with `auto_update: true`."""
+"""The sensors that keep each release's status current, and that update sets with `auto_update`.
 
+A tick only lists files. Hashing them and loading models is left to the runs that it requests.
+"""
+
+import time
+from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
+from pydantic import BaseModel, ValidationError
 
-from latentry.encoders.backends import observe
-from latentry.pipeline.raw_images import index_images
+from latentry.assets import keys
+from latentry.assets.event_log import EventLog
+from latentry.assets.graph import Graph
+from latentry.assets.release import UNATTENDED
+from latentry.pipeline.watching import Poller, input_stamps
+from latentry.resources import StoreResource
 from latentry.schemas import Project
 from latentry.store.layout import Store
-from latentry.store.leases import running
+from latentry.store.leases import holders
 from latentry.support.digests import digest_values
 
+MAX_ATTEMPTS = 3
 
-def update_sensor(project: Project, name: str, job: Any, store: Store) -> dg.SensorDefinition:
-    one_set = project.only(name)
-    spec = one_set.latents[name]
-    encoder = one_set.encoders[spec.encoder]
+_SENSOR_TAG = "dagster/sensor_name"
+_SILENT_SECONDS = 300
+
+Stamps = dict[str, str]  # by set
+
+
+class _Cursor(BaseModel):
+    seen: Stamps = {}  # by the last tick
+    changing: set[str] = set()  # the sets whose stamps that tick found changed
+    requested: Stamps = {}
+    last_request: list[str] = []
+    attempts: int = 0
+
+    @classmethod
+    def of(cls, context: dg.SensorEvaluationContext) -> "_Cursor":
+        try:
+            return cls.model_validate_json(context.cursor or "{}")
+        except ValidationError:  # an older Latentry's; starting over costs one run
+            return cls()
+
+    def observe(self, stamps: Stamps) -> None:
+        self.changing = {name for name in stamps if stamps[name] != self.seen.get(name)}
+        self.seen = stamps
+
+    def request(self, names: list[str]) -> None:
+        is_retry = all(self.requested.get(name) == self.seen[name] for name in names)
+        self.attempts = self.attempts + 1 if is_retry else 1
+        self.requested |= {name: self.seen[name] for name in names}
+        self.last_request = names
+
+    def unrequested(self, failed: bool) -> list[str]:
+        """Return the sets that have changed, and those of a failed run that may be tried again."""
+        retry = self.last_request if failed and self.attempts < MAX_ATTEMPTS else []
+        return [n for n, stamp in self.seen.items() if stamp != self.requested.get(n) or n in retry]
+
+
+def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefinition:
+    """`reload` reads the project again, since the sensor outlives edits to the project file."""
+    first, *others = sets = sorted(graph.project.latents)
+    poller: Poller[Stamps] = Poller()
+
+    @dg.sensor(
+        name=f"status_of_{first}" + ("_and_others" if others else ""),  # unique when merged
+        asset_selection=[keys.pending_changes(name) for name in sets],
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def status(context: dg.SensorEvaluationContext, store: StoreResource) -> dg.SensorResult:
+        """Check whether a set has something to publish, when its files or releases change."""
+        project, cursor = reload(), _Cursor.of(context)
+        opened = Store.at(store.url or project.store)
+        # A set that was never released shows as such, without a scan.
+        names = [n for n in sets if n in project.latents and opened.releases(n).folder.names()]
+        if (stamps := poller.poll(lambda: input_stamps(opened, project, names))) is None:
+            return dg.SensorResult(skip_reason="Waiting for a listing of the files.")
+        events, was_changing = EventLog(context.instance, graph), cursor.changing
+        cursor.observe(
+            {n: digest_values(s, _outputs(events, opened, n)) for n, s in stamps.items()}
+        )
+        outcome = _last_outcome(context, opened)
+        due = cursor.unrequested(failed=outcome in ("failed", "canceled"))
+        # While files keep changing, one check at the start and one at the end are enough.
+        due = [name for name in due if name not in was_changing & cursor.changing]
+        if outcome == "running" or not due:
+            return _skip(cursor, "A check is running." if due else "Nothing has changed.")
+        selection = [keys.pending_changes(name) for name in due]
+        return _request(cursor, due, dg.RunRequest(asset_selection=selection))
+
+    return status
+
+
+def update_sensor(name: str, job: Any, reload: Callable[[], Project]) -> dg.SensorDefinition:
+    poller: Poller[Stamps] = Poller()
 
     @dg.sensor(
         name=f"{name}_auto_update",
@@ -23,13 +103,56 @@ def update_sensor(project: Project, name: str, job: Any, store: Store) -> dg.Sen
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def auto_update(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Run the set's job when its images, its weights or its spec have changed."""
-        with running(store):
-            images = index_images(store, spec.images, one_set.images[spec.images]).digest
-            weights = not encoder.trained_on and observe(store, spec.encoder, encoder).digest
-        if (state := digest_values(images, weights, one_set)) == context.cursor:
-            return dg.SensorResult(skip_reason="Nothing has changed.")
-        return dg.SensorResult(run_requests=[dg.RunRequest()], cursor=state)
+    def auto_update(context: dg.SensorEvaluationContext, store: StoreResource) -> dg.SensorResult:
+        """Run the set's job when its images, weights or spec have changed, and then settled."""
+        project, cursor = reload(), _Cursor.of(context)
+        opened = Store.at(store.url or project.store)
+        if not (name in project.latents and project.latents[name].auto_update):
+            return dg.SensorResult(skip_reason="The project file no longer sets auto_update.")
+        if (stamps := poller.poll(lambda: input_stamps(opened, project, [name]))) is None:
+            return dg.SensorResult(skip_reason="Waiting for a listing of the files.")
+        cursor.observe(stamps)
+        outcome = _last_outcome(context, opened)
+        if cursor.changing:
+            return _skip(cursor, "Waiting for the files to stop changing.")
+        if outcome == "running":
+            return _skip(cursor, "The last run has not finished.")
+        if cursor.unrequested(failed=outcome == "failed"):
+            return _request(cursor, [name], dg.RunRequest(tags={UNATTENDED: "true"}))
+        if outcome == "failed":
+            return _skip(
+                cursor, f"{MAX_ATTEMPTS} runs have failed. Waiting for the files to change."
+            )
+        return _skip(cursor, "Nothing has changed.")
 
     return auto_update
+
+
+def _outputs(events: EventLog, store: Store, name: str) -> object:
+    """Return what the store and Dagster each hold of a set."""
+    releases = store.releases(name)
+    stages = keys.latent_tfrecords(name), keys.validation_report(name), keys.release(name)
+    return releases.versions(), releases.withdrawn(), list(map(events.version, stages))
+
+
+def _last_outcome(context: dg.SensorEvaluationContext, store: Store) -> str | None:
+    """Return how the sensor's last run ended: succeeded, failed, canceled, or still running."""
+    own_runs = dg.RunsFilter(tags={_SENSOR_TAG: context.sensor_name})
+    for record in context.instance.get_run_records(own_runs, limit=1):
+        run = record.dagster_run
+        if run.is_finished:
+            return "succeeded" if run.is_success else "failed" if run.is_failure else "canceled"
+        # Dagster never learns that a run's process was killed, but the store's leases tell.
+        is_silent = time.time() - record.update_timestamp.timestamp() > _SILENT_SECONDS
+        is_queued = run.status == dg.DagsterRunStatus.QUEUED
+        return "failed" if is_silent and not (is_queued or holders(store, "run")) else "running"
+    return None
+
+
+def _skip(cursor: _Cursor, reason: str) -> dg.SensorResult:
+    return dg.SensorResult(skip_reason=reason, cursor=cursor.model_dump_json())
+
+
+def _request(cursor: _Cursor, names: list[str], run: dg.RunRequest) -> dg.SensorResult:
+    cursor.request(names)
+    return dg.SensorResult(run_requests=[run], cursor=cursor.model_dump_json())

@@ -1,4 +1,4 @@
-"""The metadata that Dagster shows for feature manifest. Users' text is never Markdown."""
+"""The metadata that Dagster shows for each manifest. Users' text is never Markdown."""
 
 from collections.abc import Iterable, Mapping
 from functools import singledispatch
@@ -16,8 +16,10 @@ from latentry.schemas import Checkpoint, ImageIndex, PreprocessedTensors, Releas
 from latentry.schemas.base import Stored
 from latentry.schemas.manifests import Candidate, ImageNote, Published
 from latentry.store.layout import Store
+from latentry.store.references import releases_made_from
 from latentry.store.releases import Release
 from latentry.support.messages import some
+from latentry.validation.report.server import report_url
 
 Metadata = dict[str, Any]
 
@@ -62,6 +64,7 @@ def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
     entries: Metadata = {
         "name": checkpoint.name,
         "version": checkpoint.version,
+        "releases": releases_of(store, checkpoint),
         "notes": checkpoint.notes,
         "digest": checkpoint.digest,
         "origin": checkpoint.origin + (f" at {checkpoint.commit}" if checkpoint.commit else ""),
@@ -77,15 +80,19 @@ def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
     return entries | {name.partition(".")[0]: _picture(uri) for name, uri in pictures}
 
 
-@asset_metadata.register(Candidate)
-@asset_metadata.register(Published)
-def _set(manifest: Candidate | Published, store: Store) -> Metadata:
-    return {
-        **_release(manifest.metadata),
-        **(manifest.counts.model_dump() if manifest.metadata.lineage.images else {}),
-        "preview": _preview(store, manifest),
-        "path": _path(store, manifest.directory),
+@asset_metadata.register
+def _candidate(candidate: Candidate, store: Store) -> Metadata:
+    return _set(candidate, store)
+
+
+@asset_metadata.register
+def _published(published: Published, store: Store) -> Metadata:
+    entries = {
+        "version": published.metadata.version,
+        "report": report_link(store, published.metadata.name, published.metadata.version),
+        **({"warnings": "\n".join(published.cautions)} if published.cautions else {}),
     }
+    return entries | _set(published, store)
 
 
 @asset_metadata.register
@@ -93,7 +100,7 @@ def _report(report: Report, store: Store) -> Metadata:
     entries: Metadata = {
         "verdict": report.verdict,
         "problems": "\n".join([*report.blockers, *report.cautions]),
-        "page": dg.MetadataValue.path(store.last_report(report.name).url),
+        "report": report_link(store, report.name, report.digest),
         "sampled_rows": report.sampled,
     }
     if quality := report.quality:
@@ -103,6 +110,29 @@ def _report(report: Report, store: Store) -> Metadata:
     if report.comparison:
         entries |= report.comparison.model_dump(include={"drift", "neighbours_kept"})
     return entries | ({"map": _picture(report.pictures.map)} if report.pictures.map else {})
+
+
+def report_link(store: Store, name: str, key: str) -> Any:
+    return dg.MetadataValue.url(report_url(store, name, key))
+
+
+def releases_of(store: Store, checkpoint: Checkpoint) -> str:
+    """List the releases made from a checkpoint, and mark those that were retracted."""
+    made = releases_made_from(store, checkpoint)
+    retracted = {name: store.releases(name).retracted() for name in {each.name for each in made}}
+    refs = [
+        each.ref + (" (retracted)" if each.version in retracted[each.name] else "") for each in made
+    ]
+    return ", ".join(refs) or "none"
+
+
+def _set(manifest: Candidate | Published, store: Store) -> Metadata:
+    return {
+        **_release(manifest.metadata),
+        **(manifest.counts.model_dump() if manifest.metadata.lineage.images else {}),
+        "preview": _preview(store, manifest),
+        "path": _path(store, manifest.directory),
+    }
 
 
 def _release(metadata: ReleaseMetadata) -> Metadata:

@@ -6,10 +6,10 @@ import dagster as dg
 
 from latentry.encoders.backend import NewCheckpoint
 from latentry.pipeline.encoder_checkpoint.commit import write_checkpoint
-from latentry.pipeline.preprocessed_tensors.decode import LazyTensors, write_packs
 from latentry.resources.asset_metadata import asset_metadata
+from latentry.resources.running_step import STORE, current_run
 from latentry.resources.store import StoreResource
-from latentry.schemas import Checkpoint, PreprocessedTensors
+from latentry.schemas import Checkpoint
 from latentry.schemas.base import Stored
 from latentry.store.layout import Store
 from latentry.store.outputs import load_output, save_output
@@ -34,21 +34,22 @@ class ManifestIOManager(dg.ConfigurableIOManager):
         context.add_output_metadata(asset_metadata(manifest, store))
 
     def load_input(self, context: dg.InputContext) -> Any:
-        model, run = context.dagster_type.typing_type, context.step_context.run_id
-        return load_output(self.open_store(), context.asset_key.path, model, run)
+        model = context.dagster_type.typing_type
+        return load_output(self._store_of(context), context.asset_key.path, model, current_run())
+
+    def _store_of(self, context: dg.InputContext) -> Store:
+        """Return the store of the upstream asset, whose project may not be the running asset's."""
+        upstream = context.upstream_output
+        url = upstream and (upstream.definition_metadata or {}).get(STORE)
+        return self.store.open(url) if url and not self.store.url else self.open_store()
 
 
 class CheckpointIOManager(ManifestIOManager):
     """Commits new weights under a version. Downstream assets get a `Checkpoint`."""
 
     def serialise(self, context: dg.OutputContext, value: NewCheckpoint | Checkpoint) -> Checkpoint:
-        if isinstance(value, Checkpoint):
-            return value
         return write_checkpoint(self.open_store(), value)
 
 
 class HDF5IOManager(ManifestIOManager):
-    """Streams pixels into HDF5 packs. Downstream assets get `PreprocessedTensors`."""
-
-    def serialise(self, context: dg.OutputContext, value: LazyTensors) -> PreprocessedTensors:
-        return write_packs(self.open_store(), value)
+    """Passes on `PreprocessedTensors`, whose pixels are in the store's HDF5 packs."""

@@ -345,6 +345,7 @@ class Project(Model):
 
     format_version: int = 1
     store: str = ".latentry"
+    history: str | None = None  # the folder of Dagster's databases, if it is not in the store
     compute: ComputeSpec = ComputeSpec()
     images: dict[Name, ImagesSpec] = Field(default_factory=dict)
     encoders: dict[Name, AnyEncoderSpec] = Field(default_factory=dict)

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, computed_field
 from latentry.schemas.base import LenientModel, Stored, now
 from latentry.schemas.manifests import Counts, ImageChanges, ImageNote
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
+from latentry.support.digests import digest_values
 from latentry.support.messages import format_facts, printable, some
 
 CheckName = Literal["counts", "unique_ids", "integrity", "finite", "distinct", "reproducible"]
@@ -131,6 +132,11 @@ class Report(Stored):
     @property
     def verdict(self) -> Status:
         return "block" if self.blockers else "warn" if self.cautions else "pass"
+
+    @property
+    def digest(self) -> str:
+        """Identifies one validation. A run that repeats an earlier result has the same digest."""
+        return digest_values(self.content, self.created.isoformat(), self.verdict)
 
     @property
     def cautions(self) -> list[str]:

@@ -44,7 +44,7 @@ def _run_history_in_memory():
     from latentry.api import run as jobs
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jobs, "open_instance", lambda _: dg.DagsterInstance.ephemeral())
+        patch.setattr(jobs, "open_instance", lambda *_: dg.DagsterInstance.ephemeral())
         yield
 
 

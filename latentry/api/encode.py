@@ -94,7 +94,8 @@ def run_and_remember(project: Project, one_set: Project, name: str) -> Published
     earlier = file.read() if file.is_file() else None
     file.write(stored_spec_bytes(one_set, store))
     compute = project.compute if one_set.compute == ComputeSpec() else one_set.compute
-    one_set = one_set.model_copy(update={"store": project.store, "compute": compute})
+    settings = {"store": project.store, "history": project.history, "compute": compute}
+    one_set = one_set.model_copy(update=settings)
     try:
         return run_set(one_set, name)
     except LatentryError as error:

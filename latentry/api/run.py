@@ -1,57 +1,21 @@
-"""Run a set's Dagster job in this process, and keep the run history in the store."""
+"""Run a set's Dagster job in this process, with the project's run history."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from uuid import uuid4
 
 import dagster as dg
 
+from latentry.api.history import open_instance
 from latentry.assets import build_definitions, keys
 from latentry.errors import FULL_DISK, LatentryError, is_full_disk
 from latentry.pipeline.dry_run import refuse_taken_version
 from latentry.pipeline.release.publish import failure_message
 from latentry.schemas import Project, Published, Report
-from latentry.store.fs import Disk, user_cache
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.outputs import find_in_run, forget_run, load_output
-from latentry.support.digests import digest_values
 
-_INSTANCE_SETTINGS = """\
-telemetry:
-  enabled: false
-# Capturing would take the terminal away from the progress bars.
-compute_logs:
-  module: dagster.core.storage.noop_compute_log_manager
-  class: NoOpComputeLogManager
-"""
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
-
-
-def dagster_home(store: Store) -> Path:
-    """Return the store's `DAGSTER_HOME`, creating it if needed.
-
-    SQLite needs a local disk, so a remote store's history is kept in the user's cache.
-    """
-    store.prepare()
-    if isinstance(store.root, Disk):
-        home = store.root / "dagster"
-    else:
-        home = Disk(f"{user_cache()}/dagster-{digest_values(store.root.url)}")
-    if not home.is_dir():
-        # Built elsewhere first, so that neither a kill nor a racing run leaves half a database.
-        with home.scratch() as staged:
-            staged.mkdir()
-            (staged / "dagster.yaml").write_text(_INSTANCE_SETTINGS)
-            dg.DagsterInstance.from_config(str(staged)).dispose()
-            with suppress(OSError):
-                staged.rename(home.path)
-    return home.path
-
-
-def open_instance(store: Store) -> dg.DagsterInstance:
-    return dg.DagsterInstance.from_config(str(dagster_home(store)))
 
 
 def run_set(project: Project, name: str) -> Published:
@@ -60,7 +24,7 @@ def run_set(project: Project, name: str) -> Published:
     store, run = Store.at(project.store), str(uuid4())
     try:
         refuse_taken_version(project, name)
-        with running(store), open_instance(store) as instance:
+        with running(store), open_instance(store, project.history) as instance:
             job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
             return load_output(store, keys.release(name).path, Published, run)
     except (Exception, dg.DagsterExecutionInterruptedError) as error:

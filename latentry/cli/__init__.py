@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from latentry.cli import browse, build, convert, encode, lineage, maintain, scan
+from latentry.cli import browse, build, convert, encode, lineage, maintain, scan, start
 from latentry.cli.terminal import print_error
 from latentry.errors import FULL_DISK, LatentryError, SpecError, is_full_disk
 from latentry.support.progress import messages_to, show
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(build.demo, scan.scan, encode.encode, build.run, build.ui),
+    *(build.demo, scan.scan, encode.encode, start.init, build.run, start.ui),
     *(browse.ls, lineage.show, lineage.diff, browse.report),
     *(maintain.verify, maintain.pull, maintain.retract, maintain.rm, maintain.gc),
     *(convert.convert, convert.inspect),

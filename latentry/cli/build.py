@@ -1,8 +1,5 @@
-"""`latentry demo`, `run` and `ui`: build sets, or serve the Dagster UI that builds them."""
+"""`latentry demo` and `run`: build sets."""
 
-import os
-import signal
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -87,42 +84,10 @@ def _print_forecast(project: "Project", name: str, as_json: bool) -> None:
 
     with stdout_to_stderr():
         plan = plan_run(project, name)
-    ref = f"{name}@{plan.version}"
     sizes = [f"{byte_size(size)} {kind}" for kind, size in plan.bytes.items() if size]
     facts = {
         "because": "\n".join(plan.reasons),
         "images": f"{plan.images:,}: {plan.decode:,} to decode, {plan.encode:,} to encode",
         "disk": sizes and f"about {', '.join(sizes)}",
     }
-    title = f"{ref} is up to date" if plan.up_to_date else f"Would release {ref}"
-    print_result(as_json, plan._asdict(), format_facts(title, facts.items()))
-
-
-def ui(
-    port: Annotated[
-        int, typer.Option(metavar="N", help="The port to listen on, at 127.0.0.1.")
-    ] = 3000,
-    store: StoreUrl = None,
-    project: ProjectFile = None,
-    as_json: AsJson = False,
-) -> None:
-    """Serve the Dagster UI, with this store's run history."""
-    from latentry.api.run import dagster_home
-    from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, project_file
-    from latentry.project.loading import load_project
-    from latentry.store.layout import Store
-
-    loaded = load_project(project, store)
-    home = dagster_home(Store.at(loaded.store))
-    variables = {STORE_VARIABLE: loaded.store, "DAGSTER_HOME": str(home)}
-    if file := project_file(project):
-        variables[PROJECT_VARIABLE] = str(file)
-    url = f"http://127.0.0.1:{port}"
-    print_result(as_json, {"url": url}, f"Starting the UI at {url}. Press Ctrl-C to stop it.")
-    os.dup2(2, 1)
-    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
-    command = ["-m", "dagster", "dev", "-m", "latentry.definitions", "--log-level", "warning"]
-    address = ["--host", "127.0.0.1", "--port", str(port)]
-    # A script starts `latentry ui &` with SIGINT ignored. Dagster would then ignore SIGTERM too.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.execve(sys.executable, [*python, *command, *address], os.environ | variables)
+    print_result(as_json, plan._asdict(), format_facts(plan.title, facts.items()))

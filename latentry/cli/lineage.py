@@ -1,7 +1,6 @@
 """`latentry show` and `latentry diff`: where a release came from, and how two releases differ."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +8,6 @@ import typer
 
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
 from latentry.cli.terminal import print_result
-from latentry.errors import LatentryError
 from latentry.support.messages import byte_size, format_facts, some
 
 if TYPE_CHECKING:
@@ -76,16 +74,10 @@ def diff(
 
 
 def _show_checkpoint(store: "Store", ref: str, as_json: bool) -> None:
-    from latentry.store.references import find_checkpoint
+    from latentry.store.references import find_checkpoint, releases_made_from
 
     checkpoint = find_checkpoint(store, ref)
-    refs = []
-    for releases in map(store.releases, store.set_names()):
-        for release_version in releases.versions():
-            with suppress(LatentryError):  # `latentry ls` reports unreadable releases
-                metadata = releases.get(release_version).metadata
-                if (used := metadata.lineage.checkpoint) and used.digest == checkpoint.digest:
-                    refs.append(metadata.ref)
+    refs = [metadata.ref for metadata in releases_made_from(store, checkpoint)]
     recipe = _format_dict(checkpoint.recipe.model_dump())
     facts = [("recipe", recipe), ("releases", "\n".join(refs) or "none")]
     lines = format_facts(f"Checkpoint {checkpoint.ref}", [*_checkpoint_facts(checkpoint), *facts])

@@ -74,6 +74,10 @@ def rm(
 
 def gc(
     dry_run: DryRun = False,
+    runs_older_than: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="DAYS", help="Also delete older runs from Dagster's history."),
+    ] = None,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
@@ -84,13 +88,24 @@ def gc(
     """
     from latentry.store.cleanup import collect_garbage
 
-    sizes, busy = collect_garbage(store_opener(store, project)(), dry_run)
+    opened = store_opener(store, project)()
+    sizes, busy = collect_garbage(opened, dry_run)
+    runs = 0
+    if runs_older_than is not None and not busy:
+        from latentry.api.history import prune_history
+        from latentry.project.file import find_history
+
+        runs, size = prune_history(opened, find_history(project), runs_older_than, dry_run)
+        sizes["run history"] = size
     total = sum(sizes.values())
     fields = {"bytes": total, "by_kind": sizes, "dry_run": dry_run, "run_in_progress": busy}
+    fields["runs"] = runs
     title = f"{'Would free' if dry_run else 'Freed'} {byte_size(total)}"
     if busy:
         title = "A run is in progress, so nothing was freed. Try again when it has finished."
-    facts = [(kind, byte_size(size)) for kind, size in sizes.items()]
+    facts = [(kind, byte_size(size)) for kind, size in sizes.items()] + [
+        ("runs", runs and f"{runs:,}")
+    ]
     print_result(as_json, fields, format_facts(title, facts))
 
 

@@ -58,6 +58,10 @@ class Backend(Protocol):
     def observe(self, store: Store, name: str, spec: Any) -> Observation:
         """Identify the weights that the spec points to, as cheaply as possible."""
 
+    def stamp(self, store: Store, spec: Any) -> object:
+        """Return a value that changes when the weights may have, without reading them."""
+        return None
+
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         """Load the model from a checkpoint's files."""
 

@@ -123,6 +123,11 @@ class FileBackend(Backend):
 
         return Observation(digest, checkpoint)
 
+    def stamp(self, store: Store, spec: Any) -> object:
+        return spec.path and (
+            locate(spec.path).stat() or dict(locate(spec.path).walk(hidden=False))
+        )
+
     def _cached_description(
         self, store: Store, spec: Any, digests: dict[str, str]
     ) -> ModelDescription:

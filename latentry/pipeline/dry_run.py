@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
+from latentry.encoders.backend import Observation
 from latentry.encoders.backends import observe
 from latentry.errors import DamagedError
 from latentry.pipeline.latent_tfrecords.assemble import latent_bytes, lineage_of
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, plan_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
-from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import index_images, read_index
 from latentry.pipeline.release.changes import (
     Changes,
@@ -21,7 +21,7 @@ from latentry.pipeline.release.changes import (
 )
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.manifests import Candidate, ImageIndex, ImageNote, PreprocessedTensors
-from latentry.schemas.project import EncoderSpec, Project
+from latentry.schemas.project import Project
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.outputs import find_output
@@ -44,19 +44,46 @@ class RunPlan(NamedTuple):
     encode: int
     bytes: dict[str, int]
 
+    @property
+    def title(self) -> str:
+        ref = f"{self.name}@{self.version}"
+        return f"{ref} is up to date" if self.up_to_date else f"Would release {ref}"
+
 
 def plan_run(project: Project, name: str) -> RunPlan:
     """Plan a run of one set, and estimate the work and disk space that it needs."""
     store = Store.at(project.store)
     with running(store):
-        lazy, reasons = _plan(store, project, name)
-        index, placement = lazy.tensors.index, lazy.place()
-        pixels = PixelSource(store, index.source, lazy.latents.key.recipe)
-        encode = 0 if placement.existing else len(lazy.missing())
-        located = pixels.locate(first_of_each(lazy.contents.rows, "image"))
-        decode = located["stored_in"].null_count if index.source.keep_tensors else encode
-        if not placement.existing:
-            reasons += _changes(placement.previous, lazy) or [f"No release of {name} matches."]
+        return describe_plan(_plan(store, project, name))
+
+
+def plan_set(
+    store: Store, project: Project, name: str, index: ImageIndex, weights: Observation
+) -> LazyLatents:
+    """Work out the rows and the key that a run would give the set, from what was observed."""
+    spec = project.latents[name]
+    if not isinstance(checkpoint := weights.checkpoint(), Checkpoint):
+        taken = store.checkpoints(spec.encoder).versions()
+        version = checkpoint.version or next_version(taken, "major")
+        checkpoint = checkpoint.draft.model_copy(update={"version": version})
+    latents = LatentSet.of(store, name, spec, checkpoint, project.encoders[spec.encoder])
+    recipe, rejected = checkpoint.recipe.for_pixels(), _rejected_before(store, name, index)
+    tensors = PreprocessedTensors(index=index, recipe=recipe, kept=False, rejected=rejected)
+    return plan_latents(Compute(), latents, tensors)
+
+
+def describe_plan(lazy: LazyLatents) -> RunPlan:
+    store, name, checkpoint = lazy.latents.store, lazy.latents.name, lazy.latents.key.checkpoint
+    index, placement, pixels = lazy.tensors.index, lazy.place(), lazy.pixels
+    encode = 0 if placement.existing else len(lazy.missing())
+    located = pixels.locate(first_of_each(lazy.contents.rows, "image"))
+    decode = located["stored_in"].null_count if index.source.keep_tensors else encode
+    reasons = []
+    if checkpoint.version not in store.checkpoints(checkpoint.name).versions():
+        how = "trained" if lazy.latents.encoder.trained_on else "imported"
+        reasons.append(f"{checkpoint.ref} would be {how}.")
+    if not placement.existing:
+        reasons += _changes(placement.previous, lazy) or [f"No release of {name} matches."]
     row_bytes = latent_bytes(lazy.latents) + _RECORD_OVERHEAD
     sizes = {
         "pixel cache": decode * pixels.image_bytes if index.source.keep_tensors else 0,
@@ -77,7 +104,7 @@ def refuse_taken_version(project: Project, name: str) -> None:
     if version is None or version not in (*releases.versions(), *releases.removed()):
         return
     with running(store):
-        lazy, _ = _plan(store, project, name)
+        lazy = _plan(store, project, name)
     if version in releases.usable():
         taken = releases.get(version).metadata
         # Only decoding can tell whether that release's rejected images still fail.
@@ -87,24 +114,11 @@ def refuse_taken_version(project: Project, name: str) -> None:
     lazy.place()
 
 
-def _plan(store: Store, project: Project, name: str) -> tuple[LazyLatents, list[str]]:
+def _plan(store: Store, project: Project, name: str) -> LazyLatents:
     spec = project.latents[name]
     index = index_images(store, spec.images, project.images[spec.images])
-    encoder = project.encoders[spec.encoder]
-    checkpoint, reasons = _checkpoint(store, spec.encoder, encoder)
-    latents = LatentSet.of(store, name, spec, checkpoint, encoder)
-    recipe, rejected = checkpoint.recipe, _rejected_before(store, name, index)
-    tensors = PreprocessedTensors(index=index, recipe=recipe, kept=False, rejected=rejected)
-    return plan_latents(Compute(), latents, tensors), reasons
-
-
-def _checkpoint(store: Store, name: str, spec: EncoderSpec) -> tuple[Checkpoint, list[str]]:
-    """Return the stored checkpoint, or else a draft and the reason that it would be created."""
-    if isinstance(checkpoint := observe(store, name, spec).checkpoint(), Checkpoint):
-        return checkpoint, []
-    version = checkpoint.version or next_version(store.checkpoints(name).versions(), "major")
-    reason = f"{name}@{version} would be {'trained' if spec.trained_on else 'imported'}."
-    return checkpoint.draft.model_copy(update={"version": version}), [reason]
+    weights = observe(store, spec.encoder, project.encoders[spec.encoder])
+    return plan_set(store, project, name, index, weights)
 
 
 def _rejected_before(store: Store, name: str, index: ImageIndex) -> tuple[ImageNote, ...]:

@@ -51,21 +51,12 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
 
 
 def observe_images(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
-    """Index a source, and save the result for `run_image_index` to reuse in the same run."""
-    index = index_images(store, name, spec)
-    save_in_run(store, [name, "observed"], index, run)
-    return index
-
-
-def run_image_index(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
-    """Return the source's index and log its warnings.
-
-    An index that this run has already observed is reused, so a large source is scanned only once.
-    """
-    observed = find_in_run(store, [name, "observed"], ImageIndex, run)
-    index = observed or index_images(store, name, spec)
-    for warning in index.warnings:
-        log.warning(warning)
+    """Return the source's index. A run scans it once, however many of its steps ask."""
+    if not (index := find_in_run(store, [name, "observed"], ImageIndex, run)):
+        index = index_images(store, name, spec)
+        save_in_run(store, [name, "observed"], index, run)
+        for warning in index.warnings:
+            log.warning(warning)
     return index
 
 

@@ -18,6 +18,7 @@ from latentry.support.text import decode_text
 PROJECT_FILE = "latentry.yaml"
 PROJECT_VARIABLE = "LATENTRY_PROJECT"
 STORE_VARIABLE = "LATENTRY_STORE"
+HISTORY_VARIABLE = "LATENTRY_HISTORY"
 SECTIONS = ("images", "encoders", "latents")
 
 AnyPath = str | os.PathLike[str]
@@ -27,10 +28,22 @@ def find_store(store: AnyPath | None = None, file: AnyPath | None = None) -> Sto
     """Return the store named by the argument, else the environment, else the project file."""
     if chosen := store or os.environ.get(STORE_VARIABLE):
         return Store.at(chosen)
+    return Store.at(_setting("store", file) or "")
+
+
+def find_history(file: AnyPath | None = None) -> str | None:
+    """Return the folder for Dagster's history that the environment or the project file names."""
+    chosen = os.environ.get(HISTORY_VARIABLE)
+    return locate(chosen).url if chosen else _setting("history", file)
+
+
+def _setting(key: str, file: AnyPath | None) -> str | None:
+    """Return a path from the top level of the project file."""
     path = project_file(file)
     # Without the sections, so that reading a release works whatever encoders they declare.
     fields = {k: v for k, v in read_fields(path).items() if k not in SECTIONS} if path else {}
-    return Store(locate(parse_project(fields, path).store, path and path.parent))
+    value = getattr(parse_project(fields, path), key)
+    return None if value is None else locate(value, path and path.parent).url
 
 
 def parse_project(fields: dict[str, Any], source: object) -> Project:

@@ -12,6 +12,7 @@ from latentry.project.file import (
     SECTIONS,
     STORE_VARIABLE,
     AnyPath,
+    find_history,
     parse_project,
     project_file,
     read_fields,
@@ -29,6 +30,7 @@ def declared_project(file: AnyPath | None = None, store: AnyPath | None = None) 
     path = project_file(file)
     project = parse_project(read_fields(path), path) if path else Project()
     project = anchored(project, path.parent if path else Path.cwd())
+    project = project.model_copy(update={"history": find_history(file)})
     chosen = store or os.environ.get(STORE_VARIABLE)
     return project.model_copy(update={"store": locate(chosen).url}) if chosen else project
 
@@ -68,7 +70,8 @@ def stored_spec_bytes(project: Project, store: Store) -> bytes:
 
     project = _with_paths(project, portable)
     for_one_run = {"__all__": {"version", "notes"}}
-    exclude: Any = {"store": True, "compute": True, "encoders": for_one_run, "latents": for_one_run}
+    exclude: Any = dict.fromkeys(("store", "history", "compute"), True)
+    exclude |= {"encoders": for_one_run, "latents": for_one_run}
     fields = project.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
     for name, spec in project.encoders.items():
         fields["encoders"][name]["kind"] = spec.kind

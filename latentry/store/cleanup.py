@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from latentry.schemas.report import Report
 from latentry.store.fs import Location
 from latentry.store.fs.disk import UNFINISHED, Disk
 from latentry.store.layout import FOLDERS, Store
 from latentry.store.leases import holders, is_live, lease
+from latentry.store.outputs import find_output
 from latentry.store.releases import foreign_files
 from latentry.store.versions import sorted_versions
 
@@ -63,6 +65,10 @@ def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     ]
     inputs = _files(store.inputs, rf"{_ID}/images\.(npz|parquet|txt)")
     abandoned += [file for file in inputs if file.parent.name not in specs]
+    for name in (store.root / "reports").names():  # pages of validations that published nothing
+        pages = _entries(store.root / "reports" / name, rf"{_ID}\.html|{_UNFINISHED}")
+        last = find_output(store, [name, "validation_report"], Report) if pages else None
+        abandoned += [page for page in pages if not (last and page.name.startswith(last.digest))]
     folders = [store.root, store.inputs, *(store.root / name for name in FOLDERS)]
     for parent in (store.root / "releases", store.root / "checkpoints"):
         for folder in (parent / name for name in parent.names()):

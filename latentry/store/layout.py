@@ -98,6 +98,10 @@ class Store:
         """Return the page of a set's last validation. A blocked run has no release to hold it."""
         return self.root / "reports" / f"{name}.html"
 
+    def report_page(self, name: str, digest: str) -> Location:
+        """Return the page of one validation. It is here until a release takes it over."""
+        return self.root / "reports" / name / f"{digest}.html"
+
     def new_work(self) -> Location:
         """Return a new work folder that no other run writes to."""
         return self.work / uuid4().hex

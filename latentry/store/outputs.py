@@ -30,12 +30,20 @@ def find_in_run(store: Store, key: Sequence[str], model: type[S], run: str) -> S
     return _find(_file(_run_folder(store, run), key), model)
 
 
-def load_output(store: Store, key: Sequence[str], model: type[S], run: str) -> S:
-    """Load an asset's manifest from this run, or else its latest one.
+def is_in_run(store: Store, key: Sequence[str], run: str) -> bool:
+    return _file(_run_folder(store, run), key).is_file()
+
+
+def latest_output(store: Store, key: Sequence[str], model: type[S], run: str) -> S | None:
+    """Return an asset's manifest from this run, or else its latest one.
 
     Preferring the run's own stops concurrent runs of one set from mixing their stages.
     """
-    if not (manifest := find_in_run(store, key, model, run) or find_output(store, key, model)):
+    return find_in_run(store, key, model, run) or find_output(store, key, model)
+
+
+def load_output(store: Store, key: Sequence[str], model: type[S], run: str) -> S:
+    if not (manifest := latest_output(store, key, model, run)):
         raise SpecError(f"{'/'.join(key)} is not in the store {store.root}: materialise it first.")
     return manifest
 

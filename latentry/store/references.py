@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
-from latentry.errors import LatentryError, SpecError
+from latentry.errors import DamagedError, LatentryError, SpecError
 from latentry.schemas.base import is_version
 from latentry.schemas.checkpoint import Checkpoint
-from latentry.schemas.release import Withdrawal
+from latentry.schemas.release import ReleaseMetadata, Withdrawal
 from latentry.schemas.report import Report
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, locate
@@ -125,3 +126,30 @@ def find_checkpoint(store: Store, ref: str) -> Checkpoint:
     if not version and (current := find_output(store, [name, "encoder_checkpoint"], Checkpoint)):
         return current
     return store.checkpoints(name).get(version)
+
+
+def find_page(store: Store, name: str, key: str) -> Location | None:
+    """Return the HTML report of a set's version, or of the validation with this digest."""
+    if (page := store.report_page(name, key)).is_file():
+        return page
+    releases = store.releases(name)
+    for version in reversed(releases.versions()):
+        if version == key:
+            return releases.get(version).directory / REPORT_PAGE
+        if not is_version(key):
+            with suppress(DamagedError):
+                if (report := (release := releases.get(version)).report()) and report.digest == key:
+                    return release.directory / REPORT_PAGE
+    return None
+
+
+def releases_made_from(store: Store, checkpoint: Checkpoint) -> list[ReleaseMetadata]:
+    """Return the releases, of any set, whose latents came from these weights."""
+    found = []
+    for releases in map(store.releases, store.set_names()):
+        for version in releases.versions():
+            with suppress(LatentryError):  # `latentry ls` reports unreadable releases
+                metadata = releases.get(version).metadata
+                if (used := metadata.lineage.checkpoint) and used.digest == checkpoint.digest:
+                    found.append(metadata)
+    return found

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from latentry.errors import DamagedError, SpecError, is_full_disk
 from latentry.schemas.release import Fingerprint, ReleaseMetadata, Withdrawal
+from latentry.schemas.report import Report
 from latentry.store.documents import parse_stored, stored_fields, validate_stored
 from latentry.store.fs import Disk, Location
 from latentry.store.versions import Level, next_version, renumbered, sorted_versions
@@ -57,6 +58,12 @@ class Release(NamedTuple):
         """The path that users see. In an object store, the files are one level below it."""
         return self.directory if isinstance(self.directory, Disk) else self.directory.parent
 
+    def report(self) -> Report | None:
+        """Read the report that it was released with, unless that is missing or damaged."""
+        with suppress(FileNotFoundError, DamagedError):
+            return parse_stored(Report, (self.directory / REPORT_JSON).read(), REPORT_JSON)
+        return None
+
 
 class Placement(NamedTuple):
     """The version chosen for new content, and the releases that it relates to."""
@@ -91,6 +98,11 @@ class Releases:
 
     def removed(self) -> dict[str, Withdrawal]:
         return self._withdrawals("removals")
+
+    def withdrawn(self) -> dict[str, str]:
+        """Say what happened to each version that was retracted or removed."""
+        retracted = {key: f"retracted: {mark.reason}" for key, mark in self.retracted().items()}
+        return retracted | dict.fromkeys(self.removed(), "removed")
 
     def get(self, version: str) -> Release:
         ref, removed = f"{self.name}@{version}", version in self.removed()

@@ -8,7 +8,7 @@ from functools import cache
 
 from rich.console import Console
 
-from latentry.support.messages import printable
+from latentry.support.messages import duration, printable
 
 LOG_EVERY_SECONDS = 20
 
@@ -44,14 +44,16 @@ def bar(label: str, total: int) -> Iterator[Advance]:
             yield lambda count: display.advance(task, count)
         return
 
-    done, last_logged = 0, time.monotonic()
+    done = 0
+    started = last_logged = time.monotonic()
 
     def advance(count: int) -> None:
         nonlocal done, last_logged
         done += count
-        if time.monotonic() - last_logged > LOG_EVERY_SECONDS:
+        if 0 < done < total and time.monotonic() - last_logged > LOG_EVERY_SECONDS:
             last_logged = time.monotonic()
-            log.info(f"{label}: {done:,} of {total:,}")
+            remaining = (last_logged - started) * (total - done) / done
+            log.info(f"{label}: {done:,} of {total:,}, about {duration(remaining)} left")
 
     yield advance
 
@@ -59,15 +61,18 @@ def bar(label: str, total: int) -> Iterator[Advance]:
 class _CallbackHandler(logging.Handler):
     def __init__(self, receive: Callable[[int, str], None]) -> None:
         super().__init__()
-        self._receive = receive
+        self.receive = receive
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._receive(record.levelno, printable(record.getMessage()))
+        self.receive(record.levelno, printable(record.getMessage()))
 
 
 @contextmanager
 def messages_to(receive: Callable[[int, str], None]) -> Iterator[None]:
     """Send each log message's level and text to `receive` instead of the root logger."""
+    if any(getattr(handler, "receive", None) == receive for handler in log.handlers):
+        yield
+        return
     handler, level, propagate = _CallbackHandler(receive), log.level, log.propagate
     log.addHandler(handler)
     log.setLevel(level or logging.INFO)

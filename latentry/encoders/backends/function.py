@@ -22,11 +22,11 @@ from latentry.encoders.file_backend import existing
 from latentry.encoders.model_cache import cache_model
 from latentry.encoders.user_code.code import source_of
 from latentry.encoders.user_code.identity import EXACT, Inspection, inspect_encoder
-from latentry.encoders.user_code.importing import find_function
+from latentry.encoders.user_code.importing import find_function, source_files
 from latentry.errors import LatentryError
 from latentry.schemas import Checkpoint, Recipe
 from latentry.schemas.project import FunctionSpec
-from latentry.store.fs import Location
+from latentry.store.fs import Location, locate
 from latentry.store.layout import Store
 from latentry.store.stamps import file_digests
 from latentry.support.digests import digest_bytes, digest_values
@@ -99,6 +99,10 @@ class FunctionBackend(Backend):
             return NewCheckpoint(draft, spec.version, weights | files, digests)
 
         return Observation(draft.digest, checkpoint)
+
+    def stamp(self, store: Store, spec: FunctionSpec) -> object:
+        files = [*_weight_files(spec).values(), *map(locate, source_files(spec))]
+        return {file.url: file.stat() for file in files}
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         spec = options.spec if isinstance(options.spec, FunctionSpec) else FunctionSpec()

@@ -24,5 +24,8 @@ class StoredBackend(Backend):
         checkpoint = find_checkpoint(store, spec.ref)
         return Observation(checkpoint.digest, lambda: checkpoint)
 
+    def stamp(self, store: Store, spec: StoredCheckpointSpec) -> object:
+        return find_checkpoint(store, spec.ref).ref
+
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         raise DamagedError(f"{checkpoint.ref} does not record its kind of encoder.")

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -47,6 +48,20 @@ def find_function(name: str, spec: FunctionSpec) -> Callable[..., Any]:
     if not callable(function):
         raise SpecError(f"{spec.function} is not callable. Name a function that takes a batch.")
     return function
+
+
+def source_files(spec: FunctionSpec) -> list[Path]:
+    """Return the Python files that the function may use: those in its folder and its packages."""
+    if not isinstance(spec.function, str):
+        return []
+    module, folder = spec.function.rpartition(":")[0], Path(spec.path or "")
+    if module.endswith(".py"):
+        folder = (folder / os.path.expanduser(module)).parent
+    packages = {
+        folder / module.partition(".")[0],
+        *(f.parent for f in folder.glob("*/__init__.py")),
+    }
+    return sorted([*folder.glob("*.py"), *(f for each in packages for f in each.rglob("*.py"))])
 
 
 def _import(name: str, spec: FunctionSpec) -> ModuleType:

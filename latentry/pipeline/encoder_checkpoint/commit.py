@@ -11,7 +11,10 @@ LOSS_CURVE = "loss.png"
 RECONSTRUCTIONS = "reconstructions.jpeg"
 
 
-def write_checkpoint(store: Store, new: NewCheckpoint) -> Checkpoint:
+def write_checkpoint(store: Store, new: NewCheckpoint | Checkpoint) -> Checkpoint:
+    """Commit the weights, unless they are in the store already."""
+    if isinstance(new, Checkpoint):
+        return new
     work, files = store.new_work(), dict(new.files)
     for name, source in new.files.items():
         if isinstance(source, Location):  # copied, not linked: the user may overwrite it in place

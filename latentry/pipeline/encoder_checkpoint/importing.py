@@ -10,14 +10,17 @@ from latentry.store.layout import Store
 _observed: dict[tuple[str, str], Observation] = {}
 
 
-def observe_weights(store: Store, name: str, spec: EncoderSpec, run: str) -> str:
-    """Return the digest that the encoder's checkpoint has, or will have."""
-    _observed.clear()
-    _observed[run, name] = observe(store, name, spec)
-    return _observed[run, name].digest
+def observe_weights(store: Store, name: str, spec: EncoderSpec, run: str) -> Observation:
+    """Identify the encoder's weights, unless this run has just done so."""
+    if (run, name) not in _observed:
+        _observed.clear()
+        _observed[run, name] = observe(store, name, spec)
+    return _observed[run, name]
 
 
 def import_checkpoint(
     store: Store, name: str, spec: EncoderSpec, run: str
 ) -> Checkpoint | NewCheckpoint:
-    return (_observed.pop((run, name), None) or observe(store, name, spec)).checkpoint()
+    observation = observe_weights(store, name, spec, run)
+    _observed.clear()
+    return observation.checkpoint()

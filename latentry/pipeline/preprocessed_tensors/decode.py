@@ -1,7 +1,5 @@
 """The `preprocessed_tensors` asset: images decoded to uint8 pixels with an encoder's recipe."""
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 
 from latentry.compute.local import Compute
@@ -14,21 +12,14 @@ from latentry.support.arrow_ops import first_of_each, slices
 from latentry.support.progress import Advance, bar
 
 
-@dataclass(frozen=True)
-class LazyTensors:
-    """Pixels that are decoded as they are written."""
-
-    index: ImageIndex
-    recipe: Recipe
-    compute: Compute
-
-
-def write_packs(store: Store, tensors: LazyTensors) -> PreprocessedTensors:
+def decode_images(
+    store: Store, compute: Compute, index: ImageIndex, recipe: Recipe
+) -> PreprocessedTensors:
     """Decode the images that are not in a pack yet, and write them to new packs.
 
     Rejected images are retried, because a missing codec may have been installed since.
     """
-    index, recipe, compute = tensors.index, tensors.recipe.for_pixels(), tensors.compute
+    recipe = recipe.for_pixels()
     if not index.source.keep_tensors:
         return PreprocessedTensors(index=index, recipe=recipe, kept=False)
     pixels = PixelSource(store, index.source, recipe)

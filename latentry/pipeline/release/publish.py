@@ -5,11 +5,13 @@ from latentry.errors import DamagedError, LatentryError
 from latentry.pipeline.release.draft import versioned_metadata
 from latentry.schemas import Candidate, Published, ReleaseMetadata, Report
 from latentry.schemas.base import now, version_numbers
+from latentry.schemas.manifests import Counts
+from latentry.schemas.release import Fingerprint
 from latentry.store.fs import Disk, Location, file_digest
 from latentry.store.layout import Store
 from latentry.store.releases import METADATA, REPORT_JSON, REPORT_PAGE, Release, metadata_bytes
 from latentry.store.verification import trust_files
-from latentry.store.versions import renumbered
+from latentry.store.versions import next_version, renumbered, sorted_versions
 from latentry.support.progress import log
 from latentry.tfrecord.tfds import tfds_files
 from latentry.validation.report import page
@@ -27,6 +29,33 @@ def open_candidate(store: Store, candidate: Candidate) -> Release:
     raise LatentryError(
         f"The candidate of {metadata.name} is no longer in the store. Materialise "
         f"{metadata.name}/latent_tfrecords again."
+    )
+
+
+def awaits_release(store: Store, candidate: Candidate, fingerprint: Fingerprint) -> bool:
+    """Return whether the candidate has this content, is unpublished, and can still be published."""
+    directory = store.root / candidate.directory
+    return (
+        candidate.metadata.fingerprint == fingerprint
+        and _is_unpublished(store, directory)
+        and (directory / INDEX).is_file()
+        and store.retractions(fingerprint.key) == candidate.retractions
+    )
+
+
+def as_published(store: Store, release: Release) -> Published:
+    """Describe an existing release of latents as a run with nothing to do would."""
+    metadata, report = release.metadata, release.report()
+    rejected = metadata.lineage.images.rejected if metadata.lineage.images else 0
+    counts = Counts(
+        images=metadata.rows + rejected, encoded=0, reused=metadata.rows, rejected=rejected
+    )
+    return Published(
+        directory=store.relative(release.location),
+        metadata=metadata,
+        counts=counts,
+        new=False,
+        cautions=report.cautions if report else (),
     )
 
 
@@ -49,6 +78,32 @@ def release_set(store: Store, candidate: Candidate, report: Report) -> Published
             if not file.is_file() or file.digest() != shard.digest:
                 raise DamagedError(f"{file} has changed since it was written. Run the job again.")
     return publish(store, candidate, report)
+
+
+def unused_notes(store: Store, candidate: Candidate, published: Published) -> str | None:
+    """Return a warning if the run was given notes that its release does not have."""
+    metadata = published.metadata
+    if published.new or metadata.release_notes[metadata.version].startswith(candidate.notes):
+        return None
+    releases = store.releases(metadata.name)
+    version = next_version(sorted_versions([*releases.versions(), *releases.removed()]), "patch")
+    return (
+        f"The notes were not published, because {metadata.ref} is up to date and releases never "
+        f"change. To publish them, set version to {version} as well."
+    )
+
+
+def refuse_large_loss(store: Store, report: Report) -> None:
+    """Raise if the set has lost more than half of the images of its last release."""
+    if not (changes := report.changes):
+        return
+    before = store.releases(report.name).get(changes.since).metadata
+    if 2 * changes.removed > before.rows:
+        raise LatentryError(
+            f"{changes.removed:,} of the {before.rows:,} images of {before.ref} are gone, so "
+            "auto_update published nothing. If that is intended, materialise "
+            f"{report.name}/release, or run: latentry run {report.name}"
+        )
 
 
 def publish(store: Store, candidate: Candidate, report: Report) -> Published:
@@ -78,6 +133,7 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         draft.directory.remove()
     if new and candidate.tensors:
         trust_files(store, release)
+        store.report_page(report.name, report.digest).remove()
     directory = store.relative(releases.folder / release.metadata.version)
     return Published(
         directory=directory,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError
@@ -17,10 +18,9 @@ from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.manifests import Candidate, PreprocessedTensors
 from latentry.schemas.project import EncoderSpec, LatentsSpec
 from latentry.schemas.report import Pictures, Report
-from latentry.store.documents import parse_stored
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
-from latentry.store.releases import REPORT_JSON, Release
+from latentry.store.releases import REPORT_PAGE, Release
 from latentry.store.verification import changed_shards
 from latentry.support.arrow_ops import having
 from latentry.support.messages import some
@@ -39,7 +39,7 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     latents, rows = LatentSet(store, draft.metadata.name, spec, key, encoder), IndexedRows(draft)
     assert candidate.tensors
     images = SetImages(store, candidate.tensors)
-    prior = _report_of(draft)  # if this content is a release already
+    prior = draft.report()  # if this content is a release already
     changed = changed_shards(store, draft) if prior else []
     if prior and not changed and prior.settings.model_dump() == spec.validation.model_dump():
         spot = spot_check(latents, rows, images, ()).check
@@ -47,7 +47,7 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
             spot if c.name == spot.name else checks.replayed(c, prior.created) for c in prior.checks
         ]
         update = {"counts": candidate.counts, "checks": tuple(results)}
-        return prior.model_copy(update={**update, "pictures": _last_pictures(store, draft)})
+        return _repeated(store, draft, prior, update)
 
     if prior and prior.settings.thumbnails and not spec.validation.thumbnails:
         log.warning(
@@ -64,7 +64,7 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     previous = _previous_release(store, draft)
     comparable = previous and previous.metadata.fingerprint.key == latents.key.digest
     storage_error = _storage_error(
-        prior or (_report_of(previous) if previous and comparable else None)
+        prior or (previous.report() if previous and comparable else None)
     )
     integrity = checks.integrity(readback)
     spot = checks.skipped("reproducible", "the integrity check failed")
@@ -106,8 +106,27 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     figures = training_figures(store, latents.key.checkpoint)
     pictures = review.report_pictures(report, sample, images, figures)
     report = report.model_copy(update={"pictures": pictures})
-    store.last_report(report.name).write(page.render(report, draft.metadata))
+    _write_page(store, draft, report)
     return report
+
+
+def _repeated(store: Store, release: Release, prior: Report, update: dict[str, Any]) -> Report:
+    """Return a release's report with this run's results, and make its page the set's last."""
+    last = find_output(store, [prior.name, "validation_report"], Report)
+    # report.json stores no pictures, but the last run's manifest may have them.
+    pictures = last.pictures if last and last.covers(release.metadata) else Pictures()
+    report = prior.model_copy(update={**update, "pictures": pictures})
+    if report.digest != prior.digest:
+        _write_page(store, release, report)
+    elif last and last.digest != prior.digest:
+        store.last_report(report.name).copy_from(release.directory / REPORT_PAGE)
+    return report
+
+
+def _write_page(store: Store, draft: Release, report: Report) -> None:
+    html = page.render(report, draft.metadata)
+    store.report_page(report.name, report.digest).write(html)
+    store.last_report(report.name).write(html)
 
 
 def _previous_release(store: Store, draft: Release) -> Release | None:
@@ -140,18 +159,6 @@ def _warnings(
                 )
 
 
-def _report_of(release: Release) -> Report | None:
-    with suppress(FileNotFoundError, DamagedError):
-        return parse_stored(Report, (release.directory / REPORT_JSON).read(), REPORT_JSON)
-    return None
-
-
 def _storage_error(report: Report | None) -> float | None:
     findings = report.findings if report else ()
     return next((finding.value for finding in findings if finding.name == "storage_error"), None)
-
-
-def _last_pictures(store: Store, draft: Release) -> Pictures:
-    """Return the pictures from the last run's report, because report.json does not store any."""
-    last = find_output(store, [draft.metadata.name, "validation_report"], Report)
-    return last.pictures if last and last.covers(draft.metadata) else Pictures()

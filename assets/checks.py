@@ -1,0 +1,72 @@
+"""Show a report's checks and findings as asset checks, on the report and on the records."""
+
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import dagster as dg
+
+from latentry.assets import keys
+from latentry.pipeline.release.publish import failure_message
+from latentry.resources import StoreResource
+from latentry.resources.asset_metadata import report_link
+from latentry.schemas import Candidate, Report
+from latentry.schemas.project import FindingName
+from latentry.schemas.report import CheckName
+from latentry.store.outputs import latest_output
+from latentry.support.progress import log
+
+NAMES: tuple[str, ...] = (*get_args(CheckName), *get_args(FindingName))
+
+_MAX_IDS = 100
+
+
+def report_checks(name: str) -> dg.AssetChecksDefinition:
+    records, report_key = keys.latent_tfrecords(name), keys.validation_report(name)
+    # The report comes after the records, so the checks on those cannot block it.
+    specs = [dg.AssetCheckSpec(check, asset=report_key, blocking=True) for check in NAMES]
+    specs += [dg.AssetCheckSpec(n, asset=records, additional_deps=[report_key]) for n in NAMES]
+
+    @dg.multi_asset_check(name=f"{name}__checks", specs=specs, can_subset=True)
+    def checks(
+        context: dg.AssetCheckExecutionContext, store: StoreResource
+    ) -> Iterator[dg.AssetCheckResult]:
+        """The report's checks and findings. Only a failure of severity ERROR stops the job."""
+        opened, run, selected = store.open(), context.run.run_id, context.selected_asset_check_keys
+        report = latest_output(opened, report_key.path, Report, run)
+        candidate = latest_output(opened, records.path, Candidate, run)
+        if not (report and candidate and report.covers(candidate.metadata)):
+            log.info(f"Skipped the checks: the candidate for {name} has not been validated yet.")
+            return
+        for result in check_results(report):
+            if dg.AssetCheckKey(result["asset_key"], result["check_name"]) in selected:
+                yield dg.AssetCheckResult(**result)
+        if report.verdict == "block" and any(key.asset_key == report_key for key in selected):
+            link = report_link(opened, name, report.digest)
+            raise dg.Failure(failure_message(report), {"report": link}, allow_retries=False)
+
+    return checks
+
+
+def check_results(report: Report) -> Iterator[dict[str, Any]]:
+    """Yield the arguments of each result. Dagster shows a check with no result as skipped."""
+    results = {
+        check.name: _result(check.status, check.summary, ids=list(check.ids[:_MAX_IDS]))
+        for check in report.checks
+    }
+    for finding in report.findings:
+        ids = [list(flag.ids) for flag in finding.flags[:_MAX_IDS]]
+        figures = {"value": finding.value, "threshold": finding.threshold}
+        results[finding.name] = _result(finding.status, finding.summary, ids=ids, **figures)
+    unmeasured = _result("skipped", "Skipped, because it was not measured for this set.")
+    for name in NAMES:
+        result = results.get(name, unmeasured)
+        # In a run that fails, Dagster would show it as a check that crashed, so warn instead.
+        if result["metadata"]["status"] != "skipped" or report.verdict == "block":
+            for key in (keys.validation_report(report.name), keys.latent_tfrecords(report.name)):
+                yield {"asset_key": key, "check_name": name, **result}
+
+
+def _result(status: str, summary: str, **details: Any) -> dict[str, Any]:
+    severity = dg.AssetCheckSeverity.ERROR if status == "block" else dg.AssetCheckSeverity.WARN
+    metadata = {"status": status, "summary": summary, **details}
+    return {"passed": status == "pass", "severity": severity, "metadata": metadata}

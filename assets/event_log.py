@@ -1,0 +1,154 @@
+"""Read and write the events from which Dagster works out each asset's sync status.
+
+An asset is unsynced when a parent's data version differs from the one in the tags of its last
+materialisation. Dagster writes those tags only for a step's own asset, from the versions that it
+knew when the step began. A step that observes a source or updates another asset writes them here.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from latentry.assets.checks import check_results
+from latentry.assets.graph import Graph
+from latentry.resources.asset_metadata import asset_metadata
+from latentry.schemas import (
+    Candidate,
+    Checkpoint,
+    ImageIndex,
+    PreprocessedTensors,
+    Published,
+    Report,
+)
+from latentry.schemas.base import Stored
+from latentry.store.layout import Store
+from latentry.support.digests import digest_values
+
+FOUND = "Found in the store."
+
+_VERSION = "dagster/data_version"
+_IS_OURS = "dagster/data_version_is_user_provided"
+_CODE_VERSION = "dagster/code_version"
+_PARENT_VERSION = "dagster/input_data_version/"
+_PARENT_EVENT = "dagster/input_event_pointer/"
+
+_RECENT = 1000
+
+Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
+
+
+def data_version(manifest: Stored) -> dg.DataVersion:
+    """Return a manifest's data version, which changes only if its content does."""
+    match manifest:
+        case ImageIndex() | Checkpoint():
+            return dg.DataVersion(manifest.digest)
+        case PreprocessedTensors():
+            return dg.DataVersion(digest_values(manifest.index.digest, manifest.recipe))
+        case Candidate():
+            return dg.DataVersion(manifest.metadata.fingerprint.content)
+        case Report():
+            return dg.DataVersion(manifest.content)
+        case _:
+            assert isinstance(manifest, Published)
+            return dg.DataVersion(manifest.metadata.version)
+
+
+@dataclass(frozen=True)
+class EventLog:
+    instance: dg.DagsterInstance
+    graph: Graph
+
+    def latest(self, key: dg.AssetKey) -> dg.EventLogRecord | None:
+        """Return the event that gives an asset its data version. A source has no parents."""
+        instance = self.instance
+        fetch = (
+            instance.fetch_materializations
+            if self.graph.parents(key)
+            else instance.fetch_observations
+        )
+        return next(iter(fetch(key, limit=1).records), None)
+
+    def version(self, key: dg.AssetKey) -> str | None:
+        return _tags(self.latest(key)).get(_VERSION)
+
+    def descriptions(self, key: dg.AssetKey) -> set[str | None]:
+        """Return the descriptions of an asset's recent observations."""
+        records = self.instance.fetch_observations(key, limit=_RECENT).records
+        return {
+            record.asset_observation.description for record in records if record.asset_observation
+        }
+
+    def provenance(self, key: dg.AssetKey, manifest: Stored | None = None) -> dict[str, str]:
+        """Return the tags which say that an asset was made from its parents as they are now.
+
+        A release says what it was made from: each of its parents has its content as their version.
+        """
+        content = isinstance(manifest, Published) and manifest.metadata.fingerprint.content
+        tags = {}
+        for parent in self.graph.parents(key):
+            record = self.latest(parent)
+            if version := content or _tags(record).get(_VERSION):
+                tags[_PARENT_VERSION + parent.to_user_string()] = version
+                tags[_PARENT_EVENT + parent.to_user_string()] = (
+                    str(record.storage_id) if record else "NULL"
+                )
+        return tags
+
+    def shows(self, key: dg.AssetKey, manifest: Stored) -> bool:
+        """Return whether the asset's last materialisation is this manifest, and is in sync."""
+        recorded, expected = _tags(self.latest(key)), self._tags_for(key, manifest)
+        compared = [tag for tag in {*expected, *recorded} if tag.startswith(_PARENT_VERSION)]
+        return all(recorded.get(t) == expected.get(t) for t in (_VERSION, _CODE_VERSION, *compared))
+
+    def materialized(
+        self, key: dg.AssetKey, manifest: Stored, store: Store, description: str | None = None
+    ) -> Iterator[Event]:
+        """Yield the events of an asset's own step, and of the checks that follow it."""
+        metadata, tags = asset_metadata(manifest, store), self._tags_for(key, manifest)
+        yield dg.AssetMaterialization(key, description, metadata, tags=tags)
+        if isinstance(manifest, Report):
+            yield from (dg.AssetCheckEvaluation(**result) for result in check_results(manifest))
+
+    def report(self, events: Iterable[Event]) -> None:
+        """Record events that belong to no run."""
+        for event in events:
+            self.instance.report_runless_asset_event(event)
+
+    def observation(
+        self, key: dg.AssetKey, version: str, metadata: dict[str, Any] | None = None
+    ) -> dg.AssetObservation:
+        return dg.AssetObservation(
+            key, metadata=metadata, tags={_VERSION: version, _IS_OURS: "true"}
+        )
+
+    def observe_if_changed(self, key: dg.AssetKey, version: str) -> Iterator[dg.AssetObservation]:
+        if self.version(key) != version:
+            yield self.observation(key, version)
+
+    def amend(self, key: dg.AssetKey, label: str, text: str) -> Iterator[dg.AssetMaterialization]:
+        """Repeat an asset's last materialisation with one new text, if that differs.
+
+        An asset's page shows the metadata of that event alone.
+        """
+        record = self.latest(key)
+        if (last := record and record.asset_materialization) and last.metadata.get(label) != (
+            value := dg.MetadataValue.text(text)
+        ):
+            description = f"Not a new version: only the list of {label} has changed."
+            metadata = {**last.metadata, label: value}
+            yield dg.AssetMaterialization(key, description, metadata, tags=last.tags)
+
+    def _tags_for(self, key: dg.AssetKey, manifest: Stored) -> dict[str, str]:
+        code_version = self.graph.specs[key].code_version or ""
+        own = {
+            _VERSION: data_version(manifest).value,
+            _IS_OURS: "true",
+            _CODE_VERSION: code_version,
+        }
+        return own | self.provenance(key, manifest)
+
+
+def _tags(record: dg.EventLogRecord | None) -> dict[str, str]:
+    return dict(record.event_log_entry.tags or {}) if record else {}

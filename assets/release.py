@@ -1,0 +1,80 @@
+"""A set's `release` asset."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from latentry.assets import keys
+from latentry.assets.catch_up import CatchUp
+from latentry.assets.event_log import EventLog, data_version
+from latentry.assets.graph import Graph
+from latentry.assets.latents import ReleaseConfig
+from latentry.assets.status import NOT_RETRACTED, list_on_checkpoint, status_after_release
+from latentry.pipeline.release.publish import refuse_large_loss, release_set, unused_notes
+from latentry.resources import ComputeResource, StoreResource
+from latentry.resources.asset_metadata import report_link
+from latentry.schemas import Published
+from latentry.store.outputs import save_output
+from latentry.support.progress import log
+
+UNATTENDED = "latentry/unattended"  # the tag of a run that no person asked for
+
+
+def release_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
+    key = keys.release(name)
+    check = dg.AssetCheckSpec(
+        NOT_RETRACTED, asset=key, description="Fails once this version is retracted or removed."
+    )
+
+    @graph.asset(
+        key,
+        io_manager_key="tfrecord_io_manager",
+        dagster_type=dg.PythonObjectDagsterType(Published, name=f"{name}_release"),
+        check_specs=[check],
+        output_required=False,
+    )
+    def release(
+        context: dg.AssetExecutionContext,
+        config: ReleaseConfig,
+        store: StoreResource,
+        compute: ComputeResource,
+    ) -> Iterator[Any]:
+        opened, run, events = store.open(), context.run.run_id, EventLog(context.instance, graph)
+        catch_up = CatchUp(events, opened, compute.open(store), run)
+        candidate, report = yield from catch_up.validated(name, config)
+        if UNATTENDED in context.run.tags:
+            refuse_large_loss(opened, report)
+        published = release_set(opened, candidate, report)
+        yield from status_after_release(context, events, published)
+
+        metadata = published.metadata
+        outcome = (
+            "Published." if published.new else f"Nothing to publish: {metadata.ref} is up to date."
+        )
+        if warning := unused_notes(opened, candidate, published):
+            log.warning(outcome := warning)
+        # A materialisation looks like a new version, but Dagster skips what follows without one.
+        if published.new or not events.shows(key, published) or _has_children_in_run(context, key):
+            tags = events.provenance(key, published)
+            yield dg.MaterializeResult(
+                value=published,
+                metadata={"outcome": outcome},
+                data_version=data_version(published),
+                tags=tags,
+            )
+        else:
+            save_output(opened, key.path, published, run)
+            link = report_link(opened, name, metadata.version)
+            yield dg.AssetObservation(key, outcome, {"outcome": outcome, "report": link})
+        if context.selected_asset_check_keys:
+            yield dg.AssetCheckResult(
+                passed=True, metadata={"summary": f"{metadata.ref} was not retracted."}
+            )
+        events.report(list_on_checkpoint(events, opened, name))
+
+    return release
+
+
+def _has_children_in_run(context: dg.AssetExecutionContext, key: dg.AssetKey) -> bool:
+    return bool(context.job_def.asset_layer.get(key).child_keys)

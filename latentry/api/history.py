@@ -1,0 +1,117 @@
+"""Find, create and prune the folder in which Dagster keeps a project's run history."""
+
+import sqlite3
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import dagster as dg
+
+from latentry.assets.keys import STAGES
+from latentry.errors import SpecError
+from latentry.store.fs import Disk, locate, user_cache
+from latentry.store.layout import Store
+from latentry.support.digests import digest_values
+
+_SETTINGS_FILE = "dagster.yaml"
+_SETTINGS = """\
+telemetry:
+  enabled: false
+# Capturing would take the terminal away from the progress bars.
+compute_logs:
+  module: dagster.core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+retention:
+  sensor:
+    purge_after_days: {skipped: 1}
+"""
+_FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+_OUR_STEPS = tuple(f"__{stage}" for stage in (*STAGES, "checks"))
+
+
+class Pruned(NamedTuple):
+    runs: int
+    size: int
+
+
+def history_folder(store: Store, chosen: str | None) -> Disk:
+    """Return the chosen folder, or else the store's. SQLite needs a local disk."""
+    if not chosen and isinstance(store.root, Disk):
+        return store.root / "dagster"
+    folder = locate(chosen or user_cache() / f"dagster-{digest_values(store.root.url)}")
+    if not isinstance(folder, Disk) or folder.is_file():
+        raise SpecError(
+            f"history is {folder}, but Dagster's databases need a folder on a local disk."
+        )
+    return folder
+
+
+def dagster_home(store: Store, chosen: str | None) -> Path:
+    """Return the history's folder, ready to be a `DAGSTER_HOME`."""
+    store.prepare()
+    home = history_folder(store, chosen)
+    if not home.is_dir():
+        # Built elsewhere first, so that neither a kill nor a racing run leaves half a database.
+        with home.scratch() as staged:
+            staged.mkdir()
+            (staged / _SETTINGS_FILE).write_text(_SETTINGS)
+            dg.DagsterInstance.from_config(str(staged)).dispose()
+            with suppress(OSError):
+                staged.rename(home.path)
+    elif not (home / _SETTINGS_FILE).is_file():
+        (home / _SETTINGS_FILE).create(_SETTINGS.encode())
+    return home.path
+
+
+def open_instance(store: Store, chosen: str | None) -> dg.DagsterInstance:
+    return dg.DagsterInstance.from_config(str(dagster_home(store, chosen)))
+
+
+def prune_history(store: Store, chosen: str | None, days: float, dry_run: bool) -> Pruned:
+    """Delete Latentry's older runs, except those that an asset's status comes from."""
+    if not (home := history_folder(store, chosen)).is_dir():
+        return Pruned(0, 0)
+    with open_instance(store, chosen) as instance:
+        runs = _old_runs(instance, datetime.now(UTC) - timedelta(days=days))
+        # Dagster empties a deleted run's own database, but leaves the file.
+        files = [f for run in runs for f in home.path.glob(f"history/runs/{run}.db*")]
+        if dry_run or not runs:
+            return Pruned(len(runs), sum(file.stat().st_size for file in files))
+        before = home.size()
+        for run in runs:
+            instance.delete_run(run)
+    for run in runs:
+        for file in home.path.glob(f"history/runs/{run}.db*"):
+            file.unlink()
+    _compact(home.path / "history", runs)
+    return Pruned(len(runs), max(before - home.size(), 0))
+
+
+def _old_runs(instance: dg.DagsterInstance, cutoff: datetime) -> list[str]:
+    needed = {
+        record.run_id
+        for key in instance.get_asset_keys()
+        for fetch in (instance.fetch_materializations, instance.fetch_observations)
+        for record in fetch(key, limit=1).records
+    }
+    old = instance.get_runs(dg.RunsFilter(statuses=_FINISHED, updated_before=cutoff))
+    return [run.run_id for run in old if run.run_id not in needed and _is_ours(instance, run)]
+
+
+def _is_ours(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """The history may be shared with the user's own jobs."""
+    if not run.execution_plan_snapshot_id:
+        return False
+    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    return all(step.key.endswith(_OUR_STEPS) for step in plan.steps)
+
+
+def _compact(folder: Path, runs: list[str]) -> None:
+    """Delete the results of the runs' checks, which Dagster keeps, and shrink the files."""
+    if (index := folder / "runs" / "index.db").is_file():  # it is not, with PostgreSQL
+        with closing(sqlite3.connect(index)) as database:
+            with database:
+                delete = "DELETE FROM asset_check_executions WHERE run_id = ?"
+                database.executemany(delete, [(run,) for run in runs])
+            database.execute("VACUUM")

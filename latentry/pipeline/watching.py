@@ -1,0 +1,100 @@
+"""Notice that a set's inputs may have changed, from the sizes and times of their files."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
+from typing import Generic, TypeVar
+
+from latentry.encoders.backends import backend_for
+from latentry.errors import LatentryError
+from latentry.schemas.project import ImagesSpec, Project
+from latentry.sources.listing import list_source
+from latentry.store.fs import locate
+from latentry.store.layout import Store
+from latentry.support.digests import Hasher, digest_values
+from latentry.support.threads import chunked
+
+T = TypeVar("T")
+
+WAIT_SECONDS = 20  # Dagster gives a sensor 60
+
+_QUICK_SECONDS = 1
+_REST_FACTOR = 10
+
+
+def input_stamps(store: Store, project: Project, names: list[str]) -> dict[str, str]:
+    """Return a digest for each set of its spec and of its files' stamps. No image is read."""
+
+    @cache
+    def images(name: str) -> object:
+        return _or_error(lambda: _source_stamp(store, project.images[name]))
+
+    @cache
+    def encoder(name: str) -> object:
+        spec = project.encoders[name]
+        return _or_error(lambda: backend_for(spec.kind).stamp(store, spec))
+
+    specs = {name: project.latents[name] for name in names}
+    return {
+        name: digest_values(project.only(name), images(spec.images), encoder(spec.encoder))
+        for name, spec in specs.items()
+    }
+
+
+def _source_stamp(store: Store, spec: ImagesSpec) -> str | None:
+    if spec.builtin:
+        return None
+    listing = list_source(store, spec)
+    files = listing.files | listing.stats(list(listing.nearby))
+    lists = (spec.metadata, spec.files, spec.exclude_ids)
+    hasher = Hasher()
+    hasher.update(ascii([locate(path).stat() for path in lists if path]).encode())
+    for paths in chunked(sorted(files), 65536):
+        hasher.update(ascii([(path, *files[path]) for path in paths]).encode())
+    return hasher.digest()
+
+
+def _or_error(stamp: Callable[[], object]) -> object:
+    """Treat a failure as a state like any other. The run that it triggers reports it."""
+    try:
+        return stamp()
+    except (LatentryError, OSError) as error:
+        return str(error)
+
+
+class Poller(Generic[T]):
+    """Repeats work that may take longer than its caller can wait, such as listing a bucket.
+
+    Slow work continues in the background, and is followed by a rest ten times as long.
+    """
+
+    def __init__(self) -> None:
+        self._running: Future[T] | None = None
+        self._rest_until = 0.0
+
+    def poll(self, work: Callable[[], T]) -> T | None:
+        """Return a result that no earlier call has returned, or None if there is none yet."""
+        if not self._running:
+            if time.monotonic() < self._rest_until:
+                return None
+            self._running = Future()
+            threading.Thread(target=self._run, args=(work, self._running), daemon=True).start()
+        with suppress(TimeoutError):
+            self._running.exception(WAIT_SECONDS)
+            finished, self._running = self._running, None
+            return finished.result()
+        return None
+
+    def _run(self, work: Callable[[], T], future: Future[T]) -> None:
+        started = time.monotonic()
+        try:
+            result = work()
+        except Exception as error:
+            future.set_exception(error)
+            return
+        if (seconds := time.monotonic() - started) > _QUICK_SECONDS:
+            self._rest_until = time.monotonic() + _REST_FACTOR * seconds
+        future.set_result(result)

@@ -1,0 +1,40 @@
+"""The files that a new project starts with."""
+
+import json
+import os
+from pathlib import Path
+from string import Template
+
+from latentry.schemas.base import snake_case
+from latentry.store.fs import is_url, locate
+from latentry.support.globs import has_wildcard
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_DEFAULT_SOURCE = "images"
+
+
+def project_text(source: str | None, folder: Path) -> str:
+    """Return a commented project file for `folder`, with one set that is named after its source."""
+    url = locate(source).url if source else str(folder / _DEFAULT_SOURCE)
+    plain = [part for part in url.split("/") if not (has_wildcard(part) or "{" in part)]
+    # The suffix also keeps the name clear of the words that Dagster reserves.
+    stem = snake_case(plain[-1].partition(".")[0])[:60].rstrip("_")
+    return _render("latentry.yaml", images=stem, name=f"{stem}_dinov2", path=_scalar(url, folder))
+
+
+def dagster_texts(history: str, folder: Path) -> dict[str, str]:
+    """Return the files, by name, with which Dagster's own commands open the project in `folder`."""
+    return {
+        "workspace.yaml": _render("workspace.yaml"),
+        "dagster.yaml": _render("dagster.yaml", history=_scalar(history, folder)),
+    }
+
+
+def _scalar(url: str, folder: Path) -> str:
+    """Quote a path for YAML. One inside the project is relative, so that the project can move."""
+    is_inside = not is_url(url) and Path(url).is_relative_to(folder)
+    return json.dumps(os.path.relpath(url, folder) if is_inside else url, ensure_ascii=False)
+
+
+def _render(template: str, /, **values: str) -> str:
+    return Template((_TEMPLATES / template).read_text()).substitute(values)

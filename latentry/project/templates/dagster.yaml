@@ -1,0 +1,9 @@
+# Read by `dagster dev` and `dagster job execute` in this folder, unless DAGSTER_HOME is set.
+telemetry:
+  enabled: false
+storage:
+  sqlite:
+    base_dir: $history # the history that `latentry run` and `latentry ui` use
+retention:
+  sensor:
+    purge_after_days: {skipped: 1}
