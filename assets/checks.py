@@ -10,7 +10,7 @@ from latentry.pipeline.release.publish import failure_message
 from latentry.resources import StoreResource
 from latentry.resources.asset_metadata import report_link
 from latentry.schemas import Candidate, Report
-from latentry.schemas.project import FindingName
+from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.report import CheckName
 from latentry.store.outputs import latest_output
 from latentry.support.progress import log
@@ -20,10 +20,11 @@ NAMES: tuple[str, ...] = (*get_args(CheckName), *get_args(FindingName))
 _MAX_IDS = 100
 
 
-def report_checks(name: str) -> dg.AssetChecksDefinition:
+def report_checks(name: str, settings: ValidationSpec) -> dg.AssetChecksDefinition:
     records, report_key = keys.latent_tfrecords(name), keys.validation_report(name)
+    blocking = {*get_args(CheckName), *settings.block}
+    specs = [dg.AssetCheckSpec(n, asset=report_key, blocking=n in blocking) for n in NAMES]
     # The report comes after the records, so the checks on those cannot block it.
-    specs = [dg.AssetCheckSpec(check, asset=report_key, blocking=True) for check in NAMES]
     specs += [dg.AssetCheckSpec(n, asset=records, additional_deps=[report_key]) for n in NAMES]
 
     @dg.multi_asset_check(name=f"{name}__checks", specs=specs, can_subset=True)

@@ -49,7 +49,7 @@ def build_definitions(
     sensors = [update_sensor(name, jobs[name], load) for name in sets if sets[name].auto_update]
     return _InProcessAlone(
         assets=_assets(graph),
-        asset_checks=[report_checks(name) for name in sets],
+        asset_checks=[report_checks(name, sets[name].validation) for name in sets],
         jobs=list(jobs.values()),
         sensors=[*sensors, status_sensor(graph, load)] if sets else [],
         resources=dict(RESOURCES),

@@ -18,6 +18,8 @@ _SETTINGS_FILE = "dagster.yaml"
 _SETTINGS = """\
 telemetry:
   enabled: false
+nux:
+  enabled: false # the dialog that asks a new user for an email address
 # Capturing would take the terminal away from the progress bars.
 compute_logs:
   module: dagster.core.storage.noop_compute_log_manager

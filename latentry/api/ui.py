@@ -6,16 +6,16 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
+from importlib.metadata import entry_points
 from pathlib import Path
+from socket import create_server
 from tempfile import TemporaryDirectory
-from urllib.parse import urlencode
 
 from latentry.api.history import dagster_home
-from latentry.assets.graph import Graph
-from latentry.errors import LatentryError
+from latentry.errors import LatentryError, SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE
 from latentry.schemas import Project
 from latentry.store.layout import Store
@@ -25,11 +25,14 @@ _POLL_SECONDS = 2
 _STOP_SECONDS = 20
 
 
-def graph_url(project: Project, port: int) -> str:
-    """Return the address of the whole graph, with its groups unfolded."""
-    groups = sorted({str(spec.group_name) for spec in Graph(project).specs.values()})
-    query = f"?{urlencode({'expanded': ','.join(groups)}, safe=',')}" if len(groups) > 1 else ""
-    return f"http://127.0.0.1:{port}/asset-groups{query}"
+def check_port(port: int) -> None:
+    try:
+        create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError) as error:
+        reason = os.strerror(error.errno or 0) if isinstance(error, OSError) else error
+        raise SpecError(
+            f"Cannot listen on port {port} ({reason}). Choose another with --port."
+        ) from None
 
 
 def run_ui(project: Project, file: Path | None, port: int) -> None:
@@ -50,26 +53,17 @@ def run_ui(project: Project, file: Path | None, port: int) -> None:
         workspace.write_text(json.dumps({"load_from": [server]}))
         loaded, children = declarations(), {}
 
-        def start(name: str, *arguments: object) -> None:
-            children[name] = stack.enter_context(_child(variables, *arguments))
+        def start(script: str, *arguments: object) -> None:
+            children[script] = stack.enter_context(_child(script, arguments, variables))
 
-        start("code server", "dagster", "code-server", "start", "-m", _MODULE, "--socket", socket)
+        # One code server for both, so that a reload in the UI reaches the sensors too.
+        start("dagster", "code-server", "start", "-m", _MODULE, "--socket", socket)
         while not socket.exists():
             _check(children)
             time.sleep(0.1)
-        start(
-            "webserver",
-            "dagster_webserver",
-            "-w",
-            workspace,
-            "-h",
-            "127.0.0.1",
-            "-p",
-            port,
-            "--dagster-log-level",
-            "warning",
-        )
-        start("daemon", "dagster.daemon", "run", "-w", workspace)
+        address = "--host", "127.0.0.1", "--port", port
+        start("dagster-webserver", "-w", workspace, *address, "--dagster-log-level", "warning")
+        start("dagster-daemon", "run", "-w", workspace)
         while True:
             time.sleep(_POLL_SECONDS)
             _check(children)
@@ -80,8 +74,13 @@ def run_ui(project: Project, file: Path | None, port: int) -> None:
 
 
 @contextmanager
-def _child(variables: dict[str, str], *arguments: object) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, "-m", *map(str, arguments), "--log-level", "warning"]
+def _child(
+    script: str, arguments: Iterable[object], variables: dict[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run one of Dagster's commands with this Python, whose scripts may not be on the path."""
+    entry = entry_points(group="console_scripts")[script]
+    code = f"from {entry.module} import {entry.attr}; {entry.attr}()"
+    command = [sys.executable, "-c", code, *map(str, arguments), "--log-level", "warning"]
     process = subprocess.Popen(command, env=variables, stdout=sys.stderr)
     try:
         yield process
@@ -96,7 +95,7 @@ def _child(variables: dict[str, str], *arguments: object) -> Iterator[subprocess
 def _check(children: dict[str, subprocess.Popen[bytes]]) -> None:
     for name, process in children.items():
         if process.poll() is not None:
-            raise LatentryError(f"Dagster's {name} has stopped. Its own error is above.")
+            raise LatentryError(f"The {name} process has stopped. Its own error is above.")
 
 
 def _reload(port: int) -> None:

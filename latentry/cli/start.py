@@ -1,6 +1,9 @@
 """`latentry init` and `ui`: start a project, and open it in Dagster."""
 
 import os
+import signal
+import threading
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -79,40 +82,31 @@ def ui(
     as_json: AsJson = False,
 ) -> None:
     """Serve the Dagster UI, and the validation reports that it links to."""
-    import signal
-    import threading
-    from contextlib import ExitStack, suppress
-
-    from latentry.api.ui import graph_url, run_ui
+    from latentry.api.ui import check_port, run_ui
     from latentry.project.file import project_file
     from latentry.project.loading import load_project
     from latentry.store.layout import Store
-    from latentry.validation.report.server import PORT_VARIABLE, reports_url, serving_reports
+    from latentry.validation.report.server import reports_url, serving_reports
 
     loaded = load_project(project, store)
     opened = Store.at(loaded.store)
+    reports = reports_url(opened)
     # A script starts `latentry ui &` with SIGINT ignored, which its children would inherit.
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
+        if reports_only:
+            stack.enter_context(serving_reports(opened))
+            text = f"Serving the reports at {reports}. Press Ctrl-C to stop."
+            print_result(as_json, {"reports": reports}, text)
+            threading.Event().wait()
+        check_port(port)
         try:
             stack.enter_context(serving_reports(opened))
-        except OSError as error:
-            problem = (
-                f"Cannot serve the reports at {reports_url(opened)}: {error.strerror}. Unless "
-                f"another latentry ui serves them, set {PORT_VARIABLE} to a free port."
-            )
-            if reports_only:
-                raise SpecError(problem) from None
-            log.warning(problem)
-        fields = {"url": f"http://127.0.0.1:{port}", "reports": reports_url(opened)}
-        facts = {"graph": graph_url(loaded, port), "reports": fields["reports"]}
-        if reports_only:
-            del fields["url"], facts["graph"]
-        title = (
-            f"Starting the UI at {fields['url']}." if "url" in fields else "Serving the reports."
-        )
-        print_result(as_json, fields, format_facts(f"{title} Press Ctrl-C to stop.", facts.items()))
-        if reports_only:
-            threading.Event().wait()
+        except SpecError as error:
+            log.warning(str(error))
+        url = f"http://127.0.0.1:{port}"
+        facts = {"graph": f"{url}/asset-groups", "reports": reports}
+        lines = format_facts(f"Starting the UI at {url}. Press Ctrl-C to stop it.", facts.items())
+        print_result(as_json, {"url": url, **facts}, lines)
         run_ui(loaded, project_file(project), port)

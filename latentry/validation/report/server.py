@@ -47,9 +47,15 @@ def report_url(store: Store, name: str, key: str) -> str:
 
 @contextmanager
 def serving_reports(store: Store) -> Iterator[None]:
-    """Serve in the background. Raise OSError if the port is taken."""
-    address = "127.0.0.1", reports_port(store)
-    with ThreadingHTTPServer(address, partial(_Handler, store)) as server:
+    """Serve in the background."""
+    try:
+        server = ThreadingHTTPServer(("127.0.0.1", reports_port(store)), partial(_Handler, store))
+    except OSError as error:
+        raise SpecError(
+            f"Cannot serve the reports at {reports_url(store)} ({error.strerror}). Unless another "
+            f"latentry ui serves them, set {PORT_VARIABLE} to a free port."
+        ) from None
+    with server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield
