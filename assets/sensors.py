@@ -15,7 +15,7 @@ from latentry.assets.event_log import EventLog
 from latentry.assets.graph import Graph
 from latentry.assets.release import UNATTENDED
 from latentry.pipeline.watching import Poller, input_stamps
-from latentry.resources import StoreResource
+from latentry.resources.shared import RESOURCES
 from latentry.schemas import Project
 from latentry.store.layout import Store
 from latentry.store.leases import holders
@@ -62,27 +62,26 @@ class _Cursor(BaseModel):
 def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefinition:
     """`reload` reads the project again, since the sensor outlives edits to the project file."""
     first, *others = sets = sorted(graph.project.latents)
+    sensor = f"status_of_{first}" + ("_and_others" if others else "")  # unique when merged
     poller: Poller[Stamps] = Poller()
 
     @dg.sensor(
-        name=f"status_of_{first}" + ("_and_others" if others else ""),  # unique when merged
+        name=sensor,
         asset_selection=[keys.pending_changes(name) for name in sets],
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def status(context: dg.SensorEvaluationContext, store: StoreResource) -> dg.SensorResult:
+    def status(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Check whether a set has something to publish, when its files or releases change."""
         project, cursor = reload(), _Cursor.of(context)
-        opened = Store.at(store.url or project.store)
+        store = _store(context, project)
         # A set that was never released shows as such, without a scan.
-        names = [n for n in sets if n in project.latents and opened.releases(n).folder.names()]
-        if (stamps := poller.poll(lambda: input_stamps(opened, project, names))) is None:
+        names = [n for n in sets if n in project.latents and store.releases(n).folder.names()]
+        if (stamps := poller.poll(lambda: input_stamps(store, project, names))) is None:
             return dg.SensorResult(skip_reason="Waiting for a listing of the files.")
         events, was_changing = EventLog(context.instance, graph), cursor.changing
-        cursor.observe(
-            {n: digest_values(s, _outputs(events, opened, n)) for n, s in stamps.items()}
-        )
-        outcome = _last_outcome(context, opened)
+        cursor.observe({n: digest_values(s, _outputs(events, store, n)) for n, s in stamps.items()})
+        outcome = _last_outcome(context.instance, sensor, store) if cursor.attempts else None
         due = cursor.unrequested(failed=outcome in ("failed", "canceled"))
         # While files keep changing, one check at the start and one at the end are enough.
         due = [name for name in due if name not in was_changing & cursor.changing]
@@ -95,24 +94,25 @@ def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefin
 
 
 def update_sensor(name: str, job: Any, reload: Callable[[], Project]) -> dg.SensorDefinition:
+    sensor = f"{name}_auto_update"
     poller: Poller[Stamps] = Poller()
 
     @dg.sensor(
-        name=f"{name}_auto_update",
+        name=sensor,
         job=job,
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def auto_update(context: dg.SensorEvaluationContext, store: StoreResource) -> dg.SensorResult:
+    def auto_update(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Run the set's job when its images, weights or spec have changed, and then settled."""
         project, cursor = reload(), _Cursor.of(context)
-        opened = Store.at(store.url or project.store)
+        store = _store(context, project)
         if not (name in project.latents and project.latents[name].auto_update):
             return dg.SensorResult(skip_reason="The project file no longer sets auto_update.")
-        if (stamps := poller.poll(lambda: input_stamps(opened, project, [name]))) is None:
+        if (stamps := poller.poll(lambda: input_stamps(store, project, [name]))) is None:
             return dg.SensorResult(skip_reason="Waiting for a listing of the files.")
         cursor.observe(stamps)
-        outcome = _last_outcome(context, opened)
+        outcome = _last_outcome(context.instance, sensor, store) if cursor.attempts else None
         if cursor.changing:
             return _skip(cursor, "Waiting for the files to stop changing.")
         if outcome == "running":
@@ -128,6 +128,13 @@ def update_sensor(name: str, job: Any, reload: Callable[[], Project]) -> dg.Sens
     return auto_update
 
 
+def _store(context: dg.SensorEvaluationContext, project: Project) -> Store:
+    """Return the store that the runs will use: the project's, unless `store` is overridden."""
+    resources = context.repository_def.get_top_level_resources() if context.repository_def else {}
+    with dg.build_resources({"store": resources.get("store", RESOURCES["store"])}) as built:
+        return Store.at(built.store.url or project.store)
+
+
 def _outputs(events: EventLog, store: Store, name: str) -> object:
     """Return what the store and Dagster each hold of a set."""
     releases = store.releases(name)
@@ -135,10 +142,10 @@ def _outputs(events: EventLog, store: Store, name: str) -> object:
     return releases.versions(), releases.withdrawn(), list(map(events.version, stages))
 
 
-def _last_outcome(context: dg.SensorEvaluationContext, store: Store) -> str | None:
+def _last_outcome(instance: dg.DagsterInstance, sensor: str, store: Store) -> str | None:
     """Return how the sensor's last run ended: succeeded, failed, canceled, or still running."""
-    own_runs = dg.RunsFilter(tags={_SENSOR_TAG: context.sensor_name})
-    for record in context.instance.get_run_records(own_runs, limit=1):
+    own_runs = dg.RunsFilter(tags={_SENSOR_TAG: sensor})
+    for record in instance.get_run_records(own_runs, limit=1):
         run = record.dagster_run
         if run.is_finished:
             return "succeeded" if run.is_success else "failed" if run.is_failure else "canceled"

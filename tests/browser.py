@@ -4,9 +4,11 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import sync_playwright
 
 from support import background, free_port, is_listening, wait_for
@@ -42,18 +44,81 @@ def open_page(width=1500, height=1100):
             browser.close()
 
 
+class Ui:
+    """The pages and buttons of a Dagster UI."""
+
+    def __init__(self, page, url):
+        self.page, self.url = page, url
+
+    def open(self, path):
+        self.page.goto(f"{self.url}/{path}")
+
+    def shows(self, path, text):
+        """Wait for a text on a page. Parts of a page are read only when it loads."""
+
+        def is_there():
+            self.open(path)
+            with suppress(PlaywrightTimeout):
+                self.page.get_by_text(text).first.wait_for(timeout=10_000)
+                return True
+
+        wait_for(is_there, 180)
+
+    def row(self, label):
+        """The row of the metadata table with this label."""
+        cell = self.page.get_by_role("cell", name=label, exact=True)
+        return self.page.get_by_role("row").filter(has=cell).first
+
+    def follow(self, link):
+        """Click a link, and return the text of the tab that opens."""
+        with self.page.expect_popup() as opened:
+            link.click()
+        text = opened.value.locator("body").inner_text()
+        opened.value.close()
+        return text
+
+    def query(self, text):
+        return self.page.request.post(f"{self.url}/graphql", data={"query": text}).json()["data"]
+
+    def unsynced(self):
+        nodes = self.query("{assetNodes {assetKey {path} staleStatus}}")["assetNodes"]
+        stale = [node for node in nodes if node["staleStatus"] != "FRESH"]
+        return sorted("/".join(node["assetKey"]["path"]) for node in stale)
+
+    def menu(self, item):
+        self.page.get_by_test_id("materialize-button-dropdown").click()
+        self.page.get_by_role("menuitem", name=item).click()
+
+    def launch(self, button, status="SUCCESS"):
+        """Click a button, and wait for its run to end. Return the run's id."""
+        with self.page.expect_response(lambda each: "LaunchPipelineExecution" in each.url) as sent:
+            button()
+        run = sent.value.json()["data"]["launchPipelineExecution"]["run"]["id"]
+
+        def ended():
+            time.sleep(0.5)
+            found = self.query(f'{{runOrError(runId: "{run}") {{... on Run {{status}}}}}}')
+            return {found["runOrError"]["status"]} & {"SUCCESS", "FAILURE"}
+
+        assert wait_for(ended, 300) == {status}
+        return run
+
+    def materialize(self, path, status="SUCCESS"):
+        self.open(path)
+        return self.launch(self.page.get_by_test_id("materialize-button").click, status)
+
+
 @contextmanager
-def dagster_ui():
-    """`latentry ui` for the current folder. Yields a page and the server's address."""
+def dagster_ui(*command):
+    """Serve the project in the current folder, by default with `latentry ui`."""
     port = free_port()
-    command = ("-m", "latentry", "ui", "--port", port)
-    with open_page() as page, background(*command, stdout=subprocess.DEVNULL) as server:
+    arguments = "-m", *(command or ("latentry", "ui")), "--port", port
+    variables = os.environ | {"LATENTRY_REPORTS_PORT": str(free_port())}
+    output = {"stdout": subprocess.DEVNULL, "env": variables}
+    with open_page() as page, background(*arguments, **output) as server:
         try:
             wait_for(lambda: is_listening(port))
-            page.add_locator_handler(
-                page.get_by_role("button", name="Skip"), lambda skip: skip.click()
-            )
-            yield page, f"http://127.0.0.1:{port}"
+            yield Ui(page, f"http://127.0.0.1:{port}")
         finally:
             server.send_signal(signal.SIGINT)  # so that it stops the processes that it started
-            server.wait(60)
+            server.wait(90)

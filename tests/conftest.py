@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
-for variable in ("LATENTRY_STORE", "LATENTRY_PROJECT", "DAGSTER_HOME"):
+for variable in ("LATENTRY_STORE", "LATENTRY_PROJECT", "LATENTRY_HISTORY", "DAGSTER_HOME"):
     os.environ.pop(variable, None)
 
 # Dagster closes all log handlers, and absl's would take pytest's captured stream with it.
@@ -79,3 +80,20 @@ def cli(capfd, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """An S3 server: moto, or the one at LATENTRY_TEST_S3."""
+    from support import ROOT, SECRET, background, free_port, is_listening, wait_for
+
+    port = int(os.environ.get("LATENTRY_TEST_S3") or free_port())
+    server = ("-c", "") if is_listening(port) else (ROOT / "tests/s3_server.py", port)
+    with pytest.MonkeyPatch.context() as patch, background(*server, stderr=subprocess.DEVNULL):
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "test")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+        patch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that the retries under test are ours
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        wait_for(lambda: is_listening(port))
+        yield

@@ -13,6 +13,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from uuid import uuid4
 
 import numpy as np
 import yaml
@@ -25,11 +26,13 @@ from latentry.pipeline.raw_images import index_images, read_index
 from latentry.schemas import Published, Recipe
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
+from latentry.store.fs import locate, remote
 from latentry.store.layout import Store
 from latentry.store.outputs import load_output
 from latentry.support.globs import expand_braces
 
 ROOT = Path(__file__).parent.parent
+SECRET = "not-a-real-secret-7f3a"
 TINY_MAE = {
     "kind": "mae",
     "preprocess": {"size": 8},
@@ -270,3 +273,11 @@ def unprivileged(*arguments, **options):
     drop = "import ctypes, os, sys; [ctypes.CDLL(None).prctl(24, n, 0, 0, 0) for n in (1, 2)]"
     launcher = f"{drop}; os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
     return python(*(("-c", launcher) if os.geteuid() == 0 else ()), *arguments, **options)
+
+
+def bucket(kind="plain"):
+    location = locate(f"s3://{kind}-{uuid4().hex[:8]}")
+    location._request(
+        lambda _: remote._filesystem("s3").call_s3("create_bucket", Bucket=location.name)
+    )
+    return location

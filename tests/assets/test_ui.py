@@ -1,59 +1,161 @@
+"""A project of three sets, worked on in a browser."""
+
+import os
+import re
 from pathlib import Path
 
-import dagster as dg
-import numpy as np
 import pytest
+from playwright.sync_api import expect
 
 import latentry
 from browser import dagster_ui
-from latentry.assets import build_definitions
-from support import TINY_MAE, numpy_project, photo_folder, python, wait_for, write_project
+from support import TINY_MAE, bucket, photo_folder, put, python, wait_for, write_project
+from three_sets import SETS, poison, set_weights, write_three_sets
+
+pytestmark = pytest.mark.extended
+expect.set_options(timeout=45_000)
+
+GRAPH = "asset-groups"
 
 
-@pytest.mark.extended
-def test_materialising_from_the_ui_shows_the_checkpoint_and_the_notes():
+def version(name):
+    return latentry.load(name).version
+
+
+def test_the_graph_names_the_sets_and_each_release_is_unsynced_when_it_should_be():
+    write_three_sets()
+    with dagster_ui() as ui:
+        ui.open(GRAPH)
+        for group in (*SETS, "pets_images", "birds_images", "color_encoder", "edges_encoder"):
+            expect(ui.page.get_by_text(group, exact=True)).to_have_count(2)  # graph and sidebar
+
+        ui.materialize("locations/latentry.definitions/jobs/pets_color")
+        ui.shows("assets/pets/image_source?view=events", "Observed in run")
+        ui.materialize(GRAPH)
+        ui.launch(lambda: ui.menu("Observe all"))
+        assert ui.unsynced() == []
+
+        set_weights("edges", 3)  # and nobody observes
+        ui.shows("assets/pets_edges/release", "Unsynced")
+        assert [name for name in ui.unsynced() if "release" in name] == ["pets_edges/release"]
+        ui.shows("assets/pets_edges/pending_changes", "Would release pets_edges@2.0.0")
+        ui.materialize("assets/pets_edges/release")
+        assert (version("pets_edges"), ui.unsynced()) == ("2.0.0", [])
+
+        set_weights("color", 3)
+        put("pets/cat/new.png", 50)
+        ui.open(GRAPH)
+        ui.launch(lambda: ui.menu("Observe all"))
+        ui.menu("Materialize unsynced")
+        dialog = ui.page.get_by_role("dialog")
+        ui.launch(dialog.get_by_role("button", name=re.compile("Materialize [1-9]")).click)
+        assert list(map(version, SETS)) == ["2.0.0", "2.1.0", "2.0.0"]
+        wait_for(lambda: not ui.unsynced())
+
+        write_three_sets(birds_color={"dtype": "float16"})  # and nobody reloads
+        ui.shows("assets/birds_color/latent_tfrecords", "Unsynced")
+        ui.shows("assets/birds_color/release", "Unsynced")
+
+
+def test_a_blocked_run_explains_itself_and_each_report_is_one_click_away():
+    write_three_sets(pets_color={"batch_size": 6})
+    with open("color.py", "a") as module:  # as if encoding were slow
+        module.write("from latentry.support import progress\nprogress.LOG_EVERY_SECONDS = 0\n")
+    job, report = "locations/latentry.definitions/jobs/pets_color", "pets_color/validation_report"
+    with dagster_ui() as ui:
+        run = ui.materialize(job)
+        ui.open(f"runs/{run}?logs=query:Encoding")
+        progress = ui.page.locator("[class*=LogsRowComponents_row]").filter(has_text="Encoding: 6 of 12, about")
+        expect(progress).to_have_count(1)
+        expect(progress).to_contain_text("pets_color__latent_tfrecords")
+        ui.open("assets/pets_color/latent_tfrecords?view=checks&checkDetail=split_leaks")
+        expect(ui.page.get_by_text("Skipped").first).to_be_visible()
+
+        poison("pets/cat/black.png")
+        run = ui.materialize(job, "FAILURE")
+        ui.shows(f"runs/{run}?logs=type:STEP_FAILURE", re.compile("NaN or infinity.*cat/black.png"))
+        ui.open(f"assets/{report}")
+        blocked = ui.row("report").get_by_role("link").first
+        assert "Blocked" in ui.follow(blocked)
+        blocked_url = blocked.get_attribute("href")
+
+        put("pets/cat/black.png", 50)
+        ui.materialize("assets/pets_color/release")
+        for asset in (report, "pets_color/release"):
+            ui.open(f"assets/{asset}")
+            text = ui.follow(ui.row("report").get_by_role("link").first)
+            assert "1.1.0" in text
+            assert "Blocked" not in text
+        assert "Blocked" in ui.page.request.get(blocked_url).text()
+
+
+def test_the_launchpad_takes_notes_and_the_history_tells_versions_from_other_events():
+    write_three_sets()
+    release = "assets/pets_color/release"
+    with dagster_ui() as ui:
+
+        def launch_with(**fields):
+            ui.open(release)
+            ui.menu("Open launchpad")
+            editor = ui.page.locator(".CodeMirror").first
+            expect(editor).to_contain_text(re.compile(r"notes: ''.*version: ''"))
+            text = editor.evaluate("node => node.CodeMirror.getValue()")
+            for name, value in fields.items():
+                text = text.replace(f"{name}: ''", f"{name}: {value}")
+            editor.evaluate("(node, text) => node.CodeMirror.setValue(text)", text)
+            ui.launch(ui.page.get_by_role("dialog").get_by_role("button", name="Materialize").click)
+
+        ui.materialize(GRAPH)
+        launch_with(notes="For <b>the</b> paper.")
+        ui.shows(f"{release}?view=events", "The notes were not published")
+        launch_with(notes="For <b>the</b> paper.", version="1.0.1")
+        ui.shows(release, "For <b>the</b> paper.")
+        ui.materialize(release)
+        ui.shows(f"{release}?view=events", "Nothing to publish: pets_color@1.0.1 is up to date.")
+        events = '{assetOrError(assetKey: {path: ["pets_color", "release"]}) {... on Asset {%s}}}'
+        found = ui.query(events % "assetMaterializations {runId}")["assetOrError"]
+        assert len(found["assetMaterializations"]) == 2
+
+        python("-m", "latentry", "retract", "birds_color", "--reason", "A <i>bad</i> GPU.")
+        ui.shows("assets/birds_color/release?view=events", "was retracted: A <i>bad</i> GPU.")
+        expect(ui.page.get_by_text("Unsynced").first).to_be_visible()
+        ui.shows("assets/birds_color/release?view=checks", "Failed")
+        releases = "birds_color@1.0.0 (retracted), pets_color@1.0.0, pets_color@1.0.1"
+        ui.shows("assets/color/encoder_checkpoint", releases)
+
+
+def test_a_store_on_s3_and_dask_workers(s3):
+    store = bucket().url + "/store"
+    write_three_sets({"store": store, "compute": {"workers": 2}})
+    with open("color.py", "a") as module:
+        module.write(
+            "import distributed, os\n"
+            "if distributed.Worker._instances: os.makedirs(f'workers/{os.getpid()}', exist_ok=True)"
+        )
+    with dagster_ui() as ui:
+        ui.materialize(GRAPH)
+        assert os.listdir("workers")
+        put("birds/jay/new.png", 50)
+        ui.shows("assets/birds_color/release", "Unsynced")
+        ui.materialize("assets/birds_color/release")
+        ui.open("assets/birds_color/release")
+        expect(ui.row("path")).to_contain_text(f"{store}/releases/birds_color/1.1.0")
+        assert "birds_color" in ui.follow(ui.row("report").get_by_role("link").first)
+        wait_for(lambda: not ui.unsynced())
+    assert len(latentry.load("birds_color")["train"].to_numpy()["latent"]) == 13
+    assert not Path(".latentry").exists()
+
+
+def test_dagster_dev_opens_a_project_and_shows_the_checkpoint_and_the_notes(cli):
     photo_folder()
-    write_project(
-        {**TINY_MAE, "train_on": "pics", "version": "3.1.4"}, notes="For <b>the</b> paper."
-    )
-    with dagster_ui() as (page, url):
-        page.goto(f"{url}/locations/latentry.definitions/jobs/photos")
-        page.get_by_text("raw_images").first.wait_for()
-        page.get_by_role("button", name="Materialize all").click()
-        wait_for(Path(".latentry/outputs/photos/release.json").exists, 180)
-        page.goto(f"{url}/assets/photos/latent_tfrecords")
-        page.get_by_role("row").filter(has_text="checkpoint_version").get_by_text(
-            "3.1.4"
-        ).wait_for()
-        page.get_by_text("For <b>the</b> paper.").first.wait_for()
+    mae = {**TINY_MAE, "train_on": "pics", "version": "3.1.4"}
+    write_project(mae, notes="For <b>the</b> paper.")
+    cli("init")
+    with dagster_ui("dagster", "dev", "--host", "127.0.0.1") as ui:
+        ui.shows(GRAPH, "raw_images")  # one set is not folded
+        ui.materialize(GRAPH)
+        ui.open("assets/photos/latent_tfrecords")
+        expect(ui.row("checkpoint_version")).to_contain_text("3.1.4")
+        expect(ui.page.get_by_text("For <b>the</b> paper.").first).to_be_visible()
     assert latentry.load("photos").lineage.checkpoint.version == "3.1.4"
-
-
-@pytest.mark.extended
-def test_a_set_turns_stale_when_its_weights_change_and_not_before():
-    photo_folder()
-    numpy_project()
-    python("-m", "latentry", "run")
-
-    def observe():
-        job = build_definitions().resolve_job_def("photos")
-        sources = [dg.AssetKey(["enc", "weights_source"]), dg.AssetKey(["pics", "image_source"])]
-        with dg.DagsterInstance.from_config(str(Path(".latentry/dagster").absolute())) as instance:
-            job.execute_in_process(asset_selection=sources, instance=instance)
-
-    with dagster_ui() as (page, url):
-
-        def stale_status():
-            key = '{path: ["photos", "latent_tfrecords"]}'
-            query = "{assetNodeOrError(assetKey: " + key + ") {... on AssetNode {staleStatus}}}"
-            answer = page.request.post(f"{url}/graphql", data={"query": query}).json()
-            return answer["data"]["assetNodeOrError"].get("staleStatus")
-
-        for touched in ("photos/train/cat/0.png", "scale.npy"):
-            Path(touched).touch()
-        observe()
-        assert wait_for(stale_status) == "FRESH"
-        np.save("scale.npy", 2.0)
-        observe()
-        page.goto(f"{url}/assets/photos/latent_tfrecords")
-        page.get_by_text("Unsynced").first.wait_for()
+    assert Path(".latentry/dagster/history/runs.db").exists()

@@ -113,17 +113,17 @@ def test_versions_follow_what_changed_and_notes_accumulate(project, cli):
 def test_a_damaged_candidate_is_not_released(project):
     put("photos/train/cat/new.png", 99)
     materialise(*STAGES[:4])
-    with pytest.raises(latentry.LatentryError, match="has not been validated"):
-        materialise("photos/release")
     flip_bit(next(Path(".latentry/work").glob("*/photos-train*")), 40)
+    with pytest.raises(latentry.LatentryError, match="failed its validation"):
+        materialise("photos/release")
     result = materialise(*STAGES[4:], raise_on_error=False)
     failed = {
         check.check_name for check in result.get_asset_check_evaluations() if not check.passed
     }
     assert "integrity" in failed
-    with pytest.raises(latentry.LatentryError, match="failed its validation"):
-        materialise("photos/release")
     assert latentry.load("photos").version == "1.0.0"
+    materialise("photos/release")  # it writes a new candidate in place of the blocked one
+    assert len(latentry.load("photos@1.1.0")["train"].to_numpy()["latent"]) == 9
 
 
 def test_loading_imports_neither_tensorflow_nor_dagster(project):

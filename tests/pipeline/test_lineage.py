@@ -7,16 +7,17 @@ import shutil
 import time
 from pathlib import Path
 
-import dagster as dg
 import h5py
 import numpy as np
 import pytest
 
 import latentry
 from latentry import DamagedError, LatentryError, SpecError
-from latentry.assets import build_definitions
+from latentry.pipeline.release.publish import release_set
+from latentry.schemas import Candidate, Report
 from latentry.store.layout import Store
 from latentry.store.leases import running
+from latentry.store.outputs import find_output
 from support import (
     assert_same,
     encode,
@@ -245,19 +246,6 @@ def test_a_run_with_nothing_to_do_imports_no_tensorflow(run):
     assert os.listdir(".latentry/releases/photos") == ["1.0.0"]
 
 
-def test_the_sensor_fires_on_changes_only(run):
-    assert not build_definitions().sensors
-    numpy_project(auto_update=True)
-    [sensor] = build_definitions().sensors
-    cursor, fired = None, []
-    for change in (int, int, Path("photos/train/cat/0.png").touch, lambda: np.save("scale.npy", 5)):
-        change()
-        result = sensor(dg.build_sensor_context(cursor=cursor))
-        cursor = result.cursor or cursor
-        fired.append(bool(result.run_requests))
-    assert fired == [True, False, False, True]
-
-
 def test_an_edit_to_a_module_that_the_encoder_imports_is_seen():
     photo_folder()
     Path("outer.py").write_text("from inner import K\ndef f(x): return x.mean((1, 2)) * K")
@@ -287,9 +275,13 @@ def test_a_retraction_stops_a_candidate_that_was_made_before_it(run, cli):
     materialise("pics/raw_images", "pics/enc/preprocessed_tensors", "photos/latent_tfrecords")
     materialise("photos/validation_report")
     cli("retract", "photos", "--reason", "A bad GPU.")
+    store = Store.at(".latentry")
+    candidate = find_output(store, ["photos", "latent_tfrecords"], Candidate)
+    report = find_output(store, ["photos", "validation_report"], Report)
     with pytest.raises(LatentryError, match="retracted since"):
-        materialise("photos/release")
-    assert run() == ("1.1.0", 13)
+        release_set(store, candidate, report)
+    published = materialise("photos/release").output_for_node("photos__release")
+    assert (published.metadata.version, published.counts.encoded) == ("1.1.0", 13)
 
 
 def test_a_damaged_newest_release_says_how_to_go_on(run, cli):

@@ -1,11 +1,9 @@
 """Images and stores on a real S3 server: moto, or the one at LATENTRY_TEST_S3."""
 
 import os
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Barrier
-from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -14,44 +12,17 @@ import latentry
 from latentry.store import pull
 from latentry.store.fs import locate, remote
 from support import (
-    ROOT,
+    SECRET,
     assert_same,
-    background,
+    bucket,
     encode,
-    free_port,
     indexed,
-    is_listening,
     numpy_project,
     photo_folder,
     placed,
     put,
-    wait_for,
     write_tree,
 )
-
-SECRET = "not-a-real-secret-7f3a"
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    port = int(os.environ.get("LATENTRY_TEST_S3") or free_port())
-    server = ("-c", "") if is_listening(port) else (ROOT / "tests/s3_server.py", port)
-    with pytest.MonkeyPatch.context() as patch, background(*server, stderr=subprocess.DEVNULL):
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-        patch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that the retries under test are ours
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        wait_for(lambda: is_listening(port))
-        yield
-
-
-def bucket(kind="plain"):
-    location = locate(f"s3://{kind}-{uuid4().hex[:8]}")
-    location._request(
-        lambda _: remote._filesystem("s3").call_s3("create_bucket", Bucket=location.name)
-    )
-    return location
 
 
 def upload(folder, target):

@@ -163,7 +163,7 @@ def test_a_threshold_makes_a_finding_block_the_dagster_job(clean):
     log = python(
         "-m", "dagster", "job", "execute", "-m", "latentry.definitions", "-j", "photos", code=1
     ).err
-    assert "photos/validation_report: class_imbalance" in log
+    assert "failed its validation, so nothing was published.\n  class_imbalance: " in log
     assert not Path(".latentry/releases").exists()
 
 

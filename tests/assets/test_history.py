@@ -1,0 +1,55 @@
+"""Where Dagster's history is kept, and how `gc` prunes it. These runs are real processes."""
+
+import os
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from latentry.store.fs import locate
+from support import put, python
+from three_sets import unsynced, write_three_sets
+
+
+@dg.asset
+def mine():
+    return 1
+
+
+@pytest.mark.extended
+def test_the_history_lives_where_the_project_says_and_gc_prunes_it(cli):
+    write_three_sets({"history": "local/history"})
+    call = "app(['run', 'pets_color'], standalone_mode=False)"
+    run = f"from latentry.cli import app; {call}; {call}; {call}"
+    python("-c", run)
+    put("pets/cat/new.png", 50)
+    python("-c", run)
+    assert not Path(".latentry/dagster").exists()
+    home = locate("local/history")
+    with dg.DagsterInstance.from_config(home.url) as instance:
+        for _ in range(2):
+            dg.materialize([mine], instance=instance)
+        runs, shown = (
+            [each.run_id for each in instance.get_runs(ascending=True)],
+            unsynced(instance),
+        )
+    before = home.size()
+
+    assert cli("gc", "--json").json["runs"] == 0
+    assert cli("gc", "--runs-older-than", 1, "--json").json["runs"] == 0
+    assert cli("gc", "--runs-older-than", 0, "--dry-run", "--json").json["runs"] == 4
+    freed = cli("gc", "--runs-older-than", 0, "--json").json["by_kind"]["run history"]
+    assert home.size() < 0.6 * before
+    assert freed == pytest.approx(before - home.size(), rel=0.1)
+    with dg.DagsterInstance.from_config(home.url) as instance:
+        # The run that published the current release, the last one, and the user's own.
+        assert [each.run_id for each in instance.get_runs(ascending=True)] == [runs[3], *runs[5:]]
+        assert unsynced(instance) == shown
+
+
+def test_the_variable_overrides_the_project_file(cli, monkeypatch):
+    write_three_sets({"history": "s3://bucket/history"})
+    assert "need a folder on a local disk" in cli("init", code=2).err
+    monkeypatch.setenv("LATENTRY_HISTORY", "elsewhere")
+    python("-m", "latentry", "run", "pets_color")
+    assert "history" in os.listdir("elsewhere")

@@ -1,0 +1,127 @@
+import threading
+import time
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+import latentry
+from latentry.assets import build_definitions, sensors
+from latentry.pipeline import watching
+from latentry.store.fs.disk import Disk
+from support import put
+from three_sets import Daemon, launch, poison, set_weights, unsynced, write_three_sets
+
+
+@pytest.fixture
+def updater(instance):
+    assert [each.name for each in build_definitions().sensors if "auto" in each.name] == []
+    write_three_sets(pets_color={"auto_update": True})
+    # The cursor is as the first release of Latentry left it.
+    daemon = Daemon(instance, "pets_color_auto_update", cursor="0123456789abcdef" * 2)
+    assert daemon.settle() == 1
+    return daemon
+
+
+def version():
+    return latentry.load("pets_color").version
+
+
+def test_auto_update_waits_until_the_files_stop_changing(updater):
+    for seed in (50, 51, 52):
+        put(f"pets/cat/{seed}.png", seed)
+        assert not updater.tick()
+        assert "stop changing" in updater.reason
+    assert updater.tick().success
+    assert (version(), len(latentry.load("pets_color")["train"])) == ("1.1.0", 15)
+    assert updater.settle() == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: set_weights("color", 5),
+        lambda: Path("color.py").write_text(Path("color.py").read_text().replace("255", "256")),
+        lambda: write_three_sets(pets_color={"auto_update": True, "dtype": "float16"}),
+    ],
+)
+def test_auto_update_follows_the_weights_the_code_and_the_spec(updater, change):
+    change()
+    assert updater.settle() == 1
+    assert version() == "2.0.0"
+
+
+def test_a_tick_reads_no_file_and_runs_no_encoder(updater, instance, monkeypatch):
+    put("pets/cat/new.png", 50)
+    Path("color.py").write_text("open('imported', 'w')")
+    status, opened = Daemon(instance), []
+    for method in ("open", "read"):
+        original = getattr(Disk, method)
+        monkeypatch.setattr(Disk, method, lambda f, call=original: opened.append(f.url) or call(f))
+    assert [bool(each.evaluate()) for each in (updater, updater, status)] == [False, True, True]
+    assert [url for url in opened if ".latentry" not in url] == []
+    assert not Path("imported").exists()
+
+
+def test_a_failed_run_is_tried_three_times(updater):
+    poison("pets/cat/black.png")
+    assert updater.settle() == 3
+    assert "3 runs have failed" in updater.reason
+    put("pets/cat/black.png", 50)
+    assert updater.settle() == 1
+    assert version() == "1.1.0"
+
+
+def test_a_run_that_was_killed_counts_as_failed(updater, instance, monkeypatch):
+    put("pets/cat/new.png", 50)
+    assert [bool(updater.evaluate()) for _ in range(2)] == [False, True]
+    tags = {"dagster/sensor_name": updater.sensor.name}
+    instance.add_run(dg.DagsterRun("pets_color", tags=tags, status=dg.DagsterRunStatus.STARTED))
+    assert not updater.tick()
+    assert "has not finished" in updater.reason
+    monkeypatch.setattr(sensors, "_SILENT_SECONDS", 0)
+    assert updater.tick().success
+
+
+@pytest.mark.parametrize(("lost", "unattended"), [(6, "1.1.0"), (7, "1.0.0")])
+def test_auto_update_does_not_publish_the_loss_of_most_images(updater, instance, lost, unattended):
+    for number in range(lost):
+        next(Path("pets").glob(f"*/{number}.png")).unlink()
+    updater.tick()
+    result = updater.tick()
+    assert version() == unattended
+    if lost == 7:
+        cause = result.failure_data_for_node("pets_color__release").error.cause.message
+        assert "7 of the 12 images of pets_color@1.0.0 are gone" in cause
+    launch(instance, "pets_color/release")
+    assert version() == "1.1.0"
+
+
+def test_the_status_is_checked_when_a_long_copy_starts_and_when_it_ends(instance):
+    assert Daemon(instance).settle() == 0  # nothing was released yet
+    launch(instance, "pets_color/release", "birds_color/release")
+    (daemon := Daemon(instance)).settle()
+    requested = []
+    for seed in (50, 51, 52, None, None):
+        if seed:
+            put(f"birds/jay/{seed}.png", seed)
+        result = daemon.tick()
+        requested.append(result and [key.path[0] for key in result.dagster_run.asset_selection])
+    assert requested == [["birds_color"], None, None, ["birds_color"], None]
+    assert "birds_color/release" in unsynced(instance)
+
+
+def test_a_listing_that_outlasts_a_tick_goes_on_in_the_background(monkeypatch):
+    monkeypatch.setattr(watching, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(watching, "_QUICK_SECONDS", 0)
+    poller, finished, calls = watching.Poller(), threading.Event(), []
+
+    def listing():
+        calls.append(finished.wait())
+        return "stamps"
+
+    assert [poller.poll(listing), poller.poll(listing)] == [None, None]
+    finished.set()
+    time.sleep(0.05)
+    assert [poller.poll(listing), poller.poll(listing)] == ["stamps", None]  # and then it rests
+    assert len(calls) == 1
