@@ -1,4 +1,4 @@
-"""Show a report's checks and findings as asset checks, on the report and on the records."""
+"""A set's asset checks: its report's results, and whether its release was retracted."""
 
 from collections.abc import Iterator
 from typing import Any, get_args
@@ -9,14 +9,16 @@ from latentry.assets import keys
 from latentry.pipeline.release.publish import failure_message
 from latentry.resources import StoreResource
 from latentry.resources.asset_metadata import report_link
-from latentry.schemas import Candidate, Report
+from latentry.schemas import Candidate, Published, Report
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.report import CheckName
-from latentry.store.outputs import latest_output
+from latentry.store.layout import Store
+from latentry.store.outputs import latest_output, load_output
 from latentry.support.progress import log
 
 NAMES: tuple[str, ...] = (*get_args(CheckName), *get_args(FindingName))
 
+_KEPT = "not_retracted"
 _MAX_IDS = 100
 
 
@@ -48,26 +50,51 @@ def report_checks(name: str, settings: ValidationSpec) -> dg.AssetChecksDefiniti
     return checks
 
 
+def release_check(name: str) -> dg.AssetChecksDefinition:
+    key = keys.release(name)
+
+    @dg.multi_asset_check(
+        name=f"{name}__release__checks", specs=[dg.AssetCheckSpec(_KEPT, asset=key)]
+    )
+    def check(
+        context: dg.AssetCheckExecutionContext, store: StoreResource
+    ) -> Iterator[dg.AssetCheckResult]:
+        """Fails once this version has been retracted or removed."""
+        published = load_output(store.open(), key.path, Published, context.run.run_id)
+        yield dg.AssetCheckResult(
+            **retraction_result(store.open(), name, published.metadata.version)
+        )
+
+    return check
+
+
+def retraction_result(store: Store, name: str, version: str) -> dict[str, Any]:
+    fate = store.releases(name).withdrawn().get(version)
+    summary = f"{name}@{version} was {fate or 'not retracted.'}"
+    result = _result("block" if fate else "pass", summary)
+    return {"asset_key": keys.release(name), "check_name": _KEPT, **result}
+
+
 def check_results(report: Report) -> Iterator[dict[str, Any]]:
     """Yield the arguments of each result. Dagster shows a check with no result as skipped."""
     results = {
         check.name: _result(check.status, check.summary, ids=list(check.ids[:_MAX_IDS]))
         for check in report.checks
     }
+    ran = {check.name for check in report.checks if not check.skipped}
+    ran |= {finding.name for finding in report.findings}
     for finding in report.findings:
         ids = [list(flag.ids) for flag in finding.flags[:_MAX_IDS]]
         figures = {"value": finding.value, "threshold": finding.threshold}
         results[finding.name] = _result(finding.status, finding.summary, ids=ids, **figures)
     unmeasured = _result("skipped", "Skipped, because it was not measured for this set.")
-    for name in NAMES:
-        result = results.get(name, unmeasured)
-        # In a run that fails, Dagster would show it as a check that crashed, so warn instead.
-        if result["metadata"]["status"] != "skipped" or report.verdict == "block":
-            for key in (keys.validation_report(report.name), keys.latent_tfrecords(report.name)):
-                yield {"asset_key": key, "check_name": name, **result}
+    # In a run that fails, Dagster would show it as a check that crashed, so it warns instead.
+    for name in (name for name in NAMES if name in ran or report.verdict == "block"):
+        for key in (keys.validation_report(report.name), keys.latent_tfrecords(report.name)):
+            yield {"asset_key": key, "check_name": name, **results.get(name, unmeasured)}
 
 
 def _result(status: str, summary: str, **details: Any) -> dict[str, Any]:
     severity = dg.AssetCheckSeverity.ERROR if status == "block" else dg.AssetCheckSeverity.WARN
-    metadata = {"status": status, "summary": summary, **details}
+    metadata = {"summary": summary, **details}
     return {"passed": status == "pass", "severity": severity, "metadata": metadata}

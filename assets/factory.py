@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from latentry.assets.checks import report_checks
+from latentry.assets.checks import release_check, report_checks
 from latentry.assets.encoders import encoder_assets
 from latentry.assets.graph import Graph, decoded_pairs
 from latentry.assets.images import image_assets, tensors_asset
@@ -49,7 +49,10 @@ def build_definitions(
     sensors = [update_sensor(name, jobs[name], load) for name in sets if sets[name].auto_update]
     return _InProcessAlone(
         assets=_assets(graph),
-        asset_checks=[report_checks(name, sets[name].validation) for name in sets],
+        asset_checks=[
+            *(report_checks(n, sets[n].validation) for n in sets),
+            *map(release_check, sets),
+        ],
         jobs=list(jobs.values()),
         sensors=[*sensors, status_sensor(graph, load)] if sets else [],
         resources=dict(RESOURCES),

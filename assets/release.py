@@ -7,10 +7,11 @@ import dagster as dg
 
 from latentry.assets import keys
 from latentry.assets.catch_up import CatchUp
+from latentry.assets.checks import retraction_result
 from latentry.assets.event_log import EventLog, data_version
 from latentry.assets.graph import Graph
 from latentry.assets.latents import ReleaseConfig
-from latentry.assets.status import NOT_RETRACTED, list_on_checkpoint, status_after_release
+from latentry.assets.status import list_on_checkpoint, status_after_release
 from latentry.pipeline.release.publish import refuse_large_loss, release_set, unused_notes
 from latentry.resources import ComputeResource, StoreResource
 from latentry.resources.asset_metadata import report_link
@@ -23,15 +24,11 @@ UNATTENDED = "latentry/unattended"  # the tag of a run that no person asked for
 
 def release_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
     key = keys.release(name)
-    check = dg.AssetCheckSpec(
-        NOT_RETRACTED, asset=key, description="Fails once this version is retracted or removed."
-    )
 
     @graph.asset(
         key,
         io_manager_key="tfrecord_io_manager",
         dagster_type=dg.PythonObjectDagsterType(Published, name=f"{name}_release"),
-        check_specs=[check],
         output_required=False,
     )
     def release(
@@ -67,10 +64,8 @@ def release_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
             save_output(opened, key.path, published, run)
             link = report_link(opened, name, metadata.version)
             yield dg.AssetObservation(key, outcome, {"outcome": outcome, "report": link})
-        if context.selected_asset_check_keys:
-            yield dg.AssetCheckResult(
-                passed=True, metadata={"summary": f"{metadata.ref} was not retracted."}
-            )
+            # Dagster skips the check's own step after this one has given no output.
+            yield dg.AssetCheckEvaluation(**retraction_result(opened, name, metadata.version))
         events.report(list_on_checkpoint(events, opened, name))
 
     return release

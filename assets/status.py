@@ -9,6 +9,7 @@ from typing import Any
 import dagster as dg
 
 from latentry.assets import keys
+from latentry.assets.checks import retraction_result
 from latentry.assets.event_log import FOUND, Event, EventLog, data_version
 from latentry.assets.graph import Graph
 from latentry.encoders.backends import observe
@@ -27,8 +28,6 @@ from latentry.store.layout import Store
 from latentry.store.outputs import find_output, save_output
 from latentry.store.releases import Release
 from latentry.support.progress import log
-
-NOT_RETRACTED = "not_retracted"
 
 _UNRELEASED = "-unreleased"
 
@@ -192,7 +191,4 @@ def _show_withdrawals(events: EventLog, store: Store, name: str) -> Iterator[Eve
         if (headline := f"{name}@{version} was {fate.partition(':')[0]}.") not in shown:
             yield dg.AssetObservation(key, headline, {"outcome": f"{name}@{version} was {fate}"})
     if current := events.version(key):
-        summary = f"{name}@{current} was {withdrawn.get(current, 'not retracted.')}"
-        yield dg.AssetCheckEvaluation(
-            key, NOT_RETRACTED, current not in withdrawn, {"summary": summary}
-        )
+        yield dg.AssetCheckEvaluation(**retraction_result(store, name, current))

@@ -4,6 +4,7 @@ Dagster merges definitions only if each resource key has the very same object in
 projects share their resources, and each asset carries its project's settings as metadata.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dagster as dg
@@ -31,19 +32,24 @@ def project_setting(key: str) -> str | None:
     """Return the running asset's setting. For a user's asset or op, that of the project nearby."""
     if not (step := current_step()):
         return None
+    for assets in _surroundings(step):
+        values = sorted({asset.metadata[key] for asset in assets if key in asset.metadata})
+        if len(values) > 1:
+            raise SpecError(
+                f"{step.op_def.name} is among projects that differ in {key}: {some(values)}. "
+                "Choose one in its metadata, under that key."
+            )
+        if values:
+            return str(values[0])
+    return None
+
+
+def _surroundings(step: dg.OpExecutionContext) -> Iterator[Iterable[Any]]:
+    """Yield the step's assets, their parents, the job's assets, and all that it was cut from."""
     graph: Any = step.job_def.asset_layer.asset_graph
-    own = step.assets_def.keys or step.assets_def.dependency_keys if step.has_assets_def else ()
-    values = _values(key, map(graph.get, own))
-    while not values and graph:  # the job's assets, and then all that it was selected from
-        values = _values(key, graph.asset_nodes)
+    if step.has_assets_def:
+        yield map(graph.get, step.assets_def.keys)
+        yield map(graph.get, step.assets_def.dependency_keys)
+    while graph:
+        yield graph.asset_nodes
         graph = getattr(graph, "source_asset_graph", None)
-    if len(values) > 1:
-        raise SpecError(
-            f"{step.op_def.name} is among projects that differ in {key}: {some(sorted(values))}. "
-            f"Choose one in its metadata, under that key."
-        )
-    return values.pop() if values else None
-
-
-def _values(key: str, assets: Any) -> set[str]:
-    return {asset.metadata[key] for asset in assets if key in asset.metadata}

@@ -86,7 +86,7 @@ class Ui:
         return sorted("/".join(node["assetKey"]["path"]) for node in stale)
 
     def menu(self, item):
-        self.page.get_by_test_id("materialize-button-dropdown").click()
+        self._button().locator("xpath=following::button[1]").click()
         self.page.get_by_role("menuitem", name=item).click()
 
     def launch(self, button, status="SUCCESS"):
@@ -105,7 +105,10 @@ class Ui:
 
     def materialize(self, path, status="SUCCESS"):
         self.open(path)
-        return self.launch(self.page.get_by_test_id("materialize-button").click, status)
+        return self.launch(self._button().click, status)
+
+    def _button(self):
+        return self.page.get_by_role("button", name="Materialize").first
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def write_three_sets(settings=None, **sets):
             put(f"birds/{'owl' if seed % 2 else 'jay'}/{seed}.png", 100 + seed)
         for name in ("color", "edges"):
             set_weights(name, 1 if name == "color" else -1)
-            header = f"import numpy\nSCALE = numpy.load('{name}.npy')\n"
+            header = "import numpy\nSCALE = numpy.load(__file__.replace('.py', '.npy'))\n"
             Path(f"{name}.py").write_text(header + inspect.getsource(pooled) + ENCODE)
     encoder = {"kind": "py", "preprocess": {"size": 16}}
     project = {

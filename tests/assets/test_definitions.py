@@ -1,6 +1,5 @@
 """Latentry's definitions inside other Dagster projects, and with Dagster's own commands."""
 
-import json
 import os
 import runpy
 import shutil
@@ -17,7 +16,7 @@ from latentry.assets import build_definitions
 from latentry.compute.cluster import Cluster
 from latentry.project.loading import load_project
 from latentry.resources import ComputeResource, StoreResource
-from support import ROOT, numpy_project, photo_folder, put, python
+from support import ROOT, numpy_project, onnx_model, photo_folder, put, python, write_project
 from three_sets import QUIET, SETS, Daemon, key, latest, launch, poison, write_three_sets
 
 
@@ -47,7 +46,8 @@ def test_two_projects_merge_and_keep_their_own_stores_and_workers():
         write_three_sets()
     with chdir("b"):
         photo_folder()
-        numpy_project(extra={"compute": {"scheduler": "tcp://127.0.0.1:1"}})
+        onnx_model("model.onnx")
+        write_project({"kind": "onnx", "path": "model.onnx"}, extra={"compute": {"workers": 2}})
 
     @dg.asset(
         ins={"a": dg.AssetIn(key("pets_color/release")), "b": dg.AssetIn(key("photos/release"))}
@@ -116,7 +116,17 @@ def test_merged_definitions_use_the_hosts_executor(executor):
     assert job.execute_in_process(QUIET).success
 
 
-def test_materialize_all_runs_in_one_process(tmp_path, monkeypatch):
+def test_a_release_can_be_selected_without_its_checks():
+    write_three_sets()
+    job = dg.define_asset_job(
+        "bare", dg.AssetSelection.assets(key("pets_color/release")).without_checks()
+    )
+    merged = dg.Definitions.merge(build_definitions(), dg.Definitions(jobs=[job]))
+    assert merged.resolve_job_def("bare").execute_in_process(QUIET).success
+    assert latentry.load("pets_color").version == "1.0.0"
+
+
+def test_materialize_all_runs_in_one_process():
     write_three_sets()
     for name in ("color", "edges"):
         with open(f"{name}.py", "a") as module:
@@ -138,9 +148,9 @@ def test_materialize_all_runs_in_one_process(tmp_path, monkeypatch):
 @pytest.mark.extended
 def test_a_process_for_each_step(cli):
     write_three_sets()
-    config = json.dumps({"execution": {"config": {"multiprocess": {}}}})
+    Path("run.yaml").write_text("execution: {config: {multiprocess: {}}}")
     job = "-m", "dagster", "job", "execute", "-m", "latentry.definitions", "-j", "pets_color"
-    assert "Launching subprocess" in python(*job, "--config-json", config).err
+    assert "Launching subprocess" in python(*job, "--config", "run.yaml").err
     assert latentry.load("pets_color").version == "1.0.0"
     assert cli("gc", "--json").json["run_in_progress"]  # the lease outlives each step's process
 

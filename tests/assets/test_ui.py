@@ -27,7 +27,8 @@ def test_the_graph_names_the_sets_and_each_release_is_unsynced_when_it_should_be
     with dagster_ui() as ui:
         ui.open(GRAPH)
         for group in (*SETS, "pets_images", "birds_images", "color_encoder", "edges_encoder"):
-            expect(ui.page.get_by_text(group, exact=True)).to_have_count(2)  # graph and sidebar
+            labels = ui.page.get_by_text(group, exact=True)
+            expect(labels.nth(1)).to_be_attached()  # in the graph, and in the sidebar
 
         ui.materialize("locations/latentry.definitions/jobs/pets_color")
         ui.shows("assets/pets/image_source?view=events", "Observed in run")
@@ -64,8 +65,10 @@ def test_a_blocked_run_explains_itself_and_each_report_is_one_click_away():
     job, report = "locations/latentry.definitions/jobs/pets_color", "pets_color/validation_report"
     with dagster_ui() as ui:
         run = ui.materialize(job)
-        ui.open(f"runs/{run}?logs=query:Encoding")
-        progress = ui.page.locator("[class*=LogsRowComponents_row]").filter(has_text="Encoding: 6 of 12, about")
+        ui.open(f"runs/{run}?logs=Encoding")
+        progress = ui.page.locator("[class*=LogsRowComponents_row]").filter(
+            has_text="Encoding: 6 of 12, about"
+        )
         expect(progress).to_have_count(1)
         expect(progress).to_contain_text("pets_color__latent_tfrecords")
         ui.open("assets/pets_color/latent_tfrecords?view=checks&checkDetail=split_leaks")
@@ -98,10 +101,10 @@ def test_the_launchpad_takes_notes_and_the_history_tells_versions_from_other_eve
             ui.open(release)
             ui.menu("Open launchpad")
             editor = ui.page.locator(".CodeMirror").first
-            expect(editor).to_contain_text(re.compile(r"notes: ''.*version: ''"))
+            expect(editor).to_contain_text(re.compile('notes: "".*version: ""'))
             text = editor.evaluate("node => node.CodeMirror.getValue()")
             for name, value in fields.items():
-                text = text.replace(f"{name}: ''", f"{name}: {value}")
+                text = text.replace(f'{name}: ""', f"{name}: {value}")
             editor.evaluate("(node, text) => node.CodeMirror.setValue(text)", text)
             ui.launch(ui.page.get_by_role("dialog").get_by_role("button", name="Materialize").click)
 
