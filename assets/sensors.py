@@ -75,11 +75,16 @@ def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefin
         """Check whether a set has something to publish, when its files or releases change."""
         project, cursor = reload(), _Cursor.of(context)
         store = _store(context, project)
+        events, was_changing = EventLog(context.instance, graph), cursor.changing
         # A set that was never released shows as such, without a scan.
-        names = [n for n in sets if n in project.latents and store.releases(n).folder.names()]
+        names = [
+            name
+            for name in sets
+            if name in project.latents
+            and (events.version(keys.release(name)) or store.releases(name).versions())
+        ]
         if (stamps := poller.poll(lambda: input_stamps(store, project, names))) is None:
             return dg.SensorResult(skip_reason="Waiting for a listing of the files.")
-        events, was_changing = EventLog(context.instance, graph), cursor.changing
         cursor.observe({n: digest_values(s, _outputs(events, store, n)) for n, s in stamps.items()})
         outcome = _last_outcome(context.instance, sensor, store) if cursor.attempts else None
         due = cursor.unrequested(failed=outcome in ("failed", "canceled"))

@@ -112,7 +112,7 @@ def _is_ours(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
 def _compact(folder: Path, runs: list[str]) -> None:
     """Delete the results of the runs' checks, which Dagster keeps, and shrink the files."""
     if (index := folder / "runs" / "index.db").is_file():  # it is not, with PostgreSQL
-        with closing(sqlite3.connect(index)) as database:
+        with closing(sqlite3.connect(index, timeout=60)) as database:
             with database:
                 delete = "DELETE FROM asset_check_executions WHERE run_id = ?"
                 database.executemany(delete, [(run,) for run in runs])

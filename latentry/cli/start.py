@@ -55,6 +55,8 @@ def init(
         [f"Check the images and the encoder in {PROJECT_FILE}."] if written[PROJECT_FILE] else []
     )
     steps += ["latentry run, or latentry ui", f"In CI: {job}"]
+    if not history.path.is_relative_to(folder):
+        steps.append(f"To share their history with dagster dev, set DAGSTER_HOME={history}")
     facts = [*((key, ", ".join(names)) for key, names in files.items()), ("next", "\n".join(steps))]
     print_result(
         as_json,

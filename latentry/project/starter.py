@@ -11,6 +11,11 @@ from latentry.support.globs import has_wildcard
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _DEFAULT_SOURCE = "images"
+_STORAGE = """\
+storage:
+  sqlite:
+    base_dir: {} # the history that `latentry run` and `latentry ui` use
+"""
 
 
 def project_text(source: str | None, folder: Path) -> str:
@@ -23,10 +28,15 @@ def project_text(source: str | None, folder: Path) -> str:
 
 
 def dagster_texts(history: str, folder: Path) -> dict[str, str]:
-    """Return the files, by name, with which Dagster's own commands open the project in `folder`."""
+    """Return the files, by name, with which Dagster's own commands open the project in `folder`.
+
+    They name the history only if it is in the project, since other machines read them too.
+    """
+    is_shared = Path(history).is_relative_to(folder)
+    storage = _STORAGE.format(_scalar(history, folder)) if is_shared else ""
     return {
         "workspace.yaml": _render("workspace.yaml"),
-        "dagster.yaml": _render("dagster.yaml", history=_scalar(history, folder)),
+        "dagster.yaml": _render("dagster.yaml", storage=storage),
     }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from latentry.errors import DamagedError
 from latentry.schemas.report import Report
 from latentry.store.fs import Location
 from latentry.store.fs.disk import UNFINISHED, Disk
@@ -65,10 +66,8 @@ def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     ]
     inputs = _files(store.inputs, rf"{_ID}/images\.(npz|parquet|txt)")
     abandoned += [file for file in inputs if file.parent.name not in specs]
-    for name in (store.root / "reports").names():  # pages of validations that published nothing
-        pages = _entries(store.root / "reports" / name, rf"{_ID}\.html|{_UNFINISHED}")
-        last = find_output(store, [name, "validation_report"], Report) if pages else None
-        abandoned += [page for page in pages if not (last and page.name.startswith(last.digest))]
+    for name in (store.root / "reports").names():
+        abandoned += _old_report_pages(store, name)
     folders = [store.root, store.inputs, *(store.root / name for name in FOLDERS)]
     for parent in (store.root / "releases", store.root / "checkpoints"):
         for folder in (parent / name for name in parent.names()):
@@ -84,6 +83,15 @@ def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
                 ]
     abandoned += [entry for folder in folders for entry in _entries(folder, _UNFINISHED)]
     yield from (("abandoned work", location) for location in abandoned)
+
+
+def _old_report_pages(store: Store, name: str) -> list[Location]:
+    """Return the pages of a set's validations that published nothing, except the last one's."""
+    pages = _entries(store.root / "reports" / name, rf"{_ID}\.html|{_UNFINISHED}")
+    with suppress(DamagedError):
+        if pages and (last := find_output(store, [name, "validation_report"], Report)):
+            return [page for page in pages if page != store.report_page(name, last.digest)]
+    return pages
 
 
 def _entries(folder: Location, pattern: str) -> list[Location]:

@@ -226,6 +226,12 @@ def test_init_keeps_what_exists_and_refuses_a_missing_source(cli):
     )
 
 
+def test_init_writes_no_path_of_this_machine(cli):
+    write_three_sets({"history": "../history"})
+    assert f"DAGSTER_HOME={Path.cwd().parent}/history" in cli("init").out
+    assert "storage" not in yaml.safe_load(Path("dagster.yaml").read_text())
+
+
 def test_the_documented_ci_job_fails_on_a_blocked_set_and_keeps_its_history(cli):
     os.mkdir("first")
     with chdir("first"):

@@ -145,6 +145,15 @@ def test_a_retraction_shows_on_the_release_and_on_its_checkpoint(instance, cli):
     assert unsynced(instance) == []
 
 
+def test_removing_the_only_release_makes_it_unsynced(instance, cli):
+    materialize_all(instance)
+    (daemon := Daemon(instance)).settle()
+    cli("rm", "pets_color", "--yes")
+    daemon.settle()
+    assert unsynced(instance) == ["pets_color/release"]
+    assert observed(instance, "pets_color/release") == [{"outcome": "pets_color@1.0.0 was removed"}]
+
+
 def test_checks_show_on_the_records_and_a_skipped_one_does_not_pass(instance):
     job = build_definitions().resolve_job_def("pets_color")
     passed = job.execute_in_process(QUIET, instance=instance)
