@@ -27,7 +27,11 @@ def report_checks(name: str, settings: ValidationSpec) -> dg.AssetChecksDefiniti
     blocking = {*get_args(CheckName), *settings.block}
     specs = [dg.AssetCheckSpec(n, asset=report_key, blocking=n in blocking) for n in NAMES]
     # The report comes after the records, so the checks on those cannot block it.
-    specs += [dg.AssetCheckSpec(n, asset=records, additional_deps=[report_key]) for n in NAMES]
+    copy = "A result from `validation_report`, where the same check can block the release."
+    specs += [
+        dg.AssetCheckSpec(n, asset=records, additional_deps=[report_key], description=copy)
+        for n in NAMES
+    ]
 
     @dg.multi_asset_check(name=f"{name}__checks", specs=specs, can_subset=True)
     def checks(

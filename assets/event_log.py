@@ -127,18 +127,20 @@ class EventLog:
         if self.version(key) != version:
             yield self.observation(key, version)
 
-    def amend(self, key: dg.AssetKey, label: str, text: str) -> Iterator[dg.AssetMaterialization]:
+    def amend(
+        self, key: dg.AssetKey, label: str, text: str, version: str | None = None
+    ) -> Iterator[dg.AssetMaterialization]:
         """Repeat an asset's last materialisation with one new text, if that differs.
 
         An asset's page shows the metadata of that event alone.
         """
-        record = self.latest(key)
-        if (last := record and record.asset_materialization) and last.metadata.get(label) != (
-            value := dg.MetadataValue.text(text)
-        ):
-            description = f"Not a new version: only the list of {label} has changed."
-            metadata = {**last.metadata, label: value}
-            yield dg.AssetMaterialization(key, description, metadata, tags=last.tags)
+        record, value = self.latest(key), dg.MetadataValue.text(text)
+        if (last := record and record.asset_materialization) and last.metadata.get(label) != value:
+            description = f"Not a new version: the entry `{label}` has changed."
+            tags = _tags(record) | ({_VERSION: version} if version else {})
+            yield dg.AssetMaterialization(
+                key, description, {**last.metadata, label: value}, tags=tags
+            )
 
     def _tags_for(self, key: dg.AssetKey, manifest: Stored) -> dict[str, str]:
         code_version = self.graph.specs[key].code_version or ""

@@ -12,7 +12,7 @@ from latentry.assets.event_log import EventLog, data_version
 from latentry.assets.graph import Graph
 from latentry.assets.latents import ReleaseConfig
 from latentry.assets.status import list_on_checkpoint, status_after_release
-from latentry.pipeline.release.publish import refuse_large_loss, release_set, unused_notes
+from latentry.pipeline.release.publish import check_unattended, release_set, unused_notes
 from latentry.resources import ComputeResource, StoreResource
 from latentry.resources.asset_metadata import report_link
 from latentry.schemas import Published
@@ -41,7 +41,7 @@ def release_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
         catch_up = CatchUp(events, opened, compute.open(store), run)
         candidate, report = yield from catch_up.validated(name, config)
         if UNATTENDED in context.run.tags:
-            refuse_large_loss(opened, report)
+            check_unattended(opened, candidate, report)
         published = release_set(opened, candidate, report)
         yield from status_after_release(context, events, published)
 

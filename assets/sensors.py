@@ -14,6 +14,7 @@ from latentry.assets import keys
 from latentry.assets.event_log import EventLog
 from latentry.assets.graph import Graph
 from latentry.assets.release import UNATTENDED
+from latentry.errors import SpecError
 from latentry.pipeline.watching import Poller, input_stamps
 from latentry.resources.shared import RESOURCES
 from latentry.schemas import Project
@@ -73,7 +74,10 @@ def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefin
     )
     def status(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Check whether a set has something to publish, when its files or releases change."""
-        project, cursor = reload(), _Cursor.of(context)
+        try:
+            project, cursor = reload(), _Cursor.of(context)
+        except SpecError as error:
+            return dg.SensorResult(skip_reason=str(error))
         store = _store(context, project)
         events, was_changing = EventLog(context.instance, graph), cursor.changing
         # A set that was never released shows as such, without a scan.
@@ -110,7 +114,10 @@ def update_sensor(name: str, job: Any, reload: Callable[[], Project]) -> dg.Sens
     )
     def auto_update(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Run the set's job when its images, weights or spec have changed, and then settled."""
-        project, cursor = reload(), _Cursor.of(context)
+        try:
+            project, cursor = reload(), _Cursor.of(context)
+        except SpecError as error:
+            return dg.SensorResult(skip_reason=str(error))
         store = _store(context, project)
         if not (name in project.latents and project.latents[name].auto_update):
             return dg.SensorResult(skip_reason="The project file no longer sets auto_update.")

@@ -30,6 +30,9 @@ from latentry.store.releases import Release
 from latentry.support.progress import log
 
 _UNRELEASED = "-unreleased"
+_WITHDRAWN = (
+    "-withdrawn"  # on a release's data version, so that the assets made from it go unsynced
+)
 
 
 def pending_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
@@ -133,8 +136,12 @@ def _if_newer(events: EventLog, release: Release | None) -> Release | None:
     """Return the release if it came after the last one that Dagster knows."""
     if not (release and release.metadata.lineage.images):
         return None
-    known = events.version(keys.release(release.metadata.name)) or "0.0.0"
+    known = _shown_version(events, release.metadata.name) or "0.0.0"
     return release if version_numbers(release.metadata.version) > version_numbers(known) else None
+
+
+def _shown_version(events: EventLog, name: str) -> str:
+    return (events.version(keys.release(name)) or "").removesuffix(_WITHDRAWN)
 
 
 def _show_stages(
@@ -184,11 +191,14 @@ def _show(
 
 
 def _show_withdrawals(events: EventLog, store: Store, name: str) -> Iterator[Event]:
-    """Put each retraction and removal in the release's history, and evaluate its check."""
+    """Put each retraction and removal in the release's history, page and check."""
     key, withdrawn = keys.release(name), store.releases(name).withdrawn()
     shown = events.descriptions(key) if withdrawn else set()
     for version, fate in withdrawn.items():
         if (headline := f"{name}@{version} was {fate.partition(':')[0]}.") not in shown:
             yield dg.AssetObservation(key, headline, {"outcome": f"{name}@{version} was {fate}"})
-    if current := events.version(key):
+    if current := _shown_version(events, name):
+        if current in withdrawn:
+            outcome = f"{name}@{current} was {withdrawn[current]}"
+            yield from events.amend(key, "outcome", outcome, current + _WITHDRAWN)
         yield dg.AssetCheckEvaluation(**retraction_result(store, name, current))

@@ -48,7 +48,8 @@ def _surroundings(step: dg.OpExecutionContext) -> Iterator[Iterable[Any]]:
     """Yield the step's assets, their parents, the job's assets, and all that it was cut from."""
     graph: Any = step.job_def.asset_layer.asset_graph
     if step.has_assets_def:
-        yield map(graph.get, step.assets_def.keys)
+        checked = {check.asset_key for check in step.assets_def.check_keys}
+        yield map(graph.get, step.assets_def.keys | checked)
         yield map(graph.get, step.assets_def.dependency_keys)
     while graph:
         yield graph.asset_nodes

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
@@ -49,6 +50,9 @@ class Ui:
 
     def __init__(self, page, url):
         self.page, self.url = page, url
+
+    def is_up(self):
+        return is_listening(urlsplit(self.url).port)
 
     def open(self, path):
         self.page.goto(f"{self.url}/{path}")

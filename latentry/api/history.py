@@ -24,6 +24,8 @@ nux:
 compute_logs:
   module: dagster.core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
+python_logs:
+  python_log_level: INFO # or every event of a run is printed too
 retention:
   sensor:
     purge_after_days: {skipped: 1}

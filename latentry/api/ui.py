@@ -17,12 +17,15 @@ from tempfile import TemporaryDirectory
 from latentry.api.history import dagster_home
 from latentry.errors import LatentryError, SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE
+from latentry.project.loading import load_project
 from latentry.schemas import Project
 from latentry.store.layout import Store
+from latentry.support.progress import log
 
 _MODULE = "latentry.definitions"
 _POLL_SECONDS = 2
 _STOP_SECONDS = 20
+_MAX_UNFOLDED = 6
 
 
 def check_port(port: int) -> None:
@@ -35,17 +38,24 @@ def check_port(port: int) -> None:
         ) from None
 
 
-def run_ui(project: Project, file: Path | None, port: int) -> None:
-    """Serve until interrupted, and reload the definitions whenever the project changes."""
+def graph_url(project: Project, port: int) -> str:
+    """Return the address of the graph with its sets unfolded, since a folded one looks synced."""
+    groups = ",".join(f"global@global:{name}" for name in project.latents)
+    query = f"?expanded={groups}" if 1 < len(project.latents) <= _MAX_UNFOLDED else ""
+    return f"http://127.0.0.1:{port}/asset-groups{query}"
+
+
+def run_ui(project: Project, file: Path | None, store_option: str | None, port: int) -> Project:
+    """Serve the project, and reload it when it changes. Return it if its store or history moves."""
     store = Store.at(project.store)
-    home = dagster_home(store, project.history)
-    variables = os.environ | {STORE_VARIABLE: project.store, "DAGSTER_HOME": str(home)}
+    variables = os.environ | {"DAGSTER_HOME": str(dagster_home(store, project.history))}
+    if store_option:
+        variables[STORE_VARIABLE] = project.store
     if file:
         variables[PROJECT_VARIABLE] = str(file)
 
     def declarations() -> object:
-        specs = dict(store.specs.walk(hidden=False))
-        return specs, file and file.is_file() and file.read_bytes()
+        return dict(store.specs.walk(hidden=False)), file and file.is_file() and file.read_bytes()
 
     with TemporaryDirectory() as scratch, ExitStack() as stack:
         socket, workspace = Path(scratch, "socket"), Path(scratch, "workspace.yaml")
@@ -68,9 +78,21 @@ def run_ui(project: Project, file: Path | None, port: int) -> None:
             time.sleep(_POLL_SECONDS)
             _check(children)
             with suppress(OSError, HTTPException, LatentryError):  # the next round tries again
-                if (current := declarations()) != loaded:
+                if (current := declarations()) == loaded:
+                    continue
+                if edited := _load_edited(file, store_option):
+                    if (edited.store, edited.history) != (project.store, project.history):
+                        return edited
                     _reload(port)
-                    loaded = current
+                loaded = current
+
+
+def _load_edited(file: Path | None, store_option: str | None) -> Project | None:
+    try:
+        return load_project(file, store_option)
+    except SpecError as error:  # reloading would empty the graph
+        log.warning(f"Runs will fail until this is fixed. {error}")
+        return None
 
 
 @contextmanager

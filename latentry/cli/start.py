@@ -84,31 +84,32 @@ def ui(
     as_json: AsJson = False,
 ) -> None:
     """Serve the Dagster UI, and the validation reports that it links to."""
-    from latentry.api.ui import check_port, run_ui
+    from latentry.api.ui import check_port, graph_url, run_ui
     from latentry.project.file import project_file
     from latentry.project.loading import load_project
     from latentry.store.layout import Store
     from latentry.validation.report.server import reports_url, serving_reports
 
-    loaded = load_project(project, store)
-    opened = Store.at(loaded.store)
-    reports = reports_url(opened)
+    loaded, url = load_project(project, store), f"http://127.0.0.1:{port}"
     # A script starts `latentry ui &` with SIGINT ignored, which its children would inherit.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
-        if reports_only:
-            stack.enter_context(serving_reports(opened))
-            text = f"Serving the reports at {reports}. Press Ctrl-C to stop."
-            print_result(as_json, {"reports": reports}, text)
+    if reports_only:
+        with serving_reports(opened := Store.at(loaded.store)), suppress(KeyboardInterrupt):
+            text = f"Serving the reports at {reports_url(opened)}. Press Ctrl-C to stop."
+            print_result(as_json, {"reports": reports_url(opened)}, text)
             threading.Event().wait()
-        check_port(port)
-        try:
-            stack.enter_context(serving_reports(opened))
-        except SpecError as error:
-            log.warning(str(error))
-        url = f"http://127.0.0.1:{port}"
-        facts = {"graph": f"{url}/asset-groups", "reports": reports}
-        lines = format_facts(f"Starting the UI at {url}. Press Ctrl-C to stop it.", facts.items())
-        print_result(as_json, {"url": url, **facts}, lines)
-        run_ui(loaded, project_file(project), port)
+        return
+    check_port(port)
+    with suppress(KeyboardInterrupt):
+        while True:  # once more each time that the project file names another store or history
+            with ExitStack() as stack:
+                opened = Store.at(loaded.store)
+                try:
+                    stack.enter_context(serving_reports(opened))
+                except SpecError as error:
+                    log.warning(str(error))
+                facts = {"graph": graph_url(loaded, port), "reports": reports_url(opened)}
+                title = f"Starting the UI at {url}. Press Ctrl-C to stop it."
+                print_result(as_json, {"url": url, **facts}, format_facts(title, facts.items()))
+                loaded = run_ui(loaded, project_file(project), store, port)

@@ -84,6 +84,8 @@ def describe_plan(lazy: LazyLatents) -> RunPlan:
         reasons.append(f"{checkpoint.ref} would be {how}.")
     if not placement.existing:
         reasons += _changes(placement.previous, lazy) or [f"No release of {name} matches."]
+        if repeat := store.releases(name).repeats_retraction(lazy.contents.fingerprint):
+            reasons.append(repeat)
     row_bytes = latent_bytes(lazy.latents) + _RECORD_OVERHEAD
     sizes = {
         "pixel cache": decode * pixels.image_bytes if index.source.keep_tensors else 0,

@@ -104,6 +104,15 @@ class Releases:
         retracted = {key: f"retracted: {mark.reason}" for key, mark in self.retracted().items()}
         return retracted | dict.fromkeys(self.removed(), "removed")
 
+    def repeats_retraction(self, fingerprint: Fingerprint) -> str | None:
+        """Say so, if a release with this content was retracted."""
+        for version, mark in self.retracted().items():
+            with suppress(DamagedError, SpecError):  # it may have been removed as well
+                if self.get(version).metadata.fingerprint == fingerprint:
+                    ref = f"{self.name}@{version}"
+                    return f"It has the content of {ref}, which was retracted: {mark.reason}"
+        return None
+
     def get(self, version: str) -> Release:
         ref, removed = f"{self.name}@{version}", version in self.removed()
         if not removed and (directory := (self.folder / version).committed()):

@@ -139,6 +139,8 @@ def classes(index: pa.Table) -> Iterator[Measure]:
         return
     large, small = max(sizes, key=sizes.__getitem__), min(sizes, key=sizes.__getitem__)
     summary = f"Classes range from {sizes[small]:,} rows ({small}) to {sizes[large]:,} ({large})."
+    if sizes[small] == sizes[large]:
+        summary = f"Every class has {counted(sizes[small], 'row')}."
     yield Measure("class_imbalance", sizes[large] / sizes[small], summary)
     if len(splits := tally(labelled["split"])) > 1:
         missing = []

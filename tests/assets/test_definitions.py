@@ -67,7 +67,9 @@ def test_two_projects_merge_and_keep_their_own_stores_and_workers():
         Cluster,
     )
     resources = {**merged.resources, "compute": ComputeResource()}  # in this process
-    result = run_all(dg.Definitions(merged.assets, resources=resources))
+    result = run_all(
+        dg.Definitions(merged.assets, asset_checks=merged.asset_checks, resources=resources)
+    )
     assert [str(path.relative_to(Path.cwd())) for path in result.output_for_node("both")] == [
         "a/.latentry/releases/pets_color/1.0.0",
         "b/.latentry/releases/photos/1.0.0",

@@ -125,3 +125,27 @@ def test_a_listing_that_outlasts_a_tick_goes_on_in_the_background(monkeypatch):
     time.sleep(0.05)
     assert [poller.poll(listing), poller.poll(listing)] == ["stamps", None]  # and then it rests
     assert len(calls) == 1
+
+
+def test_auto_update_does_not_repeat_a_retracted_release(updater, instance, cli):
+    put("pets/cat/wrong.png", 50)
+    updater.settle()
+    cli("retract", "pets_color", "--reason", "Not a cat.")
+    assert (
+        "content of pets_color@1.1.0, which was retracted: Not a cat."
+        in cli("run", "pets_color", "--dry-run").out
+    )
+    Path("unrelated.py").touch()
+    updater.settle()
+    assert version() == "1.0.0"
+    Path("pets/cat/wrong.png").rename("pets/dog/right.png")
+    updater.settle()
+    assert version() == "1.2.0"
+
+
+def test_an_invalid_project_file_is_a_reason_to_skip(updater, instance):
+    status = Daemon(instance)
+    write_three_sets(pets_color={"dtpye": "float16"})
+    for daemon in (updater, status):
+        assert not daemon.tick()
+        assert "Did you mean dtype?" in daemon.reason

@@ -133,6 +133,20 @@ def test_a_retraction_shows_on_the_release_and_on_its_checkpoint(instance, cli):
     cli("retract", "pets_color", "--reason", "A bad GPU.")
     assert not checks(daemon.tick(), "pets_color/release")["not_retracted"].passed
     assert unsynced(instance) == ["pets_color/release"]
+    assert latest(instance, "pets_color/release")[0]["outcome"].endswith("retracted: A bad GPU.")
+    # A new data version is what makes the user's assets downstream unsynced.
+    withdrawn, published = instance.fetch_materializations(
+        key("pets_color/release"), limit=9
+    ).records
+    assert (
+        len(
+            {
+                each.asset_materialization.tags["dagster/data_version"]
+                for each in (withdrawn, published)
+            }
+        )
+        == 2
+    )
     assert checks(launch(instance, "pets_color/release"), "pets_color/release")[
         "not_retracted"
     ].passed

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.extended
 expect.set_options(timeout=45_000)
 
 GRAPH = "asset-groups"
+UNSYNCED = re.compile(r"^Unsynced \([0-9]+\)")  # the tag, not the word in a description
 
 
 def version(name):
@@ -37,7 +39,7 @@ def test_the_graph_names_the_sets_and_each_release_is_unsynced_when_it_should_be
         assert ui.unsynced() == []
 
         set_weights("edges", 3)  # and nobody observes
-        ui.shows("assets/pets_edges/release", "Unsynced")
+        ui.shows("assets/pets_edges/release", UNSYNCED)
         assert [name for name in ui.unsynced() if "release" in name] == ["pets_edges/release"]
         ui.shows("assets/pets_edges/pending_changes", "Would release pets_edges@2.0.0")
         ui.materialize("assets/pets_edges/release")
@@ -54,8 +56,8 @@ def test_the_graph_names_the_sets_and_each_release_is_unsynced_when_it_should_be
         wait_for(lambda: not ui.unsynced())
 
         write_three_sets(birds_color={"dtype": "float16"})  # and nobody reloads
-        ui.shows("assets/birds_color/latent_tfrecords", "Unsynced")
-        ui.shows("assets/birds_color/release", "Unsynced")
+        ui.shows("assets/birds_color/latent_tfrecords", UNSYNCED)
+        ui.shows("assets/birds_color/release", UNSYNCED)
 
 
 def test_a_blocked_run_explains_itself_and_each_report_is_one_click_away():
@@ -121,7 +123,7 @@ def test_the_launchpad_takes_notes_and_the_history_tells_versions_from_other_eve
 
         python("-m", "latentry", "retract", "birds_color", "--reason", "A <i>bad</i> GPU.")
         ui.shows("assets/birds_color/release?view=events", "was retracted: A <i>bad</i> GPU.")
-        expect(ui.page.get_by_text("Unsynced").first).to_be_visible()
+        expect(ui.page.get_by_text(UNSYNCED).first).to_be_visible()
         ui.shows("assets/birds_color/release?view=checks", "Failed")
         releases = "birds_color@1.0.0 (retracted), pets_color@1.0.0, pets_color@1.0.1"
         ui.shows("assets/color/encoder_checkpoint", releases)
@@ -139,7 +141,7 @@ def test_a_store_on_s3_and_dask_workers(s3):
         ui.materialize(GRAPH)
         assert os.listdir("workers")
         put("birds/jay/new.png", 50)
-        ui.shows("assets/birds_color/release", "Unsynced")
+        ui.shows("assets/birds_color/release", UNSYNCED)
         ui.materialize("assets/birds_color/release")
         ui.open("assets/birds_color/release")
         expect(ui.row("path")).to_contain_text(f"{store}/releases/birds_color/1.1.0")
@@ -162,3 +164,17 @@ def test_dagster_dev_opens_a_project_and_shows_the_checkpoint_and_the_notes(cli)
         expect(ui.page.get_by_text("For <b>the</b> paper.").first).to_be_visible()
     assert latentry.load("photos").lineage.checkpoint.version == "3.1.4"
     assert Path(".latentry/dagster/history/runs.db").exists()
+
+
+def test_the_ui_survives_a_typo_and_follows_the_project_to_another_store():
+    write_three_sets()
+    with dagster_ui() as ui:
+        write_three_sets(pets_color={"dtpye": "float16"})
+        time.sleep(15)
+        ui.shows(GRAPH, "pets_color")
+        write_three_sets({"store": "other"})
+        wait_for(Path("other/dagster").exists)
+        wait_for(ui.is_up)
+        ui.materialize("locations/latentry.definitions/jobs/pets_color")
+    assert latentry.load("pets_color", store="other").version == "1.0.0"
+    assert not Path(".latentry/releases").exists()

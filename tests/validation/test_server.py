@@ -71,3 +71,12 @@ def test_a_taken_port_is_named(get, cli):
     assert PORT_VARIABLE in cli("ui", "--reports-only", code=2).err
     port = reports_port(Store.at(".latentry"))
     assert f"Cannot listen on port {port}" in cli("ui", "--port", port, code=2).err
+
+
+def test_the_report_of_a_retracted_release_says_so(get, cli):
+    cli("run", "pets_color")
+    cli("retract", "pets_color", "--reason", "A <b>bad</b> GPU.")
+    assert (
+        "pets_color@1.0.0 was retracted: A &lt;b&gt;bad&lt;/b&gt; GPU."
+        in get("/pets_color/1.0.0")[1]
+    )

@@ -93,16 +93,18 @@ def unused_notes(store: Store, candidate: Candidate, published: Published) -> st
     )
 
 
-def refuse_large_loss(store: Store, report: Report) -> None:
-    """Raise if the set has lost more than half of the images of its last release."""
-    if not (changes := report.changes):
+def check_unattended(store: Store, candidate: Candidate, report: Report) -> None:
+    """Raise if a person should decide whether to publish the candidate."""
+    releases, changes = store.releases(report.name), report.changes
+    if not _is_unpublished(store, store.root / candidate.directory):
         return
-    before = store.releases(report.name).get(changes.since).metadata
-    if 2 * changes.removed > before.rows:
+    doubt = releases.repeats_retraction(candidate.metadata.fingerprint)
+    if changes and 2 * changes.removed > (before := releases.get(changes.since).metadata).rows:
+        doubt = f"{changes.removed:,} of the {before.rows:,} images of {before.ref} are gone."
+    if doubt:
         raise LatentryError(
-            f"{changes.removed:,} of the {before.rows:,} images of {before.ref} are gone, so "
-            "auto_update published nothing. If that is intended, materialise "
-            f"{report.name}/release, or run: latentry run {report.name}"
+            f"auto_update did not publish {report.name}. {doubt}\nTo publish it all the same, "
+            f"materialise {report.name}/release, or run: latentry run {report.name}"
         )
 
 

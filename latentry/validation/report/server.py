@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from html import escape
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -17,6 +18,7 @@ from latentry.errors import LatentryError, SpecError
 from latentry.store.layout import Store
 from latentry.store.references import find_page
 from latentry.support.digests import digest_values
+from latentry.support.messages import printable
 
 PORT_VARIABLE = "LATENTRY_REPORTS_PORT"
 
@@ -63,6 +65,17 @@ def serving_reports(store: Store) -> Iterator[None]:
             server.shutdown()
 
 
+def _page(store: Store, name: str, key: str) -> bytes | None:
+    """Return a report, under a notice if its release was retracted after it was written."""
+    if not (page := find_page(store, name, key)):
+        return None
+    if not (fate := store.releases(name).withdrawn().get(key)):
+        return page.read()
+    text = escape(printable(f"{name}@{key} was {fate}"))
+    notice = f'<main><h2 style="color: var(--block)">{text}</h2>'
+    return page.read().replace(b"<main>", notice.encode(), 1)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def __init__(self, store: Store, *arguments: Any) -> None:
         self._store = store
@@ -73,8 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(HTTPStatus.FORBIDDEN, explain="Use the address 127.0.0.1")
         try:
             match = _PAGE.fullmatch(self.path)
-            page = find_page(self._store, match[1], match[2]) if match else None
-            html = page.read() if page else None
+            html = _page(self._store, match[1], match[2]) if match else None
         except (LatentryError, OSError) as error:
             return self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR, explain=str(error))
         if html is None:
