@@ -26,9 +26,10 @@ from latentry.pipeline.release.publish import awaits_release
 from latentry.pipeline.validation_report.validate import validate
 from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Recipe, Report
 from latentry.schemas.base import Stored
-from latentry.schemas.project import MaeSpec
+from latentry.schemas.project import LatentsSpec, MaeSpec
 from latentry.store.layout import Store
 from latentry.store.outputs import find_in_run, is_in_run, latest_output, save_output
+from latentry.support.progress import log
 
 S = TypeVar("S", bound=Stored)
 Stage = Generator[Event, None, S]  # yields Dagster's events, and returns a manifest
@@ -69,8 +70,7 @@ class CatchUp:
             and not is_blocked
             and awaits_release(store, candidate, lazy.contents.fingerprint)
         ):
-            overrides = {"given_version": config.version, "notes": config.notes}
-            candidate = candidate.model_copy(update={k: v for k, v in overrides.items() if v})
+            candidate = _with_overrides(candidate, config, latents.spec)
             yield from self._record(records_key, candidate)
         else:
             candidate, report = write_candidate(lazy, self.run), None
@@ -125,3 +125,12 @@ class CatchUp:
             yield from self.events.materialized(key, manifest, self.store)
         elif not self.events.shows(key, stored):  # another run made it, so it is not this one's
             self.events.report(self.events.materialized(key, stored, self.store, FOUND))
+
+
+def _with_overrides(candidate: Candidate, config: ReleaseConfig, spec: LatentsSpec) -> Candidate:
+    """Apply this run's version and notes. The candidate's own may be from an earlier launchpad."""
+    version, notes = config.version or candidate.given_version, config.notes or candidate.notes
+    for key, used, declared in (("version", version, spec.version), ("notes", notes, spec.notes)):
+        if declared and declared != used:
+            log.warning(f"An earlier run's candidate keeps its own {key}, not the project file's.")
+    return candidate.model_copy(update={"given_version": version, "notes": notes})

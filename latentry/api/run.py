@@ -9,6 +9,7 @@ from latentry.api.history import open_instance
 from latentry.assets import build_definitions, keys
 from latentry.errors import FULL_DISK, LatentryError, is_full_disk
 from latentry.pipeline.dry_run import refuse_taken_version
+from latentry.pipeline.raw_images import observe_images
 from latentry.pipeline.release.publish import failure_message
 from latentry.schemas import Project, Published, Report
 from latentry.store.layout import Store
@@ -25,6 +26,9 @@ def run_set(project: Project, name: str) -> Published:
     try:
         refuse_taken_version(project, name)
         with running(store), open_instance(store, project.history) as instance:
+            # Dagster may load the encoder first, and a wrong path should not wait for that.
+            for images, spec in project.only(name).images.items():
+                observe_images(store, images, spec, run)
             job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
             return load_output(store, keys.release(name).path, Published, run)
     except (Exception, dg.DagsterExecutionInterruptedError) as error:

@@ -125,6 +125,16 @@ def test_launchpad_notes_are_published_or_warned_of(instance, step, whole_job):
     assert latentry.load("pets_color").release_notes["1.0.1"].startswith("For the paper.")
 
 
+def test_a_waiting_candidate_keeps_its_notes_and_the_run_says_so(instance):
+    write_three_sets(pets_color={"notes": "Old."})
+    stages = "pets/raw_images", "color/encoder_checkpoint", "pets/color/preprocessed_tensors"
+    launch(instance, *stages, "pets_color/latent_tfrecords")
+    write_three_sets(pets_color={"notes": "New."})
+    logged = messages(instance, launch(instance, "pets_color/release"))
+    assert latentry.load("pets_color").release_notes["1.0.0"].startswith("Old.")
+    assert [text for _, text in logged if "its own notes" in text]
+
+
 def test_a_retraction_shows_on_the_release_and_on_its_checkpoint(instance, cli):
     materialize_all(instance)
     listed = latest(instance, "color/encoder_checkpoint")[0]["releases"]

@@ -190,6 +190,13 @@ def test_wrong_project_files_get_a_short_error(cli, text, message):
     assert message in cli("run", code=2).err
 
 
+def test_a_wrong_path_does_not_wait_for_the_encoder(cli):
+    Path("model.py").write_text("open('loaded', 'w')\ndef f(images): return images.mean((1, 2))")
+    error = cli("encode", "missing", "--name", "a", "--encoder", "py:model:f", code=2).err
+    assert "missing does not exist" in error
+    assert not Path("loaded").exists()
+
+
 def test_a_terminal_that_shows_only_ascii():
     latentry.save([1], name="a", notes="Café")
     assert (
