@@ -90,6 +90,7 @@ class Ui:
         return sorted("/".join(node["assetKey"]["path"]) for node in stale)
 
     def menu(self, item):
+        self.page.reload()  # the menu stays open after an earlier choice
         self._button().locator("xpath=following::button[1]").click()
         self.page.get_by_role("menuitem", name=item).click()
 
@@ -121,8 +122,10 @@ def dagster_ui(*command):
     port = free_port()
     arguments = "-m", *(command or ("latentry", "ui")), "--port", port
     variables = os.environ | {"LATENTRY_REPORTS_PORT": str(free_port())}
-    output = {"stdout": subprocess.DEVNULL, "env": variables}
-    with open_page() as page, background(*arguments, **output) as server:
+    options = {"stdout": subprocess.DEVNULL, "env": variables}
+    # Tests that were started in the background ignore SIGINT, and `dagster dev` would inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with open_page() as page, background(*arguments, **options) as server:
         try:
             wait_for(lambda: is_listening(port))
             yield Ui(page, f"http://127.0.0.1:{port}")

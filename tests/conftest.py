@@ -85,6 +85,9 @@ def cli(capfd, monkeypatch):
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     """An S3 server: moto, or the one at LATENTRY_TEST_S3."""
+    import s3fs
+
+    from latentry.store.fs import remote
     from support import ROOT, SECRET, background, free_port, is_listening, wait_for
 
     port = int(os.environ.get("LATENTRY_TEST_S3") or free_port())
@@ -96,4 +99,7 @@ def s3(tmp_path_factory):
         patch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that the retries under test are ours
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         wait_for(lambda: is_listening(port))
+        # Another module's tests may have left a client for their own server.
+        remote._filesystem.cache_clear()
+        s3fs.S3FileSystem.clear_instance_cache()
         yield
