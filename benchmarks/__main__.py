@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import identity, inputs, runs
+from benchmarks import identity, inputs, query, runs
 
 
 class Race(NamedTuple):
@@ -66,6 +66,7 @@ TIMED_RUNS = {
     "million": runs.million,
     "scan": runs.scan,
     "identity": identity.recognise,
+    "query": query.one_query,
 }
 
 

@@ -50,7 +50,9 @@ def _tensors(tensors: PreprocessedTensors, store: Store) -> Metadata:
     return {
         "dagster/row_count": tensors.index.count - len(tensors.rejected),
         "shape": str((*tensors.recipe.size, 3)),
-        "recipe": tensors.recipe.model_dump(mode="json", exclude={"normalize", "mirror"}),
+        "recipe": tensors.recipe.model_dump(
+            mode="json", exclude={"normalize", "mirror", "channels"}
+        ),
         "kept": tensors.kept,
         "decoded": tensors.decoded,
         "rejected": len(tensors.rejected),
@@ -130,6 +132,7 @@ def _set(manifest: Candidate | Published, store: Store) -> Metadata:
     return {
         **_release(manifest.metadata),
         **(manifest.counts.model_dump() if manifest.metadata.lineage.images else {}),
+        **({"device": ", ".join(manifest.devices)} if manifest.devices else {}),
         "preview": _preview(store, manifest),
         "path": _path(store, manifest.directory),
     }

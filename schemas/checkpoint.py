@@ -21,6 +21,7 @@ class VitArchitecture(LenientModel):
     model_config = ConfigDict(extra="allow")  # see `Checkpoint.check_runnable`
 
     grid: tuple[int, int]  # patches down and across
+    position_grid: tuple[int, int] | None = None  # of the imported positions, unless square
     patch: int
     width: int
     depth: int
@@ -85,7 +86,7 @@ class Checkpoint(Stored):
     recipe: Recipe
     outputs: dict[str, Tensor]
     channel_axes: dict[str, int] = Field(default_factory=dict)  # by output; else the last axis
-    libraries: tuple[str, ...] = ()  # those that the user's code uses
+    libraries: tuple[str, ...] = ()  # those that this model uses, beyond its backend's
     fingerprint: str | None = None  # of the user's code and all the state that it can reach
     architecture: VitArchitecture | None = None
     entry: str | None = None  # a Keras model's last layer, or a SavedModel's signature

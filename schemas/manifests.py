@@ -28,6 +28,7 @@ class ImageIndex(Manifest):
     warnings: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()  # stated or inferred
     left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
+    array_dtypes: tuple[str, ...] = ()  # if the images are arrays of pixels, not files
     created: datetime = Field(default_factory=now)
 
     @field_validator("source", mode="before")
@@ -90,6 +91,8 @@ class Candidate(Manifest):
     tensors: PreprocessedTensors | None = None
     unchecked_parts: tuple[str, ...] = ()  # cache files that no validation has passed yet
     retractions: int = 0  # retracted releases with its key, at the time it was written
+    devices: tuple[str, ...] = ()  # those that this run encoded on
+    device_warnings: tuple[str, ...] = ()
 
 
 class Published(Manifest):
@@ -101,3 +104,4 @@ class Published(Manifest):
     new: bool
     cautions: tuple[str, ...] = ()
     changes: ImageChanges | None = None
+    devices: tuple[str, ...] = ()  # those that this run encoded on

@@ -20,7 +20,7 @@ from latentry.schemas.recipe import Preprocess
 from latentry.support.messages import choices
 
 LatentDType = Literal["float32", "float16", "bfloat16"]
-Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
+Precision = Literal["float32", "tf32", "mixed_float16", "mixed_bfloat16"]
 ChannelOrder = Literal["rgb", "bgr", "rgba", "bgra", "rgbx", "bgrx"]
 ChannelAxis = int | dict[str, int]  # without the batch axis: for every output, or by output
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -186,12 +186,13 @@ def check_patches(size: tuple[int, int], patch: int) -> None:
 
 
 class HuggingFaceSpec(BaseEncoderSpec):
-    """A ViT, ViT-MAE or DINOv2, from the Hugging Face hub or from a local folder."""
+    """A transformers or timm model, from the Hugging Face hub or from a local folder."""
 
     kind: Literal["hf"] = "hf"
     repo: str | None = None
     revision: str | None = None
     path: str | None = None
+    allow_pickle: bool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -36,6 +36,7 @@ class ImagesLineage(LenientModel):
     rejected: int
     patterns: tuple[str, ...] = ()  # stated or inferred
     left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
+    array_dtypes: tuple[str, ...] = ()  # if the images were arrays of pixels, not files
 
 
 class Lineage(LenientModel):
@@ -50,6 +51,7 @@ class Lineage(LenientModel):
     dtype: str | None = None
     precision: str | None = None
     libraries: dict[str, str] = Field(default_factory=dict)
+    devices: tuple[str, ...] = ()  # of the rows that the releasing run encoded
     dagster_run: str | None = None
 
     @property

@@ -103,3 +103,13 @@ def s3(tmp_path_factory):
         remote._filesystem.cache_clear()
         s3fs.S3FileSystem.clear_instance_cache()
         yield
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch", reason="needs the torch extra")
+
+
+@pytest.fixture(scope="session")
+def transformers(torch):
+    return pytest.importorskip("transformers", reason="needs the torch extra")

@@ -21,6 +21,11 @@ one_at_a_time = threading.Lock()  # moto checks a condition and writes in two st
 chance = random.Random(0)
 
 
+def error(request, code, message):
+    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
+    return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
+
+
 def application(request, respond):
     path = request["PATH_INFO"]
     if path.startswith("/careless"):
@@ -28,7 +33,7 @@ def application(request, respond):
     is_listing = path.rstrip("/").count("/") == 1 and path.startswith("/unlisted")
     if request["REQUEST_METHOD"] in ("GET", "HEAD") and (is_listing or "forbidden" in path):
         respond("403 Forbidden", [("Content-Type", "application/xml")])
-        return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
+        return error(request, "AccessDenied", "Access Denied")
     draw = chance.random() if path.startswith("/flaky") else 1
     with one_at_a_time:
         if draw >= 0.1:
@@ -39,7 +44,7 @@ def application(request, respond):
         if draw < 0.05:
             list(moto(request, lambda *_: io.BytesIO().write))
     respond("503 Slow Down", [("Content-Type", "application/xml"), ("Connection", "close")])
-    return [b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"]
+    return error(request, "SlowDown", "Reduce your request rate.")
 
 
 logging.getLogger("werkzeug").setLevel(logging.ERROR)

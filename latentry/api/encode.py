@@ -40,7 +40,8 @@ def encode(
         name: The set's name, in lower snake_case.
         encoder: `"hf:REPO"`, `"mae"` to train one, `"py:MODULE:FUNCTION"`,
             `"checkpoint:NAME@X.Y.Z"`, the path of a Keras, SavedModel, ONNX or Hugging Face model,
-            a Keras model, or a function from a float32 NHWC batch in 0..255 to arrays.
+            a Keras model, a PyTorch module, or a function from a float32 NHWC batch in 0..255
+            to arrays.
         store: A folder or URL. Defaults to `LATENTRY_STORE`, then the project file's `store`,
             then `./.latentry`.
         quiet: Print nothing. By default, progress, warnings and a summary go to standard error.

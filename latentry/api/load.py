@@ -7,6 +7,7 @@ from latentry.dataset.latents import Latents
 from latentry.errors import LatentryError, SpecError
 from latentry.project.file import AnyPath, find_store
 from latentry.schemas import Checkpoint
+from latentry.store.fs import locate
 from latentry.store.references import enclosing_stores, find_checkpoint, resolve
 from latentry.store.releases import Release
 from latentry.support.messages import choices
@@ -46,7 +47,7 @@ def load(
     release = resolve(ref, lambda: find_store(store))
     if checkpoint is not None:
         _check_checkpoint(release, checkpoint, store)
-    return Latents(release, checksums)
+    return Latents(release, checksums, locate(store).url if store else None)
 
 
 def _check_checkpoint(release: Release, wanted: str | Checkpoint, store: AnyPath | None) -> None:

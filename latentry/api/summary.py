@@ -21,6 +21,7 @@ def summary_fields(store: Store, published: Published) -> dict[str, Any]:
     identity = {"name": metadata.name, "version": metadata.version, "path": path}
     changes = published.changes and published.changes.model_dump()
     outcome = {"published": published.new, "changes": changes, "warnings": published.cautions}
+    outcome["devices"] = published.devices
     return identity | {"classes": list(metadata.classes)} | published.counts.model_dump() | outcome
 
 
@@ -35,6 +36,7 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
         facts["images"] = (
             f"{counts.encoded:,} encoded, {counts.reused:,} reused, {counts.rejected:,} rejected"
         )
+        facts["device"] = ", ".join(published.devices)
         if images := metadata.lineage.images:
             facts["pattern"] = "\n".join(map(shlex.quote, images.patterns))
             facts["left out"] = ", ".join(

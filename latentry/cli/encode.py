@@ -25,8 +25,13 @@ def encode(
         ),
     ],
     size: int | None = optional("The encoder's input width and height, in pixels.", "N"),
-    normalize: str | None = optional("none, unit, symmetric or imagenet.", "MODE"),
-    output: list[str] | None = optional("cls, mean or tokens. Repeat for several.", "NAME"),
+    resize: int | None = optional("Resize the shorter side to this, then crop to --size.", "N"),
+    normalize: str | None = optional(
+        "none, unit, symmetric, imagenet, caffe, or '{mean: [...], std: [...], scale: 1}'.", "MODE"
+    ),
+    output: list[str] | None = optional(
+        "hf: pooled, cls, mean, tokens or feature_map. Repeat for several.", "NAME"
+    ),
     dtype: str | None = optional("float32 (the default), float16 or bfloat16.", "TYPE"),
     version: options.Version = None,
     notes: options.Notes = None,
@@ -35,6 +40,9 @@ def encode(
         "The fraction of images that may be unreadable. Default: 0.05.", "FRACTION"
     ),
     fit: str | None = optional("crop (the default), pad or stretch.", "MODE"),
+    filter: str | None = optional("bicubic (the default), bilinear, lanczos and so on.", "NAME"),  # noqa: A002
+    crop_rounding: str | None = optional("down (the default), or nearest as torchvision.", "MODE"),
+    channels: str | None = optional("The order that the encoder takes: rgb or bgr.", "ORDER"),
     fast: bool | None = optional("Decode faster; pixel values differ slightly.", None, "--fast"),
     color_profiles: bool | None = optional("Convert colour profiles to sRGB. Default: yes."),
     tolerance: float | None = optional(
@@ -45,14 +53,21 @@ def encode(
     ),
     thumbnails: bool | None = optional("Show images in the report. Default: yes."),
     batch_size: int | None = optional("The batch size for encoding.", "N"),
-    precision: str | None = optional("mae, hf: float32, mixed_float16 or mixed_bfloat16.", "TYPE"),
+    precision: str | None = optional(
+        "float32 (the default), tf32, mixed_float16 or mixed_bfloat16.", "TYPE"
+    ),
     mirror: bool | None = optional("Flip every image left to right.", None, "--mirror"),
     encoder_version: str | None = optional("The checkpoint's version.", "X.Y.Z"),
     encoder_notes: str | None = optional("The checkpoint's notes.", "TEXT"),
-    layer: str | None = optional("Keras: use the output of this layer.", "NAME"),
+    allow_pickle: bool | None = optional(
+        "hf: read the tensors of a pytorch_model.bin.", None, "--allow-pickle"
+    ),
+    layer: str | None = optional("Keras: use the output of this layer or nested model.", "NAME"),
     weights: list[str] | None = optional("py: a weights file. Repeat for several.", "PATH"),
     parent: str | None = optional("mae: the checkpoint to start from.", "NAME@X.Y.Z"),
     steps: int | None = optional("mae: training steps.", "N"),
+    train_batch_size: int | None = optional("mae: the batch size for training.", "N"),
+    train_precision: str | None = optional("mae: the precision for training.", "TYPE"),
     patch: int | None = optional("mae: the patch size, in pixels.", "N"),
     width: int | None = optional("mae: the embedding dimension.", "N"),
     depth: int | None = optional("mae: the number of layers.", "N"),
@@ -78,6 +93,8 @@ def encode(
     handled_here = ("source", "name", "encoder", "store", "project", "as_json")
     flags = {key: value for key, value in context.params.items() if key not in handled_here}
     flags = {key: value for key, value in flags.items() if value not in ((), [])}
+    if normalize and normalize.lstrip().startswith("{"):
+        flags["normalize"] = options.parse_mapping(normalize, "--normalize")
     flags |= source_options(source_flags)
     declared = declared_project(project, store)
     with stdout_to_stderr():

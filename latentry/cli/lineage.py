@@ -103,6 +103,7 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
         yield "latent", _format_dict({name: key.settings[name] for name in names})
         yield from _checkpoint_facts(key.checkpoint)
     yield "libraries", _format_dict(lineage.libraries)
+    yield "device", ", ".join(lineage.devices)
     yield "dagster run", lineage.dagster_run
     yield from reversed(metadata.release_notes.items())
 

@@ -27,6 +27,16 @@ def parse_pairs(text: str | None) -> dict[str, str] | None:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
+def parse_mapping(text: str, flag: str) -> Any:
+    """Parse a value that is written as in a project file, such as "{mean: [1, 2, 3]}"."""
+    import yaml
+
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise typer.BadParameter(f"{text} is not valid YAML.", param_hint=flag) from None
+
+
 def store_opener(store: str | None, project: Path | None) -> Callable[[], "Store"]:
     """Return a function that finds the store. A release passed by path does not need one."""
     from latentry.project.file import find_store

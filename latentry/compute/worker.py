@@ -2,9 +2,7 @@
 
 import os
 import pickle
-import shutil
 import socket
-import subprocess
 import tempfile
 import threading
 from contextlib import suppress
@@ -15,12 +13,15 @@ from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from threadpoolctl import threadpool_limits
 
 from latentry.errors import LatentryError
 from latentry.store.documents import parse_table, table_bytes
 from latentry.store.fs import locate
 from latentry.support.digests import digest_bytes
+from latentry.support.gpus import visible_gpus
 from latentry.support.progress import ignore
+from latentry.support.threads import cores
 
 _one_at_a_time = threading.Lock()  # tasks use their own threads; models may not be thread-safe
 
@@ -38,6 +39,7 @@ def run_task(version: str, payload: bytes, rows_url: str, result_url: str) -> No
         )
 
     with _one_at_a_time:
+        take_cores()
         take_gpu()
         task, context = pickle.loads(payload)
         try:
@@ -60,12 +62,20 @@ def package_version() -> str:
 
 
 @cache
+def take_cores() -> None:
+    """Give this worker's cores to the numerical libraries, which Dask limits to one thread."""
+    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[variable] = str(cores())
+    threadpool_limits(cores())  # for those that are loaded already
+
+
+@cache
 def take_gpu() -> FileLock | None:
     """Claim the first free GPU, if there are several. Once all are taken, workers share them.
 
     The lock is cached so that it is held until the process exits.
     """
-    gpus = _visible_gpus()
+    gpus = visible_gpus()
     if len(gpus) <= 1:
         return None
     for slot in count():
@@ -77,13 +87,3 @@ def take_gpu() -> FileLock | None:
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus[number]
             return lock
     return None
-
-
-def _visible_gpus() -> list[str]:
-    if (devices := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return devices.split(",")
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    listing = subprocess.run(query, capture_output=True, text=True, check=False).stdout
-    return [line for line in listing.split() if line.startswith("GPU-")]

@@ -1,6 +1,6 @@
 """`Latents`, the read-only interface to one release."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -51,13 +51,18 @@ class Latents(Mapping[str, Split]):
         (2.0,)
     """
 
-    def __init__(self, release: Release, checksums: bool = True) -> None:
+    def __init__(self, release: Release, checksums: bool = True, store: str | None = None) -> None:
+        self._store = store  # where the checkpoint is, if the release is outside its store
+        self._embedder: Any = None
         self._metadata = release.metadata
         self._rows = IndexedRows(release, checksums)
         self._splits = {
             name: Split(self._rows, name, self._rows.split_rows(name), self.schema)
             for name in self.splits
         }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_embedder": None}  # a loaded model cannot go to another process
 
     def __repr__(self) -> str:
         return f"Latents({self._metadata.ref}, splits={self.splits})"
@@ -135,6 +140,47 @@ class Latents(Mapping[str, Split]):
             return dict(_taken(rows, np.argsort(listed)))
         positions = {id_: position for position, id_ in enumerate(rows["id"])}
         return dict(_taken(rows, [positions[id_] for id_ in natural_order(positions)]))
+
+    def embed(
+        self,
+        images: Any = None,
+        *,
+        text: str | Iterable[str] | None = None,
+        encoder: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """Return the latents that this set would store for new images, and publish nothing.
+
+        The release's own checkpoint and recipe run in this process. The first call loads the
+        model, and this object keeps it.
+
+        Args:
+            images: A path, a PIL image, a file's bytes, an array or tensor of pixels, or a list
+                of those. An array may be a batch, with its channels first or last.
+            text: Instead of images, one or more strings, for an image-text model such as CLIP.
+            encoder: If your own function or model made the set, that function or model, or its
+                `"py:MODULE:FUNCTION"`. Each call checks that it is still the same.
+            weights: Any objects that `latentry.encode` was given in `weights`.
+
+        Returns:
+            An array with a row for each image or text, even if there is only one, in the stored
+            type. If the set has several outputs, a dict of such arrays.
+
+        Raises:
+            SpecError: If an argument is invalid, or the checkpoint is not in the store.
+            DataError: If an image cannot be decoded.
+            LatentryError: If `encoder` is not the one that made the release.
+
+        Example:
+            >>> latents = latentry.load("photos")
+            >>> query = latents.embed("new.jpg")[0]
+            >>> scores = latents["train"].to_numpy()["latent"] @ query
+        """
+        # The one import from a higher layer. It is deferred, so that reading needs no encoder.
+        from latentry.api.embed import Embedder
+
+        self._embedder = self._embedder or Embedder(self._rows.release, self._store)
+        return self._embedder.embed(images, text, encoder, weights)
 
     @property
     def name(self) -> str:

@@ -1,6 +1,6 @@
 """The `Backend` protocol: everything that Latentry needs to know about one kind of encoder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -9,12 +9,13 @@ from latentry.encoders.batching import LoadedModel
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.features import Tensor
-from latentry.schemas.project import ChannelAxis, EncoderSpec
+from latentry.schemas.project import ChannelAxis, EncoderSpec, FunctionSpec
 from latentry.store.fs import Location
 from latentry.store.layout import Store
 from latentry.support.messages import choices
 
 DEFAULT_SIZE = (224, 224)
+TAKES_TENSORS = "takes_tensors"  # in the settings of a checkpoint that is a PyTorch module
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,7 @@ class Backend(Protocol):
     spec: type[EncoderSpec]
     usage: str  # how `--encoder` names it, for error messages
     libraries: tuple[str, ...] = ()  # the packages whose versions the lineage records
-    default_outputs: tuple[str, ...] = ()  # empty means all
-    precisions: tuple[str, ...] = ("float32",)
+    holds_model: bool = True  # whether its checkpoints can be run without the user's code
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         """Return the spec's keys if this `encoder` argument is of this kind."""
@@ -65,6 +65,22 @@ class Backend(Protocol):
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         """Load the model from a checkpoint's files."""
 
+    def recognise(self, checkpoint: Checkpoint, stored: bytes, spec: FunctionSpec) -> LoadedModel:
+        """Return the model that the user supplies, or raise if it did not make the checkpoint.
+
+        `stored` is the checkpoint's probe file.
+        """
+        raise SpecError(f"{checkpoint.ref} holds its own model. Remove encoder and weights.")
+
+    def default_outputs(self, checkpoint: Checkpoint) -> Collection[str]:
+        return checkpoint.outputs
+
+    def precisions(self, checkpoint: Checkpoint) -> Collection[str]:
+        return "float32", "tf32"
+
+    def libraries_of(self, checkpoint: Checkpoint) -> Collection[str]:
+        return *self.libraries, *checkpoint.libraries
+
 
 def after_prefix(reference: Any, prefix: str) -> str | None:
     """Return the rest of a reference such as `hf:REPO`, or None if it has another form."""
@@ -72,12 +88,17 @@ def after_prefix(reference: Any, prefix: str) -> str | None:
     return reference.removeprefix(prefix) if matches else None
 
 
-def channel_axes(given: ChannelAxis | None, outputs: Mapping[str, Tensor]) -> dict[str, int]:
-    """Resolve the `channel_axis` key. One number applies to each output with several axes."""
+def channel_axes(
+    given: ChannelAxis | None, outputs: Mapping[str, Tensor], channels_first: bool
+) -> dict[str, int]:
+    """Resolve the `channel_axis` key. One number applies to each output with several axes.
+
+    `channels_first` is the default for feature maps.
+    """
     if isinstance(given, int):
         maps = [name for name, tensor in outputs.items() if len(tensor.shape) > 1]
         given = dict.fromkeys(maps or outputs, given)
-    axes = {}
+    axes = {name: 0 for name, t in outputs.items() if channels_first and len(t.shape) == 3}
     for name, axis in (given or {}).items():
         if name not in outputs:
             hint = choices(name, outputs, "outputs")

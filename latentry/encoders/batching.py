@@ -1,12 +1,15 @@
 """Run a model on uint8 pixels: normalise them, batch them and check the outputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from latentry.encoders.devices import CPU, Device, tensorflow_device
+from latentry.encoders.tf32 import tf32_allowed
 from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
 from latentry.ingest.natives import to_array
@@ -21,16 +24,36 @@ Outputs = dict[str, NDArray[Any]]
 
 ONLY_OUTPUT = "latent"  # the output name if a model returns a bare array
 
-_GPU_BATCH = 128
+GPU_BATCH = 128
+
+_OUT_OF_MEMORY = re.compile(
+    "MemoryError|resource_?exhausted|out of memory|(failed to|can't|cannot|unable to) allocate",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
 class LoadedModel:
     """A model that maps float32 NHWC images to an array, or to a tuple or dict of arrays."""
 
-    run: Callable[[NDArray[np.float32]], Any]
+    input_form: ClassVar[str] = "a float32 numpy array of shape (batch, {height}, {width}, 3)"
+
+    run: Callable[[Any], Any]
     batch_size: int = 8  # larger batches are no faster on a CPU
     threads: int = 1  # how many batches may run at once
+    device: Device = CPU
+    encode_text: Callable[[list[str], str], Outputs] | None = None  # takes texts and a precision
+
+    @staticmethod
+    def on(device: Device, run: Callable[[Any], Any]) -> "LoadedModel":
+        """Wrap a function, with a batch size that suits its device."""
+        return LoadedModel(run, LoadedModel.batch_size if device.is_cpu else GPU_BATCH, 1, device)
+
+    def apply(
+        self, pixels: Pixels, recipe: Recipe, outputs: Collection[str], precision: str
+    ) -> Any:
+        """Run on uint8 pixels. Most models have their outputs and precision built in."""
+        return self.run(model_input(pixels, recipe))
 
 
 def with_fixed_batch(model: LoadedModel, size: object) -> LoadedModel:
@@ -46,12 +69,17 @@ def with_fixed_batch(model: LoadedModel, size: object) -> LoadedModel:
         outputs = concat_outputs(_named_arrays(model.run(images[batch]), size) for batch in rows)
         return {name: array[: len(images)] for name, array in outputs.items()}
 
-    return LoadedModel(run, size, model.threads)
+    return replace(model, run=run, batch_size=size)
+
+
+def in_model_order(pixels: Pixels, recipe: Recipe) -> Pixels:
+    """Return a view of the pixels that is mirrored and in BGR order, if the recipe says so."""
+    return pixels[:, :, :: -1 if recipe.mirror else 1, :: -1 if recipe.channels == "bgr" else 1]
 
 
 def model_input(pixels: Pixels, recipe: Recipe) -> NDArray[np.float32]:
-    """Convert uint8 pixels to float32, mirrored and normalised as the recipe specifies."""
-    images = (pixels[:, :, ::-1] if recipe.mirror else pixels).astype(np.float32, order="C")
+    """Convert uint8 pixels to float32, ordered and normalised as the recipe specifies."""
+    images = in_model_order(pixels, recipe).astype(np.float32, order="C")
     if recipe.normalize != Normalization():
         # Normalise whole pixel rows: numpy broadcasts several times slower over an axis of 3.
         lines, width = images.reshape(-1, images.shape[2] * 3), images.shape[2]
@@ -61,8 +89,17 @@ def model_input(pixels: Pixels, recipe: Recipe) -> NDArray[np.float32]:
 
 
 class Encoder:
-    def __init__(self, model: LoadedModel, recipe: Recipe, batch_size: int | None = None) -> None:
-        self.model, self.recipe = model, recipe
+    """A model with a recipe. `outputs` names those that are needed, and empty means all."""
+
+    def __init__(
+        self,
+        model: LoadedModel,
+        recipe: Recipe,
+        batch_size: int | None = None,
+        outputs: Collection[str] = (),
+        precision: str = "float32",
+    ) -> None:
+        self.model, self.recipe, self.outputs, self.precision = model, recipe, outputs, precision
         self.batch_size = batch_size or model.batch_size
 
     def stream(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
@@ -77,13 +114,13 @@ class Encoder:
         if len(pixels) > (size := self.batch_size):
             starts = range(0, len(pixels), size)
             return concat_outputs(self.encode(pixels[start : start + size]) for start in starts)
-        images = model_input(pixels, self.recipe)
         try:
-            result = self.model.run(images)
+            with tf32_allowed(self.precision == "tf32"):
+                result = self.model.apply(pixels, self.recipe, self.outputs, self.precision)
         except Exception as error:
             if len(pixels) == 1 or not _is_out_of_memory(error):
                 raise LatentryError(
-                    f"The encoder failed on a batch of shape {images.shape}: "
+                    f"The encoder failed on a batch of shape {pixels.shape}: "
                     f"{type(error).__name__}: {first_line(error)}"
                 ) from error
         else:
@@ -99,19 +136,22 @@ def concat_outputs(batches: Iterable[Outputs]) -> Outputs:
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    signs = ("memoryerror", "resourceexhausted", "resource_exhausted", "out of memory", "allocate")
-    return any(sign in f"{type(error).__name__} {error}".lower() for sign in signs)
+    return bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))
+
+
+def by_name(result: Any) -> Mapping[Any, Any]:
+    """Name the parts of what a model returned."""
+    if isinstance(result, tuple):
+        names = getattr(result, "_fields", [f"output_{n}" for n in range(len(result))])
+        result = dict(zip(names, result, strict=True))
+    return result if isinstance(result, Mapping) and result else {ONLY_OUTPUT: result}
 
 
 def _named_arrays(result: Any, rows: int) -> Outputs:
     """Convert a model's result to numeric arrays by name, and check that each has `rows` rows."""
-    if isinstance(result, tuple):
-        names = getattr(result, "_fields", [f"output_{n}" for n in range(len(result))])
-        result = dict(zip(names, result, strict=True))
-    named = result if isinstance(result, Mapping) and result else {ONLY_OUTPUT: result}
     outputs = {
         str(name): np.asarray(value) if isinstance(value, list) else to_array(value)
-        for name, value in named.items()
+        for name, value in by_name(result).items()
     }
     for name, array in outputs.items():
         if not isinstance(array, np.ndarray) or not is_numeric(array.dtype) or not array.size:
@@ -125,10 +165,6 @@ def _named_arrays(result: Any, rows: int) -> Outputs:
                 "It must return one row for each image."
             )
     return {name: array.copy() for name, array in outputs.items()}  # models may reuse buffers
-
-
-def sees_gpu() -> bool:
-    return bool(import_tensorflow().config.get_visible_devices("GPU"))
 
 
 def graph_model(
@@ -147,4 +183,6 @@ def graph_model(
         outputs = graph(tf.constant(images))
         return tuple(outputs) if isinstance(outputs, list) else outputs
 
-    return LoadedModel(run, _GPU_BATCH) if sees_gpu() else LoadedModel(run, cpu_batch, cores())
+    if (device := tensorflow_device()).is_cpu:
+        return LoadedModel(run, cpu_batch, cores(), device)
+    return LoadedModel.on(device, run)

@@ -17,12 +17,19 @@ from latentry.encoders.backend import (
     channel_axes,
 )
 from latentry.encoders.model_cache import cache_model
-from latentry.encoders.probe import PROBE_FILE, first_outputs, output_types, probe_bytes
+from latentry.encoders.probe import (
+    LOAD_TOLERANCE,
+    PROBE_FILE,
+    first_outputs,
+    matches,
+    output_types,
+    probe_bytes,
+)
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.base import Stored
 from latentry.schemas.checkpoint import Checkpoint, VitArchitecture
 from latentry.schemas.project import EncoderSpec, FileSpec
-from latentry.schemas.recipe import Preprocess, Recipe
+from latentry.schemas.recipe import Normalization, Preprocess, Recipe
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, locate
 from latentry.store.layout import Store
@@ -48,8 +55,13 @@ class ModelDescription(Stored):
     entry: str | None = None
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     channels_first: bool = False  # in its feature maps
+    libraries: tuple[str, ...] = ()
     commit: str | None = None
     revision: int = 1  # of the backend that wrote it
+
+    @property
+    def digest(self) -> str:
+        return digest_values(self.content, self.architecture, self.recipe)
 
 
 class FileBackend(Backend):
@@ -76,6 +88,9 @@ class FileBackend(Backend):
         """Return the files to copy into the checkpoint."""
         return {f"model{self.suffixes[0]}": existing(spec.path)}
 
+    def convert(self, folder: Path) -> None:
+        """Replace any of the copied files that should not be loaded or stored as they are."""
+
     def describe(self, spec: Any, folder: Path, digests: dict[str, str]) -> ModelDescription:
         """Identify the model whose files are in `folder`, and find its recipe."""
         recipe = Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess)
@@ -86,13 +101,12 @@ class FileBackend(Backend):
 
     def observe(self, store: Store, name: str, spec: Any) -> Observation:
         digests = file_digests(store, self.files(spec, None)) if spec.path else {}
-        description = self._cached_description(store, spec, digests)
-        digest = digest_values(description.content, description.architecture, description.recipe)
+        description = self._cached_description(store, name, spec, digests)
+        digest = description.digest
 
         def with_axes(checkpoint: Checkpoint) -> Checkpoint:
-            maps = [key for key, tensor in checkpoint.outputs.items() if len(tensor.shape) == 3]
-            axes = dict.fromkeys(maps if description.channels_first else (), 0)
-            axes |= channel_axes(getattr(spec, "channel_axis", None), checkpoint.outputs)
+            given = getattr(spec, "channel_axis", None)
+            axes = channel_axes(given, checkpoint.outputs, description.channels_first)
             return checkpoint.model_copy(update={"channel_axes": axes})
 
         def checkpoint() -> Checkpoint | NewCheckpoint:
@@ -111,14 +125,24 @@ class FileBackend(Backend):
                 architecture=description.architecture,
                 entry=description.entry,
                 settings=description.settings,
+                libraries=description.libraries,
             )
-            with _copied(files := self.files(spec, description.commit)) as folder:
+            with self._copied(files := self.files(spec, description.commit)) as folder:
                 model = self.load(draft, folder, LoadOptions())
+                contents: dict[str, Location | bytes] = {
+                    path: files.get(path) or (folder / path).read_bytes()
+                    for path, _ in locate(folder).walk()
+                }
             probe = first_outputs(model, draft.recipe)
+            contents[PROBE_FILE] = probe_bytes(probe)
+            if not matches(first_outputs(model, draft.recipe), probe_bytes(probe), LOAD_TOLERANCE):
+                raise SpecError(
+                    f"{draft.origin} is random: it gives different outputs each time for the same "
+                    "images. Export it in inference mode, with a VAE's mean instead of a sample."
+                )
             outputs = draft.architecture.outputs if draft.architecture else output_types(probe)
             draft = with_axes(draft.model_copy(update={"outputs": outputs}))
             cache_model(draft, LoadOptions(), model)
-            contents: dict[str, Location | bytes] = {**files, PROBE_FILE: probe_bytes(probe)}
             return NewCheckpoint(draft, spec.version, contents, digests)
 
         return Observation(digest, checkpoint)
@@ -129,7 +153,7 @@ class FileBackend(Backend):
         )
 
     def _cached_description(
-        self, store: Store, spec: Any, digests: dict[str, str]
+        self, store: Store, name: str, spec: Any, digests: dict[str, str]
     ) -> ModelDescription:
         # A hub is queried again only if the revision or the encoder's version changes.
         ignored = {"path": None, "notes": "", "version": None if spec.path else spec.version}
@@ -140,20 +164,27 @@ class FileBackend(Backend):
         if cached and cached.revision == self.revision:
             return cached
         commit = cached.commit if cached else self.resolve_commit(spec)
-        with _copied(self.files(spec, commit)) as folder:
+        # After an upgrade, a hub's model is read from its checkpoint, so that no network is needed.
+        checkpoints = store.checkpoints(name)
+        stored = checkpoints.find(cached.digest, None) if cached and commit else None
+        with (
+            checkpoints.local(stored)
+            if stored
+            else self._copied(self.files(spec, commit)) as folder
+        ):
             description = self.describe(spec, folder, digests)
         description = description.model_copy(update={"commit": commit, "revision": self.revision})
         file.write(description.model_dump_json().encode())
         return description
 
-
-@contextmanager
-def _copied(files: Files) -> Iterator[Path]:
-    """Copy the files to a temporary folder, because ONNX Runtime rejects linked weights."""
-    with TemporaryDirectory() as folder:
-        for name, file in files.items():
-            locate(Path(folder, name)).copy_from(file)
-        yield Path(folder)
+    @contextmanager
+    def _copied(self, files: Files) -> Iterator[Path]:
+        """Copy the files to a temporary folder, because ONNX Runtime rejects linked weights."""
+        with TemporaryDirectory() as folder:
+            for name, file in files.items():
+                locate(Path(folder, name)).copy_from(file)
+            self.convert(Path(folder))
+            yield Path(folder)
 
 
 def existing(path: str) -> Location:
@@ -164,8 +195,10 @@ def existing(path: str) -> Location:
     return location
 
 
-def recipe_for_input(shape: Sequence[object], choices: Preprocess, model: object) -> Recipe:
-    """Return the recipe for a model with this NHWC input shape.
+def recipe_for_input(
+    shape: Sequence[object], dtype: str, choices: Preprocess, model: object
+) -> Recipe:
+    """Return the recipe for a model whose input has this NHWC shape and this type.
 
     A dimension that is not a positive integer is treated as dynamic.
     """
@@ -181,5 +214,10 @@ def recipe_for_input(shape: Sequence[object], choices: Preprocess, model: object
         raise SpecError(
             f"{model} takes images of size {size[0]}x{size[1]}, not {requested[0]}x{requested[1]}. "
             "Remove the size option."
+        )
+    if "int" in dtype and choices.normalize not in (None, Normalization()):
+        raise SpecError(
+            f"{model} takes {dtype} pixels, which cannot hold normalised values. Remove normalize: "
+            "such a model normalises them itself."
         )
     return Recipe(size=size).with_choices(choices)

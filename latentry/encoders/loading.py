@@ -4,7 +4,7 @@ from latentry.encoders.backend import LoadOptions
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder
 from latentry.encoders.model_cache import cache_model, cached_model
-from latentry.encoders.probe import PROBE_FILE, TOLERANCES, matches, run_probe
+from latentry.encoders.probe import LOAD_TOLERANCE, PROBE_FILE, TOLERANCES, matches, run_probe
 from latentry.errors import LatentryError
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.project import EncoderSpec
@@ -12,7 +12,7 @@ from latentry.store.layout import Store
 
 
 def load_encoder(
-    store: Store, key: LatentKey, spec: EncoderSpec, batch_size: int | None
+    store: Store, key: LatentKey, spec: EncoderSpec | None, batch_size: int | None
 ) -> Encoder:
     checkpoint, options = key.checkpoint, LoadOptions(key.output, key.precision, spec)
     checkpoint.check_runnable()
@@ -20,8 +20,7 @@ def load_encoder(
         with store.checkpoints(checkpoint.name).local(checkpoint) as folder:
             model = backend_for(checkpoint.kind).load(checkpoint, folder, options)
             expected = (folder / PROBE_FILE).read_bytes()
-        # Allow ten times the error, because the probe may have run on another kind of device.
-        tolerance = max(10 * TOLERANCES["float32"], TOLERANCES[key.precision])
+        tolerance = max(LOAD_TOLERANCE, TOLERANCES[key.precision])
         outputs = run_probe(Encoder(model, checkpoint.recipe, batch_size))
         if not matches(outputs, expected, tolerance):
             raise LatentryError(
@@ -29,4 +28,4 @@ def load_encoder(
                 "Check that this machine has the same weights and libraries."
             )
         cache_model(checkpoint, options, model)
-    return Encoder(model, key.recipe, batch_size)
+    return Encoder(model, key.recipe, batch_size, key.output, key.precision)

@@ -14,15 +14,17 @@ from latentry.schemas import Recipe, Tensor
 
 PROBE_FILE = "probe.safetensors"
 
-# Relative L2 error. Batch size, threads and XLA each move float32 results by about 1e-6, but
-# GPUs multiply float32 as TensorFloat-32, which has a 10-bit mantissa like float16.
+# Relative L2 error. Batch size, threads, XLA and the device each move float32 by about 1e-6.
 TOLERANCES = {
     "float32": 1e-3,
+    "tf32": 1e-2,
     "float16": 2e-3,
     "bfloat16": 1e-2,
     "mixed_float16": 2e-2,
     "mixed_bfloat16": 1e-1,
 }
+
+LOAD_TOLERANCE = 1e-2  # a stored probe may have run on another kind of device, or in TF32
 
 _IMAGES = 2
 
@@ -82,10 +84,8 @@ def first_outputs(model: LoadedModel, recipe: Recipe) -> Outputs:
     try:
         return run_probe(Encoder(model, recipe))
     except LatentryError as error:
-        hint = (
-            f"\nIts input is a float32 numpy array of shape (batch, {recipe.size[0]}, "
-            f"{recipe.size[1]}, 3). If it takes another size, set size (--size)."
-        )
+        form = model.input_form.format(height=recipe.size[0], width=recipe.size[1])
+        hint = f"\nIts input is {form}. If it takes another size, set size (--size)."
         raise LatentryError(f"{error}{hint if error.__cause__ else ''}") from error.__cause__
 
 

@@ -14,6 +14,11 @@ keras = import_keras()
 ops = keras.ops
 
 
+def dtype_policy(precision: str) -> str:
+    """Return Keras's name for a precision. To Keras, TF32 is a way to multiply float32."""
+    return "float32" if precision == "tf32" else precision
+
+
 def dense(inputs: int, outputs: int, dtype: Any) -> Any:
     layer = keras.layers.Dense(outputs, kernel_initializer="zeros", dtype=dtype)
     layer.build((None, inputs))

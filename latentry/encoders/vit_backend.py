@@ -15,17 +15,23 @@ _TOKENS_PER_CPU_BATCH = 1100
 
 class VitBackend(Backend):
     libraries = ("tensorflow", "keras")
-    precisions = get_args(Precision)
+
+    def precisions(self, checkpoint: Checkpoint) -> Collection[str]:
+        return get_args(Precision)
 
     @abstractmethod
     def load_weights(self, vit: Any, folder: Path) -> None:
         """Assign the weights in a checkpoint's folder to a `Vit`."""
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
-        from latentry.encoders.vit import Vit  # deferred, because it imports TensorFlow
+        from latentry.encoders.vit import (
+            Vit,
+            dtype_policy,
+        )  # deferred, because it imports TensorFlow
 
         assert checkpoint.architecture
-        self.load_weights(vit := Vit(checkpoint.architecture, options.precision), folder)
+        vit = Vit(checkpoint.architecture, dtype_policy(options.precision))
+        self.load_weights(vit, folder)
         return vit_model(vit, checkpoint.recipe, options.outputs)
 
 

@@ -51,18 +51,23 @@ def from_pixels(pixels: Pixels) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def decode(picture: Picture, recipe: Recipe, options: PixelOptions = AS_STORED) -> Decoded:
+def decode(
+    picture: Picture | Image.Image, recipe: Recipe, options: PixelOptions = AS_STORED
+) -> Decoded:
     """Decode, convert and resize an image. A bad image gives a note instead of an exception.
 
-    The options apply to files. Pixels from an array have been through them already.
+    The options apply to files and Pillow images. An array's pixels have been through them already.
     """
     try:
-        image = _open(picture, recipe) if isinstance(picture, bytes) else from_pixels(picture)
+        data = picture if isinstance(picture, bytes) else None
+        if isinstance(picture, Image.Image):
+            image = ImageOps.exif_transpose(picture)  # a copy, so the caller's image stays open
+        else:
+            image = _open(picture, recipe) if isinstance(picture, bytes) else from_pixels(picture)
         with _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
             try:
-                eight_bits, warning = (
-                    load(image, options, picture) if isinstance(picture, bytes) else (image, None)
-                )
+                is_array = isinstance(picture, np.ndarray)
+                eight_bits, warning = (image, None) if is_array else load(image, options, data)
                 convert = partial(to_rgb, color_profiles=recipe.color_profiles)
                 return Decoded(np.asarray(fit(eight_bits, recipe, convert)), warning)
             finally:

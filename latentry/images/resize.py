@@ -1,5 +1,6 @@
 """Resize, crop or pad an image to a recipe's size. Every filter but nearest is antialiased."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -26,6 +27,8 @@ def resized_extent(extent: Extent, recipe: Recipe) -> Extent:
     if recipe.resize is not None:  # rounded down, as torchvision and transformers do
         shorter = min(extent)
         return int(recipe.resize * width / shorter), int(recipe.resize * height / shorter)
+    if recipe.fit in ("center", "exact"):
+        return extent
     if recipe.fit == "stretch":
         return target_width, target_height
     scale = (max if recipe.fit == "crop" else min)(target_width / width, target_height / height)
@@ -37,8 +40,17 @@ def fit(image: Image.Image, recipe: Recipe, convert: Convert) -> Image.Image:
     height, width = recipe.size
     resize = partial(_resize, image, convert, Image.Resampling[recipe.filter.upper()])
     resized = resized_extent(image.size, recipe)
-    left, top = (resized[0] - width) // 2, (resized[1] - height) // 2
-    if left < 0 or top < 0:
+    # transformers and Keras round the offset down. torchvision, and so timm, round half to even.
+    to_pixel = round if recipe.crop_rounding == "nearest" else math.floor
+    left, top = to_pixel((resized[0] - width) / 2), to_pixel((resized[1] - height) / 2)
+    if recipe.fit == "exact" and resized != (width, height):
+        raise ValueError(
+            f"it is {image.height}x{image.width}, not {height}x{width}, and the model's processor "
+            "does not resize: set size or fit"
+        )
+    if recipe.fit == "center":
+        return convert(image).crop((left, top, left + width, top + height))
+    if resized[0] < width or resized[1] < height:
         canvas = Image.new("RGB", (width, height), recipe.background)
         corner = (width - resized[0]) // 2, (height - resized[1]) // 2
         canvas.paste(resize(resized), corner)

@@ -47,6 +47,7 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
         warnings=[*scan.warnings, *(f"Ignored {item}" for item in scan.ignored if not item.option)],
         patterns=scan.patterns,
         left_out=left_out,
+        array_dtypes=sorted(scan.array_dtypes),
     )
 
 

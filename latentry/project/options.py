@@ -27,7 +27,8 @@ _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
 _NOT_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
 _NOT_OPTIONS |= {"weight_objects"}
 _ENCODER_OPTIONS = {key for spec in ENCODER_SPECS.values() for key in spec.model_fields}
-_ENCODER_OPTIONS |= {"encoder_version", "encoder_notes", *Preprocess.model_fields}
+_ENCODER_OPTIONS |= {"encoder_version", "encoder_notes", "train_batch_size", "train_precision"}
+_ENCODER_OPTIONS |= {*Preprocess.model_fields}
 
 
 def project_from_options(
@@ -48,7 +49,8 @@ def project_from_options(
     fields = _encoder_fields(encoder)
     keys = ENCODER_SPECS.get(fields.get("kind", ""), EncoderSpec).model_fields
     if "train_on" in keys:
-        fields = {"train_on": images, **fields}
+        # The set has keys of the same names, for encoding.
+        fields = {"train_on": images, **fields} | take(["batch_size", "precision"], "train_")
     if "preprocess" in keys:
         preprocess = {**fields.get("preprocess", {}), **take(Preprocess.model_fields)}
         fields = fields | take(["version", "notes"], "encoder_") | take(keys)

@@ -30,6 +30,8 @@ def _explain(problem: ErrorDetails, path: list[str], in_file: bool) -> str:
         return (
             f"Unknown key {'.'.join([*path, str(problem['ctx']['key'])])}. {problem['ctx']['hint']}"
         )
+    if problem["type"] == "missing" and isinstance(problem["loc"][-1], int):
+        return f"{where if in_file else problem['loc'][-2]} has too few values."
     if problem["type"] == "missing":
         return f"{'.'.join([*path, str(problem['loc'][-1])])} is missing. Add it."
     if problem["type"] == "value_error":

@@ -70,6 +70,7 @@ class Scan:
     patterns: tuple[str, ...] = ()
     has_own_labels: bool = False  # the labels come from a container, not from paths
     has_text: bool = False  # something was read that `encoding` applies to
+    array_dtypes: list[str] = field(default_factory=list)  # of any arrays of pixels
 
     def ignore(
         self, noun: str, paths: Sequence[str], reason: str = "", option: str | None = None

@@ -25,7 +25,7 @@ from latentry.ingest.natives import native
 from latentry.schemas.base import snake_case
 from latentry.schemas.project import ImagesSpec, check_split
 from latentry.sources.formats.image_arrays import ArrayLayout, fourth_band_warning
-from latentry.sources.formats.parquet import SPLIT_COLUMN
+from latentry.sources.formats.parquet import DTYPE_COLUMN, SPLIT_COLUMN
 from latentry.sources.names import split_word
 from latentry.store.fs import locate
 from latentry.store.layout import Store
@@ -177,7 +177,8 @@ def _rows(dataset: Any, spec: ImagesSpec) -> Iterator[dict[str, Any]]:
         is_batch = isinstance(image, list) or getattr(image, "ndim", 0) == 4
         for row in range(len(image)) if is_batch else [None]:
             values = fields if row is None else {name: value[row] for name, value in fields.items()}
-            yield {**values, key: _encode_png(values[key], spec)}
+            dtype = values[key].dtype.name if isinstance(values[key], np.ndarray) else ""
+            yield {**values, key: _encode_png(values[key], spec), DTYPE_COLUMN: dtype}
 
 
 def _has_undeclared_band(image: Any, spec: ImagesSpec) -> bool:

@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from latentry.errors import SpecError
+from latentry.support.threads import cores
 
 
 def import_tensorflow() -> Any:
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cores()))
         with _capture_stderr():
             importlib.import_module("tensorflow").config.list_physical_devices()
     return sys.modules["tensorflow"]
@@ -27,6 +29,14 @@ def import_keras() -> Any:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     import_tensorflow()
     return importlib.import_module("keras")
+
+
+def import_torch(purpose: str) -> Any:
+    is_first = "torch" not in sys.modules  # otherwise the number of threads is the user's choice
+    torch = import_extra("torch", "torch", purpose)
+    if is_first:
+        torch.set_num_threads(min(torch.get_num_threads(), cores()))
+    return torch
 
 
 def silence_xla() -> None:

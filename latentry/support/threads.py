@@ -1,10 +1,14 @@
 """Threads, for work that releases the GIL: decoding, hashing, reading and running a model."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,7 +21,26 @@ def cores() -> int:
     """Return the number of threads to use: LATENTRY_THREADS, or else the available CPUs."""
     if limit := os.environ.get(THREADS_VARIABLE):
         return max(1, int(limit))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cpus or 1, *cpu_quotas()])
+
+
+@cache
+def cpu_quotas(root: Path = Path("/")) -> list[int]:
+    """Return the CPU quotas of this process's control group and its parents, in whole cores.
+
+    A container sees all the machine's CPUs, but is throttled if it uses more than its quota.
+    """
+    mount, own, quotas = root / "sys/fs/cgroup", "", []
+    with suppress(OSError):
+        own = (root / "proc/self/cgroup").read_text().partition("0::/")[2].strip()
+    files = [[mount / group / "cpu.max"] for group in (Path(own), *Path(own).parents)]
+    files.append([mount / "cpu/cpu.cfs_quota_us", mount / "cpu/cpu.cfs_period_us"])  # version 1
+    for paths in files:
+        with suppress(OSError, ValueError):  # no quota is written as "max", or as -1
+            quota, period = map(int, " ".join(path.read_text() for path in paths).split())
+            quotas += [math.ceil(quota / period)] if quota > 0 else []
+    return quotas
 
 
 def thread_map(

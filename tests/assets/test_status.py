@@ -205,7 +205,8 @@ def test_progress_is_logged_once_under_its_step(instance, monkeypatch):
     job = build_definitions().resolve_job_def("pets_color")
     logged = messages(instance, job.execute_in_process(QUIET, instance=instance))
     assert [each for each in logged if "Encoding" in each[1]] == [
-        ("pets_color__latent_tfrecords", "Encoding: 6 of 12, about 1 second left")
+        ("pets_color__latent_tfrecords", "Encoding on CPU."),
+        ("pets_color__latent_tfrecords", "Encoding: 6 of 12, about 1 second left"),
     ]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ import pytest
 import latentry
 from latentry.compute import worker
 from support import (
+    ROOT,
     assert_same,
     background,
     free_port,
@@ -167,3 +169,24 @@ def test_workers_take_a_gpu_each(tmp_path):
     with background("-c", code, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
         assert first.stdout.readline() == b"4\n"
         assert python("-c", code, env=env, input="").out == "7\n"
+
+
+@pytest.mark.extended
+def test_the_documented_worker_gets_the_machines_memory_and_cores(dask, cli):
+    import distributed
+
+    from latentry.support.threads import cores
+
+    def limits(dask_worker):
+        import threadpoolctl
+
+        pools = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+        return dask_worker.memory_manager.memory_limit, pools, os.environ["OMP_NUM_THREADS"]
+
+    manual = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
+    flags = re.search(r"dask worker tcp://\S+ (.*) &", manual)[1].split()
+    dask.start("dask", "worker", dask.address, *flags)
+    cli("run", "--scheduler", dask.address)
+    with distributed.Client(dask.address) as client:
+        [found] = client.run(limits).values()
+    assert found == (distributed.system.MEMORY_LIMIT, {cores()}, str(cores()))

@@ -1,8 +1,6 @@
 """Hugging Face models give the numbers that transformers gives."""
 
-import json
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,21 +60,3 @@ def test_once_stored_it_needs_no_hub():
         "Cannot reach the Hugging Face hub"
         in python("-m", "latentry", *other, env=no_hub, code=1).err
     )
-
-
-@pytest.mark.parametrize(
-    ("model_type", "weights", "message"),
-    [
-        ("resnet", "model.safetensors", "unsupported architecture resnet"),
-        ("vit", "pytorch_model.bin", "is a pickle"),
-        ("vit", "model.safetensors", "damaged"),
-    ],
-)
-def test_bad_folders(model_type, weights, message):
-    photo_folder(count=2)
-    Path("model").mkdir()
-    Path("model/config.json").write_text(json.dumps({"model_type": model_type}))
-    Path("model/preprocessor_config.json").write_text("{}")
-    Path("model", weights).write_bytes(b"cut")
-    with pytest.raises(latentry.SpecError, match=message):
-        latentry.encode("photos", name="a", encoder="model")

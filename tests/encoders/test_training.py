@@ -39,8 +39,22 @@ def test_resuming_and_starting_from_a_parent(monkeypatch, capfd):
     assert_same(whole, resumed)  # which needs the optimiser's moments and step count too
 
     still = {"steps": 1, "learning_rate": 1e-9, "precision": "mixed_bfloat16"}
+    still |= {"train_precision": "mixed_bfloat16"}
     child = latentry.encode("photos", name="b", encoder="mae", parent="a_encoder@1.0.0", **still)
     assert child.lineage.checkpoint.parent == resumed.lineage.checkpoint
     assert child.lineage.precision == "mixed_bfloat16"
+    assert child.lineage.checkpoint.training.settings.precision == "mixed_bfloat16"
     for id_, latent in by_id(child).items():
         assert 0 < np.abs(latent - by_id(resumed)[id_]).max() < 0.1
+
+
+def test_training_and_encoding_have_their_own_batch_size_and_precision(cli):
+    photo_folder()
+    tiny = ("--encoder", "mae", "--size", 8, "--patch", 4, "--width", 8, "--depth", 1, "--steps", 2)
+    training = ("--train-batch-size", 3, "--train-precision", "tf32", "--channels", "bgr")
+    encoding = ("--batch-size", 5, "--precision", "mixed_bfloat16")
+    assert "Training on" in cli("encode", "photos", "--name", "a", *tiny, *training, *encoding).err
+    lineage = latentry.load("a").lineage
+    settings = lineage.checkpoint.training.settings
+    assert (settings.batch_size, settings.precision) == (3, "tf32")
+    assert lineage.precision == "mixed_bfloat16"

@@ -38,7 +38,7 @@ def test_readers_ignore_fields_kinds_and_findings_that_they_do_not_know(cli):
         lineage = fields["lineage"]
         lineage |= {"precision": "int8", "runtime": "later"}
         lineage["checkpoint"] |= {"kind": "later", "format_version": 9, "device": "later"}
-        lineage["recipe"]["channels"] = "bgr"
+        lineage["recipe"]["sharpen"] = 2
 
     def later_report(fields):
         fields["settings"] |= {"warn": {"blur": 1}, "index": "later"}
@@ -49,16 +49,16 @@ def test_readers_ignore_fields_kinds_and_findings_that_they_do_not_know(cli):
     edit(RELEASE / "report.json", later_report)
     assert len(list(latentry.load("photos", checkpoint="mae@1.0.0")["val"])) == 2
     assert "precision int8" in cli("show", "photos").out
-    assert "Channels changed" in cli("diff", "again", "photos").out
+    assert "Sharpen changed" in cli("diff", "again", "photos").out
     assert "blur: Two." in cli("report", "photos").out
     assert Report.model_validate_json((RELEASE / "report.json").read_bytes()).verdict == "warn"
 
 
 @pytest.mark.usefixtures("_stored")
 def test_what_would_change_the_result_is_never_ignored(cli):
-    edit(CHECKPOINT, lambda fields: fields["recipe"].update(channels="bgr"))
+    edit(CHECKPOINT, lambda fields: fields["recipe"].update(sharpen=2))
     put("photos/train/cat/new.png", 50)
-    assert "cannot apply: channels. Upgrade" in cli("run", "photos", code=1).err
+    assert "cannot apply: sharpen. Upgrade" in cli("run", "photos", code=1).err
 
     edit("store/specs/again.json", lambda spec: spec["images"]["again_images"].update(later=1))
     error = cli("run", "again", code=2).err

@@ -59,3 +59,18 @@ def test_the_users_own_encoder_is_recognised_until_it_changes(cli, monkeypatch):
     Path("model.py").write_text(Path("model.py").read_text().replace("< 10", "< 11"))
     summary = cli("run", "--json").json
     assert (summary["version"], summary["encoded"]) == ("2.0.0", 6)
+
+
+def test_embed_uses_the_old_checkpoints(monkeypatch):
+    latents = latentry.load("photos")
+    row = latents["train"][0]
+    for name, found in latents.embed(Path("photos", row["id"])).items():
+        np.testing.assert_allclose(*np.float32([found[0], row["latent"][name]]), atol=1e-2)
+
+    monkeypatch.chdir("own_encoder")
+    latents = latentry.load("photos")
+    path = Path("../photos", (row := latents["train"][0])["id"])
+    found = latents.embed(path, encoder="py:model:encode")
+    np.testing.assert_allclose(found[0], row["latent"], rtol=1e-5)
+    with pytest.raises(latentry.LatentryError, match="not the encoder"):
+        latents.embed(path, encoder=lambda images: images.mean((1, 2)))

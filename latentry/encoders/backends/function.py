@@ -1,14 +1,17 @@
-"""The user's own code as an encoder: `MODULE:FUNCTION`, a callable, or a Keras model."""
+"""The user's own code as an encoder: `MODULE:FUNCTION`, a callable, or a Keras or PyTorch model."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Collection
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, get_args
 
 from latentry.encoders import probe
 from latentry.encoders.backend import (
     DEFAULT_SIZE,
+    TAKES_TENSORS,
     Backend,
     LoadOptions,
     NewCheckpoint,
@@ -17,15 +20,17 @@ from latentry.encoders.backend import (
     channel_axes,
 )
 from latentry.encoders.backends.keras import describe_keras_model, wrap_keras_model
-from latentry.encoders.batching import LoadedModel
+from latentry.encoders.batching import Encoder, LoadedModel, by_name, model_input
+from latentry.encoders.devices import CPU, function_device
 from latentry.encoders.file_backend import existing
 from latentry.encoders.model_cache import cache_model
+from latentry.encoders.torch_model import TorchModel, evaluation_mode, is_torch_module, torch_model
 from latentry.encoders.user_code.code import source_of
 from latentry.encoders.user_code.identity import EXACT, Inspection, inspect_encoder
 from latentry.encoders.user_code.importing import find_function, source_files
 from latentry.errors import LatentryError
 from latentry.schemas import Checkpoint, Recipe
-from latentry.schemas.project import FunctionSpec
+from latentry.schemas.project import FunctionSpec, Precision
 from latentry.store.fs import Location, locate
 from latentry.store.layout import Store
 from latentry.store.stamps import file_digests
@@ -47,6 +52,7 @@ class FunctionBackend(Backend):
     kind = "py"
     spec = FunctionSpec
     usage = "py:MODULE:FUNCTION"
+    holds_model = False
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         function = reference if callable(reference) else after_prefix(reference, "py:")
@@ -57,8 +63,8 @@ class FunctionBackend(Backend):
         digests = file_digests(store, weights := _weight_files(spec))
         function = find_function(name, spec)
         recipe, code = _describe(function, spec)
-        model = _wrap(function, recipe)
-        found = inspect_encoder(name, model, recipe, function, *spec.weight_objects)
+        model, found = _inspect(name, function, recipe, spec)
+        is_module = isinstance(model, TorchModel)
         if not isinstance(spec.function, str) and digests:
             _check_files_were_read(name, function, found, digests)
         reference = spec.function if isinstance(spec.function, str) else None
@@ -72,9 +78,10 @@ class FunctionBackend(Backend):
             origin=f"py:{reference or getattr(function, '__name__', type(function).__name__)}",
             recipe=recipe,
             outputs=outputs,
-            channel_axes=channel_axes(spec.channel_axis, outputs),
+            channel_axes=channel_axes(spec.channel_axis, outputs, channels_first=is_module),
+            settings={TAKES_TENSORS: True} if is_module else {},
             libraries=found.libraries,
-            fingerprint=_fingerprint(found, digests, recipe),
+            fingerprint=_fingerprint(found, list(digests.values()), recipe),
         )
         old_code = digest_values(code, list(digests.values()), recipe)
         digest = _choose_digest(store, draft, found, old_code)
@@ -83,7 +90,7 @@ class FunctionBackend(Backend):
 
         def checkpoint() -> Checkpoint | NewCheckpoint:
             if stored := store.checkpoints(name).reuse(draft.digest, spec):
-                current = ("channel_axes", "libraries", "fingerprint")
+                current = ("channel_axes", "libraries", "fingerprint", "settings")
                 return stored.model_copy(update={key: getattr(draft, key) for key in current})
             _warn_if_outputs_are_unchanged(store, name, found)
             if found.hidden and not (weights or spec.weight_objects):
@@ -107,17 +114,65 @@ class FunctionBackend(Backend):
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         spec = options.spec if isinstance(options.spec, FunctionSpec) else FunctionSpec()
         name, recipe = checkpoint.name, checkpoint.recipe
-        model = _wrap(function := find_function(name, spec), recipe)
+        function = find_function(name, spec)
+        if not (isinstance(spec.function, str) and checkpoint.fingerprint):
+            return _on_device(_wrap(function, recipe), checkpoint.libraries)
         # A worker, or a later step, imports the module again. It may have been edited since.
-        if isinstance(spec.function, str) and checkpoint.fingerprint:
-            found = inspect_encoder(name, model, recipe, function, *spec.weight_objects)
-            digests = {key: file.digest() for key, file in _weight_files(spec).items()}
-            if _fingerprint(found, digests, recipe) != checkpoint.fingerprint:
-                raise LatentryError(
-                    f"The code, weights or settings of {spec.function} differ here from those of "
-                    f"{checkpoint.ref}. If they were edited, run the whole job again."
-                )
+        model, found = _inspect(name, function, recipe, spec)
+        digests = [file.digest() for file in _weight_files(spec).values()]
+        if _fingerprint(found, digests, recipe) != checkpoint.fingerprint:
+            raise LatentryError(
+                f"The code, weights or settings of {spec.function} differ here from those of "
+                f"{checkpoint.ref}. If they were edited, run the whole job again."
+            )
         return model
+
+    def recognise(self, checkpoint: Checkpoint, stored: bytes, spec: FunctionSpec) -> LoadedModel:
+        function, recipe = find_function(checkpoint.name, spec), checkpoint.recipe
+        model, found = _inspect(checkpoint.name, function, recipe, spec)
+        digests = [file.digest() for file in _weight_files(spec).values()] or [
+            file.digest for name, file in checkpoint.files.items() if name.startswith("weights/")
+        ]
+        if checkpoint.fingerprint:
+            is_same = _fingerprint(found, digests, recipe) == checkpoint.fingerprint
+        else:
+            old_code = digest_values(_describe(function, spec)[1], digests, recipe)
+            is_same = digest_values(old_code, digest_bytes(stored)) == checkpoint.digest
+        has_same_outputs = probe.matches(found.outputs, stored, _probe_tolerance(checkpoint, found))
+        if not (is_same and has_same_outputs):
+            advice = "Its outputs for a probe batch differ, so its latents would not be comparable."
+            if has_same_outputs:
+                advice = (
+                    "Its code or weights differ, although a probe batch does not show it. If "
+                    "encode was given objects in weights, pass those too."
+                )
+            raise LatentryError(f"This is not the encoder that made {checkpoint.ref}. {advice}")
+        return model
+
+    def precisions(self, checkpoint: Checkpoint) -> Collection[str]:
+        is_module = checkpoint.settings.get(TAKES_TENSORS)
+        return get_args(Precision) if is_module else super().precisions(checkpoint)
+
+
+def _inspect(
+    name: str, function: Any, recipe: Recipe, spec: FunctionSpec
+) -> tuple[LoadedModel, Inspection]:
+    model = _wrap(function, recipe)
+    # A module's mode is part of its state, and it is the same encoder in either.
+    with evaluation_mode(function) if isinstance(model, TorchModel) else nullcontext():
+        found = inspect_encoder(name, model, recipe, function, *spec.weight_objects)
+    return _on_device(model, found.libraries), found
+
+
+def _on_device(model: LoadedModel, libraries: Collection[str]) -> LoadedModel:
+    """Name a plain function's device, which only the libraries that it uses can suggest."""
+    is_known = isinstance(model, TorchModel) or model.device != CPU
+    return model if is_known else replace(model, device=function_device(libraries))
+
+
+def _probe_tolerance(known: Checkpoint, found: Inspection) -> float:
+    """Allow for rounding in the probe only if the fingerprint covers the whole encoder."""
+    return found.tolerance if known.fingerprint and not found.hidden else EXACT
 
 
 def _describe(function: Any, spec: FunctionSpec) -> tuple[Recipe, str]:
@@ -128,8 +183,8 @@ def _describe(function: Any, spec: FunctionSpec) -> tuple[Recipe, str]:
     return Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess), source_of(function)
 
 
-def _fingerprint(found: Inspection, files: dict[str, str], recipe: Recipe) -> str:
-    return digest_values(found.state, list(files.values()), recipe)
+def _fingerprint(found: Inspection, files: list[str], recipe: Recipe) -> str:
+    return digest_values(found.state, files, recipe)
 
 
 def _choose_digest(store: Store, draft: Checkpoint, found: Inspection, old_code: str) -> str:
@@ -201,7 +256,26 @@ def _check_files_were_read(
 def _wrap(function: Any, recipe: Recipe) -> LoadedModel:
     if _is_keras_model(function):
         return wrap_keras_model(function, recipe)
+    if is_torch_module(function) and not _converts_arrays(function, recipe):
+        return torch_model(function)
     return LoadedModel(function, _BATCH)
+
+
+def _converts_arrays(module: Any, recipe: Recipe) -> bool:
+    """Return whether a module is written, like a function, to take a numpy NHWC batch."""
+    module, pixels = getattr(module, "_orig_mod", module), probe.probe_pixels(recipe.size)
+    try:
+        with evaluation_mode(module):
+            outputs = by_name(module(model_input(pixels, recipe)))
+    except Exception:  # as nearly every module does
+        return False
+    if any(hasattr(output, "detach") for output in outputs.values()):
+        return True
+    try:  # array methods, such as `mean`, work on both
+        Encoder(torch_model(module), recipe).encode(pixels)
+    except LatentryError:
+        return True
+    return False
 
 
 def _is_keras_model(function: object) -> bool:

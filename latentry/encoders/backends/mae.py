@@ -1,5 +1,6 @@
 """The backend for an MAE that Latentry trains, and its recipe and architecture before training."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from latentry.schemas.recipe import Recipe
 from latentry.store.layout import Store
 from latentry.store.references import find_checkpoint
 from latentry.support.digests import digest_values
+from latentry.support.gpus import has_gpu
 
 ENCODER_WEIGHTS = "encoder.weights.h5"
 DECODER_WEIGHTS = "decoder.weights.h5"
@@ -21,7 +23,6 @@ DECODER_WEIGHTS = "decoder.weights.h5"
 class MaeBackend(VitBackend):
     kind = usage = "mae"
     spec = MaeSpec
-    default_outputs = ("mean",)
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         return {} if isinstance(reference, str) and reference == "mae" else None
@@ -31,11 +32,14 @@ class MaeBackend(VitBackend):
         if trained := find_trained(store, name, spec):
             return Observation(trained.digest, lambda: trained)
         recipe = training_recipe(store, name, spec)
-        vit = training_architecture(spec, recipe, find_parent(store, spec), defaults.has_gpu())
+        vit = training_architecture(spec, recipe, find_parent(store, spec), has_gpu())
         model = {"recipe": recipe, "outputs": vit.outputs, "architecture": vit}
         placeholders = {"version": "", "digest": "unknown", "origin": "untrained"}
         draft = Checkpoint(name=name, kind=self.kind, **model, **placeholders)
         return Observation(draft.digest, lambda: NewCheckpoint(draft, spec.version))
+
+    def default_outputs(self, checkpoint: Checkpoint) -> Collection[str]:
+        return ["mean"]
 
     def load_weights(self, vit: Any, folder: Path) -> None:
         vit.load_weights(folder / ENCODER_WEIGHTS)
@@ -68,7 +72,10 @@ def find_parent(store: Store, spec: MaeSpec) -> Checkpoint | None:
         return None
     parent = find_checkpoint(store, spec.parent)
     if not parent.architecture:
-        raise SpecError(f"{parent.ref} is not a ViT, so an MAE cannot start from it.")
+        raise SpecError(
+            f"An MAE cannot start from {parent.ref}. Use an mae checkpoint, or a Hugging Face ViT, "
+            "ViT-MAE or DINOv2."
+        )
     parent.check_runnable()
     return parent
 

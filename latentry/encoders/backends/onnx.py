@@ -7,6 +7,7 @@ import numpy as np
 
 from latentry.encoders.backend import LoadOptions
 from latentry.encoders.batching import LoadedModel, with_fixed_batch
+from latentry.encoders.devices import CUDA_PROVIDER, onnx_device
 from latentry.encoders.file_backend import (
     FileBackend,
     Files,
@@ -25,7 +26,6 @@ from latentry.support.threads import cores
 GRAPH = "model.onnx"
 
 _INPUT_TYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8"}
-_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
 
 class OnnxBackend(FileBackend):
@@ -34,7 +34,7 @@ class OnnxBackend(FileBackend):
     usage = "an .onnx file"
     suffixes = (".onnx",)
     libraries = ("onnxruntime",)
-    revision = 2
+    revision = 3
 
     def files(self, spec: OnnxSpec, commit: str | None) -> Files:
         """Return the graph file and any external data files, which hold a large model's weights."""
@@ -50,22 +50,34 @@ class OnnxBackend(FileBackend):
         return {GRAPH: file, **{name: existing((file.parent / name).url) for name in sorted(names)}}
 
     def describe(self, spec: OnnxSpec, folder: Path, digests: dict[str, str]) -> ModelDescription:
-        _, shape, channels_first = _open(folder)
-        recipe = recipe_for_input(shape, spec.preprocess, spec.path)
-        content = digest_values(digests, None)
-        return ModelDescription(content=content, recipe=recipe, channels_first=channels_first)
+        _, shape, dtype, channels_first = _open(folder, "float32")
+        onnx = import_extra("onnx", "onnx", "An ONNX encoder")
+        nodes = onnx.load(folder / GRAPH, load_external_data=False).graph.node
+        # Dynamic quantisation takes its scale from the whole batch, so images would affect others.
+        is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in nodes)
+        settings: dict[str, Any] = {"one_at_a_time": True} if is_dynamic else {}
+        return ModelDescription(
+            content=digest_values(digests, settings or None),
+            recipe=recipe_for_input(shape, dtype, spec.preprocess, spec.path),
+            settings=settings,
+            channels_first=channels_first,
+        )
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
-        return _open(folder)[0]
+        model = _open(folder, options.precision)[0]
+        return with_fixed_batch(model, 1) if checkpoint.settings.get("one_at_a_time") else model
 
 
-def _open(folder: Path) -> tuple[LoadedModel, list[Any], bool]:
-    """Return the model, its input shape in NHWC order, and whether it takes channels first."""
+def _open(folder: Path, precision: str) -> tuple[LoadedModel, list[Any], str, bool]:
+    """Return the model, its input's NHWC shape and type, and whether it takes channels first."""
     runtime = import_extra("onnxruntime", "onnx", "An ONNX encoder")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = cores(), 4
-    providers = [name for name in _PROVIDERS if name in runtime.get_available_providers()]
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if CUDA_PROVIDER in runtime.get_available_providers():
+        runtime.preload_dlls()  # CUDA libraries that pip installed are not on the search path
+        providers.insert(0, (CUDA_PROVIDER, {"use_tf32": int(precision == "tf32")}))
     try:
         session = runtime.InferenceSession(str(folder / GRAPH), options, providers=providers)
     except Exception as error:
@@ -86,4 +98,5 @@ def _open(folder: Path) -> tuple[LoadedModel, list[Any], bool]:
         return dict(zip(names, outputs, strict=True))
 
     nhwc = [shape[axis] for axis in (0, 2, 3, 1)] if channels_first else shape
-    return with_fixed_batch(LoadedModel(run), shape[0]), nhwc, channels_first
+    model = LoadedModel.on(onnx_device(session.get_providers()), run)
+    return with_fixed_batch(model, shape[0]), nhwc, dtype, channels_first

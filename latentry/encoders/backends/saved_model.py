@@ -5,6 +5,7 @@ from typing import Any
 
 from latentry.encoders.backend import LoadOptions
 from latentry.encoders.batching import LoadedModel, with_fixed_batch
+from latentry.encoders.devices import tensorflow_device
 from latentry.encoders.file_backend import (
     FileBackend,
     Files,
@@ -28,6 +29,7 @@ class SavedModelBackend(FileBackend):
     spec = SavedModelSpec
     usage = "a SavedModel folder"
     libraries = ("tensorflow",)
+    revision = 2
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         is_match = isinstance(reference, str) and (locate(reference) / GRAPH).is_file()
@@ -44,7 +46,8 @@ class SavedModelBackend(FileBackend):
     def describe(
         self, spec: SavedModelSpec, folder: Path, digests: dict[str, str]
     ) -> ModelDescription:
-        recipe = recipe_for_input(_open(folder, spec.signature)[1], spec.preprocess, spec.path)
+        _, shape, dtype = _open(folder, spec.signature)
+        recipe = recipe_for_input(shape, dtype, spec.preprocess, spec.path)
         content = digest_values(digests, spec.signature)
         return ModelDescription(content=content, recipe=recipe, entry=spec.signature)
 
@@ -52,8 +55,8 @@ class SavedModelBackend(FileBackend):
         return _open(folder, str(checkpoint.entry))[0]
 
 
-def _open(folder: Path, signature: str) -> tuple[LoadedModel, list[Any]]:
-    """Load the model, and return it with its input shape."""
+def _open(folder: Path, signature: str) -> tuple[LoadedModel, list[Any], str]:
+    """Load the model, and return it with its input's shape and type."""
     tf = import_tensorflow()
     try:
         loaded = tf.saved_model.load(str(folder))
@@ -71,4 +74,8 @@ def _open(folder: Path, signature: str) -> tuple[LoadedModel, list[Any]]:
     def run(images: Any) -> Any:  # refers to `loaded` to keep its variables alive
         return loaded.signatures[signature](**{name: tf.cast(images, spec.dtype)})
 
-    return with_fixed_batch(LoadedModel(run), shape[0]), shape
+    return (
+        with_fixed_batch(LoadedModel.on(tensorflow_device(), run), shape[0]),
+        shape,
+        spec.dtype.name,
+    )

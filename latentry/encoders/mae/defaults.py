@@ -4,12 +4,10 @@ The choices depend on the core count and on whether there is a GPU, never on a t
 same seed gives the same model.
 """
 
-import os
-import shutil
-
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import TrainingSettings, VitArchitecture
 from latentry.schemas.project import MaeSpec, check_patches
+from latentry.support.gpus import has_gpu
 from latentry.support.threads import cores
 
 _TARGET_SECONDS = 180
@@ -18,12 +16,6 @@ _FLOPS_PER_GPU = 10e12
 _MAX_EPOCHS = 200
 _MIN_STEPS = 100
 _MAX_PATCH_BY_SIDE = {192: 16, 64: 8, 0: 4}  # for images whose shorter side is at least this
-
-
-def has_gpu() -> bool:
-    """Guess whether there is a GPU, without importing TensorFlow."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return shutil.which("nvidia-smi") is not None and not hidden
 
 
 def default_size(patch: int | None) -> tuple[int, int]:

@@ -44,6 +44,7 @@ def reconstructions(
     patch, step = architecture.patch, _TILE + _GAP
     patches = predicted["pixels"].reshape(len(pixels), -1, patch, patch, 3)
     patches = (patches * recipe.normalize.std + recipe.normalize.mean).clip(0, 255)
+    patches = patches[..., ::-1] if recipe.channels == "bgr" else patches
     sheet = Image.new("RGB", (len(pixels) * step - _GAP, 3 * step - _GAP), "white")
     for number, original in enumerate(pixels[:, :, ::-1] if recipe.mirror else pixels):
         visible, filled = original.copy(), original.copy()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from latentry.encoders.vit import Block, Vit, dense, keras, layer_norm, ops, patchify
+from latentry.encoders.vit import Block, Vit, dense, dtype_policy, keras, layer_norm, ops, patchify
 from latentry.schemas.checkpoint import TrainingSettings, VitArchitecture
 
 
@@ -57,8 +57,8 @@ class Mae(keras.Model):
         patches = architecture.patches
         self.visible = min(max(round(patches * (1 - settings.mask_ratio)), 1), patches - 1)
         self.normalize_targets = settings.normalize_targets
-        self.encoder = Vit(architecture, settings.precision)
-        self.decoder = Decoder(architecture, settings.precision)
+        self.encoder = Vit(architecture, dtype_policy(settings.precision))
+        self.decoder = Decoder(architecture, dtype_policy(settings.precision))
         self.built = True
 
     def call(self, inputs: tuple[Any, Any]) -> dict[str, Any]:

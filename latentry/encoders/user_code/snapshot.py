@@ -20,7 +20,7 @@ from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from latentry.encoders.keras_digest import keras_digest
+from latentry.encoders.keras.digest import keras_digest
 from latentry.encoders.user_code.code import Names, canonical_code, names_in
 from latentry.encoders.user_code.ownership import is_library
 from latentry.ingest.natives import to_array

@@ -7,10 +7,12 @@ import pyarrow as pa
 
 from latentry.encoders.backend import NewCheckpoint
 from latentry.encoders.backends import backend_for, mae
-from latentry.encoders.batching import Encoder, sees_gpu
+from latentry.encoders.batching import Encoder, in_model_order
+from latentry.encoders.devices import tensorflow_device
 from latentry.encoders.mae import defaults
 from latentry.encoders.mae.data import TrainingImages, measure_normalization
 from latentry.encoders.probe import PROBE_FILE, probe_bytes, run_probe
+from latentry.encoders.tf32 import tf32_allowed
 from latentry.encoders.vit_backend import VitBackend, vit_model
 from latentry.errors import SpecError
 from latentry.images.decode import Pixels
@@ -50,14 +52,17 @@ def train_checkpoint(
 
     sample, parent = train.sample(_HELD_OUT_IMAGES, recipe.size), mae.find_parent(store, spec)
     if not (parent or spec.preprocess.normalize):
-        recipe = recipe.model_copy(update={"normalize": measure_normalization(sample)})
-    encoder = mae.training_architecture(spec, recipe, parent, sees_gpu())
+        normalize = measure_normalization(in_model_order(sample, recipe))
+        recipe = recipe.model_copy(update={"normalize": normalize})
+    device = tensorflow_device()
+    encoder = mae.training_architecture(spec, recipe, parent, not device.is_cpu)
     decoder = decoder_architecture(encoder)
-    settings = defaults.choose_settings(spec, encoder, decoder, train.count, sees_gpu())
+    settings = defaults.choose_settings(spec, encoder, decoder, train.count, not device.is_cpu)
     log.info(
         f"Training {name} on {counted(train.count, 'image')} for {settings.steps:,} steps: size "
         f"{recipe.size[0]}, patch {encoder.patch}, width {encoder.width}, depth {encoder.depth}."
     )
+    device.announce("Training")
     model = Mae(encoder, settings)
     model.initialize_weights(settings.seed)
     if parent:
@@ -66,7 +71,8 @@ def train_checkpoint(
     trainer = Trainer(model, settings, recipe, eval_pixels)
     attempt = digest_values(spec_digest, encoder, settings, recipe, tensors.index.digest)
     snapshot = store.cache / "training" / f"{name}-{attempt}"
-    history = trainer.train(train, snapshot)
+    with tf32_allowed(settings.precision == "tf32"):
+        history = trainer.train(train, snapshot)
 
     training = Training(
         spec_digest=spec_digest,

@@ -80,6 +80,8 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
         tensors=lazy.tensors,
         unchecked_parts=sorted(unchecked),
         retractions=retractions,
+        devices=lazy.device_names,
+        device_warnings=sorted(filter(None, {device.warning for device in lazy.devices})),
     )
 
 
@@ -199,8 +201,10 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
             rejected=len(lazy.tensors.rejected),
             patterns=index.patterns,
             left_out=index.left_out,
+            array_dtypes=index.array_dtypes,
         ),
-        libraries=library_versions("dagster", "pillow", *backend.libraries, *checkpoint.libraries),
+        libraries=library_versions("dagster", "pillow", *backend.libraries_of(checkpoint)),
+        devices=lazy.device_names,
         dagster_run=run,
         **dict(latents.key),
     )

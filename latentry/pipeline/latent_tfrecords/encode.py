@@ -13,7 +13,9 @@ import pyarrow as pa
 
 from latentry.compute.local import Compute
 from latentry.encoders.batching import Outputs, concat_outputs
+from latentry.encoders.devices import Device
 from latentry.images.decode import Pixels
+from latentry.pipeline.latent_tfrecords.input_warnings import input_warnings
 from latentry.pipeline.latent_tfrecords.latent_set import Contents, LatentSet, plan_contents
 from latentry.pipeline.latent_tfrecords.stored_latents import StoredLatents, find_stored
 from latentry.pipeline.preprocessed_tensors import rejections
@@ -23,7 +25,7 @@ from latentry.schemas.manifests import ImageNote, PreprocessedTensors
 from latentry.store.cache import Cache
 from latentry.store.releases import Placement
 from latentry.support.arrow_ops import first_of_each, having, slices, without
-from latentry.support.progress import Advance, bar
+from latentry.support.progress import Advance, bar, log
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.shards import block_rows, write_records
 from latentry.tfrecord.shred import Columns
@@ -31,6 +33,7 @@ from latentry.tfrecord.shred import Columns
 COMMIT_EVERY_SECONDS = 20
 
 _PART_BYTES = 64 << 20
+_NOTES = rejections.NOTES.append(pa.field("device", pa.string()))
 
 
 @dataclass
@@ -44,6 +47,11 @@ class LazyLatents:
     contents: Contents
     encoded: int = 0
     distrusted: set[str] = field(default_factory=set)
+    devices: set[Device] = field(default_factory=set)  # those that this run encoded on
+
+    @property
+    def device_names(self) -> list[str]:
+        return sorted({device.name for device in self.devices})
 
     @property
     def pixels(self) -> PixelSource:
@@ -66,12 +74,17 @@ class LazyLatents:
     def encode_missing(self) -> None:
         if not len(missing := self.missing()):
             return
-        pixels = self.pixels
-        context = _Context(self.latents, pixels, self.latents.parts)
+        for warning in input_warnings(self.latents, self.tensors.index):
+            log.warning(warning)
+        pixels, reasons = self.pixels, []
+        context = _Context(self.latents, pixels, self.latents.parts, self.devices)
         size = self.compute.rows_per_task(len(missing), 4 * pixels.images_per_pack)
         chunks = slices(pixels.locate(missing), size)
         with bar("Encoding", len(missing)) as advance:
-            reasons = list(self.compute.map(_encode, context, chunks, advance))
+            for result in self.compute.map(_encode, context, chunks, advance):
+                reasons.append(result.select(rejections.NOTES.names).drop_null())
+                for row in result.filter(result["device"].is_valid()).to_pylist():
+                    context.record(Device(row["device"], row["note"]))
         self.encoded += len(missing) - sum(map(len, reasons))
         if rejected := rejections.notes_by_id(self.table, reasons):
             self._reject(rejected)
@@ -112,18 +125,24 @@ class _Context:
     latents: LatentSet
     pixels: PixelSource
     parts: Cache
+    devices: set[Device]  # a worker has a copy
+
+    def record(self, device: Device) -> None:
+        if device not in self.devices:
+            self.devices.add(device)
+            device.announce("Encoding")
 
 
 def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
-    """Encode the rows into cached parts, and return the reason for each rejected image."""
+    """Encode the rows into cached parts, and return notes on the rejected images and the device."""
     waiting: deque[str] = deque()
-    reasons, warnings = {}, {}
+    notes, warnings = [], {}
 
     def decodable() -> Iterator[Pixels]:
         digests = rows["image"].to_pylist()
         for image, decoded in zip(digests, context.pixels.read(rows), strict=True):
             if decoded.pixels is None:
-                reasons[image] = decoded.note
+                notes.append({"image": image, "note": decoded.note})
                 advance(1)
             else:
                 waiting.append(image)
@@ -133,12 +152,15 @@ def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
 
     images = decodable()
     if (first := next(images, None)) is not None:  # load the model only if an image decodes
-        batches = context.latents.load_encoder().stream(chain([first], images))
+        encoder = context.latents.load_encoder()
+        context.record(device := encoder.model.device)
+        notes.append({"device": device.name, "note": device.warning})
+        batches = encoder.stream(chain([first], images))
         for outputs in _parts(map(context.latents.cast, batches), advance):
             context.pixels.save_warnings(warnings)  # first, since no later run decodes these again
             warnings.clear()
             _commit(context, [waiting.popleft() for _ in range(len(Columns(outputs)))], outputs)
-    return rejections.notes_table(reasons)
+    return pa.Table.from_pylist(notes, _NOTES)
 
 
 def _parts(batches: Iterator[Outputs], advance: Advance) -> Iterator[Outputs]:

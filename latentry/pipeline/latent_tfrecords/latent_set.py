@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, Outputs
+from latentry.encoders.casting import cast_outputs, stored_tensors
 from latentry.encoders.loading import load_encoder
 from latentry.encoders.probe import TOLERANCES
-from latentry.errors import LatentryError, SpecError
+from latentry.errors import SpecError
 from latentry.pipeline.raw_images import columns_digest, content_digest, metadata_features
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.features import ClassLabel, DictOf, Feature, Schema, Tensor, Text
@@ -24,9 +25,7 @@ from latentry.store.layout import Store
 from latentry.support.arrow_ops import to_numpy, without
 from latentry.support.digests import digest_values, id_hashes
 from latentry.support.messages import choices
-from latentry.tfrecord.leaves import numpy_dtype
 from latentry.tfrecord.shred import Columns
-from latentry.tfrecord.values import is_float
 
 
 @dataclass(frozen=True)
@@ -48,17 +47,17 @@ class LatentSet:
     ) -> Self:
         """Resolve the set's key, and refuse options that the encoder does not support."""
         backend = backend_for(checkpoint.kind)
-        key = LatentKey.of(spec, checkpoint, backend.default_outputs or checkpoint.outputs)
+        key = LatentKey.of(spec, checkpoint, backend.default_outputs(checkpoint))
         for output in key.output:
             if output not in checkpoint.outputs:
                 raise SpecError(
                     f"The encoder {checkpoint.name} has no output {output!r}. "
                     + choices(output, checkpoint.outputs, "outputs")
                 )
-        if spec.precision not in backend.precisions:
+        if spec.precision not in backend.precisions(checkpoint):
             raise SpecError(
-                f"The encoder {checkpoint.name} cannot compute in {spec.precision}: "
-                f"{backend.kind} encoders run in their saved precision. Remove precision."
+                f"The encoder {checkpoint.name} cannot compute in {spec.precision}, which needs an "
+                "hf or mae encoder, or a PyTorch module. Remove precision."
             )
         return cls(store, name, spec, key, encoder)
 
@@ -73,12 +72,7 @@ class LatentSet:
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        """The stored type of each output. Integer outputs, such as VQ-VAE codes, are not cast."""
-        tensors = {name: self.key.checkpoint.outputs[name] for name in self.key.output}
-        for name, tensor in tensors.items():
-            if is_float(numpy_dtype(tensor.dtype)):
-                tensors[name] = Tensor(dtype=self.key.dtype, shape=tensor.shape)
-        return tensors
+        return stored_tensors(self.key)
 
     @property
     def feature(self) -> Feature:
@@ -100,21 +94,8 @@ class LatentSet:
         return load_encoder(self.store, self.key, self.encoder, self.spec.batch_size)
 
     def cast(self, outputs: Outputs) -> Outputs:
-        """Check the outputs' shapes, and cast them to their stored types.
-
-        An overflow becomes infinity, which validation later reports with the image's id.
-        """
-        cast = {}
-        for name, tensor in self.tensors.items():
-            if name not in outputs or outputs[name].shape[1:] != tensor.shape:
-                shapes = {output: array.shape[1:] for output, array in outputs.items()}
-                raise LatentryError(
-                    f"The encoder returned {shapes}, but {name} had the shape {tensor.shape} on "
-                    "the probe batch. Output shapes must not vary with the image or batch size."
-                )
-            with np.errstate(over="ignore"):
-                cast[name] = outputs[name].astype(numpy_dtype(tensor.dtype), copy=False)
-        return cast
+        """Cast outputs to their stored types. Validation reports any overflow, with its id."""
+        return cast_outputs(outputs, self.tensors)
 
     def column(self, outputs: Outputs) -> Any:
         """Return the `latent` column of a batch."""

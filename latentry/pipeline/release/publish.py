@@ -142,8 +142,9 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         metadata=release.metadata,
         counts=candidate.counts,
         new=new,
-        cautions=report.cautions,
+        cautions=(*report.cautions, *candidate.device_warnings),
         changes=report.changes if new else None,
+        devices=candidate.devices,
     )
 
 

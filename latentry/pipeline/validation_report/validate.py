@@ -7,6 +7,7 @@ from typing import Any
 from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError
 from latentry.pipeline.encoder_checkpoint.commit import training_figures
+from latentry.pipeline.latent_tfrecords.input_warnings import input_warnings
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors.rejections import warning_message
 from latentry.pipeline.release.changes import renumbering
@@ -14,7 +15,6 @@ from latentry.pipeline.release.publish import open_candidate
 from latentry.pipeline.validation_report import review
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.pipeline.validation_report.spot_check import spot_check
-from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.manifests import Candidate, PreprocessedTensors
 from latentry.schemas.project import EncoderSpec, LatentsSpec
 from latentry.schemas.report import Pictures, Report
@@ -101,7 +101,7 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
         changes=changes,
         stats=readback.stats,
         rejected=candidate.tensors.rejected,
-        warnings=list(_warnings(candidate.tensors, key, previous)),
+        warnings=list(_warnings(candidate.tensors, latents, previous)),
     )
     figures = training_figures(store, latents.key.checkpoint)
     pictures = review.report_pictures(report, sample, images, figures)
@@ -140,9 +140,11 @@ def _previous_release(store: Store, draft: Release) -> Release | None:
 
 
 def _warnings(
-    tensors: PreprocessedTensors, key: LatentKey, previous: Release | None
+    tensors: PreprocessedTensors, latents: LatentSet, previous: Release | None
 ) -> Iterator[str]:
+    key = latents.key
     yield from tensors.index.warnings
+    yield from input_warnings(latents, tensors.index)
     if tensors.warnings:
         yield warning_message(tensors.warnings)
     if previous and (moves := renumbering(previous.metadata.classes, tensors.index.labels)):

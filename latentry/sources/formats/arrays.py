@@ -50,6 +50,7 @@ class Arrays(Container):
     """A file of named arrays."""
 
     options: ClassVar[tuple[str, ...]] = ("dataset", "layout", "shape")
+    revision = 3
     _block: tuple[str, int, Any] = ("", 0, ())  # the last read: array name, first row, images
 
     @abstractmethod
@@ -180,6 +181,7 @@ class Arrays(Container):
         classes: dict[str, Sequence[str]] = dict.fromkeys(metadata, listed)
         classes |= {column: self.enum_names(n) or listed for n, column in siblings.items()}
         scan = Scan(entries(columns, metadata), warnings=warnings, classes=classes)
+        scan.array_dtypes = [images.array.dtype.name] if images.layout else []
         take_label(scan, self.spec.label_column)
         return scan
 

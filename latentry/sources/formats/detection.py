@@ -91,7 +91,8 @@ def _cached_scan(container: Container, stat: Stat) -> Scan:
         if notes["state"] == state:
             ignored = [Ignored(**fields) for fields in notes["ignored"]]
             found = tuple(notes["labels"]), notes["warnings"], ignored, notes["classes"]
-            return Scan(table.replace_schema_metadata(), *found, has_text=notes["has_text"])
+            others = {"has_text": notes["has_text"], "array_dtypes": notes.get("array_dtypes", [])}
+            return Scan(table.replace_schema_metadata(), *found, **others)
     scan = container.scan()
     if container.hashes:
         notes = {name: value for name, value in vars(scan).items() if name != "table"}

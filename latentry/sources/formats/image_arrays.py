@@ -58,6 +58,9 @@ class ArrayLayout:
     axes: str
     spec: ImagesSpec
     transposed: bool = False  # MATLAB stores its axes in reverse order
+    range_advice: str = (
+        "Set the values of black and white with value_range (--value-range LOW HIGH)."
+    )
 
     def pictures(self, block: NDArray[Any]) -> Pixels:
         """Convert rows of the array, or one whole image, to uint8 (N, height, width, channels)."""
@@ -82,8 +85,7 @@ class ArrayLayout:
         if not black - slack <= low <= high <= white + slack:
             raise SpecError(
                 f"{self.name} has {block.dtype} values from {low:.4g} to {high:.4g}, outside "
-                f"{black:g} to {white:g}. Set the values of black and white with value_range "
-                "(--value-range LOW HIGH)."
+                f"{black:g} to {white:g}. {self.range_advice}"
             )
         scaled = np.empty(block.shape, np.uint8)
         step = max(_VALUES_AT_ONCE // block[:, 0].size, 1)  # a float64 copy of it all may not fit

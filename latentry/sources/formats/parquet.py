@@ -19,6 +19,7 @@ from latentry.support.messages import some
 
 _NO_BYTES = "the table has no bytes for it, at most a path"  # hashed, so do not reword it
 SPLIT_COLUMN = "latentry:split"  # in the copy of a dict of splits
+DTYPE_COLUMN = "latentry:dtype"  # in the copy of images in memory: that of each array, or empty
 
 
 class Parquet(Container):
@@ -59,10 +60,13 @@ class Parquet(Container):
         metadata = {name: text_if_possible(table[name]) for name in table.column_names}
         if SPLIT_COLUMN in metadata:
             columns["split"] = metadata.pop(SPLIT_COLUMN)
+        dtypes = metadata.pop(DTYPE_COLUMN).unique().to_pylist() if DTYPE_COLUMN in metadata else []
         others = [name for name in images if name != column]
         warnings = [f"{self.file}: ignored the images in {some(others)}."] if others else []
         classes: dict[str, Sequence[str]] = dict(class_names(parquet.schema_arrow))
-        return Scan(entries(columns, metadata), warnings=warnings, classes=classes)
+        scan = Scan(entries(columns, metadata), warnings=warnings, classes=classes)
+        scan.array_dtypes = list(filter(None, dtypes))
+        return scan
 
     def read(self, member: str, position: int, size: int) -> bytes:
         """Read one image. `position` is the row group, and `size` is the row within it."""

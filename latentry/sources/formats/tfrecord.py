@@ -58,6 +58,7 @@ class TfRecord(Container):
         scan = Scan(
             entries(columns, metadata), classes={name: self._classes_of(name) for name in metadata}
         )
+        scan.array_dtypes = ["uint8"] if self.spec.shape else []
         if extra_frames:
             scan.warnings.append(
                 f"{self.file}: ignored {counted(extra_frames, 'further frame')}. Only the first "

@@ -81,6 +81,7 @@ def concatenated(scans: list[Scan]) -> Scan:
     labels = shared_names(scan.labels for scan in scans)
     combined = Scan(table, labels, warnings, has_own_labels=bool(labels))
     for scan in scans:
+        combined.array_dtypes = sorted({*combined.array_dtypes, *scan.array_dtypes})
         combined.has_text |= scan.has_text
         combined.classes |= {column: known for column, known in scan.classes.items() if known}
         for ignored in scan.ignored:

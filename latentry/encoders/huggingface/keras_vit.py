@@ -1,37 +1,53 @@
 """Load a transformers ViT, ViT-MAE or DINOv2 into Latentry's Keras ViT, without PyTorch."""
 
 import math
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (adds bfloat16 to numpy, which safetensors needs)
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
 from latentry.encoders.file_backend import ModelDescription
-from latentry.errors import SpecError
+from latentry.encoders.huggingface import library, processor
+from latentry.encoders.huggingface.repository import Repository, Settings
+from latentry.encoders.huggingface.weights import Readers, open_weights
 from latentry.schemas.checkpoint import VitArchitecture
 from latentry.schemas.project import check_patches
-from latentry.schemas.recipe import Normalization, Preprocess, Recipe
+from latentry.schemas.recipe import Preprocess, Recipe
 from latentry.support.digests import digest_arrays
-from latentry.support.messages import first_line
 
 Array = NDArray[Any]
 
-_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
+_PROCESSORS = {"vit": "ViT", "vit_mae": "ViT", "dinov2": "Bit"}  # if its file names no class
 _ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _PATCH_WEIGHT = "embeddings.patch_embeddings.projection.weight"
+# From the names in a transformers 5 model to those on the hub, whose order the digest depends on.
+_RENAMES = {
+    r"^(vit|dinov2)\.": "",
+    r"^layers\.(\d+)\.mlp\.fc1": r"layers.\1.intermediate.dense",
+    r"^layers\.(\d+)\.mlp\.fc2": r"layers.\1.output.dense",
+    r"^layers\.": "encoder.layer.",
+    "q_proj": "attention.query",
+    "k_proj": "attention.key",
+    "v_proj": "attention.value",
+    "o_proj": "output.dense",
+    "down_proj": "weights_out",
+}
 
 
-def describe(
-    folder: Path, config: dict[str, Any], processor: dict[str, Any], choices: Preprocess
-) -> ModelDescription:
-    with _tensors(folder) as tensors:
-        recipe = _recipe(processor, config).with_choices(choices)
-        architecture = _architecture(config, tensors, recipe)
+def can_run(config: Settings) -> bool:
+    has_activation = str(config.get("hidden_act", "gelu")) in _ACTIVATIONS
+    is_rgb = config.get("num_channels", 3) == 3
+    return str(config.get("model_type")) in _PROCESSORS and has_activation and is_rgb
+
+
+def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescription:
+    recipe = _recipe(folder, config, choices).with_choices(choices)
+    with open_weights(folder) as readers:
+        architecture = _architecture(config, tensors := _Tensors(readers), recipe)
         if choices.size:
             check_patches(choices.size, architecture.patch)
         # Hash the stored weights, because values computed from them may differ in the last bit.
@@ -42,22 +58,24 @@ def describe(
 
 
 def load_weights(vit: Any, folder: Path) -> None:
-    with _tensors(folder) as tensors:
-        for variable, value in _assignments(vit, tensors):
+    with open_weights(folder) as readers:
+        for variable, value in _assignments(vit, _Tensors(readers)):
             variable.assign(value)
 
 
 class _Tensors:
-    def __init__(self, files: list[Any]) -> None:
-        self.names = {
-            key.removeprefix("vit.").removeprefix("dinov2."): (file, key)
-            for file in files
-            for key in file.keys()  # noqa: SIM118  (not a dict)
-        }
+    def __init__(self, readers: Readers) -> None:
+        self.names: Readers = {}
+        for name, read in readers.items():
+            for pattern, replacement in _RENAMES.items():
+                name = re.sub(pattern, replacement, name)
+            self.names[name] = read
+        for gate in [name for name in self.names if "gate_proj" in name]:  # SwiGLU's two halves
+            halves = self.names.pop(gate), self.names.pop(gate.replace("gate_proj", "up_proj"))
+            self.names[gate.replace("gate_proj", "weights_in")] = partial(_joined, *halves)
 
     def get(self, name: str) -> Array:
-        file, key = self.names[name]
-        return np.asarray(file.get_tensor(key), np.float32)
+        return np.asarray(self.names[name](), np.float32)
 
     def first(self, prefix: str, *names: str) -> str:
         """Return the first of the layer names that exists. It differs between model families."""
@@ -65,30 +83,20 @@ class _Tensors:
         return f"{prefix}.{next(present, names[0])}"
 
 
-@contextmanager
-def _tensors(folder: Path) -> Iterator[_Tensors]:
-    try:
-        with ExitStack() as stack:
-            paths = sorted(folder.glob("model*.safetensors"))
-            yield _Tensors([stack.enter_context(safe_open(path, "numpy")) for path in paths])
-    except SpecError:
-        raise
-    except KeyError as error:
-        raise SpecError(f"The model lacks {error}, so it is damaged or unsupported.") from None
-    except (SafetensorError, ValueError, TypeError, IndexError) as error:
-        raise SpecError(f"The model's files are damaged: {first_line(error)}") from None
+def _joined(*readers: Any) -> Array:
+    return np.concatenate([read() for read in readers])
 
 
-def _architecture(config: dict[str, Any], tensors: _Tensors, recipe: Recipe) -> VitArchitecture:
-    width, channels, patch, _ = tensors.get(_PATCH_WEIGHT).shape
-    activation = _ACTIVATIONS.get(hidden_act := config.get("hidden_act", "gelu"))
-    if channels != 3 or not activation:
-        raise SpecError(
-            f"A ViT with {channels} channels and {hidden_act} is unsupported. Export it to ONNX."
-        )
+def _architecture(config: Settings, tensors: _Tensors, recipe: Recipe) -> VitArchitecture:
+    width, _, patch, _ = tensors.get(_PATCH_WEIGHT).shape
+    activation = _ACTIVATIONS[config.get("hidden_act", "gelu")]
+    rows, columns = (np.broadcast_to(config.get("image_size", 224), 2) // patch).tolist()
+    # transformers reads DINOv2's positions as a square, whatever its image_size, and trains it so.
+    is_square = config["model_type"] == "dinov2" and math.sqrt(rows * columns).is_integer()
     shrink = tensors.first("encoder.layer.0", "output.dense", "mlp.fc2", "mlp.weights_out")
     return VitArchitecture(
         grid=(recipe.size[0] // patch, recipe.size[1] // patch),
+        position_grid=None if is_square or rows == columns else (rows, columns),
         patch=patch,
         width=width,
         depth=config.get("num_hidden_layers", 12),
@@ -99,30 +107,20 @@ def _architecture(config: dict[str, Any], tensors: _Tensors, recipe: Recipe) -> 
     )
 
 
-def _recipe(settings: dict[str, Any], config: dict[str, Any]) -> Recipe:
-    """Convert a transformers image processor's settings to a recipe."""
-
-    def extent(size: Any) -> Any:
-        if isinstance(size, dict):
-            return size.get("shortest_edge") or (size["height"], size["width"])
-        return tuple(size) if isinstance(size, list) else (size, size)
-
-    size = settings.get("size", config.get("image_size", 224))
-    crops = settings.get("do_center_crop", False)
-    resize = size if crops and isinstance(size, int) else extent(size)
-    final = extent(settings["crop_size"]) if crops else resize
-    unit = 1 / settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
-    mean, std = (0, 1)
-    if settings.get("do_normalize", True):
-        mean, std = settings.get("image_mean", 0.5), settings.get("image_std", 0.5)
-    scaled = [np.round(np.broadcast_to(values, 3) * unit, 6).tolist() for values in (mean, std)]
-    return Recipe(
-        size=final,
-        fit="crop" if isinstance(resize, int) else "stretch",
-        resize=resize,
-        filter=_FILTERS[settings.get("resample", 2)],
-        normalize=Normalization(mean=scaled[0], std=scaled[1]),
-    )
+def _recipe(folder: Path, config: Settings, choices: Preprocess) -> Recipe:
+    saved = Repository(str(folder)).processor()
+    name = processor.class_name(saved) or _PROCESSORS[config["model_type"]]
+    if name not in processor.CLASS_DEFAULTS:
+        return library.processor_recipe(folder, choices)
+    given = {key: value for key, value in saved.items() if value is not None}
+    defaults, size = processor.CLASS_DEFAULTS[name], config.get("image_size", 224)
+    if config["model_type"] == "dinov2":  # it takes any size, so its processor's is the one to use
+        match given.get("size"):
+            case {"height": int(height), "width": int(width)}:
+                size = height, width
+    elif name == "ViT":  # transformers would refuse any other size
+        defaults = defaults | {"size": size}
+    return processor.transformers_recipe(name, defaults | given, size, choices)
 
 
 def _assignments(vit: Any, tensors: _Tensors) -> Iterator[tuple[Any, Array]]:
@@ -143,7 +141,7 @@ def _assignments(vit: Any, tensors: _Tensors) -> Iterator[tuple[Any, Array]]:
     yield vit.embed.kernel, tensors.get(_PATCH_WEIGHT).transpose(2, 3, 1, 0).reshape(-1, width)
     yield vit.embed.bias, tensors.get(_PATCH_WEIGHT.replace("weight", "bias"))
     yield vit.class_token, tensors.get("embeddings.cls_token") + positions[0]
-    yield vit.positions, resize_positions(positions[1:], vit.architecture.grid)
+    yield vit.positions, resize_positions(positions[1:], vit.architecture)
     for number, block in enumerate(vit.blocks):
         path = f"encoder.layer.{number}"
         yield from norm(block.attention_norm, tensors.first(path, "layernorm_before", "norm1"))
@@ -159,15 +157,15 @@ def _assignments(vit: Any, tensors: _Tensors) -> Iterator[tuple[Any, Array]]:
     yield from norm(vit.norm, "layernorm")
 
 
-def resize_positions(table: Array, grid: tuple[int, int]) -> Array:
+def resize_positions(table: Array, architecture: VitArchitecture) -> Array:
     """Resize position embeddings to the grid with PyTorch's bicubic interpolation.
 
     TensorFlow's bicubic kernel uses a different constant, which would change DINOv2's tokens.
     """
-    side = math.isqrt(len(table))
-    down, across = (_bicubic(side, length) for length in grid)
-    square = table.reshape(side, side, -1)
-    resized = np.einsum("ai,bj,ijw->abw", down, across, square, optimize=True)
+    grid, side = architecture.grid, math.isqrt(len(table))
+    stored = architecture.position_grid or (side, side)
+    down, across = map(_bicubic, stored, grid)
+    resized = np.einsum("ai,bj,ijw->abw", down, across, table.reshape(*stored, -1), optimize=True)
     return np.asarray(resized, np.float32).reshape(grid[0] * grid[1], -1)
 
 

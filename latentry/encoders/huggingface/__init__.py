@@ -1,0 +1,1 @@
+"""Fetch a Hugging Face model, reproduce its image processor, and load it."""

@@ -1,0 +1,45 @@
+"""Encode text with the text tower of an image-text model, such as CLIP or SigLIP."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from latentry.encoders.batching import Outputs
+from latentry.encoders.huggingface import library
+from latentry.encoders.huggingface.repository import VOCABULARIES
+from latentry.encoders.torch_model import inference
+from latentry.errors import LatentryError
+from latentry.support.messages import counted, first_line
+from latentry.support.progress import log
+
+
+def text_encoder(model: Any, folder: Path) -> Callable[[list[str], str], Outputs]:
+    """Return a function of texts and a precision. A bad tokenizer is an error only once it runs."""
+    tokenizer, problem = None, "has no tokenizer"
+    # Given no vocabulary, transformers would make a tokenizer to which every word is unknown.
+    if any((folder / name).is_file() for name in VOCABULARIES):
+        with library.quiet_transformers(model.config.to_dict()) as transformers:
+            try:
+                tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **library.LOCAL)
+            except Exception as error:  # each tokenizer's library has its own errors
+                problem = f"has a tokenizer that does not load ({first_line(error)})"
+
+    def encode(texts: list[str], precision: str) -> Outputs:
+        if tokenizer is None:
+            raise LatentryError(
+                f"The checkpoint {problem}. Save one beside the model, and run again with a new "
+                "encoder version: no image is encoded again."
+            )
+        length = min(tokenizer.model_max_length, model.config.text_config.max_position_embeddings)
+        ids = tokenizer(texts, verbose=False)["input_ids"]
+        if long := sum(len(row) > length for row in ids):
+            log.warning(f"Cut {counted(long, 'text')} to the model's limit of {length} tokens.")
+        # SigLIP pools its last position, so it needs the padding that it was trained with.
+        inputs = tokenizer(
+            texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
+        )
+        with inference(model, precision):
+            features = model.get_text_features(**inputs.to(model.device))
+            return {"pooled": features.pooler_output.float().cpu().numpy()}
+
+    return encode

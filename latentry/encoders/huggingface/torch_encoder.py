@@ -1,0 +1,113 @@
+"""Any image or image-text model of transformers or timm, as an encoder with named outputs."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from latentry.encoders.batching import LoadedModel
+from latentry.encoders.file_backend import ModelDescription
+from latentry.encoders.huggingface import library
+from latentry.encoders.huggingface.repository import Settings, is_timm
+from latentry.encoders.huggingface.text import text_encoder
+from latentry.encoders.huggingface.weights import open_weights
+from latentry.encoders.torch_model import torch_model
+from latentry.errors import SpecError
+from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.project import check_patches
+from latentry.schemas.recipe import Preprocess
+from latentry.support.digests import digest_arrays, digest_values
+
+_DESCRIPTIVE_KEYS = {"transformers_version", "dtype", "torch_dtype", "id2label", "label2id"}
+_CLASS_TOKENS = ("cls_token", "class_embedding")
+_OTHER_TOKENS = ("distillation_token", "dist_token", "register_tokens", "reg_token")
+
+
+def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescription:
+    library.check_architecture(config)
+    own = library.processor_recipe(folder, choices)
+    recipe, patch = own.with_choices(choices), config.get("vision_config", config).get("patch_size")
+    if recipe.size != own.size and isinstance(patch, int):
+        check_patches(recipe.size, patch)
+    with open_weights(folder) as tensors:
+        names = sorted(tensors)
+        weights = digest_arrays(tensors[name]() for name in names)
+    kept = library.without_directives(config).items()
+    computation = {key: value for key, value in kept if key not in _DESCRIPTIVE_KEYS}
+    return ModelDescription(
+        content=digest_values(weights, names, computation),
+        recipe=recipe,
+        settings={"resized": True} if recipe.size != own.size else {},
+        channels_first=True,
+        libraries=("torch", "transformers", *(["timm"] if is_timm(config) else [])),
+    )
+
+
+def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
+    model, missing = library.load_model(folder)
+    is_contrastive = hasattr(model, "logit_scale") or hasattr(model, "temperature")
+    if model.config.is_encoder_decoder or ("text_config" in model.config and not is_contrastive):
+        raise SpecError(
+            f"{type(model).__name__} generates its output, and has no one vector for an image. "
+            "Pass its vision tower to latentry.encode or a py: encoder."
+        )
+    forward, options = model.get_image_features if is_contrastive else model.forward, {}
+    if checkpoint.settings.get("resized"):
+        if "interpolate_pos_encoding" in inspect.signature(forward).parameters:
+            options["interpolate_pos_encoding"] = True
+        elif hasattr(getattr(model, "timm_model", None), "set_input_size"):
+            model.timm_model.set_input_size(img_size=checkpoint.recipe.size)
+    if sys.modules["torch"].cuda.is_available():
+        model.cuda()
+    name_outputs = _output_namer(model, checkpoint.recipe.size, has_pooler=not missing)
+    loaded = torch_model(model, lambda images: name_outputs(forward(images, **options)))
+    return replace(loaded, encode_text=text_encoder(model, folder) if is_contrastive else None)
+
+
+def _output_namer(
+    model: Any, size: tuple[int, int], has_pooler: bool
+) -> Callable[[Any], dict[str, Any]]:
+    """Return a function from the model's result to `pooled`, `cls`, `mean`, `tokens` and so on."""
+    prefix = {
+        name.rpartition(".")[2]: weight.numel() // weight.shape[-1]
+        for name, weight in getattr(model, "vision_model", model).named_parameters()
+        if name.endswith((*_CLASS_TOKENS, *_OTHER_TOKENS))
+    }
+    if model.config.model_type == "dinov3_convnext":  # it puts the pooled vector before the patches
+        prefix = {"cls_token": 1}
+    # ViT's pooler is a dense layer that only transformers has, and that is usually untrained.
+    has_pooler = has_pooler and not hasattr(getattr(model, "pooler", None), "dense")
+    channels_last = getattr(getattr(model, "timm_model", None), "output_fmt", "") == "NHWC"
+
+    def name_outputs(result: Any) -> dict[str, Any]:
+        outputs, hidden = {}, result.get("last_hidden_state")
+        pooled = result.get("image_embeds", result.get("pooler_output"))
+        if has_pooler and pooled is not None:
+            outputs["pooled"] = pooled.flatten(1)
+        if (axes := getattr(hidden, "ndim", 0)) == 4:
+            feature_map = hidden.permute(0, 3, 1, 2) if channels_last else hidden
+            outputs |= {"mean": feature_map.float().mean((2, 3)), "feature_map": feature_map}
+        elif axes == 3:
+            outputs |= _named_tokens(hidden, prefix, size)
+        return outputs
+
+    return name_outputs
+
+
+def _named_tokens(hidden: Any, prefix: dict[str, int], size: tuple[int, int]) -> dict[str, Any]:
+    """Split a sequence into the class token and the patches, if what is left is a grid of them."""
+    for count in (sum(prefix.values()), 0):  # some models have a class token only in their head
+        if _is_grid((patches := hidden[:, count:]).shape[1], *size):
+            named = {"cls": hidden[:, 0]} if count and prefix.keys() & _CLASS_TOKENS else {}
+            return named | {"mean": patches.float().mean(1), "tokens": patches}
+    return {"last_hidden_state": hidden}
+
+
+@cache
+def _is_grid(cells: int, height: int, width: int) -> bool:
+    """Return whether so many cells make a rectangle with the proportions of the image."""
+    rows = (count for count in range(1, cells + 1) if cells % count == 0)
+    return any(abs(row * width - cells // row * height) < max(height, width) for row in rows)

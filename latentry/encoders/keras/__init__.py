@@ -1,0 +1,1 @@
+"""Read, cut and identify the user's Keras models."""

@@ -1,0 +1,122 @@
+"""Run a PyTorch model: uint8 pixels go to its device, and are normalised there."""
+
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, ClassVar
+
+import numpy as np
+
+from latentry.encoders.batching import GPU_BATCH, LoadedModel, by_name, in_model_order
+from latentry.encoders.devices import torch_device
+from latentry.images.decode import Pixels
+from latentry.schemas.recipe import Recipe
+
+_AUTOCAST_TYPES = {"mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchModel(LoadedModel):
+    """A model whose `run` takes normalised NCHW tensors.
+
+    On a GPU, two threads call `apply` at once. While one batch is computed, the next is pinned and
+    uploaded on a stream of its own, so the GPU does not wait for either.
+    """
+
+    input_form: ClassVar = "a tensor of shape (batch, 3, {height}, {width})"
+
+    module: Any
+    _turn: threading.Lock = field(default_factory=threading.Lock)  # to queue work on the device
+
+    def apply(
+        self, pixels: Pixels, recipe: Recipe, outputs: Collection[str], precision: str
+    ) -> Any:
+        torch = sys.modules["torch"]
+        device, dtype = _placement(self.module)
+        is_cuda = device.type == "cuda"
+        streams = torch.cuda if is_cuda else torch.cpu  # whose streams and events do nothing
+        batch = torch.from_numpy(
+            np.require(in_model_order(pixels, recipe), requirements=["C", "W"])
+        )
+        statistics = torch.tensor([recipe.normalize.mean, recipe.normalize.std], device="cpu")
+        compute = streams.current_stream(device)
+        upload = streams.Stream(device) if is_cuda else compute
+        with streams.stream(upload):
+            batch, statistics = (
+                (tensor.pin_memory() if is_cuda else tensor).to(device, non_blocking=is_cuda)
+                for tensor in (batch, statistics.float())
+            )
+        with self._turn, inference(self.module, precision):
+            compute.wait_stream(upload)
+            mean, std = statistics
+            images = ((batch - mean) / std).permute(0, 3, 1, 2).to(dtype).contiguous()
+            result = self.run(images)
+            named = by_name(tuple(result) if isinstance(result, list) else result)
+            fetched = {
+                name: _download(value, precision, is_cuda)
+                for name, value in named.items()
+                if not outputs or name in outputs
+            }
+            done = streams.Event()
+            done.record(compute)
+        done.synchronize()  # until then `batch` must live, or the upload stream could reuse it
+        return fetched
+
+
+def torch_model(module: Any, run: Callable[[Any], Any] | None = None) -> TorchModel:
+    """Wrap a module, which stays on its device. `run` replaces a plain call of the module."""
+    device = _placement(module)[0]
+    model = TorchModel(run or module, module=module, device=torch_device(device))
+    return replace(model, batch_size=GPU_BATCH, threads=2) if device.type == "cuda" else model
+
+
+def is_torch_module(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+@contextmanager
+def inference(module: Any, precision: str) -> Iterator[None]:
+    """Run a module for inference in this precision, whatever autocast the caller is in."""
+    torch, device_type = sys.modules["torch"], _placement(module)[0].type
+    dtype = getattr(torch, _AUTOCAST_TYPES[precision]) if precision in _AUTOCAST_TYPES else None
+    autocast = torch.autocast(device_type, dtype, enabled=dtype is not None)
+    with evaluation_mode(module), torch.inference_mode(), autocast:
+        yield
+
+
+@contextmanager
+def evaluation_mode(module: Any) -> Iterator[None]:
+    """Call `eval`, and afterwards give each submodule its mode back: it may be in training."""
+    modes = [(part, getattr(part, "training", False)) for part in module.modules()]
+    if not any(was_training for _, was_training in modes):
+        yield
+        return
+    with suppress(NotImplementedError):  # an exported program has its mode built in
+        module.eval()
+    try:
+        yield
+    finally:
+        with suppress(NotImplementedError):
+            module.train(modes[0][1])
+        for part, was_training in modes:
+            part.training = was_training
+
+
+def _placement(module: Any) -> tuple[Any, Any]:
+    """Return the device and the type of a module's first floating-point weight."""
+    torch = sys.modules["torch"]
+    weights = (w for w in chain(module.parameters(), module.buffers()) if w.is_floating_point())
+    first = next(weights, None)
+    return (torch.device("cpu"), torch.float32) if first is None else (first.device, first.dtype)
+
+
+def _download(value: Any, precision: str, is_cuda: bool) -> Any:
+    if not sys.modules["torch"].is_tensor(value):
+        return value
+    if precision in _AUTOCAST_TYPES and value.is_floating_point():
+        value = value.float()
+    return value.to("cpu", non_blocking=is_cuda)

@@ -1,0 +1,103 @@
+"""Decode the images that are passed to `Latents.embed`, as those of the release were decoded."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from latentry.errors import DataError, SpecError
+from latentry.images.decode import Picture, Pixels, decode
+from latentry.images.samples import AS_STORED, PixelOptions
+from latentry.ingest.natives import to_array
+from latentry.schemas.project import ImagesSpec
+from latentry.schemas.recipe import Recipe
+from latentry.schemas.release import ImagesLineage
+from latentry.sources.formats.image_arrays import ArrayLayout, layouts
+from latentry.store.fs import locate
+from latentry.support.progress import log
+from latentry.support.threads import thread_map
+
+_ONE_IMAGE = (str, os.PathLike, bytes, Image.Image)
+_RANGE_ADVICE = "Pass pixels that are not normalised: uint8, or like the set's own arrays."
+
+Query = tuple[str, Picture | Image.Image]  # with a name for messages
+
+
+def query_pixels(images: Any, source: ImagesLineage, recipe: Recipe) -> Iterator[Pixels]:
+    """Yield the pixels of one image, an array of images, or an iterable of either.
+
+    The source's options describe its own images. So those of an array source, such as BGR order,
+    are not applied to a file.
+    """
+    keys = ("layout", "shape", "channel_order", "value_range")
+    spec = ImagesSpec(path="", **{key: source.source[key] for key in keys if key in source.source})
+    for_files = PixelOptions(spec.value_range, spec.channel_order)
+
+    def decode_one(query: Query) -> Pixels:
+        name, picture = query
+        decoded = decode(picture, recipe, AS_STORED if source.array_dtypes else for_files)
+        if decoded.pixels is None:
+            raise DataError(f"{name} cannot be decoded: {decoded.note}.")
+        if decoded.note:
+            log.warning(f"{name}: {decoded.note}.")
+        return decoded.pixels
+
+    return thread_map(decode_one, _queries(images, spec, source.array_dtypes))
+
+
+def _queries(images: Any, spec: ImagesSpec, dtypes: tuple[str, ...]) -> Iterator[Query]:
+    is_pixels = hasattr(images, "shape") and to_array(images).dtype.kind not in "OSUT"
+    is_whole = is_pixels or isinstance(images, (*_ONE_IMAGE, Mapping))
+    is_list = isinstance(images, Iterable) and not is_whole
+    for number, image in enumerate(images if is_list else [images]):
+        name = f"images[{number}]" if is_list else "images"
+        if isinstance(image, str | os.PathLike):
+            if not (file := locate(image)).is_file():
+                raise SpecError(f"{file} is not a file. Pass the path of each image.")
+            yield str(file), file.read()
+        elif isinstance(image, bytes | Image.Image):
+            yield name, image
+        elif hasattr(image, "shape"):
+            pictures = _pictures(name, to_array(image), is_list, spec, dtypes)
+            yield from ((name, picture) for picture in pictures)
+        else:
+            raise SpecError(
+                f"{name} is a {type(image).__name__}. Pass paths, PIL images or arrays of pixels."
+            )
+
+
+def _pictures(
+    name: str, array: NDArray[Any], is_item: bool, spec: ImagesSpec, dtypes: tuple[str, ...]
+) -> Pixels:
+    """Convert one image or a batch to uint8 NHWC. Up to three axes, a list's item is one image."""
+    shape = array.shape
+    if spec.shape and array.ndim <= 2 and shape[-1:] == (math.prod(spec.shape),):
+        array = array.reshape(-1, *spec.shape)
+    elif array.ndim == 2 or (is_item and array.ndim == 3):
+        array = array[None]
+    value_range = spec.value_range if _has_source_range(array.dtype, spec, dtypes) else None
+    unstated = spec.model_copy(update={"layout": None, "shape": None, "value_range": value_range})
+    possible = layouts(array.shape, array.dtype, unstated)
+    axes = (spec.layout or "").removeprefix("N")
+    for stated in (axes, f"N{axes}") if axes else ():
+        fits = layouts(array.shape, array.dtype, unstated.model_copy(update={"layout": stated}))
+        if fits and ("C" in stated or stated in possible or not possible):
+            possible = fits
+    if len(possible) != 1:
+        problem = f"may be {' or '.join(possible)}" if possible else "is not that of images"
+        raise SpecError(
+            f"{name} has the shape {shape}, which {problem}. Pass a list of images, each with 1, "
+            "3 or 4 channels."
+        )
+    return ArrayLayout(name, possible[0], unstated, range_advice=_RANGE_ADVICE).pictures(array)
+
+
+def _has_source_range(dtype: np.dtype[Any], spec: ImagesSpec, dtypes: tuple[str, ...]) -> bool:
+    """Return whether an array is of the source's kind, so that its `value_range` applies."""
+    if not dtypes:
+        return dtype != np.uint8 or not spec.value_range or spec.value_range[1] <= 255
+    return dtype.name in dtypes or ("float" in dtype.name and "float" in "".join(dtypes))

@@ -1,0 +1,134 @@
+"""What a run says about its device, TF32, and the cores that it takes."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from latentry.encoders.tf32 import tf32_allowed
+from latentry.support import threads
+from latentry.support.gpus import has_gpu
+from latentry.support.imports import import_tensorflow
+from models import transfer_model, vit_folder
+from support import encode, onnx_model, photo_folder, pooled
+
+pytestmark = pytest.mark.skipif(has_gpu(), reason="describes a machine without a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _photos():
+    photo_folder(count=3)
+
+
+@pytest.fixture
+def _unseen_gpu(monkeypatch):
+    (program := Path("bin/nvidia-smi")).parent.mkdir()
+    program.write_text("#!/bin/sh\necho GPU-0123\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent.absolute()}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("latentry.encoders.model_cache._cache", {})
+
+
+def test_a_run_names_its_device(cli):
+    onnx_model("model.onnx")
+    command = ("encode", "photos", "--name", "a", "--encoder", "model.onnx")
+    first = cli(*command)
+    assert "Encoding on CPU." in first.err
+    assert "device      CPU" in first.out
+    assert "GPU" not in first.err + first.out
+    assert cli("show", "a", "--json").json["lineage"]["devices"] == ["CPU"]
+    assert cli(*command, "--json").json["devices"] == []  # nothing was encoded
+
+
+@pytest.mark.usefixtures("_unseen_gpu")
+def test_a_gpu_that_the_framework_cannot_see(cli, capfd, monkeypatch):
+    onnx_model("model.onnx")
+    for encoder, fix in ((vit_folder(), '".[gpu]"'), ("model.onnx", "onnxruntime-gpu")):
+        done = cli("encode", "photos", "--name", "a", "--encoder", encoder, "--json")
+        assert fix in done.json["warnings"][-1]
+        assert done.err.count("has a GPU that") == 1
+    model = transfer_model()[0]
+    encode(encoder=lambda images: model(images))
+    assert "GPU that TensorFlow cannot see" in capfd.readouterr().err
+    encode(encoder=pooled)  # it uses no framework
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    encode(encoder=transfer_model()[0])
+    assert "has a GPU that" not in capfd.readouterr().err
+
+
+@pytest.mark.extended
+@pytest.mark.usefixtures("_unseen_gpu", "torch")
+def test_a_worker_reports_a_gpu_that_pytorch_cannot_see(cli):
+    Path("model.py").write_text("import torch; net = torch.nn.AvgPool2d(8)")
+    options = ("--size", 16, "--normalize", "unit", "--workers", 1, "--json")
+    done = cli("encode", "photos", "--name", "a", "--encoder", "py:model:net", *options)
+    assert "GPU that PyTorch cannot see" in done.json["warnings"][-1]
+    assert "GPU that PyTorch cannot see" in done.err
+
+
+def test_tf32_is_a_precision_of_its_own():
+    config, seen = import_tensorflow().config.experimental, set()
+
+    def encoder(images):
+        if len(images) == 3:  # not the probe
+            seen.add(config.tensor_float_32_execution_enabled())
+        return pooled(images)
+
+    for precision, version in (("float32", "1.0.0"), ("tf32", "2.0.0")):
+        seen.clear()
+        latents, counts = encode(encoder=encoder, precision=precision)
+        assert (seen, latents.version, counts.encoded) == ({precision == "tf32"}, version, 3)
+        assert config.tensor_float_32_execution_enabled()  # as it was
+    assert encode(encoder=vit_folder(), precision="tf32")[0].lineage.precision == "tf32"
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("api", ["default", "older", "newer"])
+def test_tf32_in_pytorch_and_jax(torch, api):
+    import jax
+
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+
+    def switches():
+        return matmul.fp32_precision, cudnn.conv.fp32_precision, jax.default_matmul_precision.value
+
+    original = matmul.fp32_precision
+    try:
+        if api == "older":
+            torch.set_float32_matmul_precision("high")
+        elif api == "newer":
+            matmul.fp32_precision = "tf32"
+        before = switches()
+        with tf32_allowed(False):
+            assert switches() == ("ieee", "ieee", "float32")
+            assert (matmul.allow_tf32, cudnn.allow_tf32) == (False, False)
+        with tf32_allowed(True):
+            assert switches() == ("tf32", "tf32", "tensorfloat32")
+        assert switches() == before
+        assert api != "older" or torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        matmul.fp32_precision = original
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"jobs/cpu.max": "800000 100000", "jobs/7/cpu.max": "max 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_cores_stay_within_a_containers_quota(tmp_path, monkeypatch, files, expected):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**files, "proc/self/cgroup": "0::/jobs/7"}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(f"{text}\n")
+    quotas = threads.cpu_quotas(tmp_path)
+    monkeypatch.setattr(threads, "cpu_quotas", lambda: quotas)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.delenv(threads.THREADS_VARIABLE, raising=False)
+    assert threads.cores() == expected
