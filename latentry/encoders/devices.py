@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Callable, Collection
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from latentry.support.gpus import has_gpu
-from latentry.support.imports import import_tensorflow, install_hint
+from latentry.support.imports import import_tensorflow, import_torch, install_hint
 from latentry.support.progress import log
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
@@ -74,6 +75,13 @@ def function_device(libraries: Collection[str]) -> Device:
     if gpus := [device for device in devices if not device.is_cpu]:
         return Device(f"the function's choice of CPU or {gpus[0].name}")
     return devices[0] if devices else CPU
+
+
+def only_pytorch_sees_gpu() -> bool:
+    """Return whether the torch extra is installed and has a GPU that TensorFlow lacks."""
+    if not (has_gpu() and find_spec("torch") and find_spec("transformers")):
+        return False
+    return bool(import_torch("A GPU").cuda.is_available()) and tensorflow_device().is_cpu
 
 
 def _jax_device() -> Device:

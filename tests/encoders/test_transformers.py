@@ -11,6 +11,7 @@ from PIL import Image
 
 import latentry
 from latentry import LatentryError, SpecError
+from latentry.encoders import model_cache
 from models import lowest_cosine, photos, stored
 
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("transformers")]
@@ -193,14 +194,30 @@ def test_latentrys_own_vit(save, paths, class_name, config, processor_name, proc
     assert encode().version == "1.0.0"
 
 
+@pytest.mark.parametrize("class_name", ["ViTForImageClassification", "Dinov2Model"])
+def test_pytorch_stands_in_where_only_it_has_a_gpu(save, paths, monkeypatch, class_name):
+    save(class_name, VIT, "ViT", SQUARE)
+    options = {"size": 48, "output": ["cls", "mean", "tokens"]}
+    on_keras = encode(store="keras", **options)
+    with monkeypatch.context() as patch:
+        patch.setattr("latentry.encoders.backends.huggingface.only_pytorch_sees_gpu", lambda: True)
+        on_pytorch = encode(**options)
+    assert "through PyTorch" in on_pytorch.lineage.devices[0]
+    assert on_pytorch.lineage.key.digest == on_keras.lineage.key.digest
+    model_cache._cache.clear()
+    for found in (stored(on_pytorch, paths), on_pytorch.embed(paths)):
+        for name, expected in stored(on_keras, paths).items():
+            np.testing.assert_allclose(found[name], expected, atol=1e-4)
+
+
 def test_the_table_of_processor_defaults_is_that_of_transformers(transformers, paths):
     from latentry.encoders.huggingface import processor
     from latentry.schemas.recipe import Preprocess
 
     for name, defaults in processor.CLASS_DEFAULTS.items():
         for given in ({}, {"size": 240}, {"size": 250, "do_center_crop": True, "crop_size": 230}):
-            if (name, given) == ("Siglip", {"size": 240}) or (name == "ConvNext" and given):
-                given = given | {"do_center_crop": True, "crop_size": 230}
+            if (name, given) == ("Siglip", {"size": 240}):
+                continue  # to that class it is the shorter side, so it has no one output size
             loaded = getattr(transformers, f"{name}ImageProcessorPil")(**given)
             recipe = processor.transformers_recipe(name, defaults | given, 224, Preprocess())
             processor.check_recipe(

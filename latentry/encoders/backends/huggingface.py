@@ -10,6 +10,7 @@ from typing import Any
 
 from latentry.encoders.backend import LoadOptions, after_prefix
 from latentry.encoders.batching import LoadedModel
+from latentry.encoders.devices import only_pytorch_sees_gpu
 from latentry.encoders.file_backend import FileBackend, Files, ModelDescription, existing
 from latentry.encoders.huggingface import keras_vit, library, torch_encoder
 from latentry.encoders.huggingface.repository import CONFIG, HubRepository, Repository
@@ -69,9 +70,11 @@ class HuggingFaceBackend(VitBackend, FileBackend):
         return description
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
-        if checkpoint.architecture:
-            return super().load(checkpoint, folder, options)
-        return torch_encoder.load(checkpoint, folder)
+        if not checkpoint.architecture:
+            return torch_encoder.load(checkpoint, folder)
+        if torch_encoder.can_replace_vit(checkpoint, folder) and only_pytorch_sees_gpu():
+            return torch_encoder.load_as_vit(checkpoint, folder, options.outputs)
+        return super().load(checkpoint, folder, options)
 
     def load_weights(self, vit: Any, folder: Path) -> None:
         keras_vit.load_weights(vit, folder)

@@ -2,16 +2,17 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from latentry.encoders.batching import LoadedModel
+from latentry.encoders.devices import Device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library
-from latentry.encoders.huggingface.repository import Settings, is_timm
+from latentry.encoders.huggingface.repository import WEIGHTS, Repository, Settings, is_timm
 from latentry.encoders.huggingface.text import text_encoder
 from latentry.encoders.huggingface.weights import open_weights
 from latentry.encoders.torch_model import torch_model
@@ -67,6 +68,24 @@ def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
     return replace(loaded, encode_text=text_encoder(model, folder) if is_contrastive else None)
 
 
+def can_replace_vit(checkpoint: Checkpoint, folder: Path) -> bool:
+    """Return whether transformers computes what Latentry's own ViT does. Its ViT-MAE masks."""
+    is_square = checkpoint.architecture and not checkpoint.architecture.position_grid
+    has_weights = any((folder / name).is_file() for name in (WEIGHTS, f"{WEIGHTS}.index.json"))
+    is_mae = Repository(str(folder)).config()["model_type"] == "vit_mae"
+    return bool(is_square and has_weights and not is_mae)
+
+
+def load_as_vit(checkpoint: Checkpoint, folder: Path, outputs: Collection[str]) -> LoadedModel:
+    """Load a checkpoint of Latentry's own ViT in transformers, with the same outputs."""
+    model = load(checkpoint.model_copy(update={"settings": {"resized": True}}), folder)
+
+    def run(images: Any) -> dict[str, Any]:
+        return {name: x for name, x in model.run(images).items() if name in ("cls", *outputs)}
+
+    return replace(model, run=run, device=Device(f"{model.device.name} through PyTorch"))
+
+
 def _output_namer(
     model: Any, size: tuple[int, int], has_pooler: bool
 ) -> Callable[[Any], dict[str, Any]]:
@@ -110,4 +129,6 @@ def _named_tokens(hidden: Any, prefix: dict[str, int], size: tuple[int, int]) ->
 def _is_grid(cells: int, height: int, width: int) -> bool:
     """Return whether so many cells make a rectangle with the proportions of the image."""
     rows = (count for count in range(1, cells + 1) if cells % count == 0)
-    return any(abs(row * width - cells // row * height) < max(height, width) for row in rows)
+    return cells > 1 and any(
+        abs(row * width - cells // row * height) < max(height, width) for row in rows
+    )

@@ -26,7 +26,7 @@ latents:
   $name:
     images: $images
     encoder: dinov2
-    # output: tokens             # or cls, the default, or mean
+    # output: tokens             # or cls, the default here, or mean
     # dtype: float16
     # notes: What this release is for.
     # auto_update: true          # while the UI runs, release it whenever its inputs change
