@@ -1,5 +1,6 @@
 """Encode images once, reuse the latents anywhere, and always know which checkpoint made them."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,10 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'latentry' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    state = random.getstate()  # importing rich draws a number, which would shift a seeded run
+    module = import_module(_MODULES[name])
+    random.setstate(state)
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

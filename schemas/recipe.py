@@ -24,6 +24,8 @@ PerChannel = BeforeValidator(lambda value: [value] * 3 if isinstance(value, int 
 class Normalization(Model):
     """(pixel - mean) / std on pixels in 0..255, in the order of the model's channels."""
 
+    model_config = ConfigDict(allow_inf_nan=False)
+
     mean: Annotated[tuple[float, float, float], PerChannel] = (0.0, 0.0, 0.0)
     std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], PerChannel] = (1.0, 1.0, 1.0)
 

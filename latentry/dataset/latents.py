@@ -155,8 +155,8 @@ class Latents(Mapping[str, Split]):
         model, and this object keeps it.
 
         Args:
-            images: A path, a PIL image, a file's bytes, an array or tensor of pixels, or a list
-                of those. An array may be a batch, with its channels first or last.
+            images: A path, a PIL image, an open file or its bytes, an array or tensor of pixels,
+                or a list of those. An array may be a batch, with its channels first or last.
             text: Instead of images, one or more strings, for an image-text model such as CLIP.
             encoder: If your own function or model made the set, that function or model, or its
                 `"py:MODULE:FUNCTION"`. Each call checks that it is still the same.

@@ -15,7 +15,7 @@ from latentry.images.decode import Pixels
 from latentry.ingest.natives import to_array
 from latentry.schemas.recipe import Normalization, Recipe
 from latentry.support.imports import import_tensorflow
-from latentry.support.messages import first_line
+from latentry.support.messages import counted, first_line
 from latentry.support.progress import log
 from latentry.support.threads import chunked, cores, thread_map
 from latentry.tfrecord.values import is_numeric, summarize_value
@@ -120,7 +120,7 @@ class Encoder:
         except Exception as error:
             if len(pixels) == 1 or not _is_out_of_memory(error):
                 raise LatentryError(
-                    f"The encoder failed on a batch of shape {pixels.shape}: "
+                    f"The encoder failed on {counted(len(pixels), 'image')}: "
                     f"{type(error).__name__}: {first_line(error)}"
                 ) from error
         else:

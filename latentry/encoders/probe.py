@@ -85,7 +85,7 @@ def first_outputs(model: LoadedModel, recipe: Recipe) -> Outputs:
         return run_probe(Encoder(model, recipe))
     except LatentryError as error:
         form = model.input_form.format(height=recipe.size[0], width=recipe.size[1])
-        hint = f"\nIts input is {form}. If it takes another size, set size (--size)."
+        hint = f"\nIts only argument is {form}. For another size, set size (--size)."
         raise LatentryError(f"{error}{hint if error.__cause__ else ''}") from error.__cause__
 
 

@@ -84,7 +84,8 @@ def inference(module: Any, precision: str) -> Iterator[None]:
     torch, device_type = sys.modules["torch"], _placement(module)[0].type
     dtype = getattr(torch, _AUTOCAST_TYPES[precision]) if precision in _AUTOCAST_TYPES else None
     autocast = torch.autocast(device_type, dtype, enabled=dtype is not None)
-    with evaluation_mode(module), torch.inference_mode(), autocast:
+    # Under `inference_mode`, a table that the module builds and keeps could never be trained with.
+    with evaluation_mode(module), torch.no_grad(), autocast:
         yield
 
 

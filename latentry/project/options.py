@@ -1,6 +1,7 @@
 """Turn the arguments of `encode` into a project with one set."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,8 @@ def _paths_as_text(value: Any) -> Any:
 
 def _encoder_fields(encoder: Any) -> dict[str, Any]:
     if isinstance(encoder, dict):  # as in a project file
+        if any(hasattr(value, "shape") for value in encoder.values()):
+            raise SpecError("A dict of weights is not an encoder. Pass the model that holds them.")
         return encoder
     reference = os.fspath(encoder) if isinstance(encoder, os.PathLike) else encoder
     for backend in BACKENDS.values():
@@ -94,4 +97,20 @@ def _encoder_fields(encoder: Any) -> dict[str, Any]:
         raise SpecError(f"{reference} {PICKLE_ADVICE}")
     what = reference if isinstance(reference, str) else f"A {type(reference).__name__}"
     forms = "; ".join(backend.usage for backend in BACKENDS.values())
-    raise SpecError(f"{what} is not a supported encoder. Use one of: {forms}.")
+    raise SpecError(
+        f"{what} is not a supported encoder. {_near_miss(reference)}Use one of: {forms}."
+    )
+
+
+def _near_miss(reference: Any) -> str:
+    """Return a sentence on what a reference that matches no backend may have meant."""
+    if not isinstance(reference, str):
+        return ""
+    path = Path(reference)
+    if not path.exists():
+        is_repo = re.fullmatch(r"[\w-]+/[\w.-]+", reference) and not path.parent.exists()
+        return "No such path exists. " + (f"Did you mean hf:{reference}? " if is_repo else "")
+    configs = sorted(
+        path.glob("*/config.json") if path.is_dir() else path.parent.glob("config.json")
+    )
+    return f"Did you mean the folder {configs[-1].parent}? " if configs else ""

@@ -21,7 +21,7 @@ from latentry.store.fs import locate
 from latentry.support.progress import log
 from latentry.support.threads import thread_map
 
-_ONE_IMAGE = (str, os.PathLike, bytes, Image.Image)
+_ONE_IMAGE = (str, os.PathLike, bytes, bytearray, memoryview, Image.Image, Mapping)
 _RANGE_ADVICE = "Pass pixels that are not normalised: uint8, or like the set's own arrays."
 
 Query = tuple[str, Picture | Image.Image]  # with a name for messages
@@ -41,7 +41,9 @@ def query_pixels(images: Any, source: ImagesLineage, recipe: Recipe) -> Iterator
         name, picture = query
         decoded = decode(picture, recipe, AS_STORED if source.array_dtypes else for_files)
         if decoded.pixels is None:
-            raise DataError(f"{name} cannot be decoded: {decoded.note}.")
+            is_closed = getattr(picture, "fp", True) is None and getattr(picture, "tile", None)
+            reason = "its file was closed before it was loaded" if is_closed else decoded.note
+            raise DataError(f"{name} cannot be decoded: {reason}.")
         if decoded.note:
             log.warning(f"{name}: {decoded.note}.")
         return decoded.pixels
@@ -50,36 +52,59 @@ def query_pixels(images: Any, source: ImagesLineage, recipe: Recipe) -> Iterator
 
 
 def _queries(images: Any, spec: ImagesSpec, dtypes: tuple[str, ...]) -> Iterator[Query]:
-    is_pixels = hasattr(images, "shape") and to_array(images).dtype.kind not in "OSUT"
-    is_whole = is_pixels or isinstance(images, (*_ONE_IMAGE, Mapping))
-    is_list = isinstance(images, Iterable) and not is_whole
+    is_list = isinstance(images, Iterable) and not _is_one_input(images)
     for number, image in enumerate(images if is_list else [images]):
-        name = f"images[{number}]" if is_list else "images"
+        name, image = f"images[{number}]" if is_list else "images", _unwrapped(image)
         if isinstance(image, str | os.PathLike):
             if not (file := locate(image)).is_file():
-                raise SpecError(f"{file} is not a file. Pass the path of each image.")
+                raise SpecError(f"{file} is not a file. Pass the path of each image, or text=.")
             yield str(file), file.read()
         elif isinstance(image, bytes | Image.Image):
             yield name, image
         elif hasattr(image, "shape"):
-            pictures = _pictures(name, to_array(image), is_list, spec, dtypes)
+            is_single = is_list or hasattr(image, "detach")  # a PyTorch image has three axes
+            pictures = _pictures(name, to_array(image), is_single, spec, dtypes)
             yield from ((name, picture) for picture in pictures)
         else:
             raise SpecError(
-                f"{name} is a {type(image).__name__}. Pass paths, PIL images or arrays of pixels."
+                f"{name} has the type {type(image).__name__}. Pass paths, files, PIL images or "
+                "arrays of pixels."
             )
 
 
+def _is_one_input(value: Any) -> bool:
+    """Return whether an iterable is one image or one array of pixels, and not a list."""
+    if isinstance(value, _ONE_IMAGE) or hasattr(value, "read"):
+        return True
+    if not hasattr(value, "shape"):
+        return False
+    return len(value.shape) == 0 or to_array(value).dtype.kind not in "OSUT"
+
+
+def _unwrapped(image: Any) -> Any:
+    """Return the content of a buffer, an open file or a scalar tensor."""
+    if hasattr(image, "read"):
+        return image.getvalue() if hasattr(image, "getvalue") else image.read()
+    if isinstance(image, bytearray | memoryview):
+        return bytes(image)
+    return np.asarray(image).item() if getattr(image, "shape", None) == () else image
+
+
 def _pictures(
-    name: str, array: NDArray[Any], is_item: bool, spec: ImagesSpec, dtypes: tuple[str, ...]
+    name: str, array: NDArray[Any], is_single: bool, spec: ImagesSpec, dtypes: tuple[str, ...]
 ) -> Pixels:
-    """Convert one image or a batch to uint8 NHWC. Up to three axes, a list's item is one image."""
+    """Convert one image or a batch to uint8 NHWC. With `is_single`, three axes are one image."""
     shape = array.shape
     if spec.shape and array.ndim <= 2 and shape[-1:] == (math.prod(spec.shape),):
         array = array.reshape(-1, *spec.shape)
-    elif array.ndim == 2 or (is_item and array.ndim == 3):
+    elif array.ndim == 2 or (is_single and array.ndim == 3):
         array = array[None]
     value_range = spec.value_range if _has_source_range(array.dtype, spec, dtypes) else None
+    is_16_bit = array.dtype.kind in "iu" and array.itemsize == 2
+    if is_16_bit and not (value_range or array.dtype.name in dtypes) and 0 < array.max() < 4096:
+        raise SpecError(
+            f"{name} would be nearly black as {array.dtype} pixels. Convert it to uint8."
+        )
     unstated = spec.model_copy(update={"layout": None, "shape": None, "value_range": value_range})
     possible = layouts(array.shape, array.dtype, unstated)
     axes = (spec.layout or "").removeprefix("N")
@@ -90,8 +115,8 @@ def _pictures(
     if len(possible) != 1:
         problem = f"may be {' or '.join(possible)}" if possible else "is not that of images"
         raise SpecError(
-            f"{name} has the shape {shape}, which {problem}. Pass a list of images, each with 1, "
-            "3 or 4 channels."
+            f"{name} has the shape {shape}, which {problem}. Pass a list of images, such as "
+            "[image], each with 1, 3 or 4 channels."
         )
     return ArrayLayout(name, possible[0], unstated, range_advice=_RANGE_ADVICE).pictures(array)
 

@@ -1,5 +1,6 @@
 """`Latents.embed` gives what the set stores."""
 
+import io
 import pickle
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ from PIL import Image
 import latentry
 from latentry import DataError, LatentryError, SpecError
 from latentry.encoders import model_cache
+from latentry.support.imports import import_tensorflow
 from models import photos, stored, transfer_model, vit_folder
 from support import by_id, encode, numpy_project, onnx_model, pooled
 
@@ -88,11 +90,20 @@ def test_every_form_of_image(paths):
     Image.open(paths[0]).convert("L").save(grey := Path("photos/grey.png"))
     latents = encode()[0]
     image, pixels = Image.open(paths[0]), np.asarray(Image.open(paths[0]))
+    tf, data = import_tensorflow(), paths[1].read_bytes()
+    (written := io.BytesIO()).write(data)
     forms = {
         paths[0]: [
             *(str(paths[0]), paths[0].read_bytes(), image, [image], iter([image])),
             *(np.array([str(paths[0])]), pixels, pixels[None], [pixels / 255]),
             *([pixels.transpose(2, 0, 1)], pixels[None].transpose(0, 3, 1, 2)),
+        ],
+        paths[1]: [
+            written,
+            paths[1].open("rb"),
+            bytearray(data),
+            tf.constant(data),
+            tf.constant([data]),
         ],
         rotated: [rotated, Image.open(rotated)],
         palette: [Image.open(palette)],
@@ -122,10 +133,14 @@ def test_a_sources_options_apply_to_its_own_kind_of_image():
 def test_bad_queries(paths):
     latents = encode(dtype="float16", encoder=(bright := lambda x: np.exp(pooled(x) * 11.5)))[0]
     Path("cut.png").write_bytes(paths[0].read_bytes()[:200])
+    with Image.open(paths[0]) as closed:
+        pass
     for arguments, error, message in [
         ({"images": [paths[0], "cut.png"]}, DataError, r"cut\.png cannot be decoded"),
         ({"images": "photos"}, SpecError, "is not a file"),
-        ({"images": [paths[0], 3]}, SpecError, r"images\[1\] is a int"),
+        ({"images": [paths[0], 3]}, SpecError, r"images\[1\] has the type int"),
+        ({"images": np.full((9, 9, 3), 200, np.uint16)}, SpecError, "nearly black as uint16"),
+        ({"images": closed}, DataError, "closed before it was loaded"),
         ({"images": np.full((9, 9, 3), -2.1)}, SpecError, "not normalised"),
         ({"images": np.zeros((3, 9, 9))}, SpecError, "may be NHW or CHW"),
         ({"images": np.ones((9, 9, 3))}, LatentryError, "NaN or infinity as float16"),

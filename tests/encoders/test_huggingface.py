@@ -133,3 +133,19 @@ def test_a_processor_that_does_not_resize_rejects_other_sizes():
     folder = vit_folder(processor={"do_resize": False})
     with pytest.raises(LatentryError, match=r"0\.png \(it is 64x97, not 16x16.*does not resize"):
         latentry.encode("photos", name="a", encoder=folder)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "message"),
+    [
+        ("runs", "Did you mean the folder runs/checkpoint-500"),
+        ("runs/checkpoint-500/model.safetensors", "Did you mean the folder runs/checkpoint-500"),
+        ("runs/checkpoint-5", "No such path exists. Use"),
+        ("facebook/dinov2-small", "Did you mean hf:facebook/dinov2-small"),
+        (vit_weights(), "Pass the model that holds them"),
+    ],
+)
+def test_near_misses(encoder, message):
+    vit_folder("runs/checkpoint-500")
+    with pytest.raises(SpecError, match=message):
+        latentry.encode("photos", name="a", encoder=encoder, size=16)

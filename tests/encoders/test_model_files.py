@@ -21,11 +21,6 @@ def paths():
     return photos(sizes=[(16, 16)] * 5)
 
 
-@pytest.fixture
-def images(paths):
-    return np.stack([Image.open(path) for path in paths], dtype="float32")
-
-
 def save_onnx(path, nodes, input_type=TensorProto.FLOAT):
     given = helper.make_tensor_value_info("x", input_type, ["n", 3, 16, 16])
     result = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)

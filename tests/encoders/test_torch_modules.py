@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import latentry
 from latentry import LatentryError
@@ -18,11 +17,6 @@ pytestmark = pytest.mark.extended
 @pytest.fixture(autouse=True)
 def paths():
     return photos(sizes=[(16, 16)] * 5)
-
-
-@pytest.fixture
-def images(paths):
-    return np.stack([Image.open(path) for path in paths], dtype="float32")
 
 
 @pytest.fixture
@@ -40,10 +34,10 @@ def reference(torch, net, images):
 
 def test_channels_first_in_inference_mode_and_left_as_it_was(torch, net, paths, images):
     modes, before = [], copy.deepcopy(net.state_dict())
-    net.register_forward_hook(lambda *_: modes.append(torch.is_inference_mode_enabled()))
+    net.register_forward_hook(lambda *_: modes.append(torch.is_grad_enabled()))
     with torch.autocast("cpu"):
         latents, _ = encode(encoder=net, normalize="unit", channels="bgr", mirror=True)
-    assert set(modes) == {True}
+    assert set(modes) == {False}
     expected = reference(torch, net, images[:, :, ::-1, ::-1] / 255)
     np.testing.assert_allclose(stored(latents, paths), expected, atol=1e-5)
     assert (latents.stats["latent"].axis, latents.report.warnings) == (-3, ())
@@ -61,6 +55,18 @@ def test_the_digest_follows_its_weights_and_not_its_mode(torch, net, paths):
     with pytest.raises(LatentryError, match="not the encoder that made"):
         first.embed(paths, encoder=net)
     assert encode(encoder=net)[0].version == "2.0.0"
+
+
+def test_what_it_builds_while_encoding_can_be_trained_with(torch, paths, images):
+    lazy = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 2, 8, 8), torch.nn.Flatten(), torch.nn.LazyLinear(4)
+    )
+    latents, _ = encode(encoder=lazy)
+    one_image = torch.from_numpy(images[0] / 255).permute(2, 0, 1)
+    found = latents.embed(one_image, encoder=lazy)
+    np.testing.assert_allclose(found, stored(latents, paths[:1]), atol=1e-3)
+    lazy(torch.ones(2, 3, 16, 16)).sum().backward()
+    assert lazy[2].weight.grad.any()
 
 
 def test_precisions_and_types(torch, net, paths, images):

@@ -79,6 +79,13 @@ def class_token(model, x):
     return without_head(model)(x).last_hidden_state[:, 0]
 
 
+def classifier_input(model, x):
+    seen = []
+    model.classifier.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    model(x)
+    return seen[0]
+
+
 def image_features(model, x):
     return model.get_image_features(x).pooler_output
 
@@ -86,6 +93,8 @@ def image_features(model, x):
 FAMILIES = {
     "CLIPModel": (DUAL, "CLIP", CROP, image_features, (16, 16)),
     "CLIPVisionModelWithProjection": (VIT, "CLIP", CROP, lambda m, x: m(x).image_embeds, (16, 16)),
+    "CLIPForImageClassification": (DUAL, "CLIP", CROP, classifier_input, (16, 16)),
+    "SiglipForImageClassification": (DUAL, "Siglip", SQUARE, classifier_input, (16, 16)),
     "SiglipModel": (DUAL, "Siglip", SQUARE, image_features, (16, 16)),
     "DINOv3ViTModel": ({**VIT, "num_register_tokens": 4}, "DINOv3ViT", SQUARE, pooled, (16, 16)),
     "DINOv3ConvNextModel": (STAGES, "DINOv3ViT", {"size": 64}, pooled, (4, 16)),

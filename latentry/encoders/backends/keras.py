@@ -62,7 +62,10 @@ def describe_keras_model(model: Any, preprocess: Preprocess, layer: str | None) 
 
 def wrap_keras_model(model: Any, recipe: Recipe) -> LoadedModel:
     def forward(images: Any) -> Any:
-        return model(images, training=False)
+        # A model from Keras 2 takes its one input in a list.
+        structure = getattr(model, "_inputs_struct", None)
+        inputs = import_keras().tree.map_structure(lambda _: images, structure)
+        return model(inputs, training=False)
 
     if import_keras().backend.backend() != "tensorflow":
         return LoadedModel(forward, device=function_device(["keras"]))

@@ -92,15 +92,17 @@ def processor_recipe(folder: Path, choices: Preprocess) -> Recipe:
 
 
 def load_model(folder: Path) -> tuple[Any, list[str]]:
-    """Load the model without its head, in float32. Also return the weights that it did not find."""
+    """Load the model in float32. Also return the weights that it did not find."""
     check_architecture(config := Repository(str(folder)).config())
     (config.get("model_args") or {}).pop("num_classes", None)  # transformers passes its own
     with quiet_transformers(config) as transformers:
-        # AutoModel would leave out the projection of a vision tower that was saved on its own.
+        # For a vision tower that was saved without its text tower, AutoModel is the wrong class.
         saved_as = str((config.get("architectures") or [""])[0])
-        has_projection = saved_as.endswith("VisionModelWithProjection")
+        is_tower = saved_as.endswith("VisionModelWithProjection") or (
+            "text_config" in config and saved_as.endswith("ForImageClassification")
+        )
         try:
-            class_ = getattr(transformers, saved_as if has_projection else "AutoModel")
+            class_ = getattr(transformers, saved_as if is_tower else "AutoModel")
             settings = transformers.CONFIG_MAPPING[_model_type(config)]
             model, report = class_.from_pretrained(
                 folder,

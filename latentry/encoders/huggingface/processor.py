@@ -130,14 +130,14 @@ def _geometry(name: str, settings: Settings, model_size: Any) -> Settings:
 
 
 def _extent(size: Any, square: bool) -> Resize:
-    if not isinstance(size, dict):
-        is_side = isinstance(size, int)
-        return ((size, size) if square else size) if is_side else (size[0], size[1])
-    match {key: value for key, value in size.items() if value}:
-        case {"shortest_edge": int(side), **others} if not others:
-            return side
-        case {"height": int(height), "width": int(width)}:
-            return height, width
+    """Read a size in any of transformers' forms."""
+    match {key: value for key, value in size.items() if value} if isinstance(size, dict) else size:
+        case {"shortest_edge": side, **others} if not others:
+            return int(side)
+        case {"height": height, "width": width} | [height, width]:
+            return int(height), int(width)
+        case int() | float():
+            return (int(size), int(size)) if square else int(size)
     raise unsupported("the size of its output follows the image's proportions")
 
 
@@ -146,8 +146,10 @@ def timm_recipe(settings: Settings) -> Recipe:
     size = tuple(settings["input_size"][1:])
     resize = tuple(math.floor(side / settings["crop_pct"]) for side in size)
     stretches = settings["crop_mode"] == "squash"
-    if len(settings["mean"]) != 3 or settings["interpolation"] not in _FILTERS:
-        raise unsupported("it does not take RGB images through one of Pillow's filters")
+    if settings["input_size"][0] != 3 or len(settings["mean"]) != 3:
+        raise SpecError("The model does not take RGB images. Wrap it in a py: encoder.")
+    if settings["interpolation"] not in _FILTERS:
+        raise unsupported(f"Pillow has no filter {settings['interpolation']}")
     return Recipe(
         size=size,
         fit="stretch" if stretches else "crop",

@@ -49,6 +49,8 @@ def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescri
 
 def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
     model, missing = library.load_model(folder)
+    if is_classifier := hasattr(model, "classifier") and hasattr(model, "vision_model"):
+        model = model.vision_model  # of a fine-tuned CLIP or SigLIP
     is_contrastive = hasattr(model, "logit_scale") or hasattr(model, "temperature")
     if model.config.is_encoder_decoder or ("text_config" in model.config and not is_contrastive):
         raise SpecError(
@@ -63,7 +65,9 @@ def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
             model.timm_model.set_input_size(img_size=checkpoint.recipe.size)
     if sys.modules["torch"].cuda.is_available():
         model.cuda()
-    name_outputs = _output_namer(model, checkpoint.recipe.size, has_pooler=not missing)
+    name_outputs = _output_namer(
+        model, checkpoint.recipe.size, has_pooler=not missing, is_classifier=is_classifier
+    )
     loaded = torch_model(model, lambda images: name_outputs(forward(images, **options)))
     return replace(loaded, encode_text=text_encoder(model, folder) if is_contrastive else None)
 
@@ -87,7 +91,7 @@ def load_as_vit(checkpoint: Checkpoint, folder: Path, outputs: Collection[str]) 
 
 
 def _output_namer(
-    model: Any, size: tuple[int, int], has_pooler: bool
+    model: Any, size: tuple[int, int], has_pooler: bool, is_classifier: bool
 ) -> Callable[[Any], dict[str, Any]]:
     """Return a function from the model's result to `pooled`, `cls`, `mean`, `tokens` and so on."""
     prefix = {
@@ -111,6 +115,8 @@ def _output_namer(
             outputs |= {"mean": feature_map.float().mean((2, 3)), "feature_map": feature_map}
         elif axes == 3:
             outputs |= _named_tokens(hidden, prefix, size)
+        if is_classifier:  # its head takes the mean, so fine-tuning left the pooler behind
+            outputs["pooled"] = outputs["mean"]
         return outputs
 
     return name_outputs

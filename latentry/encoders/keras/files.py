@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import warnings
 import zipfile
 from contextlib import suppress
@@ -30,14 +31,19 @@ def read_model(file: Path) -> Any:
                 "Load it yourself, and pass it to latentry.encode or a py: encoder."
             ) from None
         if is_keras_2:
+            reason = re.split(r" using config|\. ", first_line(error))[0]
             raise SpecError(
-                f"Keras 2 saved this file, and Keras 3 cannot load it: {first_line(error)}\n"
+                f"Keras 2 saved this file, and Keras 3 cannot load it: {reason}.\n"
                 "Convert it to a SavedModel, and use that folder as the encoder: pip install "
-                'tf_keras, then tf_keras.models.load_model(FILE, compile=False).export("FOLDER")'
+                'tf_keras, then tf_keras.models.load_model(FILE, compile=False).save("FOLDER"). '
+                "For the output of an inner layer, cut the model there before you save it."
             ) from None
+        advice = (
+            "\nAn .h5 file cannot hold every model: try .keras." if file.suffix == ".h5" else ""
+        )
         raise SpecError(
             "The Keras file is damaged, holds only weights, or needs custom layers: "
-            + first_line(error)
+            f"{first_line(error)}{advice}"
         ) from None
 
 
