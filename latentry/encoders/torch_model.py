@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -43,7 +44,7 @@ class TorchModel(LoadedModel):
         )
         statistics = torch.tensor([recipe.normalize.mean, recipe.normalize.std], device="cpu")
         compute = streams.current_stream(device)
-        upload = streams.Stream(device) if is_cuda else compute
+        upload = _upload_stream(device) if is_cuda else compute
         with streams.stream(upload):
             batch, statistics = (
                 (tensor.pin_memory() if is_cuda else tensor).to(device, non_blocking=is_cuda)
@@ -105,6 +106,12 @@ def evaluation_mode(module: Any) -> Iterator[None]:
             module.train(modes[0][1])
         for part, was_training in modes:
             part.training = was_training
+
+
+@cache
+def _upload_stream(device: Any) -> Any:
+    """Return one stream for each GPU, because PyTorch keeps a pool of memory for each stream."""
+    return sys.modules["torch"].cuda.Stream(device)
 
 
 def _placement(module: Any) -> tuple[Any, Any]:

@@ -36,6 +36,11 @@ def query_pixels(images: Any, source: ImagesLineage, recipe: Recipe) -> Iterator
     keys = ("layout", "shape", "channel_order", "value_range")
     spec = ImagesSpec(path="", **{key: source.source[key] for key in keys if key in source.source})
     for_files = PixelOptions(spec.value_range, spec.channel_order)
+    if for_files != AS_STORED and "array_dtypes" not in source.model_fields_set:
+        log.warning(
+            "This release does not record whether its source held files or arrays, so its "
+            "channel_order and value_range are applied to both."
+        )
 
     def decode_one(query: Query) -> Pixels:
         name, picture = query
@@ -123,6 +128,6 @@ def _pictures(
 
 def _has_source_range(dtype: np.dtype[Any], spec: ImagesSpec, dtypes: tuple[str, ...]) -> bool:
     """Return whether an array is of the source's kind, so that its `value_range` applies."""
-    if not dtypes:
+    if not dtypes:  # the source held files
         return dtype != np.uint8 or not spec.value_range or spec.value_range[1] <= 255
     return dtype.name in dtypes or ("float" in dtype.name and "float" in "".join(dtypes))

@@ -12,6 +12,7 @@ from PIL import Image
 import latentry
 from latentry import DataError, LatentryError, SpecError
 from latentry.encoders import model_cache
+from latentry.sources.queries import query_pixels
 from latentry.support.imports import import_tensorflow
 from models import photos, stored, transfer_model, vit_folder
 from support import by_id, encode, numpy_project, onnx_model, pooled
@@ -182,3 +183,12 @@ def test_a_function_by_name_with_a_weights_file(paths, cli):
     np.save("scale.npy", 4.0)
     with pytest.raises(LatentryError, match="would not be comparable"):
         latentry.load("photos").embed(paths, encoder="py:model:encode")
+
+
+def test_an_older_release_says_that_it_cannot_tell_files_from_arrays(paths, caplog):
+    lineage = encode(channel_order="bgr")[0].lineage
+    list(query_pixels(paths, lineage.images, lineage.recipe))
+    assert "files or arrays" not in caplog.text
+    older = type(lineage.images)(**lineage.images.model_dump(exclude={"array_dtypes"}))
+    list(query_pixels(paths, older, lineage.recipe))
+    assert "files or arrays" in caplog.text

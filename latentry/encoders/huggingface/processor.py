@@ -18,6 +18,7 @@ from latentry.support.messages import first_line
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
 _CONVNEXT_STRETCHES_FROM = 384
 _TEST_SIZES = ((301, 450), (517, 233), (50, 61), (333, 333))
+_NO_FIXED_SIZE = "the size of its output follows the image's proportions"
 _LEVELS_APART = 1.5  # a processor that resizes floats skips Pillow's two roundings to 8 bits
 
 # What a processor's class supplies when its file leaves a key out. With these, the models that
@@ -113,15 +114,13 @@ def _geometry(name: str, settings: Settings, model_size: Any) -> Settings:
         return {"size": crop, "fit": "center"} if crop else {"size": model_size, "fit": "exact"}
     resize = _extent(settings.get("size", {}), settings.get("square", True))
     if name == "ConvNext" and isinstance(resize, int):
-        own_crop, stretches = (resize, resize), resize >= _CONVNEXT_STRETCHES_FROM
-        resize, crop = (
-            own_crop if stretches else int(resize / settings["crop_pct"]),
-            crop or own_crop,
-        )
+        side, crop = resize, crop or (resize, resize)
+        is_large = side >= _CONVNEXT_STRETCHES_FROM
+        resize = (side, side) if is_large else int(side / settings["crop_pct"])
     elif name in ("Levit", "PoolFormer") and isinstance(resize, int):
         resize = int(resize / settings.get("crop_pct", 0.875))
     if isinstance(resize, int) and not crop:
-        raise unsupported("the size of its output follows the image's proportions")
+        raise unsupported(_NO_FIXED_SIZE)
     fit = "crop" if isinstance(resize, int) else "stretch"
     geometry = {"size": crop or resize, "fit": fit, "resize": resize}
     if not Recipe(**geometry).resize_covers_size:
@@ -131,14 +130,16 @@ def _geometry(name: str, settings: Settings, model_size: Any) -> Settings:
 
 def _extent(size: Any, square: bool) -> Resize:
     """Read a size in any of transformers' forms."""
-    match {key: value for key, value in size.items() if value} if isinstance(size, dict) else size:
+    if isinstance(size, dict):
+        size = {key: value for key, value in size.items() if value}
+    match size:
         case {"shortest_edge": side, **others} if not others:
             return int(side)
         case {"height": height, "width": width} | [height, width]:
             return int(height), int(width)
         case int() | float():
             return (int(size), int(size)) if square else int(size)
-    raise unsupported("the size of its output follows the image's proportions")
+    raise unsupported(_NO_FIXED_SIZE)
 
 
 def timm_recipe(settings: Settings) -> Recipe:

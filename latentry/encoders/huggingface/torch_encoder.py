@@ -49,7 +49,8 @@ def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescri
 
 def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
     model, missing = library.load_model(folder)
-    if is_classifier := hasattr(model, "classifier") and hasattr(model, "vision_model"):
+    is_classifier = hasattr(model, "classifier") and hasattr(model, "vision_model")
+    if is_classifier:
         model = model.vision_model  # of a fine-tuned CLIP or SigLIP
     is_contrastive = hasattr(model, "logit_scale") or hasattr(model, "temperature")
     if model.config.is_encoder_decoder or ("text_config" in model.config and not is_contrastive):
@@ -57,7 +58,8 @@ def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
             f"{type(model).__name__} generates its output, and has no one vector for an image. "
             "Pass its vision tower to latentry.encode or a py: encoder."
         )
-    forward, options = model.get_image_features if is_contrastive else model.forward, {}
+    forward = model.get_image_features if is_contrastive else model.forward
+    options = {}
     if checkpoint.settings.get("resized"):
         if "interpolate_pos_encoding" in inspect.signature(forward).parameters:
             options["interpolate_pos_encoding"] = True

@@ -40,12 +40,10 @@ def _up_to_layer(model: Any, path: list[str]) -> Any:
         before = model.layers[: model.layers.index(layer)]
         return keras.Sequential([keras.Input(batch_shape=model.input_shape), *before, last])
     # A nested model's `output` belongs to its own graph, so look for its call in this one.
-    nodes = chain.from_iterable(getattr(model, "_nodes_by_depth", {}).values())
-    if not (
-        calls := sorted((n for n in nodes if n.operation is layer), key=layer._inbound_nodes.index)
-    ):
-        raise SpecError(
-            f"{model.name} is subclassed, so it cannot be cut at a layer. Remove layer."
-        )
-    outputs = calls[0].outputs[0] if len(calls[0].outputs) == 1 else calls[0].outputs
-    return keras.Model(model.inputs[0], last(calls[0].input_tensors[0]) if path[1:] else outputs)
+    nodes = set(chain.from_iterable(getattr(model, "_nodes_by_depth", {}).values()))
+    call = next((node for node in layer._inbound_nodes if node in nodes), None)
+    if call is None:
+        raise SpecError(f"{model.name} is subclassed, so it cannot be cut. Remove layer.")
+    if path[1:]:
+        return keras.Model(model.inputs[0], last(call.input_tensors[0]))
+    return keras.Model(model.inputs[0], call.outputs[0] if len(call.outputs) == 1 else call.outputs)
