@@ -5,7 +5,10 @@ import os
 import re
 import shutil
 import sys
+from hashlib import sha1
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import safetensors.numpy
@@ -149,3 +152,28 @@ def test_near_misses(encoder, message):
     vit_folder("runs/checkpoint-500")
     with pytest.raises(SpecError, match=message):
         latentry.encode("photos", name="a", encoder=encoder, size=16)
+
+
+class Mirror(SimpleHTTPRequestHandler):
+    """Serves the folder vit as a hub's mirror does, with a plain 404 for any other file."""
+
+    def translate_path(self, path):
+        return f"vit/{path.rpartition('/')[2]}"
+
+    def end_headers(self):
+        self.send_header("X-Repo-Commit", "b" * 40)
+        self.send_header("ETag", f'"{sha1(self.path.encode()).hexdigest()}"')
+        super().end_headers()
+
+
+def test_a_mirror_that_gives_a_plain_404_for_an_optional_file():
+    vit_folder()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        mirror = {"HF_HOME": "home", "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        command = ("encode", "photos", "--name", "a", "--encoder", "hf:someone/tiny")
+        try:
+            python("-m", "latentry", *command, env=os.environ | mirror)
+        finally:
+            server.shutdown()
+    assert latentry.load("a").lineage.checkpoint.digest == digest("vit")

@@ -97,8 +97,6 @@ class HubRepository(Repository):
         options: Any = {"revision": self._revision, "local_files_only": bool(self._failure)}
         try:
             return locate(hf_hub_download(self.name, file_name, **options))
-        except errors.RemoteEntryNotFoundError:
-            return None
         except (
             errors.RepositoryNotFoundError,
             errors.RevisionNotFoundError,
@@ -109,7 +107,10 @@ class HubRepository(Repository):
                 "Face hub. Check the name, or log in with: hf auth login"
             ) from None
         except Exception as error:  # the hub's client lets its HTTP library's errors through
-            self._failure = self._failure or first_line(error.__cause__ or error).rstrip(".")
+            cause = error.__cause__ or error
+            # A mirror's 404 lacks the header by which the client recognises a missing file.
+            if getattr(getattr(cause, "response", None), "status_code", None) != 404:
+                self._failure = self._failure or first_line(cause).rstrip(".")
             return None
 
     def missing(self, what: str, advice: str) -> LatentryError:
