@@ -138,7 +138,8 @@ class FunctionBackend(Backend):
         else:
             old_code = digest_values(_describe(function, spec)[1], digests, recipe)
             is_same = digest_values(old_code, digest_bytes(stored)) == checkpoint.digest
-        has_same_outputs = probe.matches(found.outputs, stored, _probe_tolerance(checkpoint, found))
+        tolerance = _probe_tolerance(checkpoint.fingerprint, found)
+        has_same_outputs = probe.matches(found.outputs, stored, tolerance)
         if not (is_same and has_same_outputs):
             advice = "Its outputs for a probe batch differ, so its latents would not be comparable."
             if has_same_outputs:
@@ -170,9 +171,9 @@ def _on_device(model: LoadedModel, libraries: Collection[str]) -> LoadedModel:
     return model if is_known else replace(model, device=function_device(libraries))
 
 
-def _probe_tolerance(known: Checkpoint, found: Inspection) -> float:
+def _probe_tolerance(fingerprint: str | None, found: Inspection) -> float:
     """Allow for rounding in the probe only if the fingerprint covers the whole encoder."""
-    return found.tolerance if known.fingerprint and not found.hidden else EXACT
+    return found.tolerance if fingerprint and not found.hidden else EXACT
 
 
 def _describe(function: Any, spec: FunctionSpec) -> tuple[Recipe, str]:
@@ -209,7 +210,7 @@ def _choose_digest(store: Store, draft: Checkpoint, found: Inspection, old_code:
             if not fingerprint and known.digest != digest_values(old_code, digest_bytes(stored)):
                 continue
             is_taken |= bool(fingerprint)
-            tolerance = found.tolerance if fingerprint and not has_hidden_state else EXACT
+            tolerance = _probe_tolerance(fingerprint, found)
             is_candidate = (
                 stored and known.outputs == draft.outputs and version in ("", known.version)
             )
