@@ -39,7 +39,10 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'latentry' has no attribute {name!r}")
     state = random.getstate()  # importing rich draws a number, which would shift a seeded run
-    module = import_module(_MODULES[name])
+    from latentry.support.imports import needing_full_install
+
+    with needing_full_install(f"latentry.{name}"):
+        module = import_module(_MODULES[name])
     random.setstate(state)
     return getattr(module, name)
 

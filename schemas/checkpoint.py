@@ -1,7 +1,7 @@
 """checkpoint.json: an encoder's weights, recipe and origin."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, JsonValue
 
@@ -68,11 +68,8 @@ class Training(LenientModel):
     mean_image_loss: float | None  # the held-out loss of always predicting the mean image
 
 
-class Checkpoint(Stored):
-    """One version of an encoder.
-
-    `digest` covers the weights, the architecture and the recipe, but no name or path.
-    """
+class BaseCheckpoint(Stored):
+    """One version of a model's weights, identified by `digest`."""
 
     document_kind = "checkpoint"
 
@@ -80,8 +77,33 @@ class Checkpoint(Stored):
     version: str
     digest: str
     notes: str = ""
-    kind: str  # names its backend
+    kind: str
     origin: str
+    files: dict[str, FileDigest] = Field(default_factory=dict)
+    created: datetime = Field(default_factory=now)
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def identity(self) -> str:
+        """What decides whether the store already has this checkpoint."""
+        return self.digest
+
+
+class ExternalCheckpoint(BaseCheckpoint):
+    """Weights that made latents outside Latentry. Only their digest is kept, so they cannot run."""
+
+    kind: Literal["external"]
+
+
+class Checkpoint(BaseCheckpoint):
+    """One version of an encoder. `kind` names its backend.
+
+    `digest` covers the weights, the architecture and the recipe, but no name or path.
+    """
+
     commit: str | None = None
     recipe: Recipe
     outputs: dict[str, Tensor]
@@ -93,12 +115,6 @@ class Checkpoint(Stored):
     settings: dict[str, JsonValue] = Field(default_factory=dict)  # its kind's own keys
     training: Training | None = None
     parent: "Checkpoint | None" = None
-    files: dict[str, FileDigest] = Field(default_factory=dict)
-    created: datetime = Field(default_factory=now)
-
-    @property
-    def ref(self) -> str:
-        return f"{self.name}@{self.version}"
 
     def check_runnable(self) -> None:
         """Refuse settings from a later Latentry. Ignoring them would give wrong latents."""
@@ -116,6 +132,9 @@ class Checkpoint(Stored):
         Training twice gives slightly different weights, but must not give a second checkpoint.
         """
         return self.training.spec_digest if self.training else self.digest
+
+
+AnyCheckpoint = Annotated[Checkpoint | ExternalCheckpoint, Field(union_mode="left_to_right")]
 
 
 class AdoptedFingerprint(Stored):

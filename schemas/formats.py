@@ -17,6 +17,7 @@ MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "release_index": [],
     "report": [],
     "checkpoint": [],
+    "export": [],
     "fingerprint": [],
     "withdrawal": [],
     "commit": [],

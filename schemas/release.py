@@ -6,10 +6,11 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field
 
 from latentry.schemas.base import LenientModel, Name, Stored, Version, now
-from latentry.schemas.checkpoint import Checkpoint, FileDigest
+from latentry.schemas.checkpoint import AnyCheckpoint, Checkpoint, FileDigest
 from latentry.schemas.features import ClassLabel, Schema
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.recipe import Recipe
+from latentry.support.messages import counted
 
 FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # cannot point outside the folder
 
@@ -39,13 +40,46 @@ class ImagesLineage(LenientModel):
     array_dtypes: tuple[str, ...] = ()  # if the images were arrays of pixels, not files
 
 
+class LatentColumn(LenientModel):
+    """What made the latents in one column."""
+
+    checkpoint: AnyCheckpoint
+    space: str  # a digest that is equal for columns whose latents are comparable
+    images: ImagesLineage | None = None  # of the release that encoded them
+    normalized: bool = False
+
+
+class Parent(LenientModel):
+    """A release that a saved view took rows from."""
+
+    name: Name
+    version: Version
+    fingerprint: Fingerprint
+    rows: dict[str, int]  # how many were taken, by the parent's split
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def summary(self) -> str:
+        rows = ", ".join(
+            f"{counted(count, 'row')} of {split}" for split, count in self.rows.items()
+        )
+        return f"{self.ref} ({rows})"
+
+
 class Lineage(LenientModel):
-    """What made a release. A set from `latentry.save` has only the libraries and the run."""
+    """What made a release. Only a set that was encoded has `images`.
+
+    A set from `latentry.save` has `parents` if it was a view, and a checkpoint if the view had one
+    or the caller described one.
+    """
 
     model_config = ConfigDict(extra="allow")  # so that it holds every field of `LatentKey`
 
     images: ImagesLineage | None = None
-    checkpoint: Checkpoint | None = None
+    checkpoint: AnyCheckpoint | None = None
     recipe: Recipe | None = None
     output: tuple[str, ...] | None = None
     dtype: str | None = None
@@ -53,11 +87,14 @@ class Lineage(LenientModel):
     libraries: dict[str, str] = Field(default_factory=dict)
     devices: tuple[str, ...] = ()  # of the rows that the releasing run encoded
     dagster_run: str | None = None
+    parents: tuple[Parent, ...] = ()
+    saved_latents: dict[str, LatentColumn] = Field(default_factory=dict)  # by column
 
     @property
     def key(self) -> LatentKey | None:
-        """What defines the latents, or None for saved data."""
-        return LatentKey.model_validate(dict(self)) if self.checkpoint else None
+        """What defines the column `latent`, unless it holds anything but an encoder's output."""
+        is_complete = isinstance(self.checkpoint, Checkpoint) and self.recipe
+        return LatentKey.model_validate(dict(self)) if is_complete else None
 
 
 class ColumnStats(LenientModel):
@@ -106,6 +143,21 @@ class ReleaseMetadata(Stored):
         """The class names of the `label` column, in the order of their numbers."""
         label = self.record_schema.columns.get("label")
         return label.names if isinstance(label, ClassLabel) else ()
+
+    @property
+    def latent_columns(self) -> dict[str, LatentColumn]:
+        """The columns that a known checkpoint made."""
+        checkpoint, images = self.lineage.checkpoint, self.lineage.images
+        if not (checkpoint and images):
+            return self.lineage.saved_latents
+        column = LatentColumn(checkpoint=checkpoint, space=self.fingerprint.key, images=images)
+        return {"latent": column}
+
+    @property
+    def checkpoints(self) -> list[AnyCheckpoint]:
+        """The checkpoints of the latent columns. Only a saved join has more than one."""
+        columns = self.latent_columns.values()
+        return list({column.checkpoint.digest: column.checkpoint for column in columns}.values())
 
     @property
     def rows(self) -> int:

@@ -36,11 +36,17 @@ class Embedder:
 
     def __init__(self, release: Release, store: str | None) -> None:
         lineage, self._ref = release.metadata.lineage, release.metadata.ref
-        if not (lineage.key and lineage.images):
+        column = release.metadata.latent_columns.get("latent")
+        if column and column.normalized:
+            raise SpecError(
+                f"{self._ref} holds normalised latents, which its encoder does not give. Embed "
+                "with its parent, and scale the result by the parent's stats."
+            )
+        if not (lineage.key and column and column.images):
             raise SpecError(f"{self._ref} is saved data, so it has no encoder to embed with.")
         self._store, checkpoint = _find_checkpoint(release, lineage.key.checkpoint, store)
         self._key = lineage.key.model_copy(update={"checkpoint": checkpoint})
-        self._source, self._backend = lineage.images, backend_for(checkpoint.kind)
+        self._source, self._backend = column.images, backend_for(checkpoint.kind)
         self._loaded: Encoder | None = None
         self._imported: dict[str, Any] = {}
 

@@ -1,23 +1,34 @@
 """`latentry.load`: open a release."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from latentry.dataset.latents import Latents
 from latentry.errors import LatentryError, SpecError
+from latentry.ingest.weights import digest_weights
 from latentry.project.file import AnyPath, find_store
-from latentry.schemas import Checkpoint
+from latentry.schemas.checkpoint import BaseCheckpoint
 from latentry.store.fs import locate
-from latentry.store.references import enclosing_stores, find_checkpoint, resolve
+from latentry.store.references import (
+    ancestry_warnings,
+    enclosing_stores,
+    find_any_checkpoint,
+    resolve,
+)
 from latentry.store.releases import Release
 from latentry.support.messages import choices
+from latentry.support.progress import log
+
+Wanted = str | BaseCheckpoint | Mapping[str, Any]
 
 
 def load(
     ref: AnyPath,
     *,
     store: AnyPath | None = None,
-    checkpoint: str | Checkpoint | None = None,
+    checkpoint: Wanted | None = None,
     checksums: bool = True,
 ) -> Latents:
     """Open a release for reading. This imports neither TensorFlow nor Dagster.
@@ -29,7 +40,8 @@ def load(
             then `./.latentry`.
         checkpoint: Refuse the release unless these weights made it: `"mae@1.0.0"`, a name alone
             for that encoder's current weights, a digest, or another set's `lineage.checkpoint`.
-            A name is looked up in the store, and only digests are compared.
+            A name is looked up in the store, and only digests are compared. For a checkpoint that
+            was described to `save`, `{"weights": ...}` compares the weights that you have now.
         checksums: Whether to verify each record as it is read.
 
     Returns:
@@ -47,40 +59,51 @@ def load(
     release = resolve(ref, lambda: find_store(store))
     if checkpoint is not None:
         _check_checkpoint(release, checkpoint, store)
+    for warning in ancestry_warnings(release):
+        log.warning(warning)
     return Latents(release, checksums, locate(store).url if store else None)
 
 
-def _check_checkpoint(release: Release, wanted: str | Checkpoint, store: AnyPath | None) -> None:
-    metadata, actual = release.metadata, release.metadata.lineage.checkpoint
-    if not (actual and actual.digest.startswith(_digest_of(wanted, release, store))):
-        made_by = f"{actual.ref} (digest {actual.digest})" if actual else "no checkpoint"
-        raise LatentryError(
-            f"{metadata.ref} was made by {made_by}, not by the weights of "
-            f"{getattr(wanted, 'ref', wanted)}. Encode the set again, or load another version: "
-            "latentry ls shows what made each."
-        )
+def _check_checkpoint(release: Release, wanted: Wanted, store: AnyPath | None) -> None:
+    metadata = release.metadata
+    if checkpoints := metadata.checkpoints:
+        digest = _digest_of(wanted, release, store)
+        if any(checkpoint.digest.startswith(digest) for checkpoint in checkpoints):
+            return
+    made_by = " and ".join(f"{each.ref} (digest {each.digest})" for each in checkpoints)
+    name = getattr(wanted, "ref", wanted)
+    weights = "the weights given" if isinstance(wanted, Mapping) else f"the weights of {name}"
+    raise LatentryError(
+        f"{metadata.ref} was made by {made_by or 'no checkpoint'}, not by {weights}. Encode the "
+        "set again, or load another version: latentry ls shows what made each."
+    )
 
 
-def _digest_of(wanted: str | Checkpoint, release: Release, store: AnyPath | None) -> str:
+def _digest_of(wanted: Wanted, release: Release, store: AnyPath | None) -> str:
     """Return the wanted digest, or its start. Names are never compared: any store can use one."""
-    if isinstance(wanted, Checkpoint):
+    if isinstance(wanted, BaseCheckpoint):
         return wanted.digest
+    is_external = any(checkpoint.kind == "external" for checkpoint in release.metadata.checkpoints)
+    if is_external and isinstance(wanted, Mapping) and wanted.get("weights") is not None:
+        return digest_weights(wanted["weights"])
     if not isinstance(wanted, str):
+        advice = "encode with it: nothing is redone if it is the same."
+        if is_external:
+            advice = 'pass checkpoint={"weights": model}.'
         raise SpecError(
             f"checkpoint takes a name, a digest or a lineage.checkpoint, not a "
-            f"{type(wanted).__name__}. To check a model, encode with it: nothing is redone if it "
-            "is the same."
+            f"{type(wanted).__name__}. To check a model, {advice}"
         )
     stores = [find_store(store), *([] if store else enclosing_stores(release.location))]
     for candidate in stores:
         with suppress(SpecError):
-            return find_checkpoint(candidate, wanted).digest
+            return find_any_checkpoint(candidate, wanted).digest
     if re.fullmatch("[0-9a-f]{8,32}", wanted):
         return wanted
-    name, names = wanted.partition("@")[0], stores[0].checkpoint_names()
-    hint = choices(name, names, "encoders")
-    if name in names:
-        hint = choices("", stores[0].checkpoints(name).versions(), "versions")
+    name, held = wanted.partition("@")[0], stores[0]
+    hint = choices(name, [*held.checkpoint_names(), *held.external_checkpoint_names()], "encoders")
+    if versions := held.checkpoints(name).versions() or held.external_checkpoints(name).versions():
+        hint = choices("", versions, "versions")
     raise SpecError(
         f"Cannot verify {release.metadata.ref}: the store {stores[0].root} has no checkpoint "
         f"{wanted}. Pass its digest, or the store that holds it. {hint}"

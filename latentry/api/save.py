@@ -9,9 +9,11 @@ from latentry.api.summary import report_release
 from latentry.dataset.latents import Latents
 from latentry.errors import LatentryError, SpecError, is_full_disk
 from latentry.ingest.infer import from_annotation
+from latentry.pipeline.release.described import Description, GivenCheckpoint
 from latentry.pipeline.release.saved_data import SaveOptions, as_splits, save_splits
 from latentry.project.file import AnyPath, find_store
 from latentry.project.parsing import parse_spec
+from latentry.schemas.checkpoint import AnyCheckpoint
 from latentry.schemas.features import Schema
 from latentry.support.progress import silenced
 
@@ -29,6 +31,7 @@ def save(
     version: str | None = None,
     notes: str = "",
     description: str = "",
+    checkpoint: str | Mapping[str, Any] | AnyCheckpoint | None = None,
     quiet: bool = False,
 ) -> Latents:
     """Write data as TFRecords that keep its types and values exactly, and open the release.
@@ -36,7 +39,8 @@ def save(
     Args:
         data: The `train` split: an array, a dict or tuple of arrays, an iterable of rows, a
             `tf.data.Dataset`, an Arrow, pandas or Hugging Face table, or the path of a Parquet,
-            JSON Lines, CSV or .npz file. A `DatasetDict` gives several splits.
+            JSON Lines, CSV or .npz file. A `DatasetDict` or a `Latents` gives several splits. A
+            `Split`, or a view of one, keeps its checkpoint and class names, and records its parent.
         name: The set's name, in lower snake_case.
         splits: Data by split name. Pass either this or `data`.
         store: A folder or URL. Defaults to `LATENTRY_STORE`, then the project file's `store`,
@@ -50,6 +54,10 @@ def save(
         version: The release's x.y.z. By default it follows from what changed.
         notes: Release notes for this version.
         description: What the set is. TFDS shows it.
+        checkpoint: What made the latents, if they were computed elsewhere: a dict with a `name`,
+            the `weights` to digest (a file, a folder, a model or its arrays), and optionally a
+            `version` and `notes`. Or a checkpoint of the store, as `"NAME@X.Y.Z"` or as another
+            set's `lineage.checkpoint`.
         quiet: Print nothing. By default, warnings and a summary go to standard error.
 
     Returns:
@@ -73,7 +81,8 @@ def save(
     splits = as_splits(data) if splits is None else splits
     try:
         with silenced(quiet):
-            published = save_splits(target, splits, options, _declared_schema(schema))
+            declared, made_by = _declared_schema(schema), _given_checkpoint(checkpoint)
+            published = save_splits(target, splits, options, declared, checkpoint=made_by)
             return report_release(target, published)
     except OSError as error:
         if is_full_disk(error):
@@ -89,3 +98,14 @@ def _declared_schema(schema: Any) -> Schema | None:
         return schema
     features = from_annotation(schema) if isinstance(schema, type) else schema
     return parse_spec(Schema, {"features": features}, "schema")
+
+
+def _given_checkpoint(checkpoint: Any) -> GivenCheckpoint | None:
+    if isinstance(checkpoint, GivenCheckpoint | None):
+        return checkpoint
+    if not isinstance(checkpoint, Mapping):
+        raise SpecError(
+            f"checkpoint cannot be a {type(checkpoint).__name__}. Describe it, as in "
+            'checkpoint={"name": "my_model", "weights": model}.'
+        )
+    return parse_spec(Description, dict(checkpoint), "checkpoint")

@@ -29,7 +29,8 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
     metadata, counts = published.metadata, published.counts
     splits = ", ".join(f"{rows:,} {split}" for split, rows in metadata.splits.items())
     facts = {"rows": f"{splits} ({byte_size(metadata.size)})"}
-    if checkpoint := metadata.lineage.checkpoint:
+    if (images := metadata.lineage.images) and (key := metadata.lineage.key):
+        checkpoint = key.checkpoint
         classes = metadata.classes
         facts["classes"] = f"{len(classes):,}: {some(classes, 8)}" if classes else "none"
         facts["latent"] = describe_feature(metadata.record_schema.columns["latent"])
@@ -37,11 +38,10 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
             f"{counts.encoded:,} encoded, {counts.reused:,} reused, {counts.rejected:,} rejected"
         )
         facts["device"] = ", ".join(published.devices)
-        if images := metadata.lineage.images:
-            facts["pattern"] = "\n".join(map(shlex.quote, images.patterns))
-            facts["left out"] = ", ".join(
-                f"{count:,} by {option}" for option, count in images.left_out.items()
-            )
+        facts["pattern"] = "\n".join(map(shlex.quote, images.patterns))
+        facts["left out"] = ", ".join(
+            f"{count:,} by {option}" for option, count in images.left_out.items()
+        )
         if changes := published.changes:
             facts[f"since {changes.since}"] = (
                 f"{changes.added:,} added, {changes.changed:,} changed, {changes.removed:,} removed"
@@ -52,6 +52,8 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
             facts["masked loss"] = f"{loss:.3f} held out; the mean-image baseline is {baseline:.3f}"
     else:
         facts["columns"] = describe_columns(metadata, limit=12)
+        facts["parent"] = "\n".join(parent.summary for parent in metadata.lineage.parents)
+        facts["checkpoint"] = "\n".join(f"{c.ref}, {c.origin}" for c in metadata.checkpoints)
     warnings = f" with {counted(len(published.cautions), 'warning')}" if published.cautions else ""
     facts["report"] = f"passed{warnings}; see: latentry report {metadata.name}"
     facts["warnings"] = "\n".join(published.cautions)

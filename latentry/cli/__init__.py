@@ -6,9 +6,10 @@ import sys
 
 import typer
 
-from latentry.cli import browse, build, convert, encode, lineage, maintain, scan, start
+from latentry.cli import browse, build, convert, encode, export, lineage, maintain, scan, start
 from latentry.cli.terminal import print_error
 from latentry.errors import FULL_DISK, LatentryError, SpecError, is_full_disk
+from latentry.support.imports import needing_full_install
 from latentry.support.progress import messages_to, show
 
 app = typer.Typer(
@@ -22,7 +23,7 @@ for command in (
     *(build.demo, scan.scan, encode.encode, start.init, build.run, start.ui),
     *(browse.ls, lineage.show, lineage.diff, browse.report),
     *(maintain.verify, maintain.pull, maintain.retract, maintain.rm, maintain.gc),
-    *(convert.convert, convert.inspect),
+    *(export.export, convert.convert, convert.inspect),
 ):
     app.command()(command)
 
@@ -33,7 +34,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # escape what the terminal cannot encode
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with messages_to(show):
+        with messages_to(show), needing_full_install("This command"):
             app(prog_name="latentry")
     except (LatentryError, OSError) as error:
         print_error(FULL_DISK if is_full_disk(error) else str(error))

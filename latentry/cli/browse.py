@@ -41,12 +41,13 @@ def _entries(releases: "Releases") -> Iterator[dict[str, Any]]:
         except LatentryError as error:
             yield {**entry, "status": "unreadable", "notes": str(error)}
             continue
-        checkpoint = metadata.lineage.checkpoint
+        checkpoint, columns = metadata.lineage.checkpoint, metadata.record_schema.columns
+        latents = [describe_feature(columns[name]) for name in metadata.latent_columns]
         yield {
             **entry,
             "rows": metadata.rows,
             "bytes": metadata.size,
-            "latent": checkpoint and describe_feature(metadata.record_schema.columns["latent"]),
+            "latent": ", ".join(latents) or None,
             "checkpoint": checkpoint and checkpoint.ref,
             "created": metadata.created.isoformat(),
             "status": "retracted" if version in retracted else "ok",

@@ -11,7 +11,8 @@ from latentry.cli.terminal import print_result
 from latentry.support.messages import byte_size, format_facts, some
 
 if TYPE_CHECKING:
-    from latentry.schemas import Checkpoint, ReleaseMetadata
+    from latentry.schemas import ReleaseMetadata
+    from latentry.schemas.checkpoint import AnyCheckpoint
     from latentry.store.layout import Store
 
 Fact = tuple[str, object]
@@ -19,7 +20,7 @@ Fact = tuple[str, object]
 _VERDICTS = {
     True: "comparable",
     False: "not comparable",
-    None: "cannot tell whether they are comparable, because saved data has no checkpoint",
+    None: "cannot tell whether they are comparable, because their checkpoints cannot be compared",
 }
 
 
@@ -35,18 +36,19 @@ def show(
 
     For a checkpoint, also list every release that was made with it.
     """
-    from latentry.store.references import is_path, resolve, retraction
+    from latentry.store.references import ancestry_warnings, is_path, resolve, retraction
 
     open_store = store_opener(store, project)
     name = ref.partition("@")[0]
     not_a_set = not is_path(ref) and name not in open_store().set_names()
-    if ref.startswith("checkpoint:") or (not_a_set and name in open_store().checkpoint_names()):
+    if ref.startswith("checkpoint:") or (not_a_set and _is_checkpoint(open_store(), name)):
         _show_checkpoint(open_store(), ref.removeprefix("checkpoint:"), as_json)
         return
     release = resolve(ref, open_store, include_retracted=True)
     metadata, retracted = release.metadata, retraction(release)
     extra = {"path": release.location.url, "retracted": retracted and retracted.reason}
-    lines = format_facts(metadata.ref, chain(extra.items(), _release_facts(metadata)))
+    warnings = [("warning", warning) for warning in ancestry_warnings(release)]
+    lines = format_facts(metadata.ref, chain(extra.items(), warnings, _release_facts(metadata)))
     print_result(as_json, metadata.model_dump(mode="json") | extra, lines)
 
 
@@ -64,6 +66,9 @@ def diff(
     if first.metadata.fingerprint == second.metadata.fingerprint:
         verdict = "the same content"
     lines = [f"{changes.old} -> {changes.new}: {verdict}"]
+    lines += [
+        f"  {ref} was derived from {' and '.join(of)}." for ref, of in changes.parents.items()
+    ]
     examples = [f" {some(ids)}" for ids in changes.ids.values()]  # for the last sentences
     sentences = changes.sentences()
     for sentence, ids in zip(
@@ -73,12 +78,16 @@ def diff(
     print_result(as_json, changes.model_dump(mode="json"), lines)
 
 
-def _show_checkpoint(store: "Store", ref: str, as_json: bool) -> None:
-    from latentry.store.references import find_checkpoint, releases_made_from
+def _is_checkpoint(store: "Store", name: str) -> bool:
+    return name in store.checkpoint_names() or name in store.external_checkpoint_names()
 
-    checkpoint = find_checkpoint(store, ref)
+
+def _show_checkpoint(store: "Store", ref: str, as_json: bool) -> None:
+    from latentry.store.references import find_any_checkpoint, releases_made_from
+
+    checkpoint = find_any_checkpoint(store, ref)
     refs = [metadata.ref for metadata in releases_made_from(store, checkpoint)]
-    recipe = _format_dict(checkpoint.recipe.model_dump())
+    recipe = _format_dict(checkpoint.model_dump().get("recipe", {}))
     facts = [("recipe", recipe), ("releases", "\n".join(refs) or "none")]
     lines = format_facts(f"Checkpoint {checkpoint.ref}", [*_checkpoint_facts(checkpoint), *facts])
     print_result(as_json, checkpoint.model_dump(mode="json") | {"releases": refs}, lines)
@@ -92,30 +101,47 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
     yield "created", metadata.created.isoformat()
     yield "rows", f"{_format_dict(metadata.splits)} ({byte_size(metadata.size)})"
     yield "columns", describe_columns(metadata, limit=100)
-    if (images := lineage.images) and (key := lineage.key):
+    yield "derived from", "\n".join(parent.summary for parent in lineage.parents)
+    if images := lineage.images:
         counts = f"{images.count:,}, of which {images.rejected:,} rejected"
         yield "images", f"{counts}; digest {images.digest}"
         yield "source", _format_dict(images.source)
         yield "pattern", "\n".join(images.patterns)
         yield "left out", _format_dict(images.left_out)
+    if key := lineage.key:
         yield "recipe", _format_dict(key.recipe.model_dump())
         names = [name for name, _ in key if name not in ("checkpoint", "recipe")]
         yield "latent", _format_dict({name: key.settings[name] for name in names})
-        yield from _checkpoint_facts(key.checkpoint)
+    else:
+        yield (
+            "normalised",
+            ", ".join(n for n, each in lineage.saved_latents.items() if each.normalized),
+        )
+    for checkpoint in metadata.checkpoints:
+        columns = [
+            n
+            for n, c in metadata.latent_columns.items()
+            if c.checkpoint.digest == checkpoint.digest
+        ]
+        role = "checkpoint" if len(metadata.checkpoints) == 1 else f"checkpoint of {some(columns)}"
+        yield from _checkpoint_facts(checkpoint, role)
     yield "libraries", _format_dict(lineage.libraries)
     yield "device", ", ".join(lineage.devices)
     yield "dagster run", lineage.dagster_run
     yield from reversed(metadata.release_notes.items())
 
 
-def _checkpoint_facts(checkpoint: "Checkpoint", role: str = "checkpoint") -> Iterator[Fact]:
-    commit = f" at {checkpoint.commit}" if checkpoint.commit else ""
+def _checkpoint_facts(checkpoint: "AnyCheckpoint", role: str = "checkpoint") -> Iterator[Fact]:
+    from latentry.schemas import Checkpoint
+
+    stored = checkpoint if isinstance(checkpoint, Checkpoint) else None
+    commit = f" at {stored.commit}" if stored and stored.commit else ""
     lines = [f"{checkpoint.ref}, {checkpoint.origin}{commit}", f"digest {checkpoint.digest}"]
-    if checkpoint.training:
-        lines.append(_format_dict(checkpoint.training.settings.model_dump()))
+    if stored and stored.training:
+        lines.append(_format_dict(stored.training.settings.model_dump()))
     yield role, "\n".join([*lines, checkpoint.notes]).strip()
-    if checkpoint.parent:
-        yield from _checkpoint_facts(checkpoint.parent, "parent")
+    if stored and stored.parent:
+        yield from _checkpoint_facts(stored.parent, "parent")
 
 
 def _format_dict(values: dict[str, Any]) -> str:

@@ -1,21 +1,26 @@
 """Locate a release's rows through its index.parquet, and read them with integrity checks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from latentry.dataset.caching import plan_cache
 from latentry.errors import DamagedError
 from latentry.store.documents import parse_table
-from latentry.store.fs import Disk
+from latentry.store.fs import Disk, Location
 from latentry.store.releases import Release
+from latentry.store.shard_cache import CachedShard
 from latentry.support.digests import digest_bytes
+from latentry.support.threads import thread_map
 from latentry.tfrecord import framing
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.leaves import Column, Leaf
 from latentry.tfrecord.shards import DamagedRowError, Places, read_records
-from latentry.tfrecord.spans import Ints, MalformedError, Spans, boundaries
+from latentry.tfrecord.spans import Buffer, Ints, MalformedError, Spans, boundaries
 
 INDEX = "index.parquet"
 INDEX_SCHEMA = pa.schema(
@@ -41,7 +46,9 @@ class IndexedRows:
         self.checksums = checksums
         self.codec = Codec(release.metadata.record_schema)
         self.shard_edges = boundaries(np.array([shard.rows for shard in release.metadata.shards]))
-        self._size_checked: set[int] = set()
+        self._stamps: dict[int, str | None] = {}  # of the shards whose size has been checked
+        self._verified: set[tuple[int, str]] = set()  # shards with their stamps
+        self._cached: dict[Location, CachedShard] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IndexedRows, (self.release, self.checksums)
@@ -67,42 +74,90 @@ class IndexedRows:
             raise DamagedError(f"{directory / INDEX} points outside its shards.")
         return places
 
+    @property
+    def is_remote(self) -> bool:
+        return not isinstance(self.release.directory, Disk)
+
+    @property
+    def threads(self) -> int:
+        """How many blocks of rows to read at once."""
+        return 4 if self.is_remote else 1
+
     def split_rows(self, split: str) -> range:
         shards = [n for n, shard in enumerate(self.release.metadata.shards) if shard.split == split]
         return range(self.shard_edges[shards[0]], self.shard_edges[shards[-1] + 1])
 
+    def for_pass(self, rows: Ints) -> Self:
+        """Return a reader for one pass over these rows. It caches a remote release's shards."""
+        places = self.places  # now, so that no reading thread is inside a cached property at a fork
+        if not self.is_remote:
+            return self
+        places = places.take(rows)
+        self._check_sizes(places)
+        reader = object.__new__(type(self))
+        vars(reader).update(vars(self), _cached=plan_cache(self.release, places, self._stamps))
+        return reader
+
     def read(self, rows: Ints, leaves: list[Leaf]) -> dict[str, Column]:
         """Read these rows and decode `leaves`. Raise `DamagedError` if a shard is damaged."""
-        places = self.places.take(rows)
         try:
-            # Check file sizes first, so that no buffer is allocated for an impossible length.
-            shards = set(np.flatnonzero(np.bincount(places.file)).tolist())
-            for shard in shards - self._size_checked:
-                self._check_size(shard)
-            return self.codec.decode(*read_records(places, self.checksums), leaves)
-        except DamagedRowError as error:
-            raise self._damage_error(self.places.files.index(error.file), error) from None
+            return self.codec.decode(*self.records(rows), leaves)
         except MalformedError as error:
-            shard = places.files[places.file[0]]
+            if len(rows) > 1:  # find the row, to name the right shard
+                for half in np.array_split(rows, 2):
+                    self.read(half, leaves)
+            shard = self.places.files[self.places.file[rows[0]]]
             raise DamagedError(f"{shard} does not match its schema: {error}.") from None
 
-    def verify_shard(self, shard: int) -> None:
-        """Check a local shard's size and stored checksums against the index.
+    def records(self, rows: Ints) -> tuple[Buffer, Spans]:
+        """Read these rows as serialised Examples."""
+        places = self.places.take(rows)
+        self._check_sizes(places)  # first, so that no buffer is allocated for an impossible length
+        with self._naming_damage():
+            if self._cached:
+                try:
+                    return read_records(places, True, self._read_cached)
+                except DamagedRowError as error:  # it may be only the cached copy
+                    if cached := self._cached.pop(error.file, None):
+                        cached.discard()
+            return read_records(places, self.checksums)
 
-        TensorFlow's reader verifies each record, but cannot detect an intact shard that is the
-        wrong file.
+    def verify_shards(self, shards: list[int]) -> None:
+        """Check whole shards against their digests, unless they are unchanged since the last check.
+
+        This is for TensorFlow's reader, whose errors name no file, and which cannot detect an
+        intact shard that is the wrong file.
         """
-        places = self.places.take(slice(*self.shard_edges[shard : shard + 2]))
-        file = places.files[shard]
-        assert isinstance(file, Disk)
-        try:
+
+        def verify(shard: int) -> None:
             self._check_size(shard)
-            mapped = np.memmap(file.path, np.uint8, "r")
-            footers = framing.footers(mapped, Spans(places.offset, places.length))
-            if len(wrong := np.flatnonzero(footers != places.crc)):
-                raise DamagedRowError(file, "fails its checksum", int(places.offset[wrong[0]]))
-        except DamagedRowError as error:
-            raise self._damage_error(shard, error) from None
+            file, stamp = self.places.files[shard], self._stamps[shard]
+            if (shard, stamp) in self._verified:
+                return
+            if file.digest() != self.release.metadata.shards[shard].digest:
+                self.records(np.arange(*self.shard_edges[shard : shard + 2]))  # names the record
+                raise DamagedRowError(file, "does not match its digest")
+            if stamp:
+                self._verified.add((shard, stamp))
+
+        with self._naming_damage():
+            list(thread_map(verify, shards))
+
+    def _read_cached(
+        self, file: Location, starts: list[int], sizes: list[int], into: memoryview
+    ) -> None:
+        if cached := self._cached.get(file):
+            try:
+                return cached.read_ranges(starts, sizes, into)
+            except OSError:  # the disk is full, or another pass needed the room
+                self._cached.pop(file, None)
+        return file.read_ranges(starts, sizes, into)
+
+    def _check_sizes(self, places: Places) -> None:
+        shards = np.flatnonzero(np.bincount(places.file)).tolist()
+        if unchecked := [shard for shard in shards if shard not in self._stamps]:
+            with self._naming_damage():
+                list(thread_map(self._check_size, unchecked, 8 * self.threads))
 
     def _check_size(self, shard: int) -> None:
         file, expected = self.places.files[shard], self.release.metadata.shards[shard].size
@@ -111,14 +166,18 @@ class IndexedRows:
         if stat.size != expected:
             problem = f"has {stat.size:,} bytes instead of {expected:,}"
             raise DamagedRowError(file, problem, stat.size if stat.size < expected else None)
-        self._size_checked.add(shard)
+        self._stamps[shard] = stat.stamp
 
-    def _damage_error(self, shard: int, error: DamagedRowError) -> DamagedError:
-        record = ""
-        if error.offset is not None:
-            offsets = self.places.offset[slice(*self.shard_edges[shard : shard + 2])]
-            record = f", at record {np.searchsorted(offsets, error.offset, 'right') - 1}"
-        return DamagedError(
-            f"The shard {error.file} {error.problem}{record}. It is damaged, or it is the wrong "
-            "file. Copy the release again."
-        )
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedRowError as error:
+            shard, record = self.places.files.index(error.file), ""
+            if error.offset is not None:
+                offsets = self.places.offset[slice(*self.shard_edges[shard : shard + 2])]
+                record = f", at record {np.searchsorted(offsets, error.offset, 'right') - 1}"
+            raise DamagedError(
+                f"The shard {error.file} {error.problem}{record}. It is damaged, or it is the "
+                "wrong file. Copy the release again."
+            ) from None

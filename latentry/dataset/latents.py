@@ -1,19 +1,23 @@
 """`Latents`, the read-only interface to one release."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from latentry.dataset.export import Format, export_views
 from latentry.dataset.index import IndexedRows
-from latentry.dataset.split import Split
+from latentry.dataset.split import Split, view_of
+from latentry.dataset.view import View
 from latentry.errors import DamagedError, DataError, SpecError
 from latentry.schemas import ColumnStats, Lineage, Schema
 from latentry.schemas.report import Report
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Disk
 from latentry.store.releases import REPORT_JSON, Release
+from latentry.support.imports import needing_full_install
 from latentry.support.messages import choices, some
 from latentry.support.ordering import natural_order
 
@@ -57,7 +61,7 @@ class Latents(Mapping[str, Split]):
         self._metadata = release.metadata
         self._rows = IndexedRows(release, checksums)
         self._splits = {
-            name: Split(self._rows, name, self._rows.split_rows(name), self.schema)
+            name: Split(View.of(self._rows, name, self._rows.split_rows(name)), name)
             for name in self.splits
         }
 
@@ -128,7 +132,7 @@ class Latents(Mapping[str, Split]):
                 f"Some images of {self._metadata.ref} were left out by {some(options)}, so its "
                 "rows do not line up with those given. Pass fewer images, or look rows up by id."
             )
-        whole = Split(self._rows, "all", range(len(self._rows.table)), self.schema)
+        whole = Split(View.of(self._rows, "all", range(self._metadata.rows)), "all")
         rows = (self[split] if split else whole).to_numpy()
         if is_list:
             listed = rows["list_position"]
@@ -177,10 +181,30 @@ class Latents(Mapping[str, Split]):
             >>> scores = latents["train"].to_numpy()["latent"] @ query
         """
         # The one import from a higher layer. It is deferred, so that reading needs no encoder.
-        from latentry.api.embed import Embedder
+        with needing_full_install("embed"):
+            from latentry.api.embed import Embedder
 
         self._embedder = self._embedder or Embedder(self._rows.release, self._store)
         return self._embedder.embed(images, text, encoder, weights)
+
+    def export(self, directory: str | PathLike[str], format: Format = "parquet") -> Path:  # noqa: A002
+        """Write all splits in another format, with the lineage. The folder is whole or absent.
+
+        A format without bfloat16 gets float32, which holds the same values, and a warning says so.
+
+        Args:
+            directory: A local folder that is empty or does not exist.
+            format: `"parquet"`, `"npy"`, `"safetensors"` or `"hdf5"`.
+
+        Returns:
+            The folder's absolute path.
+
+        Raises:
+            SpecError: If the format is unknown, or the folder is not empty.
+            DamagedError: If a shard or the index is missing or damaged.
+        """
+        views = {name: view_of(split) for name, split in self.items()}
+        return export_views(views, directory, format).path
 
     @property
     def name(self) -> str:
@@ -225,8 +249,8 @@ class Latents(Mapping[str, Split]):
     def lineage(self) -> Lineage:
         """The images, checkpoint, preprocessing recipe and settings that produced the release.
 
-        For a release from `latentry.save`, only `libraries` and `dagster_run` can be set, and
-        `checkpoint` is `None`.
+        A release from `latentry.save` has no `images`. It has `parents` if it was a view, and a
+        `checkpoint` if the view had one or `save` was given one.
         """
         return self._metadata.lineage
 

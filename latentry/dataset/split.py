@@ -1,22 +1,27 @@
-"""One split of a release. Reading needs only numpy, except for `Split.to_tf`."""
+"""`Split`, the public interface to rows. Only `to_tf` and `to_torch` need more than numpy."""
 
 import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
-from latentry.dataset.index import IndexedRows
-from latentry.errors import DamagedError, SpecError
-from latentry.schemas.features import DictOf, Schema
-from latentry.support.messages import choices
-from latentry.tfrecord.leaves import MAX_CHANNELS, Column, Leaf, numpy_dtype
-from latentry.tfrecord.shards import block_rows
-from latentry.tfrecord.shred import plain, rows_of, unshred
-from latentry.tfrecord.spans import Ints, MalformedError
-from latentry.tfrecord.values import is_float
+from latentry.dataset import joining
+from latentry.dataset.arrow_data import record_batches
+from latentry.dataset.batching import numpy_batches
+from latentry.dataset.export import Format, export_views
+from latentry.dataset.order import Order, check_rank
+from latentry.dataset.view import View
+from latentry.errors import SpecError
+from latentry.schemas.features import Schema
+from latentry.support.imports import import_extra, needing_full_install
+from latentry.tfrecord.shred import plain, rows_of
+from latentry.tfrecord.spans import Ints
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,9 +29,8 @@ class Split:
     """One split of a release: a read-only sequence of rows that are read on demand.
 
     Get a split by indexing a `Latents`. It supports `len`, iteration, indexing and slicing.
-    `select`, `shard`, `normalized` and slices return views, which read no rows and can be chained.
-    A split can be pickled, so it works directly with a PyTorch `DataLoader` or with Grain.
-    PyTorch's default collation does not support bfloat16 or `None`.
+    `select`, `take`, `filter`, `join`, `shard`, `normalized` and slices return views, which hold
+    no rows, can be chained, and can be passed to `latentry.save`. A split can be pickled.
 
     A row has the structure of the schema: a dict, a tuple or a single value. A `Tensor` is a numpy
     array or scalar, `Text` is `str`, `Bytes` is `bytes`, a `ClassLabel` is the class index, a
@@ -39,6 +43,7 @@ class Split:
         name: The name of the split, such as `"train"`.
         schema: The columns and their types, limited to the selected ones after `select`. It
             describes the stored data, so `normalized` does not change its dtypes.
+        unmatched: On the result of `join`, the ids that only the `left` or `right` side has.
 
     Example:
         >>> import latentry
@@ -52,19 +57,25 @@ class Split:
         [3.]
     """
 
-    _source: IndexedRows
+    _view: View
     name: str
-    _rows: range
-    schema: Schema
-    _scales: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    _smallest_share: int | None = None  # see `shard`
+    unmatched: joining.Unmatched | None = None
 
     def __repr__(self) -> str:
-        ref, rows = self._source.release.metadata.ref, f"{self._rows.start}:{self._rows.stop}"
-        return f"Split({ref}, {self.name}, rows {rows}, columns {list(self.schema.columns)})"
+        refs = " + ".join(part.metadata.ref for part in self._view.parts)
+        return (
+            f"Split({refs}, {self.name}, {len(self):,} rows, columns {list(self.schema.columns)})"
+        )
+
+    @property
+    def schema(self) -> Schema:
+        """The columns and their stored types."""
+        return self._view.schema
 
     def __len__(self) -> int:
         """Return the number of rows."""
-        return len(self._rows)
+        return len(self._view)
 
     def __getitem__(self, index: int | slice) -> Any:
         """Read one row, or return a view of a contiguous range of rows.
@@ -83,8 +94,8 @@ class Split:
         if not isinstance(index, slice):
             return self.__getitems__([index])[0]
         if index.step not in (None, 1):
-            raise SpecError("A split cannot be sliced with a step. Index the rows one by one.")
-        return replace(self, _rows=self._rows[index])
+            raise SpecError("A split cannot be sliced with a step. Use take(range(...)).")
+        return self._with_rows(index)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """Read several rows at once. A PyTorch `DataLoader` calls this automatically.
@@ -99,11 +110,8 @@ class Split:
             IndexError: If a position is out of range.
             DamagedError: If a shard or the index is missing or damaged.
         """
-        try:
-            rows = [self._rows[operator.index(index)] for index in indices]
-        except IndexError:
-            raise IndexError(f"{self.name} has {len(self):,} rows.") from None
-        return rows_of(self._read(np.array(rows, np.int64)))
+        positions = self._positions(np.array(list(map(operator.index, indices)), np.int64))
+        return rows_of(self._view.batch(self._view.read(positions)))
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the rows in order, reading a block of rows at a time.
@@ -114,8 +122,8 @@ class Split:
         Raises:
             DamagedError: If a shard or the index is missing or damaged.
         """
-        for block in self._blocks(self._all_rows(), 1):
-            yield from rows_of(block)
+        for columns in self._view.blocks(np.arange(len(self))):
+            yield from rows_of(self._view.batch(columns))
 
     def get(self, id: str | int) -> Any:  # noqa: A002
         """Read the row with the given id.
@@ -153,19 +161,77 @@ class Split:
         Raises:
             SpecError: If a column is unknown, or if no column is given.
         """
-        for name in columns or [""]:
-            if name not in self.schema.columns:
-                available = choices(name, self.schema.columns, "columns")
-                raise SpecError(f"Unknown column {name!r}. {available}")
-        features = DictOf(fields={name: self.schema.columns[name] for name in columns})
-        return replace(self, schema=Schema(features=features, compression=self.schema.compression))
+        return replace(self, _view=self._view.select(columns))
+
+    def take(self, indices: Any) -> Self:
+        """Return a view of the rows at these positions, in this order.
+
+        Args:
+            indices: A sequence or array of integers. They may repeat, or count from the end.
+
+        Raises:
+            SpecError: If `indices` is not a sequence of integers.
+            IndexError: If a position is out of range.
+        """
+        positions = np.array(indices)
+        if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+            raise SpecError(
+                f"take needs a sequence of row positions, not {_describe(indices)}. For the first "
+                "rows use a slice, and for a mask use filter."
+            )
+        return self._with_rows(self._positions(positions))
+
+    def filter(self, mask: Any | Callable[[Any], bool]) -> Self:
+        """Return a view of the rows that a mask or a function keeps.
+
+        Args:
+            mask: One boolean for each row, or a function from a row to a boolean. A function is
+                called on every row now.
+
+        Raises:
+            SpecError: If the mask is not one boolean for each row.
+
+        Example:
+            >>> labels = train.select("label").to_numpy()["label"]
+            >>> cats = train.filter(labels == 0)
+        """
+        keep = np.array([bool(mask(row)) for row in self] if callable(mask) else mask)
+        if keep.shape != (len(self),) or (keep.size and keep.dtype != bool):
+            raise SpecError(
+                f"filter needs {len(self):,} booleans, one for each row, not {_describe(mask)}. "
+                "For row positions use take."
+            )
+        return self._with_rows(np.flatnonzero(keep))
+
+    def join(self, other: "Split", *, suffix: str | None = None) -> Self:
+        """Return a view with the columns of both splits, matched by id.
+
+        It has the rows of this split that `other` also has, in this split's order. The ids that
+        only one side has are counted in a warning, and listed in the result's `unmatched`.
+
+        Args:
+            other: A split, or a view, whose ids are unique.
+            suffix: What to add to the name of a column of `other` that this split has too. By
+                default `_` and the name of its set, as in `latent_captions`.
+
+        Raises:
+            SpecError: If a side has no `id` column, or the suffix does not make names unique.
+            DataError: If `other` repeats an id, or the two have no id in common.
+        """
+        if not isinstance(other, Split):
+            raise SpecError(
+                f'join needs a split, such as latents["train"], not {_describe(other)}.'
+            )
+        view, unmatched = joining.join(self._view, other._view, suffix)
+        return replace(self._with_view(view), unmatched=unmatched)
 
     def shard(self, rank: int, world_size: int) -> Self:
-        """Return a view of one process's share of the rows, for distributed training.
+        """Return a view of one process's share of the rows.
 
-        The shares are contiguous, do not overlap and together cover the split. They are
-        independent of the release's shard files. Their sizes differ by at most one row, so two
-        ranks can get different numbers of batches, even with `drop_remainder=True`.
+        The shares are contiguous, do not overlap and together cover the split, which suits
+        evaluation. Their sizes differ by at most one row. With `drop_remainder=True`, all give the
+        same number of batches. For training, prefer the readers' `rank` and `world_size`, which
+        give each rank other rows in each epoch.
 
         Args:
             rank: The index of this process, from 0 to `world_size - 1`.
@@ -177,10 +243,10 @@ class Split:
         Raises:
             SpecError: If `rank` is not between 0 and `world_size - 1`.
         """
-        if not 0 <= rank < world_size:
-            raise SpecError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
+        check_rank(rank, world_size)
         start, stop = (len(self) * part // world_size for part in (rank, rank + 1))
-        return replace(self, _rows=self._rows[start:stop])
+        smallest = len(self) if self._smallest_share is None else self._smallest_share
+        return replace(self._with_rows(slice(start, stop)), _smallest_share=smallest // world_size)
 
     def normalized(self) -> Self:
         """Return a view whose floating-point values are standardised as `(value - mean) / std`.
@@ -190,8 +256,8 @@ class Split:
         `train`, so every split is scaled identically. A channel with a standard deviation of 0 is
         only centred.
 
-        In an encoded release, only `latent` is normalised. In a release from `latentry.save`,
-        every floating-point tensor is. Calling this on a normalised view has no further effect.
+        In a release with a checkpoint, only its latents are normalised. In any other, every
+        floating-point tensor is. Calling this on a normalised view has no further effect.
 
         Returns:
             A `Split` whose normalised values are float32, or float64 if stored as float64.
@@ -200,24 +266,7 @@ class Split:
             SpecError: If the release has no floating-point column to normalise, or one with more
                 than 65,536 channels.
         """
-        metadata = self._source.release.metadata
-        columns = ["latent"] if metadata.lineage.checkpoint else metadata.record_schema.columns
-        scales = {}
-        for leaf in self._source.codec.leaves_for(columns):
-            if (stats := metadata.stats.get(leaf.key)) and is_float(numpy_dtype(leaf.dtype)):
-                dtype: Any = np.float64 if leaf.dtype == "float64" else np.float32
-                if len(stats.mean) == 1 and leaf.shape and leaf.shape[stats.axis] > MAX_CHANNELS:
-                    raise SpecError(
-                        f"Cannot normalise {leaf.key}: statistics are kept for up to "
-                        f"{MAX_CHANNELS:,} channels, and it has {leaf.shape[stats.axis]:,}. Store "
-                        "it with its spatial axes, instead of flattened."
-                    )
-                shape = (-1,) + (1,) * (-1 - stats.axis)  # to broadcast along the channel axis
-                mean, std = (np.array(x, dtype).reshape(shape) for x in (stats.mean, stats.std))
-                scales[leaf.key] = mean, np.where(std > 0, std, 1)
-        if not scales:
-            raise SpecError(f"{metadata.ref} has no floating-point column to normalise.")
-        return replace(self, _scales=scales)
+        return replace(self, _view=self._view.normalized())
 
     def to_numpy(self) -> Any:
         """Read all the rows into memory.
@@ -230,12 +279,13 @@ class Split:
         Raises:
             DamagedError: If a shard or the index is missing or damaged.
         """
+        view, positions = self._view, np.arange(len(self))
         arrays: Any = None
         start = 0
-        for block in self._blocks(self._all_rows(), 1):
+        for block in map(view.batch, view.blocks(positions)):
             arrays = _fill(arrays, plain(block), start, len(self))
             start += len(block)
-        return plain(self._read(self._all_rows())) if arrays is None else arrays
+        return plain(view.batch(view.read(positions))) if arrays is None else arrays
 
     def batches(
         self,
@@ -244,33 +294,78 @@ class Split:
         shuffle: bool = False,
         seed: int | None = None,
         drop_remainder: bool = False,
+        epoch: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        start: int = 0,
     ) -> Iterator[Any]:
-        """Iterate over the rows once, in batches of numpy arrays.
+        """Iterate over one epoch, in batches of numpy arrays that are read ahead in a thread.
+
+        The epoch is cut into global batches of `batch_size * world_size` rows, and each rank takes
+        its part of every one. So all ranks get the same number of batches, and no row comes twice.
+        The rows left over are shared out as one smaller batch for each rank, or left out with a
+        warning if there are fewer of them than ranks.
 
         Args:
-            batch_size: The number of rows in each batch.
-            shuffle: Whether to read the rows in a random order, as a full permutation.
-            seed: The seed for `shuffle`. The same seed gives the same order, so pass a different
-                one for each epoch. With `None`, each call shuffles differently.
-            drop_remainder: Whether to drop the last batch if it has fewer than `batch_size` rows.
+            batch_size: The number of rows in each of this rank's batches.
+            shuffle: Whether to permute all the rows. The order depends only on `seed` and `epoch`.
+            seed: The seed for `shuffle`. If it is `None`, each call shuffles differently, unless
+                `epoch`, `world_size` or `start` is given, which makes it 0.
+            drop_remainder: Whether to drop the rows that do not fill a global batch.
+            epoch: The number of the epoch, from 0.
+            rank: The index of this process, from 0 to `world_size - 1`.
+            world_size: The number of processes.
+            start: The number of batches to skip, without reading them, to resume an epoch. The
+                number of ranks may have changed, if `batch_size * world_size` has not.
 
         Returns:
             An iterator of batches, each with the same structure as the result of `to_numpy`.
 
         Raises:
-            SpecError: If `batch_size` is less than 1.
+            SpecError: If an argument is out of range.
             DamagedError: During iteration, if a shard or the index is missing or damaged.
         """
-        _check_batch_size(batch_size)
-        rows = self._all_rows()
-        if shuffle:
-            np.random.default_rng(seed).shuffle(rows)
-        if drop_remainder:
-            rows = rows[: len(rows) - len(rows) % batch_size]
-        return (
-            plain(block[start : start + batch_size])
-            for block in self._blocks(rows, batch_size)
-            for start in range(0, len(block), batch_size)
+        place = epoch, rank, world_size, start, self._smallest_share
+        return numpy_batches(self._view, Order(batch_size, shuffle, seed, drop_remainder, *place))
+
+    def to_torch(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int | None = None,
+        drop_remainder: bool = False,
+        epoch: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        start: int = 0,
+        pad: bool = False,
+    ) -> Any:
+        """Return the batches of `batches` as tensors, in a PyTorch `IterableDataset`.
+
+        Iterate over it directly, or through `DataLoader(dataset, batch_size=None)` with any number
+        of workers: the batches and their order are the same. It has a length, and `set_epoch`.
+
+        Numbers keep their dtype, bfloat16 included. Text, bytes, nullable values and whatever
+        varies in size are lists with an item for each row.
+
+        Args:
+            batch_size, shuffle, seed, drop_remainder, epoch, start: As for `batches`.
+            rank, world_size: As for `batches`. By default they come from `torch.distributed`,
+                unless this view came from `shard`.
+            pad: Whether to pad numbers that vary in size or may be missing, to one tensor. A column
+                `x` is then joined by `x_mask`, which is true where the values are real.
+
+        Raises:
+            SpecError: If an argument is out of range, or PyTorch is not installed.
+            DamagedError: During iteration, if a shard or the index is missing or damaged.
+        """
+        import_extra("torch", "torch", "to_torch")
+        from latentry.dataset.torch_data import TorchBatches
+
+        place = epoch, rank, world_size, start, self._smallest_share
+        return TorchBatches(
+            self._view, Order(batch_size, shuffle, seed, drop_remainder, *place), pad
         )
 
     def to_tf(
@@ -280,46 +375,61 @@ class Split:
         shuffle: bool = False,
         seed: int | None = None,
         drop_remainder: bool = False,
+        epoch: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        start: int = 0,
     ) -> Any:
-        """Return the rows as a `tf.data.Dataset` that uses only TensorFlow's own ops.
+        """Return the rows as a `tf.data.Dataset`. This imports TensorFlow.
 
-        This imports TensorFlow. A remote release is first downloaded in full to `latentry/releases`
-        under `$XDG_CACHE_HOME` (by default `~/.cache`), and later calls reuse that copy.
+        With `epoch`, `world_size` or `start`, and for a view from `take`, `filter` or `join`, the
+        batches are those of `batches`. Otherwise `shuffle` mixes the shards, and then the rows
+        within a buffer of up to 50,000 rows or about 256 MiB, and a local release is read by
+        TensorFlow's own ops alone. Unless `epoch` or `start` is given, each pass is shuffled again.
 
         `Text` and `Bytes` become string tensors, and a `ClassLabel` becomes int64. In a batch,
         lists and arrays of varying shape are ragged tensors. A list of dicts becomes a dict of
         lists, and a `Nullable` becomes a list of zero or one values.
 
         Args:
-            batch_size: The number of rows in each batch, or `None` for unbatched rows.
-            shuffle: Whether to shuffle the shard order and then the rows within a buffer of up to
-                50,000 rows or about 256 MiB. Unlike `batches`, this is not a full permutation.
-                Each pass over the data set is shuffled again.
-            seed: The seed for `shuffle`, which makes the sequence of passes reproducible.
-            drop_remainder: Whether to drop the last batch if it has fewer than `batch_size` rows.
-                It is ignored if `batch_size` is `None`.
+            batch_size: The number of rows in each batch. With `None`, rows are not batched, and
+                `start` counts rows.
+            shuffle, seed, drop_remainder, epoch, rank, world_size, start: As for `batches`.
 
         Returns:
             A finite `tf.data.Dataset` of rows or batches, with a known cardinality.
 
         Raises:
-            SpecError: If `batch_size` is less than 1.
-            DamagedError: If the index is missing or damaged or, unless the release was loaded with
-                `checksums=False`, if a shard is missing or its size or stored checksums differ
-                from the index. TensorFlow detects damage inside a record during iteration, and
-                raises `tf.errors.DataLossError`.
+            SpecError: If an argument is out of range.
+            DamagedError: If the index is damaged, or a shard that TensorFlow's own ops would read.
+                Other damage is found during iteration, where TensorFlow wraps the same message
+                in a `tf.errors.OpError`.
         """
-        from latentry.dataset.tf_data import build_dataset
-        from latentry.store.pull import on_disk
+        with needing_full_install("to_tf"):
+            from latentry.dataset.tf_data import build_dataset
 
-        if batch_size is not None:
-            _check_batch_size(batch_size)
-        source = self._source
-        if (local := on_disk(source.release)) is not source.release:
-            source = IndexedRows(local, source.checksums)
-        return build_dataset(
-            source, self._rows, self.schema, self._scales, batch_size, shuffle, seed, drop_remainder
-        )
+        place = epoch, rank, world_size, start, self._smallest_share
+        size = 1 if batch_size is None else batch_size
+        order = Order(size, shuffle, seed, drop_remainder, *place)
+        return build_dataset(self._view, order, batched=batch_size is not None)
+
+    def to_arrow(self) -> pa.RecordBatchReader:
+        """Stream the rows as Arrow record batches, for pandas, Polars, DuckDB or `datasets`.
+
+        An array becomes lists nested as deeply as it has axes, and a tuple becomes the columns
+        `item_0`, `item_1` and so on. Arrow has no bfloat16, so that becomes float32, exactly.
+
+        Returns:
+            A reader that can be consumed once. `read_all()` gives a table.
+
+        Raises:
+            DamagedError: While reading, if a shard or the index is missing or damaged.
+        """
+        return record_batches(self._view)
+
+    def export(self, directory: str | PathLike[str], format: Format = "parquet") -> Path:  # noqa: A002
+        """Write these rows to a new folder, like `Latents.export`, and return its path."""
+        return export_views({self.name: self._view}, directory, format).path
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the cached properties out of a pickle."""
@@ -328,37 +438,36 @@ class Split:
     @cached_property
     def _indices_by_id(self) -> dict[str, int]:
         """The position of each id. It is empty unless every row has a unique id."""
-        ids = self._source.table["id"].slice(self._rows.start, len(self)).to_pylist()
+        ids = self._view.ids.to_pylist()
         indices = {id_: index for index, id_ in enumerate(ids) if id_ is not None}
         return indices if len(indices) == len(ids) else {}
 
-    @cached_property
-    def _leaves(self) -> list[Leaf]:
-        return self._source.codec.leaves_for(self.schema.columns)
+    def _positions(self, indices: Any) -> Ints:
+        """Check an array of indices, and resolve those that count from the end."""
+        if len(outside := indices[(indices < -len(self)) | (indices >= len(self))]):
+            raise IndexError(f"{self.name} has {len(self):,} rows, so it has no row {outside[0]}.")
+        positions: Ints = indices.astype(np.int64) % max(len(self), 1)
+        return positions
 
-    def _all_rows(self) -> Ints:
-        return np.arange(self._rows.start, self._rows.stop)
+    def _with_rows(self, positions: slice | Ints) -> Self:
+        return self._with_view(self._view.take(positions))
 
-    def _blocks(self, rows: Ints, multiple: int) -> Iterator[Any]:
-        """Read the rows in blocks whose size is a multiple of `multiple`, except for the last."""
-        metadata = self._source.release.metadata
-        step = max(block_rows(metadata.size / metadata.rows) // multiple, 1) * multiple
-        return (self._read(rows[start : start + step]) for start in range(0, len(rows), step))
-
-    def _read(self, rows: Ints) -> Any:
-        columns = self._source.read(rows, self._leaves)
-        for key in self._scales.keys() & columns.keys():
-            (mean, std), (values, lengths) = self._scales[key], columns[key]
-            columns[key] = Column((values.astype(mean.dtype) - mean) / std, lengths)
-        try:
-            return unshred(self.schema, columns)
-        except MalformedError as error:
-            raise DamagedError(f"{self._source.release.directory} is damaged: {error}.") from None
+    def _with_view(self, view: View) -> Self:
+        """Return a split with other rows. It is still one rank's own, but its peers are unknown."""
+        share = None if self._smallest_share is None else len(view)
+        return replace(self, _view=view, _smallest_share=share)
 
 
-def _check_batch_size(batch_size: int) -> None:
-    if batch_size < 1:
-        raise SpecError(f"batch_size must be at least 1, not {batch_size}.")
+def view_of(split: Split) -> View:
+    """Return a split's view, for the rest of Latentry."""
+    return split._view
+
+
+def _describe(value: Any) -> str:
+    array = np.asarray(value) if isinstance(value, list | tuple) else value
+    if getattr(array, "ndim", 0):
+        return f"{array.dtype} values of shape {tuple(array.shape)}"
+    return f"a value of the type {type(value).__name__}"
 
 
 def _fill(arrays: Any, block: Any, start: int, total: int) -> Any:

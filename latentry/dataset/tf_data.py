@@ -1,24 +1,27 @@
-"""Read a split as a `tf.data.Dataset` that uses only TensorFlow's own ops.
+"""Read a view as a `tf.data.Dataset`. Records are batched first, and then parsed by TensorFlow."""
 
-Records are batched first and then parsed, one batch at a time.
-"""
-
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 
+from latentry.dataset.batching import check_order
 from latentry.dataset.index import IndexedRows
-from latentry.schemas.features import Feature, ListOf, Nullable, Schema, Tensor, TupleOf, children
+from latentry.dataset.order import Order
+from latentry.dataset.view import Part, View
+from latentry.schemas.features import Feature, ListOf, Nullable, Tensor, TupleOf, children
 from latentry.support.imports import import_tensorflow
 from latentry.tfrecord.example import Kind
 from latentry.tfrecord.leaves import Leaf, leaves_of
 from latentry.tfrecord.shards import block_rows
+from latentry.tfrecord.spans import Ints
+from latentry.tfrecord.values import object_array
 
 tf = import_tensorflow()
+_as_written = tf.autograph.experimental.do_not_convert
 
-Scales = Mapping[str, tuple[Any, Any]]  # the mean and standard deviation, by leaf key
 Parsed = tuple[Any, list[Any]]  # a leaf's elements, and the lengths of its lists
 
 _SHUFFLE_BYTES = 256 << 20
@@ -27,68 +30,103 @@ _READ_BUFFER_BYTES = 4 << 20
 _WIRE_TYPES = {Kind.BYTES: tf.string, Kind.FLOAT: tf.float32, Kind.INT64: tf.int64}
 
 
-def build_dataset(
-    source: IndexedRows,
-    rows: range,
-    schema: Schema,
-    scales: Scales,
-    batch_size: int | None,
-    shuffle: bool,
-    seed: int | None,
-    drop_remainder: bool,
-) -> Any:
-    """Build the data set for `Split.to_tf`. The release must be on a local disk."""
-    metadata = source.release.metadata
-    row_bytes = metadata.size / metadata.rows
-    records = _records(source, rows, shuffle, seed)
-    if shuffle:
-        records = records.shuffle(int(np.clip(_SHUFFLE_BYTES // row_bytes, 2, _SHUFFLE_ROWS)), seed)
-    whole_batches = bool(batch_size and drop_remainder)
-    step = batch_size or min(block_rows(row_bytes), 512)
-    parse = partial(_parse, schema, source.codec.leaves_for(schema.columns), scales)
-    batches = records.batch(step, drop_remainder=whole_batches).map(
-        tf.autograph.experimental.do_not_convert(lambda serialized: parse(serialized)),
+def build_dataset(view: View, order: Order, batched: bool) -> Any:
+    """Build the data set for `Split.to_tf`."""
+    check_order(view, order)
+    length, part = order.count(len(view)), view.parts[0]
+    is_sequential = isinstance(part.rows, range) and not order.is_coordinated
+    if is_sequential and not part.source.is_remote:
+        records = _mixed(part, order, as_rows=False)
+    else:
+        records = _read_by_latentry(view, order, is_sequential)
+    step = order.batch_size if batched else min(block_rows(view.row_bytes), 512)
+    batches = records.batch(step, drop_remainder=batched and order.drop_remainder).map(
+        _as_written(lambda *serialized: _parse(view, serialized)),
         num_parallel_calls=tf.data.AUTOTUNE,
     )
-    count = len(rows) // step if whole_batches else -(-len(rows) // step)
-    if batch_size:
-        return batches.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
-    return batches.prefetch(2).unbatch().apply(tf.data.experimental.assert_cardinality(len(rows)))
+    dataset = (
+        batches.take(length).prefetch(2) if batched else batches.prefetch(2).unbatch().take(length)
+    )
+    return dataset.apply(tf.data.experimental.assert_cardinality(length))
 
 
-def _records(source: IndexedRows, rows: range, shuffle: bool, seed: int | None) -> Any:
-    """Return a data set of the serialised rows. With `shuffle`, interleave the shards randomly."""
-    edges = source.shard_edges
+def _mixed(part: Part, order: Order, as_rows: bool) -> Any:
+    """Read a range of rows shard by shard. With `shuffle`, interleave them and use a buffer.
+
+    With `as_rows`, the data set holds the numbers of the rows instead of their records.
+    """
+    source, rows, edges = part.source, part.rows, part.source.shard_edges
+    assert isinstance(rows, range)
     skips = np.maximum(rows.start - edges[:-1], 0)
     takes = np.minimum(rows.stop, edges[1:]) - edges[:-1] - skips
     shards = np.flatnonzero(takes > 0)
-    if source.checksums:
-        for shard in shards.tolist():
-            source.verify_shard(shard)
+    if source.checksums and not as_rows:
+        source.verify_shards(shards.tolist())
     paths = tf.constant([source.places.files[shard].url for shard in shards], tf.string)
-    if not shuffle and (takes[shards] == np.diff(edges)[shards]).all():
+    if not (order.shuffle or as_rows) and (takes[shards] == np.diff(edges)[shards]).all():
         return tf.data.TFRecordDataset(paths, buffer_size=_READ_BUFFER_BYTES)
 
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-    def read(path: Any, skip: Any, take: Any) -> Any:
+    def read(path: Any, first_row: Any, skip: Any, take: Any) -> Any:
+        if as_rows:
+            return tf.data.Dataset.range(first_row + skip, first_row + skip + take)
         return tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES).skip(skip).take(take)
 
-    pieces = tf.data.Dataset.from_tensor_slices((paths, skips[shards], takes[shards]))
-    if not shuffle:
-        return pieces.flat_map(read)
-    return pieces.shuffle(len(shards) + 1, seed).interleave(read, cycle_length=8)
+    pieces = tf.data.Dataset.from_tensor_slices(
+        (paths, edges[shards], skips[shards], takes[shards])
+    )
+    if not order.shuffle:
+        return pieces.flat_map(_as_written(read))
+    buffer = np.clip(_SHUFFLE_BYTES // (part.metadata.size / part.metadata.rows), 2, _SHUFFLE_ROWS)
+    mixed = pieces.shuffle(len(shards) + 1, order.seed).interleave(
+        _as_written(read), cycle_length=8
+    )
+    return mixed.shuffle(int(buffer), order.seed)
 
 
-def _parse(schema: Schema, leaves: list[Leaf], scales: Scales, serialized: Any) -> Any:
-    """Parse a batch of serialised Examples into tensors with the structure of the schema."""
-    spec = {leaf.values_key: _spec(leaf) for leaf in leaves}
-    spec |= {key: _ragged(tf.int64) for leaf in leaves for key in leaf.length_keys}
-    wire = tf.io.parse_example(serialized, spec)
-    columns = {leaf.key: _column(leaf, wire, serialized.shape[0]) for leaf in leaves}
-    for key in scales.keys() & columns.keys():
-        (mean, std), (values, lengths) = scales[key], columns[key]
+def _read_by_latentry(view: View, order: Order, is_sequential: bool) -> Any:
+    """Return a data set with a record from each part of the view, for each row."""
+    passes, first = count(), view.parts[0]
+    # A remote release gives the order that a local copy of it would.
+    rows = (
+        _mixed(first, order, as_rows=True).batch(1 << 16) if is_sequential and len(view) else None
+    )
+
+    def positions() -> Ints:
+        if rows is not None:
+            numbers: Ints = np.concatenate(list(rows.as_numpy_iterator()))
+            return numbers - int(first.rows[0])
+        is_fixed = order.epoch is not None or order.start
+        is_random = order.seed is None and not order.is_coordinated
+        this_pass = order if is_fixed or is_random else replace(order, epoch=next(passes))
+        return this_pass.positions(len(view))
+
+    def read(block: Ints, sources: list[IndexedRows]) -> tuple[Any, ...]:
+        records = (
+            s.records(part.at(block)) for part, s in zip(view.read_parts, sources, strict=True)
+        )
+        return tuple(object_array(list(map(bytes, spans.views(data)))) for data, spans in records)
+
+    def blocks() -> Iterator[tuple[Any, ...]]:
+        return view.prefetch(read, positions())
+
+    signature = tuple(tf.TensorSpec([None], tf.string) for _ in view.read_parts)
+    return tf.data.Dataset.from_generator(blocks, output_signature=signature).unbatch()
+
+
+def _parse(view: View, serialized: tuple[Any, ...]) -> Any:
+    """Parse a batch of Examples from each part into tensors with the structure of the schema."""
+    columns: dict[str, Parsed] = {}
+    for part, records in zip(view.read_parts, serialized, strict=True):
+        leaves = part.leaves
+        spec = {leaf.values_key: _spec(leaf) for leaf in leaves.values()}
+        spec |= {key: _ragged(tf.int64) for leaf in leaves.values() for key in leaf.length_keys}
+        wire = tf.io.parse_example(records, spec)
+        columns |= {key: _column(leaf, wire, records.shape[0]) for key, leaf in leaves.items()}
+    for key, (mean, std) in view.scales.items():
+        values, lengths = columns[key]
         columns[key] = (tf.cast(values, mean.dtype) - mean) / std, lengths
-    return _tensors(schema.features, "" if children(schema.features) else "value", 0, columns)
+    features = view.schema.features
+    return _tensors(features, "" if children(features) else "value", 0, columns)
 
 
 def _ragged(dtype: Any) -> Any:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
 from latentry.errors import DamagedError, SpecError
-from latentry.schemas.checkpoint import Checkpoint
-from latentry.schemas.project import BaseEncoderSpec
+from latentry.schemas.checkpoint import BaseCheckpoint
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, file_digest, locate
 from latentry.store.versions import next_version, sorted_versions
@@ -16,10 +16,23 @@ from latentry.support.progress import log
 
 MANIFEST = "checkpoint.json"
 
+C = TypeVar("C", bound=BaseCheckpoint)
+
+
+class Versioned(Protocol):
+    """An encoder's spec, or the description of a checkpoint."""
+
+    @property
+    def version(self) -> str | None: ...
+
+    @property
+    def notes(self) -> str: ...
+
 
 @dataclass(frozen=True)
-class Checkpoints:
+class Checkpoints(Generic[C]):
     folder: Location
+    model: type[C]
 
     def versions(self) -> list[str]:
         names = sorted_versions(self.folder.names())
@@ -31,15 +44,15 @@ class Checkpoints:
             raise SpecError(f"Unknown checkpoint {self.folder.name}@{version}. {hint}")
         return directory
 
-    def get(self, version: str | None) -> Checkpoint:
+    def get(self, version: str | None) -> C:
         """Read the checkpoint with this version, or the newest if `version` is None."""
         manifest = self.directory(version or (self.versions() or ["1.0.0"])[-1]) / MANIFEST
-        return parse_stored(Checkpoint, manifest.read(), manifest)
+        return parse_stored(self.model, manifest.read(), manifest)
 
-    def newest_first(self) -> list[Checkpoint]:
+    def newest_first(self) -> list[C]:
         return [self.get(version) for version in reversed(self.versions())]
 
-    def find(self, identity: str, version: str | None) -> Checkpoint | None:
+    def find(self, identity: str, version: str | None) -> C | None:
         """Return the newest checkpoint with this identity, or the one with this version.
 
         Raise SpecError if `version` exists with a different identity.
@@ -56,16 +69,14 @@ class Checkpoints:
             )
         return checkpoint
 
-    def reuse(self, identity: str, spec: BaseEncoderSpec) -> Checkpoint | None:
+    def reuse(self, identity: str, spec: Versioned) -> C | None:
         """Find the checkpoint for this spec, and warn if the spec's notes cannot be applied."""
         existing = self.find(identity, spec.version)
         if existing and spec.notes and spec.notes != existing.notes:
             log.warning(f"{existing.ref} keeps its original notes. New notes need a new version.")
         return existing
 
-    def add(
-        self, draft: Checkpoint, files: Mapping[str, Location | bytes], version: str | None
-    ) -> Checkpoint:
+    def add(self, draft: C, files: Mapping[str, Location | bytes], version: str | None) -> C:
         """Commit the draft, or return the identical checkpoint that a concurrent run committed."""
         digests = {name: file_digest(content) for name, content in files.items()}
         while True:
@@ -79,7 +90,7 @@ class Checkpoints:
                 return checkpoint
 
     @contextmanager
-    def local(self, checkpoint: Checkpoint) -> Iterator[Path]:
+    def local(self, checkpoint: C) -> Iterator[Path]:
         """Yield a local folder with the checkpoint's files, after checking their digests.
 
         The check is needed because Keras loads a corrupted .h5 file without an error.

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from latentry.errors import SpecError
 from latentry.schemas.base import Stored
-from latentry.schemas.checkpoint import AdoptedFingerprint
+from latentry.schemas.checkpoint import AdoptedFingerprint, Checkpoint, ExternalCheckpoint
 from latentry.store.checkpoints import Checkpoints
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, is_url, locate
@@ -18,6 +18,7 @@ MARKER = "latentry-store.json"
 FOLDERS = (
     *("releases", "checkpoints", "fingerprints", "retractions", "removals", "specs", "outputs"),
     *("reports", "scans", "builtin", "dagster", "indexes", "cache", "work", "leases"),
+    "external_checkpoints",
 )
 
 
@@ -77,12 +78,19 @@ class Store:
             for retraction in self.releases(name).retracted().values()
         )
 
-    def checkpoints(self, name: str) -> Checkpoints:
-        return Checkpoints(self.root / "checkpoints" / name)
+    def checkpoints(self, name: str) -> Checkpoints[Checkpoint]:
+        return Checkpoints(self.root / "checkpoints" / name, Checkpoint)
+
+    def external_checkpoints(self, name: str) -> Checkpoints[ExternalCheckpoint]:
+        return Checkpoints(self.root / "external_checkpoints" / name, ExternalCheckpoint)
 
     def checkpoint_names(self) -> list[str]:
         names = (self.root / "checkpoints").names()
         return [name for name in names if self.checkpoints(name).versions()]
+
+    def external_checkpoint_names(self) -> list[str]:
+        names = (self.root / "external_checkpoints").names()
+        return [name for name in names if self.external_checkpoints(name).versions()]
 
     def adopted_fingerprint(self, digest: str) -> str | None:
         """Return the fingerprint of a checkpoint that was stored without one, once it is known."""

@@ -8,10 +8,9 @@ from filelock import FileLock
 
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.checkpoint import FileDigest
-from latentry.store.fs import Disk, Location, locate, user_cache
+from latentry.store.fs import Location, locate
 from latentry.store.releases import METADATA, Release, read_metadata
 from latentry.store.verification import expected_files
-from latentry.support.digests import digest_values
 from latentry.support.progress import Advance, bar
 from latentry.support.threads import thread_map
 
@@ -44,18 +43,6 @@ def pull(release: Release, target: Path) -> Release:
         if staged != target:
             _move(staged, target)
     return Release(locate(target), release.metadata)
-
-
-def on_disk(release: Release) -> Release:
-    """Return the release on a local disk, because TensorFlow cannot read s3://.
-
-    A remote release is pulled into the user's cache folder.
-    """
-    if isinstance(release.directory, Disk):
-        return release
-    name = f"{release.metadata.ref}-{digest_values(release.directory.url)[:12]}"
-    copy = user_cache() / "releases" / name
-    return Release(locate(copy), release.metadata) if copy.is_dir() else pull(release, copy)
 
 
 def _move(staged: Path, target: Path) -> None:

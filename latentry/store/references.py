@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from latentry.errors import DamagedError, LatentryError, SpecError
 from latentry.schemas.base import is_version
-from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.checkpoint import AnyCheckpoint, BaseCheckpoint, Checkpoint
 from latentry.schemas.release import ReleaseMetadata, Withdrawal
 from latentry.schemas.report import Report
 from latentry.store.documents import parse_stored
@@ -49,6 +49,30 @@ def retraction(release: Release) -> Withdrawal | None:
     name, version = release.metadata.name, release.metadata.version
     marks = (store.releases(name).retracted() for store in enclosing_stores(release.location))
     return next((retracted[version] for retracted in marks if version in retracted), None)
+
+
+def retracted_ancestors(store: Store, metadata: ReleaseMetadata) -> dict[str, str]:
+    """Return the reason for each retracted release in the store that this one was derived from."""
+    reasons = {}
+    for parent in metadata.lineage.parents:
+        releases = store.releases(parent.name)
+        mark = releases.retracted().get(parent.version)
+        if mark and mark.key == parent.fingerprint.key:
+            reasons[parent.ref] = mark.reason
+        with suppress(LatentryError):  # it may have been removed, or be in another store
+            held = releases.get(parent.version).metadata
+            if held.fingerprint == parent.fingerprint and held != metadata:
+                reasons |= retracted_ancestors(store, held)
+    return reasons
+
+
+def ancestry_warnings(release: Release) -> list[str]:
+    stores = enclosing_stores(release.location)[:1] if release.metadata.lineage.parents else []
+    return [
+        f"{release.metadata.ref} has rows of {ref}, which was retracted: {reason}"
+        for store in stores
+        for ref, reason in retracted_ancestors(store, release.metadata).items()
+    ]
 
 
 def find_in_store(ref: Ref, store: Callable[[], Store]) -> tuple[Releases, str]:
@@ -128,6 +152,14 @@ def find_checkpoint(store: Store, ref: str) -> Checkpoint:
     return store.checkpoints(name).get(version)
 
 
+def find_any_checkpoint(store: Store, ref: str) -> AnyCheckpoint:
+    """Like `find_checkpoint`, but also find one that was described to `save`."""
+    name, version = split_ref(ref)
+    if not store.checkpoints(name).versions() and store.external_checkpoints(name).versions():
+        return store.external_checkpoints(name).get(version)
+    return find_checkpoint(store, ref)
+
+
 def find_page(store: Store, name: str, key: str) -> Location | None:
     """Return the HTML report of a set's version, or of the validation with this digest."""
     if (page := store.report_page(name, key)).is_file():
@@ -143,13 +175,13 @@ def find_page(store: Store, name: str, key: str) -> Location | None:
     return None
 
 
-def releases_made_from(store: Store, checkpoint: Checkpoint) -> list[ReleaseMetadata]:
+def releases_made_from(store: Store, checkpoint: BaseCheckpoint) -> list[ReleaseMetadata]:
     """Return the releases, of any set, whose latents came from these weights."""
     found = []
     for releases in map(store.releases, store.set_names()):
         for version in releases.versions():
             with suppress(LatentryError):  # `latentry ls` reports unreadable releases
                 metadata = releases.get(version).metadata
-                if (used := metadata.lineage.checkpoint) and used.digest == checkpoint.digest:
+                if any(used.digest == checkpoint.digest for used in metadata.checkpoints):
                     found.append(metadata)
     return found

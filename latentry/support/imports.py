@@ -54,6 +54,22 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         raise SpecError(f"{purpose} needs the {extra} extra: {install_hint(extra)}.") from None
 
 
+@contextmanager
+def needing_full_install(purpose: str) -> Iterator[None]:
+    """Explain a failed import of a package that the reader-only install leaves out."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        from importlib.metadata import distributions
+
+        if not any(each.version.endswith("+reader") for each in distributions(name="latentry")):
+            raise
+        raise SpecError(
+            f"{purpose} needs the module {error.name}, which the reader-only install leaves out. "
+            "For the full install, run pip install . in a clone of Latentry."
+        ) from None
+
+
 def install_hint(extra: str) -> str:
     return f'run pip install ".[{extra}]" in a clone of Latentry'
 

@@ -44,24 +44,37 @@ def cpu_quotas(root: Path = Path("/")) -> list[int]:
 
 
 def thread_map(
-    function: Callable[[T], R], items: Iterable[T], threads: int | None = None
+    function: Callable[[T], R],
+    items: Iterable[T],
+    threads: int | None = None,
+    ahead: int | None = None,
 ) -> Iterator[R]:
     """Apply `function` to the items in a thread pool, and yield the results in order.
 
-    Unlike `Executor.map`, this reads only a few items ahead, so memory use stays constant.
+    Unlike `Executor.map`, this works only `ahead` items ahead, so memory use stays constant.
     """
     threads = threads or cores()
+    ahead = ahead or 2 * threads
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@cache
+def shared_pool(purpose: str, threads: int) -> ThreadPoolExecutor:
+    """Return the process's pool for one purpose, which bounds that work over all its callers."""
+    return ThreadPoolExecutor(threads, f"latentry-{purpose}")
+
+
+os.register_at_fork(after_in_child=shared_pool.cache_clear)  # a child inherits no threads
 
 
 def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:

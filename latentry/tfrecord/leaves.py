@@ -83,6 +83,10 @@ class Column(NamedTuple):
     values: NDArray[Any]
     lengths: tuple[Ints, ...] = ()
 
+    @property
+    def rows(self) -> int:
+        return len(self.lengths[0] if self.lengths else self.values)
+
 
 def stores_shape(tensor: Tensor, depth: int) -> bool:
     """Return whether a tensor's shape is stored next to its values.

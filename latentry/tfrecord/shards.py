@@ -1,6 +1,6 @@
 """Write TFRecord shards, and read records back by their offsets."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,16 +10,20 @@ import pyarrow as pa
 
 from latentry.errors import DamagedError
 from latentry.schemas.checkpoint import FileDigest
-from latentry.store.fs import Location
+from latentry.store.fs import Disk, Location
 from latentry.support.arrow_ops import to_numpy
 from latentry.support.digests import Hasher
-from latentry.support.threads import thread_map
+from latentry.support.threads import shared_pool, thread_map
 from latentry.tfrecord import framing
 from latentry.tfrecord.spans import Buffer, Ints, Spans, Strings, boundaries
 
 SHARD_BYTES = 256 << 20
 BLOCK_BYTES = 2 << 20
 BLOCK_ROWS = 8192
+
+_REMOTE_FILES = 64
+
+ReadRanges = Callable[[Any, list[int], list[int], memoryview], None]  # a file, starts, sizes, into
 
 
 def block_rows(row_bytes: float) -> int:
@@ -88,10 +92,11 @@ class DamagedRowError(DamagedError):
         return f"{self.file} {self.problem}{where}."
 
 
-def read_places(places: Places) -> tuple[Buffer, Spans]:
+def read_places(places: Places, read: ReadRanges | None = None) -> tuple[Buffer, Spans]:
     """Read byte ranges into one buffer, and return their spans in the order requested.
 
-    The reads happen in file order, and adjacent ranges are merged into one read.
+    Each file is read in order, and adjacent ranges are merged. Remote files are read at the same
+    time. `read` replaces the files' own `read_ranges`.
     """
     order = np.lexsort((places.offset, places.file))
     ordered = places.take(order)
@@ -99,26 +104,32 @@ def read_places(places: Places) -> tuple[Buffer, Spans]:
     buffer = np.empty(edges[-1], np.uint8)
     new_file = np.diff(ordered.file, prepend=-1) != 0
     new_run = new_file | (ordered.offset != np.roll(ordered.offset + ordered.length, 1))
-    file_edges = [*np.flatnonzero(new_file).tolist(), len(order)]
-    for first, stop in pairwise(file_edges):
+
+    def read_file(rows: tuple[int, int]) -> None:
+        first, stop = rows
         runs = first + np.flatnonzero(new_run[first:stop])
-        sizes = np.diff(edges[runs], append=edges[stop])
-        file = places.files[ordered.file[first]]
+        starts, sizes = ordered.offset[runs], np.diff(edges[runs], append=edges[stop])
+        file, into = places.files[ordered.file[first]], buffer.data[edges[first] : edges[stop]]
         try:
-            into = buffer.data[edges[first] : edges[stop]]
-            file.read_ranges(ordered.offset[runs].tolist(), sizes.tolist(), into)
+            (read or type(file).read_ranges)(file, starts.tolist(), sizes.tolist(), into)
         except FileNotFoundError:
             raise DamagedRowError(file, "is missing") from None
         except EOFError:
             raise DamagedRowError(file, "is truncated") from None
+
+    by_file = pairwise([*np.flatnonzero(new_file).tolist(), len(order)])
+    is_remote = len(order) and not isinstance(places.files[ordered.file[0]], Disk)
+    list((shared_pool("files", _REMOTE_FILES).map if is_remote else map)(read_file, by_file))
     starts = np.empty(len(order), np.int64)
     starts[order] = edges[:-1]
     return buffer, Spans(starts, places.length)
 
 
-def read_records(places: Places, checksums: bool = True) -> tuple[Buffer, Spans]:
+def read_records(
+    places: Places, checksums: bool = True, read: ReadRanges | None = None
+) -> tuple[Buffer, Spans]:
     """Read records, optionally verify their checksums, and return the spans of their data."""
-    buffer, frames = read_places(places)
+    buffer, frames = read_places(places, read)
     if checksums and len(damaged := framing.damaged_frames(buffer, frames, places.crc)):
         row = damaged[0]
         file = places.files[places.file[row]]

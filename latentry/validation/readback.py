@@ -32,8 +32,9 @@ class ReadBack:
     vectors: NDArray[np.float32] = field(default_factory=lambda: np.empty((0, 0), np.float32))
 
 
-def read_back(source: IndexedRows, sample_size: int) -> ReadBack:
-    reader = _Reader(source, sample_size)
+def read_back(source: IndexedRows, sample_size: int, axes: Mapping[str, int]) -> ReadBack:
+    """Read and measure all rows. `axes` has the channel axes that are not last, by leaf key."""
+    reader = _Reader(source, sample_size, axes)
     metadata = source.release.metadata
     step = block_rows(metadata.size / metadata.rows)
     split_rows = {split: source.split_rows(split) for split in metadata.splits}
@@ -79,12 +80,12 @@ class _Block(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, source: IndexedRows, sample_size: int) -> None:
+    def __init__(self, source: IndexedRows, sample_size: int, axes: Mapping[str, int]) -> None:
         metadata = source.release.metadata
         self.source, self.readback = source, ReadBack()
-        self.is_encoded = metadata.lineage.checkpoint is not None
+        self.is_encoded = metadata.lineage.images is not None
         self.measured = "train" if "train" in metadata.splits else next(iter(metadata.splits))
-        self.axes = metadata.lineage.key.channel_axes if metadata.lineage.key else {}
+        self.axes = axes
         self.moments = {
             leaf.key: Moments(
                 leaf.shape[self.axes[leaf.key]] if leaf.key in self.axes else leaf.channels

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import Field
 
 from latentry.dataset.index import IndexedRows
 from latentry.schemas.base import Model
@@ -30,6 +31,7 @@ class Changes(Model):
     settings: dict[str, tuple[Any, Any]]
     ids: dict[str, list[str]]  # keyed by the kind of change
     renumbering: str | None = None
+    parents: dict[str, list[str]] = Field(default_factory=dict)  # of those that are saved views
 
     def sentences(self) -> list[str]:
         settings = self.settings.items()
@@ -43,21 +45,49 @@ class Changes(Model):
 
 
 def compare(old: Release, new: Release) -> Changes:
-    before, after = settings_of(old.metadata), settings_of(new.metadata)
-    both_encoded = old.metadata.lineage.images and new.metadata.lineage.images
-    same_key = old.metadata.fingerprint.key == new.metadata.fingerprint.key
-    # The key of saved data is only its schema, which says nothing of the model behind it.
-    is_known = both_encoded or not same_key or old.metadata.fingerprint == new.metadata.fingerprint
+    pair = old.metadata, new.metadata
+    both_encoded = all(each.lineage.images for each in pair)
+    both_of_images = all(_is_of_images(each) for each in pair)
+    before, after = (_encoded_settings(each) if both_encoded else _settings(each) for each in pair)
     return Changes(
         old=old.metadata.ref,
         new=new.metadata.ref,
-        comparable=same_key if is_known else None,
-        renumbering=renumbering(old.metadata.classes, new.metadata.classes)
-        if both_encoded
-        else None,
+        comparable=_comparable(*pair),
+        renumbering=renumbering(*(each.classes for each in pair)) if both_of_images else None,
+        parents={
+            each.ref: [parent.summary for parent in each.lineage.parents]
+            for each in pair
+            if each.lineage.parents
+        },
         settings=differences(before, after),
-        ids=row_changes(IndexedRows(old).table, IndexedRows(new).table) if both_encoded else {},
+        ids=_image_changes(old, new) if both_of_images else {},
     )
+
+
+def _is_of_images(metadata: ReleaseMetadata) -> bool:
+    return any(column.images for column in metadata.latent_columns.values())
+
+
+def _image_changes(old: Release, new: Release) -> dict[str, list[str]]:
+    tables = IndexedRows(old).table, IndexedRows(new).table
+    has_gaps = any(table[name].null_count for table in tables for name in ("id", "image"))
+    return {} if has_gaps else row_changes(*tables)
+
+
+def _comparable(old: ReleaseMetadata, new: ReleaseMetadata) -> bool | None:
+    """Return whether the latents of two releases can be used together, or None if unknown."""
+    before, after = old.latent_columns, new.latent_columns
+    if old.fingerprint == new.fingerprint:
+        return True
+    if pairs := [(before[name], after[name]) for name in before.keys() & after.keys()]:
+        if all(first.space == second.space for first, second in pairs):
+            return True
+        # A description and an encoder have different digests, even for the same weights.
+        return None if any(bool(a.images) != bool(b.images) for a, b in pairs) else False
+    if before or after:
+        return None
+    # Without a checkpoint the key is only the schema, which says nothing of the model behind it.
+    return None if old.fingerprint.key == new.fingerprint.key else False
 
 
 def renumbering(old: Sequence[str], new: Sequence[str]) -> str | None:
@@ -78,12 +108,21 @@ def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tupl
     return {name: (before.get(name, "none"), after.get(name, "none")) for name in names}
 
 
-def settings_of(metadata: ReleaseMetadata) -> dict[str, Any]:
-    columns = metadata.record_schema.columns
-    if settings := encoding_settings(metadata.lineage):
-        return {**settings, "columns": ", ".join(columns)}
-    types = {f"column {name}": repr(feature) for name, feature in columns.items()}
-    return {"the number of rows": metadata.rows, **types}
+def _encoded_settings(metadata: ReleaseMetadata) -> dict[str, Any]:
+    return {
+        **encoding_settings(metadata.lineage),
+        "columns": ", ".join(metadata.record_schema.columns),
+    }
+
+
+def _settings(metadata: ReleaseMetadata) -> dict[str, Any]:
+    """Return what can be compared of any release, encoded or saved."""
+    settings: dict[str, Any] = {"the number of rows": metadata.rows}
+    for name, column in metadata.latent_columns.items():
+        made_by = f"{column.checkpoint.ref} ({column.checkpoint.digest[:8]})"
+        settings[f"the checkpoint of {name}"] = made_by + ", normalised" * column.normalized
+    columns = metadata.record_schema.columns.items()
+    return settings | {f"column {name}": repr(feature) for name, feature in columns}
 
 
 def encoding_settings(lineage: Lineage) -> dict[str, Any]:

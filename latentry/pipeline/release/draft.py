@@ -66,8 +66,9 @@ def versioned_metadata(draft: Release, placement: Placement, notes: str) -> Rele
     """Return the draft's metadata with the placement's version and all release notes up to it."""
     earlier = placement.previous.metadata.release_notes if placement.previous else {}
     paragraphs = [notes] if notes else []
-    # Saved data has no lineage to summarise, so its notes are used alone.
-    if draft.metadata.lineage.images or not notes:
+    lineage = draft.metadata.lineage
+    # Data without a checkpoint or a parent has no lineage to summarise, so its notes stand alone.
+    if lineage.checkpoint or lineage.parents or not notes:
         paragraphs.append(_summary(draft, placement.previous))
     release_notes = {**earlier, placement.version: "\n\n".join(paragraphs)}
     update = {"version": placement.version, "release_notes": release_notes}
@@ -76,12 +77,14 @@ def versioned_metadata(draft: Release, placement: Placement, notes: str) -> Rele
 
 def _summary(draft: Release, previous: Release | None) -> str:
     """Generate release notes: the row count, the changes since `previous`, and the encoder."""
-    checkpoint = draft.metadata.lineage.checkpoint
-    sentences = [f"{counted(draft.metadata.rows, 'image' if checkpoint else 'row')}."]
+    lineage = draft.metadata.lineage
+    sentences = [f"{counted(draft.metadata.rows, 'image' if lineage.images else 'row')}."]
+    if lineage.parents:
+        sentences.append(f"Derived from {' and '.join(each.ref for each in lineage.parents)}.")
     with suppress(DamagedError):  # a damaged release must not block its replacement
         if previous and (changes := compare(previous, draft).sentences()):
             sentences += [f"Since {previous.metadata.version}:", *changes]
-    if checkpoint:
+    for checkpoint in draft.metadata.checkpoints:
         ending = f": {checkpoint.notes}" if checkpoint.notes else "."
         sentences.append(f"Encoded by {checkpoint.ref}{ending}")
     return " ".join(sentences)

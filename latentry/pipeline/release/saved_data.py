@@ -5,17 +5,30 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Literal
 
+import numpy as np
+import pyarrow as pa
+
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.latents import Latents
+from latentry.dataset.split import Split, view_of
+from latentry.dataset.view import View
 from latentry.errors import SpecError
 from latentry.ingest.inputs import is_split_mapping, open_stream
+from latentry.ingest.streams import Stream
 from latentry.ingest.write import with_schema, write_splits
+from latentry.pipeline.release.described import (
+    GivenCheckpoint,
+    record_checkpoint,
+    resolve_checkpoint,
+)
 from latentry.pipeline.release.draft import library_versions, write_draft
+from latentry.pipeline.release.provenance import channel_axes, saved_lineage
 from latentry.pipeline.release.publish import publish
 from latentry.schemas import Candidate, Lineage, Published, Report, Schema
 from latentry.schemas.base import Model, Name, Version
 from latentry.schemas.manifests import Counts
 from latentry.schemas.project import Encoding, ValidationSpec, check_split
-from latentry.schemas.release import Fingerprint
+from latentry.schemas.release import Fingerprint, Shard
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.releases import Release
@@ -39,7 +52,7 @@ class SaveOptions(Model):
 
 
 def as_splits(data: Any) -> Mapping[str, Any]:
-    return data if is_split_mapping(data) else {"train": data}
+    return data if is_split_mapping(data) or isinstance(data, Latents) else {"train": data}
 
 
 def save_splits(
@@ -48,22 +61,23 @@ def save_splits(
     options: SaveOptions,
     schema: Schema | None = None,
     run: str | None = None,
+    checkpoint: GivenCheckpoint | None = None,
 ) -> Published:
     if not splits or options.columns == []:
         raise SpecError(f"Nothing to save: no {'columns' if splits else 'splits'} were given.")
-    reading = options.batched, options.columns, options.decimal, options.encoding
-    streams = {check_split(str(name)): open_stream(data, *reading) for name, data in splits.items()}
-    typed = with_schema(streams, schema)
+    made_by = None if checkpoint is None else resolve_checkpoint(store, checkpoint)
+    splits = {check_split(str(name)): data for name, data in splits.items()}
+    views = {name: _view(data, options) for name, data in splits.items()}
+    typed = with_schema({n: _stream(splits[n], views[n], options) for n in splits}, schema)
+    lineage = saved_lineage(views, typed.schema, made_by)
     if options.compression:
         typed.schema = typed.schema.model_copy(update={"compression": options.compression})
     directory = store.new_work()
     with running(store), ExitStack() as cleanup:
         cleanup.callback(directory.remove)
         shards, index = write_splits(typed, options.name, directory)
-        key = digest_values(typed.schema.features.model_dump())
-        rows = digest_values([(shard.split, shard.digest) for shard in shards])
-        content = digest_values(key, rows, typed.schema.equal_lengths)
-        fingerprint = Fingerprint(key=key, rows=rows, content=content)
+        index = _with_images(index, list(views.values()))
+        fingerprint = _fingerprint(typed.schema, shards, lineage)
         draft = write_draft(
             directory,
             name=options.name,
@@ -74,7 +88,9 @@ def save_splits(
             schema=typed.schema,
             shards=shards,
             index=index,
-            lineage=Lineage(libraries=library_versions(), dagster_run=run),
+            lineage=lineage.model_copy(
+                update={"libraries": library_versions(), "dagster_run": run}
+            ),
         )
         candidate = Candidate(
             directory=store.relative(directory),
@@ -85,19 +101,54 @@ def save_splits(
         )
         with ThreadPoolExecutor(1) as pool:  # flush the shards while the rows are read back
             flushes = [pool.submit((directory / shard.name).flush) for shard in shards]
-            report = _validate(draft, candidate.counts)
+            report = _validate(draft, candidate.counts, channel_axes(views.values()))
         for flush in flushes:
             flush.result()
+        if made_by:
+            record_checkpoint(store, made_by)
         return publish(store, candidate, report)
 
 
-def _validate(draft: Release, counts: Counts) -> Report:
+def _view(data: Any, options: SaveOptions) -> View | None:
+    if not isinstance(data, Split):
+        return None
+    return view_of(data.select(*options.columns) if options.columns else data)
+
+
+def _stream(data: Any, view: View | None, options: SaveOptions) -> Stream:
+    if view is None:
+        return open_stream(
+            data, options.batched, options.columns, options.decimal, options.encoding
+        )
+    batches = map(view.batch, view.blocks(np.arange(len(view))))
+    return Stream(batches, view.read_schema.features)
+
+
+def _with_images(index: pa.Table, views: list[View | None]) -> pa.Table:
+    """Keep what the parents' indexes say of each row's image, so that `diff` and `join` can."""
+    parts = [view.parts[0] for view in views if view is not None]
+    for name in ("image", "label", "metadata_crc") if len(parts) == len(views) else ():
+        chunks = [chunk for part in parts for chunk in part.index(name).chunks]
+        index = index.append_column(name, pa.chunked_array(chunks))
+    return index
+
+
+def _fingerprint(schema: Schema, shards: list[Shard], lineage: Lineage) -> Fingerprint:
+    latents = lineage.saved_latents.items()
+    key = digest_values(schema.features.model_dump(), *((n, each.space) for n, each in latents))
+    rows = digest_values([(shard.split, shard.digest) for shard in shards])
+    refs = (each.checkpoint.ref for _, each in latents)
+    content = digest_values(key, rows, schema.equal_lengths, *refs)
+    return Fingerprint(key=key, rows=rows, content=content)
+
+
+def _validate(draft: Release, counts: Counts, axes: Mapping[str, int]) -> Report:
     """Read the draft back and check it.
 
     NaNs and duplicate ids are part of the user's data here, so they only cause warnings.
     """
     rows = IndexedRows(draft)
-    readback = read_back(rows, sample_size=0)
+    readback = read_back(rows, 0, axes)
     warnings = [
         f"{key} has {counted(stats.not_finite, 'NaN or infinite value')}."
         for key, stats in readback.stats.items()

@@ -59,7 +59,7 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
         damage = f"{some(changed)} changed after it was released. Restore it, or run: {command}"
         readback = ReadBack(damage=damage)
     else:
-        readback = read_back(rows, spec.validation.sample)
+        readback = read_back(rows, spec.validation.sample, key.channel_axes)
     sample = review.take_sample(rows, readback, images)
     previous = _previous_release(store, draft)
     comparable = previous and previous.metadata.fingerprint.key == latents.key.digest

@@ -12,6 +12,8 @@ from latentry.schemas.checkpoint import FileDigest
 from latentry.support.digests import digest_bytes, digest_stream
 from latentry.support.globs import Glob
 
+REQUEST_COST_BYTES = 256 << 10  # one more request to an object store takes as long as this transfer
+
 
 class Stat(NamedTuple):
     size: int

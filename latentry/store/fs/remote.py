@@ -5,12 +5,13 @@ writes a small manifest that names the prefix, using a put that fails if a manif
 """
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, NamedTuple, Self, TypeVar
 from uuid import uuid4
 
 import fsspec
@@ -19,10 +20,10 @@ from latentry.errors import AccessError, DamagedError, LatentryError, SpecError
 from latentry.schemas.formats import current_version, migrate
 from latentry.store.documents import stored_fields
 from latentry.store.fs.disk import Disk
-from latentry.store.fs.location import Location, Stat
+from latentry.store.fs.location import REQUEST_COST_BYTES, Location, Stat
 from latentry.support.imports import import_extra
 from latentry.support.messages import first_line
-from latentry.support.threads import thread_map
+from latentry.support.threads import shared_pool, thread_map
 
 T = TypeVar("T")
 
@@ -30,6 +31,8 @@ COMMIT = "commit.json"
 
 _S3_RETRIES = {"mode": "standard", "total_max_attempts": 6}  # for botocore, which backs off
 _CONCURRENT_REQUESTS = 16
+_CONCURRENT_READS = 64
+_MERGED_BYTES = 8 << 20
 _RERAISED = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, EOFError)
 
 
@@ -39,11 +42,16 @@ def _filesystem(protocol: str) -> Any:
     if protocol == "s3":
         import_extra("s3fs", "s3", "An s3:// URL")
         configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        options["config_kwargs"] = {"retries": _S3_RETRIES, **configured}
+        defaults = {"retries": _S3_RETRIES, "max_pool_connections": _CONCURRENT_READS}
+        options["config_kwargs"] = defaults | configured
     try:  # a listing cache would hide what other processes have written
         return fsspec.filesystem(protocol, use_listings_cache=False, **options)
     except (ImportError, ValueError) as error:
         raise SpecError(f"{protocol}:// URLs cannot be used here: {first_line(error)}") from None
+
+
+# A client cannot be used after a fork, such as that of a DataLoader's worker.
+os.register_at_fork(after_in_child=_filesystem.cache_clear)
 
 
 class Remote(Location):
@@ -82,14 +90,15 @@ class Remote(Location):
         return bytes(self._request(self._fs.cat_file))
 
     def read_ranges(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> None:
-        def fetch(span: tuple[int, int]) -> bytes:
-            return bytes(self._request(self._fs.cat_file, start=span[0], end=sum(span)))
-
-        pieces = thread_map(fetch, zip(starts, sizes, strict=True), _CONCURRENT_REQUESTS)
-        for size, piece in zip(sizes, pieces, strict=True):
-            if len(piece) != size:
+        def fetch(ranges: list[_Range]) -> None:
+            first, end = ranges[0].start, ranges[-1].end
+            data = memoryview(self._request(self._fs.cat_file, start=first, end=end))
+            if len(data) != end - first:
                 raise EOFError
-            into[:size], into = piece, into[size:]
+            for each in ranges:
+                each.into[:] = data[each.start - first : each.end - first]
+
+        list(shared_pool("requests", _CONCURRENT_READS).map(fetch, _requests(starts, sizes, into)))
 
     @contextmanager
     def local(self) -> Iterator[Path]:
@@ -186,6 +195,24 @@ class Remote(Location):
             raise LatentryError(
                 f"Cannot reach {self} ({cause}). Check the URL and the credentials."
             ) from None
+
+
+class _Range(NamedTuple):
+    start: int
+    end: int
+    into: memoryview
+
+
+def _requests(starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> list[list[_Range]]:
+    """Group ranges that are close enough for one request to be cheaper than two."""
+    groups: list[list[_Range]] = []
+    for start, size in zip(starts, sizes, strict=True):
+        is_near = groups and 0 <= start - groups[-1][-1].end <= REQUEST_COST_BYTES
+        if not (is_near and start + size - groups[-1][0].start <= _MERGED_BYTES):
+            groups.append([])
+        groups[-1].append(_Range(start, start + size, into[:size]))
+        into = into[size:]
+    return groups
 
 
 def _status(error: Exception) -> object:

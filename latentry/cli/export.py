@@ -1,0 +1,51 @@
+"""`latentry export`: write a release in another format."""
+
+from typing import Annotated
+
+import typer
+
+from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, option, optional, store_opener
+from latentry.cli.terminal import print_result
+from latentry.errors import SpecError
+from latentry.support.messages import byte_size, choices, format_facts, some
+from latentry.support.progress import log
+
+
+def export(
+    ref: Ref,
+    directory: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    format_name: Annotated[
+        str, option("parquet (the default), npy, safetensors or hdf5.", "FORMAT", "--format")
+    ] = "parquet",
+    split: list[str] | None = optional("Export only this split. Repeat for several.", "NAME"),
+    column: list[str] | None = optional("Export only this column. Repeat for several.", "NAME"),
+    store: StoreUrl = None,
+    project: ProjectFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a release in another format, with its lineage."""
+    from latentry.dataset.export import export_views
+    from latentry.dataset.index import IndexedRows
+    from latentry.dataset.view import View
+    from latentry.store.references import ancestry_warnings, resolve
+
+    release = resolve(ref, store_opener(store, project))
+    for warning in ancestry_warnings(release):
+        log.warning(warning)
+    metadata, source, views = release.metadata, IndexedRows(release), {}
+    for name in split or metadata.splits:
+        if name not in metadata.splits:
+            hint = choices(name, metadata.splits, "splits")
+            raise SpecError(f"{metadata.ref} has no split {name!r}. {hint}")
+        view = View.of(source, name, source.split_rows(name))
+        views[name] = view.select(column) if column else view
+    path, manifest = export_views(views, directory, format_name)
+    size = sum(file.stat().st_size for file in path.iterdir())
+    fields = {"name": metadata.name, "version": metadata.version, "path": path, "bytes": size}
+    fields |= manifest.model_dump(include={"format", "splits", "widened", "files"})
+    rows = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
+    facts = [("rows", f"{rows} ({byte_size(size)})"), ("path", path)]
+    first = next(iter(manifest.files.values()))
+    for file in dict.fromkeys(first.values()):
+        facts.append((file, some([key for key in first if first[key] == file], 8)))
+    print_result(as_json, fields, format_facts(f"Exported {metadata.ref} as {format_name}", facts))

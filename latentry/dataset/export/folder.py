@@ -1,0 +1,122 @@
+"""Stage an export beside its folder, describe it, and move it into place."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from latentry.dataset.export.writers import WRITERS, divide_columns
+from latentry.dataset.view import View
+from latentry.errors import LatentryError, SpecError, is_full_disk
+from latentry.schemas.export import ExportManifest, ExportSource
+from latentry.store.fs import Disk, locate
+from latentry.support.messages import choices, some
+from latentry.support.progress import bar, log
+from latentry.tfrecord.leaves import schema_leaves
+
+Format = Literal["parquet", "npy", "safetensors", "hdf5"]
+
+MANIFEST = "_lineage.json"  # readers of a folder of Parquet files skip names with this prefix
+
+
+class Exported(NamedTuple):
+    path: Path
+    manifest: ExportManifest
+
+
+def export_views(
+    views: Mapping[str, View], directory: str | os.PathLike[str], format_name: str
+) -> Exported:
+    """Export views that have the same columns, by split name."""
+    if format_name not in WRITERS:
+        raise SpecError(
+            f"Unknown format {format_name!r}. {choices(str(format_name), WRITERS, 'formats')}"
+        )
+    target, manifest = _target(directory), _manifest(views, format_name)
+    lineage, files = manifest.model_dump_json(exclude={"files"}), {}
+    with _staged(target) as folder, bar("Exporting", sum(map(len, views.values()))) as advance:
+        for split, view in views.items():
+            with ExitStack() as stack:
+                writers = [
+                    stack.enter_context(closing(writer(view, names, folder / split, lineage)))
+                    for writer, names in divide_columns(view, WRITERS[format_name]).items()
+                ]
+                start = 0
+                for columns in view.blocks(np.arange(len(view))):
+                    for writer in writers:
+                        writer.write(columns, start)
+                    start += (rows := next(iter(columns.values())).rows)
+                    advance(rows)
+            files[split] = {
+                key: name for writer in writers[::-1] for key, name in writer.files.items()
+            }
+        manifest = manifest.model_copy(update={"files": files})
+        (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
+    if manifest.widened:
+        log.warning(
+            f"{some(manifest.widened)} went from bfloat16 to float32, because the format has no "
+            "bfloat16 for it. The values are exactly the same."
+        )
+    return Exported(target, manifest)
+
+
+def _manifest(views: Mapping[str, View], format_name: str) -> ExportManifest:
+    view = next(iter(views.values()))
+    leaves = schema_leaves(view.read_schema)
+    widened = [
+        leaf.key
+        for writer, names in divide_columns(view, WRITERS[format_name]).items()
+        for name in names
+        for leaf in leaves[name]
+        if leaf.dtype == "bfloat16" and not writer.keeps_bfloat16
+    ]
+    return ExportManifest(
+        format=format_name,
+        splits={split: len(each) for split, each in views.items()},
+        record_schema=view.read_schema,
+        widened=widened,
+        normalized=list(view.scales),
+        releases=[ExportSource.of(part.metadata, list(part.columns)) for part in view.parts],
+    )
+
+
+def _target(directory: str | os.PathLike[str]) -> Path:
+    if not isinstance(location := locate(directory), Disk):
+        raise SpecError(f"Cannot export to {location}. Export to a local folder, and upload that.")
+    target = location.path.resolve()
+    if target.is_file() or location.names():
+        raise SpecError(f"{location} already contains data. Use a new or empty folder.")
+    if target == Path.cwd() or target.is_mount():  # neither can be replaced by a rename
+        raise SpecError(f"Cannot replace {location}. Export to a new folder inside it.")
+    return target
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """Yield a folder that becomes `target` if the block succeeds.
+
+    Its name is fixed, so that the next export to `target` removes what a killed one left.
+    """
+    staged = Disk(str(target.with_name(f".{target.name}.exporting")))
+    folder = staged / "files"
+    try:
+        with FileLock(staged.path / "lock", timeout=0):
+            try:
+                folder.remove()
+                folder.path.mkdir()
+                yield folder.path
+                for name in folder.names():
+                    (folder / name).flush()
+                os.rename(folder.path, target)
+            finally:
+                staged.remove()
+    except Timeout:
+        raise LatentryError(f"Another process is exporting to {target}.") from None
+    except OSError as error:
+        if not is_full_disk(error):
+            raise
+        raise LatentryError(f"The disk of {target} is full, so nothing was exported.") from error

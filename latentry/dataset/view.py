@@ -1,0 +1,233 @@
+"""What a `Split` shows: chosen rows and columns of one release, or of several that were joined."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.dataset.index import IndexedRows
+from latentry.errors import DamagedError, SpecError
+from latentry.schemas.features import (
+    DictOf,
+    Feature,
+    ListOf,
+    Nullable,
+    Schema,
+    Tensor,
+    TupleOf,
+    children,
+)
+from latentry.schemas.release import ReleaseMetadata
+from latentry.support.messages import choices
+from latentry.support.threads import thread_map
+from latentry.tfrecord.leaves import MAX_CHANNELS, Column, Leaf, leaves_of, numpy_dtype
+from latentry.tfrecord.shards import block_rows
+from latentry.tfrecord.shred import unshred
+from latentry.tfrecord.spans import Ints, MalformedError
+from latentry.tfrecord.values import is_float
+
+T = TypeVar("T")
+Scales = Mapping[str, tuple[Any, Any]]  # the mean and standard deviation, by leaf key
+
+PREFETCH_BYTES = 128 << 20
+_PREFETCH_BLOCKS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The rows and columns that one release gives to a view."""
+
+    source: IndexedRows
+    split: str
+    rows: range | Ints  # in the numbering of `source`
+    columns: Mapping[str, str]  # from a column's name in the view to its stored name
+
+    @property
+    def metadata(self) -> ReleaseMetadata:
+        return self.source.release.metadata
+
+    @property
+    def leaves(self) -> dict[str, Leaf]:
+        """The stored leaves, by their key in the view."""
+        return {
+            name + leaf.key.removeprefix(stored): leaf
+            for name, stored in self.columns.items()
+            for leaf in self.source.codec.leaves_by_column[stored]
+        }
+
+    def at(self, positions: Ints) -> Ints:
+        """Convert positions in the view to rows of the release."""
+        return positions + self.rows.start if isinstance(self.rows, range) else self.rows[positions]
+
+    def index(self, column: str) -> pa.ChunkedArray:
+        """Return a column of the release's index, for these rows."""
+        values = self.source.table[column]
+        if isinstance(self.rows, range):
+            return values.slice(self.rows.start, len(self.rows))
+        return values.take(self.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Parts with equally many rows, side by side. Rows are addressed by position in the view."""
+
+    parts: tuple[Part, ...]
+    schema: Schema
+    scales: Scales = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: IndexedRows, split: str, rows: range) -> Self:
+        schema = source.release.metadata.record_schema
+        return cls((Part(source, split, rows, {name: name for name in schema.columns}),), schema)
+
+    def __len__(self) -> int:
+        return len(self.parts[0].rows)
+
+    @property
+    def ids(self) -> pa.ChunkedArray:
+        """Each row's id as text, or null if the release has none."""
+        return self.parts[0].index("id")
+
+    @property
+    def read_parts(self) -> list[Part]:
+        """The parts that have to be read: a selection may keep no column of one."""
+        return [part for part in self.parts if part.columns]
+
+    @property
+    def row_bytes(self) -> float:
+        """The average number of bytes that are read for a row."""
+        return sum(part.metadata.size / part.metadata.rows for part in self.read_parts)
+
+    @property
+    def read_schema(self) -> Schema:
+        """The schema of the values as they are read, which normalising may have widened."""
+        dtypes = {key: mean.dtype.name for key, (mean, _) in self.scales.items()}
+        key = "" if children(self.schema.features) else "value"
+        features = _with_dtypes(self.schema.features, key, dtypes)
+        return self.schema.model_copy(update={"features": features})
+
+    def take(self, positions: slice | Ints) -> Self:
+        def chosen(part: Part) -> range | Ints:
+            return part.rows[positions] if isinstance(positions, slice) else part.at(positions)
+
+        return replace(self, parts=tuple(replace(part, rows=chosen(part)) for part in self.parts))
+
+    def select(self, columns: Sequence[str]) -> Self:
+        if not columns:
+            raise SpecError(f"Select at least one column. {self._available_columns('')}")
+        for name in columns:
+            if name not in self.schema.columns:
+                raise SpecError(f"Unknown column {name!r}. {self._available_columns(name)}")
+        features = DictOf(fields={name: self.schema.columns[name] for name in columns})
+        parts = tuple(
+            replace(part, columns={n: part.columns[n] for n in columns if n in part.columns})
+            for part in self.parts
+        )
+        scales = {key: self.scales[key] for p in parts for key in p.leaves if key in self.scales}
+        return type(self)(
+            parts, Schema(features=features, compression=self.schema.compression), scales
+        )
+
+    def normalized(self) -> Self:
+        if not any(_scaled_leaves(part.source) for part in self.parts):
+            refs = " and ".join(part.metadata.ref for part in self.parts)
+            raise SpecError(f"There is no floating-point column to normalise in {refs}.")
+        scales = {
+            key: _scale(leaf, part.metadata)
+            for part in self.parts
+            for key, leaf in part.leaves.items()
+            if leaf in _scaled_leaves(part.source)
+        }
+        return replace(self, scales=scales)
+
+    def read(self, positions: Ints) -> dict[str, Column]:
+        """Read and decode these rows now, to one column for each leaf."""
+        return self._columns(positions, [part.source for part in self.read_parts])
+
+    def batch(self, columns: Mapping[str, Column]) -> Any:
+        """Give the columns the structure of the schema, as `Columns` or an array."""
+        try:
+            return unshred(self.schema, columns)
+        except MalformedError as error:
+            folders = " or ".join(str(part.source.release.directory) for part in self.read_parts)
+            raise DamagedError(f"{folders} is damaged: {error}.") from None
+
+    def blocks(
+        self, positions: Ints, multiple: int = 1, wanted: Ints | None = None
+    ) -> Iterator[dict[str, Column]]:
+        """Like `read`, in blocks of a multiple of `multiple` rows that are read ahead."""
+        return self.prefetch(self._columns, positions, multiple, wanted)
+
+    def prefetch(
+        self,
+        read: Callable[[Ints, list[IndexedRows]], T],
+        positions: Ints,
+        multiple: int = 1,
+        wanted: Ints | None = None,
+    ) -> Iterator[T]:
+        """Call `read` on blocks of positions in other threads, and yield the results in order.
+
+        `wanted` is all that this rank reads in the epoch, if `positions` is one worker's share.
+        """
+        wanted = positions if wanted is None else wanted
+        sources = [part.source.for_pass(part.at(wanted)) for part in self.read_parts]
+        step = max(block_rows(self.row_bytes) // multiple, 1) * multiple
+        ahead = int(np.clip(PREFETCH_BYTES // (step * self.row_bytes), 1, _PREFETCH_BLOCKS))
+        threads = max(source.threads for source in sources)
+        blocks = (positions[start : start + step] for start in range(0, len(positions), step))
+        yield from thread_map(lambda block: read(block, sources), blocks, threads, ahead)
+
+    def _columns(self, positions: Ints, sources: list[IndexedRows]) -> dict[str, Column]:
+        columns: dict[str, Column] = {}
+        for part, source in zip(self.read_parts, sources, strict=True):
+            leaves = part.leaves
+            stored = source.read(part.at(positions), list(leaves.values()))
+            columns |= {key: stored[leaf.key] for key, leaf in leaves.items()}
+        for key, (mean, std) in self.scales.items():
+            values, lengths = columns[key]
+            columns[key] = Column((values.astype(mean.dtype) - mean) / std, lengths)
+        return columns
+
+    def _available_columns(self, wrong: str) -> str:
+        return choices(wrong, self.schema.columns, "columns")
+
+
+def _scaled_leaves(source: IndexedRows) -> list[Leaf]:
+    """Return the floating-point leaves of a release's latents, or of all columns if it has none."""
+    metadata = source.release.metadata
+    leaves = source.codec.leaves_for(metadata.latent_columns or metadata.record_schema.columns)
+    return [
+        leaf for leaf in leaves if leaf.key in metadata.stats and is_float(numpy_dtype(leaf.dtype))
+    ]
+
+
+def _scale(leaf: Leaf, metadata: ReleaseMetadata) -> tuple[Any, Any]:
+    stats = metadata.stats[leaf.key]
+    if len(stats.mean) == 1 and leaf.shape and leaf.shape[stats.axis] > MAX_CHANNELS:
+        raise SpecError(
+            f"Cannot normalise {leaf.key}: statistics are kept for up to {MAX_CHANNELS:,} "
+            f"channels, and it has {leaf.shape[stats.axis]:,}. Store it with its spatial axes, "
+            "instead of flattened."
+        )
+    dtype: Any = np.float64 if leaf.dtype == "float64" else np.float32
+    shape = (-1,) + (1,) * (-1 - stats.axis)  # to broadcast along the channel axis
+    mean, std = (np.array(x, dtype).reshape(shape) for x in (stats.mean, stats.std))
+    return mean, np.where(std > 0, std, 1)
+
+
+def _with_dtypes(feature: Feature, key: str, dtypes: Mapping[str, str], depth: int = 0) -> Feature:
+    """Return the feature with other dtypes for some of its leaves."""
+    if isinstance(feature, Tensor):
+        dtype = dtypes.get(leaves_of(feature, key, depth)[0].key, feature.dtype)
+        return feature.model_copy(update={"dtype": dtype})
+    if isinstance(feature, ListOf | Nullable):
+        return type(feature)(item=_with_dtypes(feature.item, key, dtypes, depth + 1))
+    members = {
+        name: _with_dtypes(child, f"{key}/{name}" if key else name, dtypes, depth)
+        for name, child in children(feature).items()
+    }
+    if isinstance(feature, TupleOf):
+        return TupleOf(items=tuple(members.values()))
+    return DictOf(fields=members) if members else feature
