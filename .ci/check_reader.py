@@ -19,7 +19,9 @@ assert not any(map(find_spec, ["dagster", "tensorflow", "keras", "torch"]))
 assert Path(latentry.__file__).is_relative_to(sys.prefix)
 
 with TemporaryDirectory() as folder:
-    store = shutil.copytree(Path(__file__).parent.parent / "tests/format_1/store", f"{folder}/store")
+    store = shutil.copytree(
+        Path(__file__).parent.parent / "tests/format_1/store", f"{folder}/store"
+    )
 
     def run(*arguments: str, code: int = 0) -> str:
         command = [sys.executable, "-I", "-m", "latentry", *arguments, "--store", store]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import identity, inputs, query, runs
+from benchmarks import identity, inputs, query, remote, runs, shuffling
 
 
 class Race(NamedTuple):
@@ -30,6 +30,17 @@ def sides(module: str, *names: str) -> tuple[str, ...]:
 
 DECODERS = sides("decoding", "latentry_fast", "latentry_exact", "pillow", "tf_data")
 READERS = sides("records", "batches", "to_tf", "batch_then_parse", "tfds_as_dataset")
+LOADERS = sides(
+    "shuffling",
+    *(
+        "to_torch",
+        "to_torch_workers",
+        "npy_files",
+        "npy_files_workers",
+        "litdata",
+        "litdata_workers",
+    ),
+)
 RACES = {
     "mae": Race(
         inputs.photos_and_mae,
@@ -55,6 +66,8 @@ RACES = {
     ),
     "read_large": Race(inputs.large_release, 256, 8000, 0, READERS),
     "read_small": Race(inputs.small_release, 1000, 300_000, 0, READERS),
+    "shuffle_large": Race(shuffling.prepare_large, 8000, 8000 * shuffling.EPOCHS, 0, LOADERS),
+    "shuffle_small": Race(shuffling.prepare_small, 50_000, 50_000 * shuffling.EPOCHS, 0, LOADERS),
     "workers": Race(
         inputs.tiny_images, 64, 2400, 1e-6, sides("scaling", "two_workers", "one_worker")
     ),
@@ -67,6 +80,7 @@ TIMED_RUNS = {
     "scan": runs.scan,
     "identity": identity.recognise,
     "query": query.one_query,
+    "s3": remote.shuffled_epoch,
 }
 
 
@@ -92,14 +106,14 @@ def run_race(race: Race, folder: Path, options: argparse.Namespace) -> None:
     }
     ours = np.array(results[entered[0]][0]["output"])
     print(
-        f"  {'':26}{'steady/s':>11}{'ours is':>9}{'whole/s':>11}{'start-up':>10}{'peak MB':>9}  "
+        f"  {'':30}{'steady/s':>11}{'ours is':>9}{'whole/s':>11}{'start-up':>10}{'peak MB':>9}  "
         "apart"
     )
     for side, (rate, whole, start_up, megabytes) in medians.items():
         apart = np.linalg.norm(results[side][0]["output"] - ours) / np.linalg.norm(ours)
         ratio = medians[entered[0]][0] / rate
         print(
-            f"  {side:26}{rate:11,.1f}{ratio:8.2f}x{whole:11,.1f}{start_up:9.1f}s{megabytes:9,.0f} "
+            f"  {side:30}{rate:11,.1f}{ratio:8.2f}x{whole:11,.1f}{start_up:9.1f}s{megabytes:9,.0f} "
             f" {apart:.0e}"
         )
         if not apart <= race.tolerance:
@@ -114,6 +128,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", LITDATA_DISABLE_VERSION_CHECK="1")
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"  # Latentry turns it on, so the peers get it too
     for name in options.names or [*RACES, *TIMED_RUNS]:
         print(name, flush=True)

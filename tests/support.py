@@ -13,6 +13,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 from uuid import uuid4
 
 import numpy as np
@@ -281,3 +282,14 @@ def bucket(kind="plain"):
         lambda _: remote._filesystem("s3").call_s3("create_bucket", Bucket=location.name)
     )
     return location
+
+
+def numbered(count=20, name="rows", shard_bytes=150, **options):
+    """A split in several shards, whose column `x` is the row's number."""
+    with patch("latentry.tfrecord.shards.SHARD_BYTES", shard_bytes):
+        return latentry.save({"x": np.arange(count)}, name=name, quiet=True, **options)["train"]
+
+
+def numbers(batches):
+    """The column `x` of each batch, whatever the framework."""
+    return [np.asarray(batch["x"]).tolist() for batch in batches]

@@ -1,4 +1,5 @@
 import shutil
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -26,3 +27,17 @@ def test_the_wheel_holds_every_source_file():
     python("-c", "from setuptools import build_meta; build_meta.build_wheel('..')", cwd="source")
     with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if name.startswith("latentry/")} == expected
+
+
+def test_the_reader_install_is_the_same_package_with_fewer_dependencies():
+    full, reader = (
+        tomllib.loads((ROOT / f / "pyproject.toml").read_text()) for f in (".", "reader")
+    )
+    assert (
+        reader["tool"]["setuptools"]["package-data"] == full["tool"]["setuptools"]["package-data"]
+    )
+    full, reader = full["project"], reader["project"]
+    assert reader["version"] == full["version"] + "+reader"
+    assert set(reader["dependencies"]) < set(full["dependencies"])
+    for extra, packages in reader["optional-dependencies"].items():
+        assert set(packages) <= set(full["optional-dependencies"][extra])

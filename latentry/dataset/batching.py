@@ -20,7 +20,7 @@ def check_order(view: View, order: Order) -> None:
 
 def numpy_batches(view: View, order: Order) -> Iterator[Any]:
     check_order(view, order)
-    return (plain(batch) for batch in read_batches(view, order))
+    return read_batches(view, order)
 
 
 def read_batches(view: View, order: Order, worker: int = 0, workers: int = 1) -> Iterator[Any]:
@@ -30,4 +30,4 @@ def read_batches(view: View, order: Order, worker: int = 0, workers: int = 1) ->
         own = positions[np.arange(len(positions)) // order.batch_size % workers == worker]
     for block in map(view.batch, view.blocks(own, order.batch_size, wanted=positions)):
         for start in range(0, len(block), order.batch_size):
-            yield block[start : start + order.batch_size]
+            yield plain(block[start : start + order.batch_size])

@@ -14,7 +14,6 @@ from latentry.dataset.view import View
 from latentry.errors import SpecError
 from latentry.schemas.features import DictOf, Feature, ListOf, Nullable, TupleOf, children
 from latentry.support.progress import log
-from latentry.tfrecord.shred import plain
 
 torch: Any = importlib.import_module("torch")
 
@@ -53,7 +52,7 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
             order = replace(order, seed=base % (1 << 64), epoch=self._own_passes)
             self._own_passes += 1
         batches = read_batches(self._view, order, number, workers)
-        yield from (_batch(self._features, plain(batch), self._pad) for batch in batches)
+        yield from (_batch(self._features, batch, self._pad) for batch in batches)
         if order.shuffle and order.epoch is None and not number and not order.rank:
             self._passes += 1
             if self._passes == 2:

@@ -1,0 +1,159 @@
+"""`to_torch`, alone and in a DataLoader with real workers."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import latentry
+from any_data import SCALE, nested, saved, schemas
+from latentry.schemas import ClassLabel, DictOf, ListOf, Nullable, Tensor, Text, TupleOf
+from support import ROOT, background, bucket, flip_bit, numbered, numbers, python, wait_for
+
+pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("ignore:This DataLoader will")]
+
+
+@pytest.fixture
+def loader(torch):
+    return lambda data, **options: torch.utils.data.DataLoader(data, batch_size=None, **options)
+
+
+def bits(value, torch):
+    """Containers as they are, and arrays, tensors and lists alike as nested lists."""
+    if isinstance(value, dict):
+        return {name: bits(each, torch) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(bits(each, torch) for each in value)
+    if getattr(value, "dtype", None) is torch.bfloat16:
+        value = value.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return None if value is None else nested(value)
+
+
+def row_of(feature, batch, number):
+    if isinstance(feature, DictOf):
+        return {name: row_of(each, batch[name], number) for name, each in feature.fields.items()}
+    if isinstance(feature, TupleOf):
+        return tuple(row_of(*pair, number) for pair in zip(feature.items, batch, strict=True))
+    return batch[number]
+
+
+@settings(max_examples=150 * SCALE)
+@given(schemas, st.integers(0, 2**16))
+def test_any_schema_comes_back_bit_for_bit(torch, schema, seed):
+    with tempfile.TemporaryDirectory() as store:
+        rows, latents = saved(schema, seed, store)
+        [batch] = latents["train"].to_torch(8)
+        assert len(list(latents["train"].to_torch(2, pad=True))) == 3
+    found = [row_of(schema.features, batch, n) for n in range(len(rows))]
+    assert bits(found, torch) == bits(rows, torch)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_types_and_padding(torch, loader, workers):
+    schema = {
+        "text": Text(),
+        "latent": Tensor(dtype="bfloat16", shape=(2,)),
+        "tokens": Tensor(dtype="bfloat16", shape=(None, 1)),
+        "tags": ListOf(item=ClassLabel(names=["a", "b"])),
+        "age": Nullable(item=Tensor(dtype="int32")),
+    }
+    rows = [
+        {"text": "é", "latent": [1.0, 2.0], "tokens": [[3.0]], "tags": ["a", "b"], "age": None},
+        {"text": "", "latent": [4.0, 0.5], "tokens": [[5.0], [0.0]], "tags": [], "age": 7},
+    ]
+    train = latentry.save(rows, name="rows", schema=schema)["train"]
+    [batch] = loader(train.to_torch(2), num_workers=workers)
+    assert batch["latent"].dtype == batch["tokens"][1].dtype == torch.bfloat16
+    assert (batch["text"], batch["age"]) == (["é", ""], [None, 7])
+    [batch] = loader(train.to_torch(2, pad=True), num_workers=workers)
+    assert batch.pop("text") == ["é", ""]
+    assert batch["tokens"].dtype == torch.bfloat16
+    assert {name: tensor.tolist() for name, tensor in batch.items()} == {
+        "latent": [[1, 2], [4, 0.5]],
+        "tokens": [[[3], [0]], [[5], [0]]],
+        "tokens_mask": [[True, False], [True, True]],
+        "tags": [[0, 1], [-1, -1]],
+        "tags_mask": [[True, True], [False, False]],
+        "age": [0, 7],
+        "age_mask": [False, True],
+    }
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_workers": 3},
+        {"num_workers": 2, "persistent_workers": True},
+        {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"},
+    ],
+)
+def test_workers_give_the_same_batches_in_every_epoch(loader, options):
+    train, order = numbered(61), {"shuffle": True, "seed": 2, "rank": 1, "world_size": 2}
+    dataset = train.to_torch(4, epoch=1, start=3, **order)
+    batches = loader(dataset, **options)
+    for epoch, start in [(1, 3), (2, 0), (3, 0)]:
+        dataset.set_epoch(epoch)
+        expected = numbers(train.batches(4, epoch=epoch, start=start, **order))
+        assert (len(batches), numbers(batches)) == (len(expected), expected)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_without_a_seed_workers_still_share_one_shuffle(loader, persistent):
+    dataset = numbered(50).to_torch(4, shuffle=True)
+    batches = loader(dataset, num_workers=2, persistent_workers=persistent)
+    first, second = (np.concatenate(numbers(batches)).tolist() for _ in range(2))
+    assert sorted(first) == sorted(second) == list(range(50))
+    assert first != second
+
+
+def test_a_forgotten_set_epoch_is_pointed_out(torch, caplog):
+    dataset = numbered().to_torch(4, shuffle=True, seed=0)
+    assert numbers(dataset) == numbers(dataset)
+    assert ["Call set_epoch" in message for message in caplog.messages] == [True]
+
+
+def test_a_change_to_a_batch_reaches_no_other(torch):
+    dataset = numbered().to_torch(4)
+    assert numbers({"x": batch["x"].add_(100) - 100} for batch in dataset) == numbers(dataset)
+
+
+def test_damage_names_its_shard_through_a_worker(loader):
+    train = numbered(shard_bytes=50)
+    flip_bit(shard := sorted(Path(latentry.load("rows").path).glob("*.tfrecord-*"))[2], -6)
+    with pytest.raises(latentry.DamagedError, match=shard.name):
+        list(loader(train.to_torch(4), num_workers=2))
+
+
+def test_forked_workers_read_a_remote_release(s3, loader):
+    train = numbered(50, shard_bytes=200, store=bucket().url)
+    expected = numbers(train.batches(4, shuffle=True, seed=1))
+    dataset = train.to_torch(4, shuffle=True, seed=1)
+    assert numbers(loader(dataset, num_workers=2, timeout=60)) == expected
+
+
+def test_a_killed_distributed_run_ends_with_the_weights_of_an_undisturbed_one(torch):
+    random = np.random.default_rng(0)
+    labels = random.integers(3, size=1210)
+    vectors = (np.eye(3, 8)[labels] * 4 + random.standard_normal((1210, 8))).astype("bfloat16")
+    schema = {"latent": Tensor(dtype="bfloat16", shape=(8,)), "label": ClassLabel(names=[*"abc"])}
+    latentry.save({"latent": vectors, "label": labels}, name="blobs", schema=schema)
+    command = (ROOT / "examples/distributed_probe.py", "--epochs", 30, "blobs")
+
+    python(*command, "undisturbed.pt")
+    with background(*command, "killed.pt"):
+        wait_for(lambda: Path("killed.pt").exists() and torch.load("killed.pt")["epoch"] > 0)
+    shutil.copy("killed.pt", "moved.pt")
+    assert re.match(r"epoch \d+, from batch [12]0\n", python(*command, "killed.pt").out)
+    python(*command, "moved.pt", "--processes", 1)
+
+    expected = torch.load("undisturbed.pt")["probe"]
+    torch.testing.assert_close(torch.load("killed.pt")["probe"], expected, rtol=0, atol=0)
+    torch.testing.assert_close(torch.load("moved.pt")["probe"], expected, rtol=0, atol=1e-5)
+    assert (expected["weight"].argmax(1) == torch.arange(3)).all()
