@@ -16,7 +16,7 @@ from benchmarks import inputs
 
 LATENCY_SECONDS = 0.030
 ROWS = 16_000
-BASELINE = "04f822b"  # the first release, which has neither prefetch nor a cache
+BASELINE = "e616181"  # reads a block at a time, with a request for each row
 
 _EPOCH = """
 import sys, time, latentry

@@ -19,12 +19,18 @@ WORKERS = {"num_workers": 2, "persistent_workers": True}
 def _row(folder: Path, number: int) -> dict[str, Any]:
     import torch
 
-    latent = torch.from_numpy(np.load(folder / f"npy/{number}.npy"))
-    is_bfloat16 = latent.dtype == torch.uint16  # which .npy has no type for
     return {
-        "latent": latent.view(torch.bfloat16) if is_bfloat16 else latent,
+        "latent": torch.from_numpy(np.load(folder / f"npy/{number}.npy")),
         "label": number % 1000,
     }
+
+
+def _last_values(latents: Any) -> Any:
+    """Neither peer can store bfloat16, so they get its bits as integers."""
+    import torch
+
+    last = latents.flatten(1)[:, -1].clone()
+    return last.view(torch.bfloat16) if last.dtype == torch.int16 else last
 
 
 def _prepare(release: Callable[[Path, Path, int], None], folder: Path, _: Path, count: int) -> None:
@@ -33,7 +39,7 @@ def _prepare(release: Callable[[Path, Path, int], None], folder: Path, _: Path, 
     release(folder, folder, count // EPOCHS)
     (folder / "npy").mkdir()
     for number, row in enumerate(np.load(folder / "rows.npy")):
-        np.save(folder / f"npy/{number}.npy", row)
+        np.save(folder / f"npy/{number}.npy", row.view(np.int16) if row.itemsize == 2 else row)
     numbers, target = list(range(count // EPOCHS)), str(folder / "litdata")
     litdata.optimize(partial(_row, folder), numbers, target, chunk_bytes="64MB", verbose=False)
 
@@ -47,7 +53,7 @@ def _epochs(batches: Iterable[Any], set_epoch: Callable[[int], None] = lambda _:
         epoch = 0
         while count > 0:
             set_epoch(epoch := epoch + 1)
-            pairs = [(batch["latent"].flatten(1)[:, -1] * 1, batch["label"]) for batch in batches]
+            pairs = [(_last_values(batch["latent"]), batch["label"]) for batch in batches]
             count -= sum(len(labels) for _, labels in pairs)
         # Sorted, because each side shuffles in its own way.
         return lambda: sorted(x for last, labels in pairs for x in (last * labels).tolist())

@@ -42,9 +42,10 @@ def plan_cache(
         return {}
     if len(folders) < len(numbers) and (np.diff(places.file) < 0).any():
         _warn_once(
-            f"Only {len(folders):,} of the {len(numbers):,} shards to read fit in the local cache, "
-            f"so a shuffled pass over {release.metadata.ref} is slower. They take "
-            f"{byte_size(sizes[worthwhile].sum())}. Raise {SIZE_VARIABLE}, or use latentry pull."
+            f"A shuffled pass over {release.metadata.ref} is slower, because the local cache has "
+            f"room for {len(folders):,} of its {len(numbers):,} shards, which together take "
+            f"{byte_size(sizes[worthwhile].sum())}. Raise {SIZE_VARIABLE}, free some disk space, "
+            "or use latentry pull."
         )
     files = {key: places.files[numbers[key]] for key in folders}
     return {

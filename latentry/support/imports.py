@@ -60,9 +60,7 @@ def needing_full_install(purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        from importlib.metadata import distributions
-
-        if not any(each.version.endswith("+reader") for each in distributions(name="latentry")):
+        if not _is_reader_only():
             raise
         raise SpecError(
             f"{purpose} needs the module {error.name}, which the reader-only install leaves out. "
@@ -71,7 +69,14 @@ def needing_full_install(purpose: str) -> Iterator[None]:
 
 
 def install_hint(extra: str) -> str:
-    return f'run pip install ".[{extra}]" in a clone of Latentry'
+    folder = "./reader" if extra in ("s3", "torch") and _is_reader_only() else "."
+    return f'run pip install "{folder}[{extra}]" in a clone of Latentry'
+
+
+def _is_reader_only() -> bool:
+    from importlib.metadata import distributions
+
+    return any(each.version.endswith("+reader") for each in distributions(name="latentry"))
 
 
 @contextmanager

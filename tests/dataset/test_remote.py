@@ -56,7 +56,7 @@ def test_the_cache_keeps_to_its_limit(downloads, monkeypatch, caplog):
     for rows in (ROWS, ROWS + 1):
         assert_reads_an_epoch(uploaded(downloads, rows)["train"], rows)
         assert 0 < sum(file.stat().st_size for file in cached_files()) <= 100_000
-    assert "Only 2 of the 6 shards" in caplog.text
+    assert "room for 2 of its 6 shards" in caplog.text
     monkeypatch.setenv("LATENTRY_CACHE_GB", "lots")
     with pytest.raises(latentry.SpecError, match="number of gigabytes"):
         assert_reads_an_epoch(uploaded(downloads)["train"])
