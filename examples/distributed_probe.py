@@ -66,8 +66,8 @@ def train(rank: int, options: argparse.Namespace, rendezvous: str) -> None:
             if rank == 0 and done % SAVE_EVERY == 0:
                 save(epoch, done)
         start = 0
-    if rank == 0:
-        save(options.epochs, 0)
+        if rank == 0:
+            save(epoch + 1, 0)
     dist.destroy_process_group()
 
 

@@ -66,6 +66,8 @@ def load(
 
 def _check_checkpoint(release: Release, wanted: Wanted, store: AnyPath | None) -> None:
     metadata = release.metadata
+    if isinstance(wanted, Mapping) and "name" in wanted and wanted.get("weights") is None:
+        wanted = "@".join(str(wanted[key]) for key in ("name", "version") if wanted.get(key))
     if checkpoints := metadata.checkpoints:
         digest = _digest_of(wanted, release, store)
         if any(checkpoint.digest.startswith(digest) for checkpoint in checkpoints):
@@ -73,9 +75,12 @@ def _check_checkpoint(release: Release, wanted: Wanted, store: AnyPath | None) -
     made_by = " and ".join(f"{each.ref} (digest {each.digest})" for each in checkpoints)
     name = getattr(wanted, "ref", wanted)
     weights = "the weights given" if isinstance(wanted, Mapping) else f"the weights of {name}"
+    fix = "Encode the set again" if metadata.lineage.images else "Save the set again"
+    if isinstance(wanted, Mapping):
+        fix = f"Give them in the form that was saved, a file or a model. Otherwise {fix.lower()}"
     raise LatentryError(
-        f"{metadata.ref} was made by {made_by or 'no checkpoint'}, not by {weights}. Encode the "
-        "set again, or load another version: latentry ls shows what made each."
+        f"{metadata.ref} was made by {made_by or 'no checkpoint'}, not by {weights}. {fix}, or "
+        "load another version: latentry ls shows what made each."
     )
 
 
@@ -104,6 +109,8 @@ def _digest_of(wanted: Wanted, release: Release, store: AnyPath | None) -> str:
     hint = choices(name, [*held.checkpoint_names(), *held.external_checkpoint_names()], "encoders")
     if versions := held.checkpoints(name).versions() or held.external_checkpoints(name).versions():
         hint = choices("", versions, "versions")
+    if is_external:
+        hint += ' To check a file of weights, pass checkpoint={"weights": path}.'
     raise SpecError(
         f"Cannot verify {release.metadata.ref}: the store {stores[0].root} has no checkpoint "
         f"{wanted}. Pass its digest, or the store that holds it. {hint}"

@@ -39,8 +39,9 @@ def save(
     Args:
         data: The `train` split: an array, a dict or tuple of arrays, an iterable of rows, a
             `tf.data.Dataset`, an Arrow, pandas or Hugging Face table, or the path of a Parquet,
-            JSON Lines, CSV or .npz file. A `DatasetDict` or a `Latents` gives several splits. A
-            `Split`, or a view of one, keeps its checkpoint and class names, and records its parent.
+            JSON Lines, CSV or .npz file. A `Split`, or a view of one, keeps its checkpoint and
+            class names, and records its parent. A `DatasetDict`, a `Latents` or a dict of views
+            gives several splits.
         name: The set's name, in lower snake_case.
         splits: Data by split name. Pass either this or `data`.
         store: A folder or URL. Defaults to `LATENTRY_STORE`, then the project file's `store`,

@@ -41,14 +41,17 @@ def _entries(releases: "Releases") -> Iterator[dict[str, Any]]:
         except LatentryError as error:
             yield {**entry, "status": "unreadable", "notes": str(error)}
             continue
-        checkpoint, columns = metadata.lineage.checkpoint, metadata.record_schema.columns
-        latents = [describe_feature(columns[name]) for name in metadata.latent_columns]
+        latents = [
+            describe_feature(metadata.record_schema.columns[name])
+            + (" normalised" if column.normalized else "")
+            for name, column in metadata.latent_columns.items()
+        ]
         yield {
             **entry,
             "rows": metadata.rows,
             "bytes": metadata.size,
             "latent": ", ".join(latents) or None,
-            "checkpoint": checkpoint and checkpoint.ref,
+            "checkpoint": ", ".join(each.ref for each in metadata.checkpoints) or None,
             "created": metadata.created.isoformat(),
             "status": "retracted" if version in retracted else "ok",
             "notes": metadata.release_notes[version],

@@ -45,7 +45,7 @@ def export(
     fields |= manifest.model_dump(include={"format", "splits", "widened", "files"})
     rows = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
     facts = [("rows", f"{rows} ({byte_size(size)})"), ("path", path)]
-    first = next(iter(manifest.files.values()))
-    for file in dict.fromkeys(first.values()):
-        facts.append((file, some([key for key in first if first[key] == file], 8)))
+    for files in manifest.files.values():
+        for file in dict.fromkeys(files.values()):
+            facts.append((file, some([key for key in files if files[key] == file], 8)))
     print_result(as_json, fields, format_facts(f"Exported {metadata.ref} as {format_name}", facts))

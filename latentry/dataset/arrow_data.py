@@ -16,22 +16,23 @@ from latentry.tfrecord.spans import Ints, boundaries
 
 def record_batches(view: View) -> pa.RecordBatchReader:
     """Stream the view's rows."""
-    schema = arrow_schema(view, list(view.schema.columns))
-    blocks = view.blocks(np.arange(len(view)))
+    empty = _without_float16(view.read(np.empty(0, np.int64)))
+    schema = arrow_schema(view, list(view.schema.columns), empty)
+    blocks = map(_without_float16, view.blocks(np.arange(len(view))))
     return pa.RecordBatchReader.from_batches(
         schema, (record_batch(view, columns, schema) for columns in blocks)
     )
 
 
-def arrow_schema(view: View, names: Sequence[str]) -> pa.Schema:
+def arrow_schema(view: View, names: Sequence[str], block: Mapping[str, Column]) -> pa.Schema:
     """Return the types of these top-level columns, with class names as `datasets` records them."""
-    features, empty = view.schema.columns, view.read(np.empty(0, np.int64))
+    features = view.schema.columns
     labels = {
         name: {"names": feature.names, "_type": "ClassLabel"}
         for name in names
         if isinstance(feature := features[name], ClassLabel)
     }
-    types = {name: _array(features[name], name, empty).type for name in names}
+    types = {name: _array(features[name], name, block).type for name in names}
     hints = {"huggingface": json.dumps({"info": {"features": labels}})} if labels else None
     return pa.schema(types, hints)
 
@@ -44,6 +45,14 @@ def record_batch(view: View, columns: Mapping[str, Column], schema: pa.Schema) -
 def without_bfloat16(values: Any) -> Any:
     """Widen bfloat16 to float32, which holds every value exactly."""
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+
+
+def _without_float16(columns: Mapping[str, Column]) -> dict[str, Column]:
+    """Widen float16, because DuckDB refuses a stream that has it in any column."""
+    return {
+        key: Column(values.astype(np.float32) if values.dtype == np.float16 else values, lengths)
+        for key, (values, lengths) in columns.items()
+    }
 
 
 def _array(

@@ -11,11 +11,12 @@ from latentry.support.progress import log
 from latentry.tfrecord.shred import plain
 
 
-def check_order(view: View, order: Order) -> None:
-    """Raise if `start` is beyond the epoch, and warn on the first rank if rows are left out."""
+def check_order(view: View, order: Order, by_tf: bool = False) -> None:
+    """Raise if `start` is beyond the epoch, and give the order's warnings on the first rank."""
     order.count(len(view))
-    if not order.rank and (warning := order.warning(len(view))):
-        log.warning(warning)
+    if not order.rank:
+        for warning in order.warnings(len(view), by_tf):
+            log.warning(warning)
 
 
 def numpy_batches(view: View, order: Order) -> Iterator[Any]:

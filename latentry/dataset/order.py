@@ -1,7 +1,8 @@
 """Decide which rows each rank gets in each batch of an epoch. This reads nothing."""
 
 import operator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Order:
     epoch: int | None = None
     rank: int | None = None
     world_size: int | None = None
-    start: int = 0
+    start: int | None = None
     smallest_share: int | None = None  # the rows of the smallest view from the same `Split.shard`
 
     def __post_init__(self) -> None:
@@ -46,18 +47,18 @@ class Order:
     @property
     def is_coordinated(self) -> bool:
         """Whether another process, or a later run, has to arrive at the same order."""
-        return self.epoch is not None or self.world_size is not None or self.start > 0
+        return (self.epoch, self.world_size, self.start) != (None, None, None)
 
     def count(self, rows: int) -> int:
         """Return the number of batches that are left from `start` on. All ranks have the same."""
         steps, remainder = self._divide(rows)
         total = steps + (remainder >= self.ranks)
-        if self.start > total:
+        if (start := self.start or 0) > total:
             raise SpecError(
-                f"start is {self.start:,}, but an epoch has {counted(total, 'batch', 'batches')}. "
+                f"start is {start:,}, but an epoch has {counted(total, 'batch', 'batches')}. "
                 "start counts the batches that one rank has done in this epoch."
             )
-        return total - self.start
+        return total - start
 
     def positions(self, rows: int) -> Ints:
         """Return this rank's rows from `start` on. All batches are full, except maybe the last."""
@@ -74,14 +75,22 @@ class Order:
         last = np.array_split(order[end : end + remainder], self.ranks)[rank]
         return np.concatenate([full.reshape(-1), last])
 
-    def warning(self, rows: int) -> str | None:
-        """Say so if rows are left out although the caller did not ask to drop any."""
-        if not 0 < (remainder := self._divide(rows)[1]) < self.ranks:
-            return None
-        return (
-            f"This epoch leaves out its last {counted(remainder, 'row')}, too few to give each of "
-            f"{self.ranks} ranks a batch. To evaluate on every row, use shard(rank, world_size)."
+    def warnings(self, rows: int, by_tf: bool = False) -> Iterator[str]:
+        """Describe the ways in which this epoch may not give every row once, unasked."""
+        if 0 < (remainder := self._divide(rows)[1]) < self.ranks:
+            yield (
+                f"This epoch leaves out its last {counted(remainder, 'row')}, too few to give each "
+                f"of {self.ranks} ranks a batch. To evaluate on every row, use "
+                "shard(rank, world_size)."
+            )
+        start_sets_order = not replace(self, start=None).is_coordinated and (
+            by_tf or self.seed is None
         )
+        if self.shuffle and self.start and start_sets_order:
+            yield (
+                "If the run that is resumed did not pass start too, it had another order, so some "
+                "rows will come twice and some not at all. Pass epoch in every run."
+            )
 
     def _divide(self, rows: int) -> tuple[int, int]:
         """Return the number of full global batches, and the rows that are kept after them."""

@@ -20,6 +20,7 @@ from latentry.dataset.view import View
 from latentry.errors import SpecError
 from latentry.schemas.features import Schema
 from latentry.support.imports import import_extra, needing_full_install
+from latentry.support.progress import log
 from latentry.tfrecord.shred import plain, rows_of
 from latentry.tfrecord.spans import Ints
 
@@ -91,6 +92,11 @@ class Split:
             SpecError: If the slice has a step other than 1.
             DamagedError: If a shard or the index is missing or damaged.
         """
+        if isinstance(index, str | list) or np.ndim(index):
+            raise TypeError(
+                "A split is indexed by a row's position or a slice. For a column use select, for "
+                "an id use get, and for several rows use take or filter."
+            )
         if not isinstance(index, slice):
             return self.__getitems__([index])[0]
         if index.step not in (None, 1):
@@ -161,6 +167,8 @@ class Split:
         Raises:
             SpecError: If a column is unknown, or if no column is given.
         """
+        if not all(isinstance(name, str) for name in columns):
+            raise SpecError("select takes each name as an argument. For a list: select(*names).")
         return replace(self, _view=self._view.select(columns))
 
     def take(self, indices: Any) -> Self:
@@ -201,6 +209,11 @@ class Split:
                 f"filter needs {len(self):,} booleans, one for each row, not {_describe(mask)}. "
                 "For row positions use take."
             )
+        if len(self) and not keep.any():
+            log.warning(
+                f"The filter keeps none of the {len(self):,} rows of {self.name}. Note that a "
+                "label is its class's number, not its name."
+            )
         return self._with_rows(np.flatnonzero(keep))
 
     def join(self, other: "Split", *, suffix: str | None = None) -> Self:
@@ -220,10 +233,13 @@ class Split:
         """
         if not isinstance(other, Split):
             raise SpecError(
-                f'join needs a split, such as latents["train"], not {_describe(other)}.'
+                f'join needs a split, such as latents["train"], not a {type(other).__name__}. To '
+                "join a table, save it first."
             )
         view, unmatched = joining.join(self._view, other._view, suffix)
-        return replace(self._with_view(view), unmatched=unmatched)
+        is_share = (self._smallest_share, other._smallest_share) != (None, None)
+        share = len(view) if is_share else None
+        return replace(self, _view=view, _smallest_share=share, unmatched=unmatched)
 
     def shard(self, rank: int, world_size: int) -> Self:
         """Return a view of one process's share of the rows.
@@ -256,8 +272,8 @@ class Split:
         `train`, so every split is scaled identically. A channel with a standard deviation of 0 is
         only centred.
 
-        In a release with a checkpoint, only its latents are normalised. In any other, every
-        floating-point tensor is. Calling this on a normalised view has no further effect.
+        In a release or a join with a checkpoint, only its latents are normalised. In any other,
+        every floating-point tensor is. Calling this on a normalised view has no further effect.
 
         Returns:
             A `Split` whose normalised values are float32, or float64 if stored as float64.
@@ -297,7 +313,7 @@ class Split:
         epoch: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        start: int = 0,
+        start: int | None = None,
     ) -> Iterator[Any]:
         """Iterate over one epoch, in batches of numpy arrays that are read ahead in a thread.
 
@@ -338,7 +354,7 @@ class Split:
         epoch: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        start: int = 0,
+        start: int | None = None,
         pad: bool = False,
     ) -> Any:
         """Return the batches of `batches` as tensors, in a PyTorch `IterableDataset`.
@@ -378,7 +394,7 @@ class Split:
         epoch: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        start: int = 0,
+        start: int | None = None,
     ) -> Any:
         """Return the rows as a `tf.data.Dataset`. This imports TensorFlow.
 
@@ -417,7 +433,8 @@ class Split:
         """Stream the rows as Arrow record batches, for pandas, Polars, DuckDB or `datasets`.
 
         An array becomes lists nested as deeply as it has axes, and a tuple becomes the columns
-        `item_0`, `item_1` and so on. Arrow has no bfloat16, so that becomes float32, exactly.
+        `item_0`, `item_1` and so on. 16-bit floats become float32, exactly, because Arrow
+        has no bfloat16 and DuckDB no float16.
 
         Returns:
             A reader that can be consumed once. `read_all()` gives a table.
@@ -450,10 +467,8 @@ class Split:
         return positions
 
     def _with_rows(self, positions: slice | Ints) -> Self:
-        return self._with_view(self._view.take(positions))
-
-    def _with_view(self, view: View) -> Self:
-        """Return a split with other rows. It is still one rank's own, but its peers are unknown."""
+        """Return a split with other rows. A rank's share stays one, but its peers are unknown."""
+        view = self._view.take(positions)
         share = None if self._smallest_share is None else len(view)
         return replace(self, _view=view, _smallest_share=share)
 
@@ -465,7 +480,7 @@ def view_of(split: Split) -> View:
 
 def _describe(value: Any) -> str:
     array = np.asarray(value) if isinstance(value, list | tuple) else value
-    if getattr(array, "ndim", 0):
+    if hasattr(array, "dtype") and array.ndim:
         return f"{array.dtype} values of shape {tuple(array.shape)}"
     return f"a value of the type {type(value).__name__}"
 

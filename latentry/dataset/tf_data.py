@@ -32,7 +32,7 @@ _WIRE_TYPES = {Kind.BYTES: tf.string, Kind.FLOAT: tf.float32, Kind.INT64: tf.int
 
 def build_dataset(view: View, order: Order, batched: bool) -> Any:
     """Build the data set for `Split.to_tf`."""
-    check_order(view, order)
+    check_order(view, order, by_tf=True)
     length, part = order.count(len(view)), view.parts[0]
     is_sequential = isinstance(part.rows, range) and not order.is_coordinated
     if is_sequential and not part.source.is_remote:
@@ -95,7 +95,7 @@ def _read_by_latentry(view: View, order: Order, is_sequential: bool) -> Any:
         if rows is not None:
             numbers: Ints = np.concatenate(list(rows.as_numpy_iterator()))
             return numbers - int(first.rows[0])
-        is_fixed = order.epoch is not None or order.start
+        is_fixed = order.epoch is not None or order.start is not None
         is_random = order.seed is None and not order.is_coordinated
         this_pass = order if is_fixed or is_random else replace(order, epoch=next(passes))
         return this_pass.positions(len(view))

@@ -30,20 +30,24 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._group: tuple[int, int] | None = None
         self._own_passes = 0
         # In shared memory, because a DataLoader's persistent workers keep a copy of this object.
-        self._epoch = torch.tensor(_UNSET if order.epoch is None else order.epoch).share_memory_()
+        epoch = _UNSET if order.epoch is None else order.epoch
+        self._epoch = torch.tensor(epoch).share_memory_()
+        self._first_epoch = torch.tensor(epoch).share_memory_()  # which `start` applies to
         self._passes = torch.tensor(0).share_memory_()
         if pad:
             _check_mask_names(self._features)
         check_order(view, self._current_order())
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. `start` applies only to the epoch it came with."""
+        """Choose the epoch of the next pass. `start` applies only to the first epoch."""
         self._epoch.fill_(whole_number("epoch", epoch, 0))
+        self._note_first_epoch()
 
     def __len__(self) -> int:
         return self._current_order().count(len(self._view))
 
     def __iter__(self) -> Iterator[Any]:
+        self._note_first_epoch()
         order, worker = self._current_order(), torch.utils.data.get_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
         if order.seed is None and not order.is_coordinated:
@@ -65,10 +69,15 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         # A worker that is spawned, not forked, is outside the process group.
         return vars(self) | {"_group": _process_group() or self._group}
 
+    def _note_first_epoch(self) -> None:
+        if self._first_epoch == _UNSET:
+            self._first_epoch.fill_(max(int(self._epoch), 0))
+
     def _current_order(self) -> Order:
         order = self._order
         if (epoch := int(self._epoch)) != _UNSET:
-            order = replace(order, epoch=epoch, start=order.start * (epoch == (order.epoch or 0)))
+            start = order.start if epoch == self._first_epoch else None
+            order = replace(order, epoch=epoch, start=start)
         has_own_rows = order.world_size is not None or order.smallest_share is not None
         if not has_own_rows and (group := _process_group() or self._group):
             order = replace(order, rank=group[0], world_size=group[1])

@@ -131,16 +131,17 @@ class View:
         )
 
     def normalized(self) -> Self:
-        if not any(_scaled_leaves(part.source) for part in self.parts):
-            refs = " and ".join(part.metadata.ref for part in self.parts)
+        parts = [part for part in self.parts if part.metadata.latent_columns] or self.parts
+        if not any(_scaled_leaves(part.source) for part in parts):
+            refs = " and ".join(part.metadata.ref for part in parts)
             raise SpecError(f"There is no floating-point column to normalise in {refs}.")
         scales = {
             key: _scale(leaf, part.metadata)
-            for part in self.parts
+            for part in parts
             for key, leaf in part.leaves.items()
             if leaf in _scaled_leaves(part.source)
         }
-        return replace(self, scales=scales)
+        return replace(self, scales={**self.scales, **scales})
 
     def read(self, positions: Ints) -> dict[str, Column]:
         """Read and decode these rows now, to one column for each leaf."""

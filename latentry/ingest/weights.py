@@ -1,6 +1,7 @@
 """Digest weights that Latentry does not run, as files or in memory. Nothing is unpickled."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,9 @@ from latentry.ingest.natives import to_array
 from latentry.store.fs import locate
 from latentry.support.digests import digest_arrays, digest_bytes, digest_values
 from latentry.tfrecord.values import is_numeric
+
+# What DistributedDataParallel and torch.compile add to the names of a module's weights.
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
 
 
 def digest_weights(weights: Any) -> str:
@@ -30,7 +34,8 @@ def _digests(value: Any) -> list[Any]:
     elif hasattr(value, "get_weights"):
         value = value.get_weights()
     if isinstance(value, Mapping):
-        return [(str(key), _digests(value[key])) for key in sorted(value, key=str)]
+        names = {key: _WRAPPERS.sub("", str(key)) for key in value}
+        return [(names[key], _digests(value[key])) for key in sorted(value, key=names.__getitem__)]
     if isinstance(value, list | tuple):
         return [_digests(item) for item in value]
     if value is None or isinstance(value, int | float):

@@ -70,6 +70,14 @@ def as_arrow_shows(feature, value):
     return exact(value)
 
 
+def without_float16(value):
+    if isinstance(value, dict):
+        return {name: without_float16(each) for name, each in value.items()}
+    if isinstance(value, tuple) and value[0] == "float16":
+        return exact(np.frombuffer(value[2], np.float16).astype(np.float32)[0])
+    return list(map(without_float16, value)) if isinstance(value, list) else value
+
+
 def columns_of(table):
     return {name: from_arrow(table[name].combine_chunks()) for name in table.column_names}
 
@@ -83,7 +91,7 @@ def test_any_schema_reaches_arrow_and_every_format(schema, seed, format_name):
         if not isinstance(schema.features, DictOf | TupleOf):
             shown = [{"value": row} for row in shown]
         expected = {name: [row[name] for row in shown] for name in shown[0]}
-        assert columns_of(latents["train"].to_arrow().read_all()) == expected
+        assert columns_of(latents["train"].to_arrow().read_all()) == without_float16(expected)
         try:
             folder = latents.export(f"{store}/out", format_name)
         except latentry.DataError as error:
@@ -142,12 +150,13 @@ def test_every_type_is_read_back_bit_for_bit(format_name, cli, monkeypatch):
         assert pq.read_table(Path("out", files["id"]))["id"].to_pylist() == ids
 
 
-def test_dataframe_libraries_read_a_stream_and_an_export(monkeypatch):
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_dataframe_libraries_read_a_stream_and_an_export(monkeypatch, dtype):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     import datasets
 
     photo_folder()
-    latents = encode()[0]
+    latents = encode(dtype=dtype)[0]
     train, folder = latents["train"], latents.export("out")
     expected = {row["id"]: row["latent"].tolist() for row in train}
     from_parquet = datasets.Dataset.from_parquet(str(folder / "train.parquet"), cache_dir="hf")
@@ -213,6 +222,9 @@ def test_an_export_never_replaces_files_and_names_what_is_wrong(cli):
     assert "hdf5" in cli("export", "rows", "a", "--format", "h5", code=2).err
     assert "no split 'val'" in cli("export", "rows", "a", "--split", "val", code=2).err
     assert "Unknown column 'y'" in cli("export", "rows", "a", "--column", "y", code=2).err
+    assert "looks like hdf5" in cli("export", "rows", "a.h5", code=2).err
+    inside = Path(latentry.load("rows").path, "out")
+    assert "never changes" in cli("export", "rows", inside, code=2).err
     cli("export", "rows", "a", "--column", "label", "--format", "npy")
     assert sorted(file.name for file in Path("a").iterdir()) == ["_lineage.json", "train.label.npy"]
 

@@ -176,3 +176,13 @@ def test_numpy_integers_are_arguments_too(rows):
     assert numbers(rows.batches(np.int32(7), shuffle=True, **as_numpy)) == numbers(
         rows.batches(7, shuffle=True, **given)
     )
+
+
+@pytest.mark.parametrize(("reader", "seed"), [("batches", None), ("to_tf", None), ("to_tf", 1)])
+def test_a_start_of_zero_gives_the_order_that_a_later_start_resumes(rows, reader, seed, caplog):
+    first, resumed = (
+        numbers(getattr(rows, reader)(10, shuffle=True, seed=seed, start=n)) for n in (0, 4)
+    )
+    assert resumed == first[4:]
+    [warning] = caplog.messages  # since the first run may not have passed start
+    assert "Pass epoch" in warning

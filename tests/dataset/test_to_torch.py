@@ -146,9 +146,14 @@ def test_a_killed_distributed_run_ends_with_the_weights_of_an_undisturbed_one(to
     latentry.save({"latent": vectors, "label": labels}, name="blobs", schema=schema)
     command = (ROOT / "examples/distributed_probe.py", "--epochs", 30, "blobs")
 
+    def is_inside_a_later_epoch():
+        state = Path("killed.pt").exists() and torch.load("killed.pt")
+        return state and state["epoch"] and state["start"]
+
     python(*command, "undisturbed.pt")
-    with background(*command, "killed.pt"):
-        wait_for(lambda: Path("killed.pt").exists() and torch.load("killed.pt")["epoch"] > 0)
+    while not is_inside_a_later_epoch():  # it may reach an epoch's end just before it is killed
+        with background(*command, "killed.pt"):
+            wait_for(is_inside_a_later_epoch)
     shutil.copy("killed.pt", "moved.pt")
     assert re.match(r"epoch \d+, from batch [12]0\n", python(*command, "killed.pt").out)
     python(*command, "moved.pt", "--processes", 1)
@@ -157,3 +162,34 @@ def test_a_killed_distributed_run_ends_with_the_weights_of_an_undisturbed_one(to
     torch.testing.assert_close(torch.load("killed.pt")["probe"], expected, rtol=0, atol=0)
     torch.testing.assert_close(torch.load("moved.pt")["probe"], expected, rtol=0, atol=1e-5)
     assert (expected["weight"].argmax(1) == torch.arange(3)).all()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_start_without_an_epoch_applies_to_the_first_one_used(loader, workers):
+    train, order = numbered(), {"shuffle": True, "seed": 0}
+    for first in (None, 2):
+        batches = loader(dataset := train.to_torch(4, start=3, **order), num_workers=workers)
+        if first:
+            dataset.set_epoch(first)
+        assert numbers(batches) == numbers(train.batches(4, epoch=first, start=3, **order))
+        dataset.set_epoch(3)
+        assert len(numbers(batches)) == 5
+
+
+def test_the_rank_is_not_applied_to_rows_that_are_one_ranks_already(torch, monkeypatch):
+    monkeypatch.setattr("latentry.dataset.torch_data._process_group", lambda: (1, 2))
+    train = latentry.save({"id": np.arange(8), "x": np.arange(8)}, name="rows")["train"]
+    assert numbers(train.to_torch(2)) == [[2, 3], [6, 7]]
+    for view in (train.shard(1, 2), train.shard(1, 2).join(train), train.join(train.shard(1, 2))):
+        assert numbers(view.to_torch(2)) == [[4, 5], [6, 7]]
+
+
+def test_a_wrapped_module_has_the_weights_of_the_module(torch):
+    model = torch.nn.Linear(2, 2)
+    wrapped = torch.compile(torch.nn.DataParallel(model))
+    latentry.save([1.0], name="rows", checkpoint={"name": "mine", "weights": wrapped})
+    for weights in (model, model.state_dict(), torch.compile(model)):
+        latentry.load("rows", checkpoint={"weights": weights})
+    model.bias.data += 1
+    with pytest.raises(latentry.LatentryError, match="in the form that was saved"):
+        latentry.load("rows", checkpoint={"weights": model})

@@ -93,6 +93,30 @@ def test_a_join_warns_of_an_id_whose_image_differs(caplog):
     assert "different image files for 1 id: train/cat/0.png" in warning
 
 
+def test_normalising_a_join_leaves_the_users_own_columns_alone():
+    photo_folder()
+    train = encode()[0]["train"]
+    weights = table("weights", id=[row["id"] for row in train], weight=np.linspace(0.5, 1, 8))
+    found = train.join(weights).normalized().to_numpy()
+    np.testing.assert_array_equal(found["weight"], np.linspace(0.5, 1, 8))
+    np.testing.assert_array_equal(found["latent"], train.normalized().to_numpy()["latent"])
+    assert train.join(weights.normalized()).normalized()[0]["weight"] < 0
+
+
+def test_the_habits_of_other_libraries_get_advice(caplog):
+    train = numbered(3)
+    for mistake, error, advice in [
+        (lambda: train["x"], TypeError, "use select"),
+        (lambda: train[[0, 1]], TypeError, "take or filter"),
+        (lambda: train.select(["x"]), latentry.SpecError, r"select\(\*names\)"),
+        (lambda: train.join(train.to_arrow().read_pandas()), latentry.SpecError, "save it first"),
+    ]:
+        with pytest.raises(error, match=advice):
+            mistake()
+    assert not len(train.filter(lambda row: row["x"] == "cat"))
+    assert "keeps none of the 3 rows" in caplog.text
+
+
 READERS = {
     "rows": list,
     "to_numpy": lambda train: train.to_numpy(),

@@ -65,6 +65,7 @@ def test_a_saved_view_claims_no_more_than_is_true(photos, cli, caplog):
     assert "not comparable" in cli("diff", "photos", "scaled").out
     with pytest.raises(latentry.SpecError, match="holds normalised latents"):
         scaled.embed("photos/train/cat/0.png")
+    assert '"normalized": [\n  "latent"' in (scaled.export("out") / "_lineage.json").read_text()
     mixed = latentry.save(splits={"train": train, "val": other["val"]}, name="mixed")
     assert not mixed.lineage.checkpoint
     assert "No checkpoint is recorded for latent" in caplog.text
@@ -74,8 +75,35 @@ def test_a_saved_view_claims_no_more_than_is_true(photos, cli, caplog):
     both = latentry.save(train.join(other["train"]), name="both")
     assert [parent.ref for parent in both.lineage.parents] == ["photos@1.0.0", "other@1.0.0"]
     assert "checkpoint of latent_other" in cli("show", "both").out
+    assert "photos_encoder@1.0.0, other_encoder@1.0.0" in cli("ls").out
     half = latentry.save(both["train"].select("latent_other"), name="half")
     assert half.lineage.checkpoint == other.lineage.checkpoint
+
+
+def test_a_row_in_two_splits_is_a_warning_in_the_report(photos):
+    train = photos["train"]
+    clean = latentry.save({"train": train[:5], "test": train[5:], "val": photos["val"]}, name="a")
+    assert (clean.splits, list(clean.report.warnings)) == ({"train": 5, "test": 3, "val": 4}, [])
+    leaky = latentry.save({"train": train[:5], "test": train.take([7, 4, 3])}, name="b")
+    assert list(leaky.report.warnings) == ["train and test share 2 rows of photos@1.0.0."]
+
+
+def test_a_save_says_when_it_changes_what_a_name_stands_for(photos, caplog):
+    latentry.save(photos["val"], name="photos")
+    latentry.save(VECTORS, name="photos")
+    renamed, replaced, lost = (r.message for r in caplog.records if r.levelname == "WARNING")
+    assert "rows of val are saved as the split train" in renamed
+    assert "photos@1.0.0 was encoded from images" in replaced
+    assert "has no checkpoint, unlike photos@2.0.0" in lost
+
+
+def test_a_checkpoint_is_not_credited_with_ids():
+    data = {"id": ["a"], "caption": ["A."], "codes": np.ones((1, 3), np.int32)}
+    saved = latentry.save(data, name="codes", checkpoint={"name": "vq", "version": "1.0.0"})
+    assert list(saved.lineage.saved_latents) == ["codes"]
+    latentry.load("codes", checkpoint={"name": "vq", "version": "1.0.0"})
+    with pytest.raises(latentry.SpecError, match='{"weights": '):
+        latentry.load("codes", checkpoint="vq.pt")
 
 
 def test_a_retraction_reaches_the_sets_derived_from_it(photos, cli, caplog):

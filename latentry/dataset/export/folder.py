@@ -10,10 +10,12 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from latentry.dataset.export.writers import WRITERS, divide_columns
+from latentry.dataset.index import INDEX
 from latentry.dataset.view import View
 from latentry.errors import LatentryError, SpecError, is_full_disk
 from latentry.schemas.export import ExportManifest, ExportSource
 from latentry.store.fs import Disk, locate
+from latentry.store.releases import METADATA
 from latentry.support.messages import choices, some
 from latentry.support.progress import bar, log
 from latentry.tfrecord.leaves import schema_leaves
@@ -21,6 +23,8 @@ from latentry.tfrecord.leaves import schema_leaves
 Format = Literal["parquet", "npy", "safetensors", "hdf5"]
 
 MANIFEST = "_lineage.json"  # readers of a folder of Parquet files skip names with this prefix
+
+_FORMAT_OF_SUFFIX = {f".{name}": name for name in WRITERS} | {".h5": "hdf5"}
 
 
 class Exported(NamedTuple):
@@ -36,7 +40,7 @@ def export_views(
         raise SpecError(
             f"Unknown format {format_name!r}. {choices(str(format_name), WRITERS, 'formats')}"
         )
-    target, manifest = _target(directory), _manifest(views, format_name)
+    target, manifest = _target(directory, format_name), _manifest(views, format_name)
     lineage, files = manifest.model_dump_json(exclude={"files"}), {}
     with _staged(target) as folder, bar("Exporting", sum(map(len, views.values()))) as advance:
         for split, view in views.items():
@@ -74,20 +78,33 @@ def _manifest(views: Mapping[str, View], format_name: str) -> ExportManifest:
         for leaf in leaves[name]
         if leaf.dtype == "bfloat16" and not writer.keeps_bfloat16
     ]
+    saved_normalized = [
+        name
+        for part in view.parts
+        for name, stored in part.columns.items()
+        if (column := part.metadata.latent_columns.get(stored)) and column.normalized
+    ]
     return ExportManifest(
         format=format_name,
         splits={split: len(each) for split, each in views.items()},
         record_schema=view.read_schema,
         widened=widened,
-        normalized=list(view.scales),
+        normalized=list(dict.fromkeys([*view.scales, *saved_normalized])),
         releases=[ExportSource.of(part.metadata, list(part.columns)) for part in view.parts],
     )
 
 
-def _target(directory: str | os.PathLike[str]) -> Path:
+def _target(directory: str | os.PathLike[str], format_name: str) -> Path:
     if not isinstance(location := locate(directory), Disk):
         raise SpecError(f"Cannot export to {location}. Export to a local folder, and upload that.")
     target = location.path.resolve()
+    if (meant := _FORMAT_OF_SUFFIX.get(target.suffix, format_name)) != format_name:
+        raise SpecError(
+            f"{location} looks like {meant}, but the format is {format_name}. Choose the format, "
+            "and name a folder: an export has several files."
+        )
+    if any((folder / INDEX).exists() and (folder / METADATA).exists() for folder in target.parents):
+        raise SpecError(f"{location} is inside a release, which never changes. Export elsewhere.")
     if target.is_file() or location.names():
         raise SpecError(f"{location} already contains data. Use a new or empty folder.")
     if target == Path.cwd() or target.is_mount():  # neither can be replaced by a rename

@@ -75,7 +75,7 @@ class Parquet(Writer):
         return True
 
     def open(self, names: list[str]) -> None:
-        schema = arrow_schema(self.view, names)
+        schema = arrow_schema(self.view, names, self.view.read(np.empty(0, np.int64)))
         self.schema = schema.with_metadata({**(schema.metadata or {}), LINEAGE_KEY: self.lineage})
         text = [field.name for field in schema if field.type == pa.string()]
         self.file = pq.ParquetWriter(self.path(self.suffix), self.schema, use_dictionary=text)

@@ -1,7 +1,10 @@
 """Work out the lineage of saved data: the releases that it is a view of, and its checkpoint."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations
+
+import numpy as np
 
 from latentry.dataset.view import Part, View
 from latentry.errors import SpecError
@@ -10,7 +13,7 @@ from latentry.schemas.checkpoint import AnyCheckpoint
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.release import LatentColumn, Parent
 from latentry.support.digests import digest_arrays, digest_values
-from latentry.support.messages import some
+from latentry.support.messages import counted, some
 from latentry.support.progress import log
 from latentry.tfrecord.leaves import numpy_dtype, schema_leaves
 from latentry.tfrecord.values import is_float
@@ -44,6 +47,15 @@ def channel_axes(views: Iterable[View | None]) -> dict[str, int]:
         for key, leaf in part.leaves.items()
         if (stats := part.metadata.stats.get(leaf.key)) and stats.axis != -1
     }
+
+
+def leaks(views: Mapping[str, View | None]) -> Iterator[str]:
+    """Describe the rows of a parent that more than one split has."""
+    parts = {split: view.parts[0] for split, view in views.items() if view is not None}
+    for (split, part), (other_split, other) in combinations(parts.items(), 2):
+        is_same_parent = part.metadata.fingerprint == other.metadata.fingerprint
+        if is_same_parent and (shared := len(np.intersect1d(part.rows, other.rows))):
+            yield f"{split} and {other_split} share {counted(shared, 'row')} of {part.metadata.ref}."
 
 
 def _parents(views: list[View]) -> tuple[Parent, ...]:
@@ -87,7 +99,7 @@ def _shared_latents(
 def _origin(column: LatentColumn | None) -> str:
     if not column:
         return "no known checkpoint"
-    return column.checkpoint.ref + ", normalised" * column.normalized
+    return column.checkpoint.ref + (", normalised" if column.normalized else "")
 
 
 def _latents(view: View) -> dict[str, LatentColumn]:
@@ -104,13 +116,14 @@ def _latents(view: View) -> dict[str, LatentColumn]:
 
 
 def _attributed(schema: Schema, checkpoint: AnyCheckpoint) -> dict[str, LatentColumn]:
-    """Credit the checkpoint with `latent`, or else with the float columns, or else with all."""
-    floats = [
-        name
+    """Credit the checkpoint with `latent`, or else with the columns of floats, or of numbers."""
+    dtypes = {
+        name: [numpy_dtype(leaf.dtype) for leaf in leaves if not leaf.is_string]
         for name, leaves in schema_leaves(schema).items()
-        if any(not leaf.is_string and is_float(numpy_dtype(leaf.dtype)) for leaf in leaves)
-    ]
-    names = ["latent"] if "latent" in schema.columns else floats or schema.columns
+    }
+    floats = [name for name in dtypes if any(map(is_float, dtypes[name]))]
+    numbers = [name for name in dtypes if dtypes[name] and name not in ("id", "label")]
+    names = ["latent"] if "latent" in dtypes else floats or numbers or dtypes
     return {
         name: LatentColumn(
             checkpoint=checkpoint, space=digest_values(checkpoint.digest, schema.columns[name])

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
-from latentry.dataset.latents import Latents
 from latentry.dataset.split import Split, view_of
 from latentry.dataset.view import View
 from latentry.errors import SpecError
@@ -22,19 +21,20 @@ from latentry.pipeline.release.described import (
     resolve_checkpoint,
 )
 from latentry.pipeline.release.draft import library_versions, write_draft
-from latentry.pipeline.release.provenance import channel_axes, saved_lineage
+from latentry.pipeline.release.provenance import channel_axes, leaks, saved_lineage
 from latentry.pipeline.release.publish import publish
 from latentry.schemas import Candidate, Lineage, Published, Report, Schema
 from latentry.schemas.base import Model, Name, Version
 from latentry.schemas.manifests import Counts
 from latentry.schemas.project import Encoding, ValidationSpec, check_split
-from latentry.schemas.release import Fingerprint, Shard
+from latentry.schemas.release import Fingerprint, ReleaseMetadata, Shard
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.releases import Release
 from latentry.support.arrow_ops import repeated
 from latentry.support.digests import digest_values
 from latentry.support.messages import counted, some
+from latentry.support.progress import log
 from latentry.validation import checks
 from latentry.validation.readback import read_back
 
@@ -52,7 +52,15 @@ class SaveOptions(Model):
 
 
 def as_splits(data: Any) -> Mapping[str, Any]:
-    return data if is_split_mapping(data) or isinstance(data, Latents) else {"train": data}
+    is_of_views = isinstance(data, Mapping) and {type(each) for each in data.values()} == {Split}
+    if is_of_views or is_split_mapping(data):
+        return dict(data)
+    if isinstance(data, Split) and data.name != "train":
+        log.warning(
+            f"These rows of {data.name} are saved as the split train. To keep the name, pass "
+            f'splits={{"{data.name}": view}}.'
+        )
+    return {"train": data}
 
 
 def save_splits(
@@ -78,12 +86,15 @@ def save_splits(
         shards, index = write_splits(typed, options.name, directory)
         index = _with_images(index, list(views.values()))
         fingerprint = _fingerprint(typed.schema, shards, lineage)
+        placement = store.releases(options.name).place(fingerprint, (), options.version)
+        if placement.previous:
+            _warn_of_lost_lineage(placement.previous.metadata, lineage)
         draft = write_draft(
             directory,
             name=options.name,
             description=options.description,
             notes=options.notes,
-            placement=store.releases(options.name).place(fingerprint, (), options.version),
+            placement=placement,
             fingerprint=fingerprint,
             schema=typed.schema,
             shards=shards,
@@ -101,7 +112,7 @@ def save_splits(
         )
         with ThreadPoolExecutor(1) as pool:  # flush the shards while the rows are read back
             flushes = [pool.submit((directory / shard.name).flush) for shard in shards]
-            report = _validate(draft, candidate.counts, channel_axes(views.values()))
+            report = _validate(draft, candidate.counts, views)
         for flush in flushes:
             flush.result()
         if made_by:
@@ -124,6 +135,16 @@ def _stream(data: Any, view: View | None, options: SaveOptions) -> Stream:
     return Stream(batches, view.read_schema.features)
 
 
+def _warn_of_lost_lineage(previous: ReleaseMetadata, lineage: Lineage) -> None:
+    if previous.lineage.images:
+        log.warning(
+            f"{previous.ref} was encoded from images, and this saved data now becomes the newest "
+            f"release of {previous.name}. If that is not meant, retract it and use another name."
+        )
+    elif previous.lineage.checkpoint and not lineage.checkpoint:
+        log.warning(f"This release has no checkpoint, unlike {previous.ref}.")
+
+
 def _with_images(index: pa.Table, views: list[View | None]) -> pa.Table:
     """Keep what the parents' indexes say of each row's image, so that `diff` and `join` can."""
     parts = [view.parts[0] for view in views if view is not None]
@@ -142,13 +163,13 @@ def _fingerprint(schema: Schema, shards: list[Shard], lineage: Lineage) -> Finge
     return Fingerprint(key=key, rows=rows, content=content)
 
 
-def _validate(draft: Release, counts: Counts, axes: Mapping[str, int]) -> Report:
+def _validate(draft: Release, counts: Counts, views: Mapping[str, View | None]) -> Report:
     """Read the draft back and check it.
 
     NaNs and duplicate ids are part of the user's data here, so they only cause warnings.
     """
     rows = IndexedRows(draft)
-    readback = read_back(rows, 0, axes)
+    readback = read_back(rows, 0, channel_axes(views.values()))
     warnings = [
         f"{key} has {counted(stats.not_finite, 'NaN or infinite value')}."
         for key, stats in readback.stats.items()
@@ -167,5 +188,5 @@ def _validate(draft: Release, counts: Counts, axes: Mapping[str, int]) -> Report
         settings=ValidationSpec(),
         checks=results,
         stats=readback.stats,
-        warnings=warnings,
+        warnings=[*warnings, *leaks(views)],
     )
