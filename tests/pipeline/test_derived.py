@@ -102,7 +102,7 @@ def test_a_checkpoint_is_not_credited_with_ids():
     saved = latentry.save(data, name="codes", checkpoint={"name": "vq", "version": "1.0.0"})
     assert list(saved.lineage.saved_latents) == ["codes"]
     latentry.load("codes", checkpoint={"name": "vq", "version": "1.0.0"})
-    with pytest.raises(latentry.SpecError, match='{"weights": '):
+    with pytest.raises(latentry.SpecError, match=r'\{"weights": '):
         latentry.load("codes", checkpoint="vq.pt")
 
 

@@ -55,7 +55,8 @@ def leaks(views: Mapping[str, View | None]) -> Iterator[str]:
     for (split, part), (other_split, other) in combinations(parts.items(), 2):
         is_same_parent = part.metadata.fingerprint == other.metadata.fingerprint
         if is_same_parent and (shared := len(np.intersect1d(part.rows, other.rows))):
-            yield f"{split} and {other_split} share {counted(shared, 'row')} of {part.metadata.ref}."
+            rows = counted(shared, "row")
+            yield f"{split} and {other_split} share {rows} of {part.metadata.ref}."
 
 
 def _parents(views: list[View]) -> tuple[Parent, ...]:
