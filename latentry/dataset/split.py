@@ -92,7 +92,7 @@ class Split:
             SpecError: If the slice has a step other than 1.
             DamagedError: If a shard or the index is missing or damaged.
         """
-        if isinstance(index, str | list) or getattr(index, "ndim", 0):
+        if not isinstance(index, slice) and (isinstance(index, str) or np.ndim(index)):
             raise TypeError(
                 "A split is indexed by a row's position or a slice. For a column use select, for "
                 "an id use get, and for several rows use take or filter."
