@@ -44,10 +44,11 @@ def build_dataset(view: View, order: Order, batched: bool) -> Any:
         _as_written(lambda *serialized: _parse(view, serialized)),
         num_parallel_calls=tf.data.AUTOTUNE,
     )
-    dataset = (
-        batches.take(length).prefetch(2) if batched else batches.prefetch(2).unbatch().take(length)
-    )
-    return dataset.apply(tf.data.experimental.assert_cardinality(length))
+    with_length = tf.data.experimental.assert_cardinality(length)
+    if batched:
+        # Prefetch comes last, or tf.data appends a second one of its own.
+        return batches.take(length).apply(with_length).prefetch(2)
+    return batches.prefetch(2).unbatch().take(length).apply(with_length)
 
 
 def _mixed(part: Part, order: Order, as_rows: bool) -> Any:
