@@ -51,20 +51,23 @@ class Delimited:
         marked_missing = set()
         for block in text_blocks(self._rows):
             for name, column in block.items():
-                values = _values(column)
                 if pc.any(pc.equal(column, "")).as_py():
                     self.nullable.add(name)
-                if values.null_count:
+                if not possible[name]:  # it is text
+                    continue
+                if (values := _values(column)).null_count:
                     marked_missing.add(name)
-                if len(values := values.drop_null()):
-                    if name not in as_text and possible[name] and (stray := _stray_text(values)):
-                        self.warnings.append(
-                            f"{rows.file.name}: reading {name} as text because of {stray!r:.40}."
-                        )
-                    examples[name] = max(examples.get(name, ""), values[0].as_py(), key=len)
-                    possible[name] = {kind for kind in possible[name] if _all_match(values, kind)}
-                    fractions |= {(name, mark) for mark in ".," if _has_fraction(values, mark)}
-                    if pc.any(_matches(values, ",")).as_py():
+                if not len(values := values.drop_null()):
+                    continue
+                examples[name] = max(examples.get(name, ""), values[0].as_py(), key=len)
+                possible[name] = _kinds_that_fit(values, possible[name])
+                if not possible[name] and (stray := _stray_text(values)):
+                    self.warnings.append(
+                        f"{rows.file.name}: reading {name} as text because of {stray!r:.40}."
+                    )
+                if possible[name] <= {".", ","}:
+                    fractions |= {(name, m) for m in possible[name] if _has_fraction(values, m)}
+                    if pc.any(pc.match_substring(values, ",")).as_py():
                         with_commas.add(name)
         self.warnings += rows.warnings
         possible = {name: possible[name] for name in examples}
@@ -131,10 +134,19 @@ def _matches(values: pa.Array, pattern: str) -> Any:
     return pc.match_substring_regex(values, pattern, ignore_case=True)
 
 
+def _kinds_that_fit(values: pa.Array, kinds: set[str]) -> set[str]:
+    """Try as few patterns as possible, because Arrow compiles each one anew for every call."""
+    if "int" in kinds and _all_match(values, "int"):
+        return kinds - {"bool"}  # an integer is a number with either decimal mark
+    return {kind for kind in kinds - {"int"} if _all_match(values, kind)}
+
+
 def _all_match(values: pa.Array, kind: str) -> bool:
     if not pc.all(_matches(values, f"^({_PATTERNS[kind]})$")).as_py():
         return False
     # An integer beyond 64 bits stays text, because a float would round it.
+    if pc.max(pc.utf8_length(values)).as_py() < 19:
+        return True
     long = values.filter(_matches(values, rf"^[+-]?([0-9][.,{_SPACES}]?){{19,}}$")).to_pylist()
     whole = ("".join(filter(str.isdigit, value)) for value in long if kind not in value)
     return all(int(digits[:30]) < 2**63 for digits in whole)
