@@ -1,6 +1,8 @@
 """Run a set's Dagster job in this process, with the project's run history."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from uuid import uuid4
 
 import dagster as dg
@@ -29,7 +31,8 @@ def run_set(project: Project, name: str) -> Published:
             # Dagster may load the encoder first, and a wrong path should not wait for that.
             for images, spec in project.only(name).images.items():
                 observe_images(store, images, spec, run)
-            job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
+            with _without_warnings_of_skipped_checks():
+                job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
             return load_output(store, keys.release(name).path, Published, run)
     except (Exception, dg.DagsterExecutionInterruptedError) as error:
         for cause in _causes(error):
@@ -47,6 +50,21 @@ def run_set(project: Project, name: str) -> Published:
         raise
     finally:
         forget_run(store, run)
+
+
+@contextmanager
+def _without_warnings_of_skipped_checks() -> Iterator[None]:
+    """Dagster warns that such a check has no result. The report says why it was skipped."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "emitted no result" not in record.getMessage()
+
+    logger = logging.getLogger("dagster._core.execution.plan.active")
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

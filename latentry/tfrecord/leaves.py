@@ -12,7 +12,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,7 +27,9 @@ MAX_CHANNELS = 1 << 16
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  (adds bfloat16 to numpy, and takes over a second)
+    return np.dtype(name)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,17 @@ import latentry
 from latentry.assets import build_definitions
 from latentry.cli.demo_project import DEMO
 from latentry.project.loading import declared_project
-from support import ROOT, TINY_MAE, flip_bit, materialise, photo_folder, put, python, write_project
+from support import (
+    ROOT,
+    TINY_MAE,
+    flip_bit,
+    materialise,
+    numpy_project,
+    photo_folder,
+    put,
+    python,
+    write_project,
+)
 
 MAE = {**TINY_MAE, "train_on": "pics", "notes": "Tiny weights."}
 STAGES = [
@@ -129,6 +139,33 @@ def test_a_damaged_candidate_is_not_released(project):
 def test_loading_imports_neither_tensorflow_nor_dagster(project):
     code = "import latentry, sys; latentry.load('photos')['train'].to_numpy(); print(*sys.modules)"
     assert not {"tensorflow", "dagster"} & set(python("-c", code).out.split())
+
+
+def test_ml_dtypes_is_imported_for_bfloat16_alone():
+    photo_folder()
+    numpy_project()
+    code = """
+import latentry, sys
+from latentry.cli import app
+from latentry.schemas import Tensor
+app(["run"], standalone_mode=False)
+vectors = latentry.load("photos")["train"].to_numpy()["latent"]
+assert "ml_dtypes" not in sys.modules
+schema = {"x": Tensor(dtype="bfloat16", shape=vectors.shape[1:])}
+latentry.save({"x": vectors.round()}, name="halved", schema=schema)
+"""
+    python("-c", code)
+    code = "import latentry; print(latentry.load('halved')['train'].to_numpy()['x'].dtype)"
+    assert python("-c", code).out == "bfloat16\n"
+
+
+def test_a_skipped_check_is_not_a_warning_of_dagsters():
+    put("photos/only.png", 0)
+    numpy_project()
+    assert python("-m", "latentry", "run", "--json").err == "Encoding on CPU.\n"
+    assert {check.name for check in latentry.load("photos").report.checks if check.skipped} == {
+        "distinct"
+    }
 
 
 def test_the_checkout_declares_the_demo():

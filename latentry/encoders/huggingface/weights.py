@@ -7,7 +7,6 @@ from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (adds bfloat16 to numpy, which safetensors needs)
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
@@ -23,6 +22,8 @@ Readers = dict[str, Callable[[], NDArray[Any]]]
 @contextmanager
 def open_weights(folder: Path) -> Iterator[Readers]:
     """Yield a function for each tensor that reads it. Errors in the block are the files' fault."""
+    import ml_dtypes  # noqa: F401  (adds bfloat16 to numpy, which safetensors needs)
+
     try:
         with ExitStack() as stack:
             paths = sorted(set(folder.glob("*.safetensors")) - {folder / PROBE_FILE})
