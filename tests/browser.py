@@ -21,6 +21,7 @@ FLAGS = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+RUN_SECONDS = 300
 
 
 @contextmanager
@@ -96,7 +97,10 @@ class Ui:
 
     def launch(self, button, status="SUCCESS"):
         """Click a button, and wait for its run to end. Return the run's id."""
-        with self.page.expect_response(lambda each: "LaunchPipelineExecution" in each.url) as sent:
+        # Dagster answers once it has stored an event for every asset and check in the run.
+        with self.page.expect_response(
+            lambda each: "LaunchPipelineExecution" in each.url, timeout=RUN_SECONDS * 1000
+        ) as sent:
             button()
         run = sent.value.json()["data"]["launchPipelineExecution"]["run"]["id"]
 
@@ -105,7 +109,7 @@ class Ui:
             found = self.query(f'{{runOrError(runId: "{run}") {{... on Run {{status}}}}}}')
             return {found["runOrError"]["status"]} & {"SUCCESS", "FAILURE"}
 
-        assert wait_for(ended, 300) == {status}
+        assert wait_for(ended, RUN_SECONDS) == {status}
         return run
 
     def materialize(self, path, status="SUCCESS"):
