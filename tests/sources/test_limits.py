@@ -35,7 +35,7 @@ print(decode(open(sys.argv[1], "rb").read(), Recipe(size=224)).pixels.min())
 
 
 def cap():
-    """The time is the processor's, so that a busy machine does not count."""
+    """The time is the processor's, so that waiting for a busy machine does not count."""
     resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
