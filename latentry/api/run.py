@@ -1,6 +1,7 @@
 """Run a set's Dagster job in this process, with the project's run history."""
 
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from uuid import uuid4
@@ -31,7 +32,7 @@ def run_set(project: Project, name: str) -> Published:
             # Dagster may load the encoder first, and a wrong path should not wait for that.
             for images, spec in project.only(name).images.items():
                 observe_images(store, images, spec, run)
-            with _without_warnings_of_skipped_checks():
+            with _restoring_sigterm(), _without_warnings_of_skipped_checks():
                 job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
             return load_output(store, keys.release(name).path, Published, run)
     except (Exception, dg.DagsterExecutionInterruptedError) as error:
@@ -50,6 +51,18 @@ def run_set(project: Project, name: str) -> Published:
         raise
     finally:
         forget_run(store, run)
+
+
+@contextmanager
+def _restoring_sigterm() -> Iterator[None]:
+    """Dagster leaves SIGTERM with SIGINT's handler, which in a background job ignores it."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        # None is a handler from outside Python. Off the main thread, nothing has changed.
+        if handler not in (None, signal.getsignal(signal.SIGTERM)):
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

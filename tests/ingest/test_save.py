@@ -3,6 +3,7 @@
 import pickle
 import runpy
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from enum import Enum, IntEnum
 from multiprocessing import get_context
 from operator import itemgetter
@@ -269,8 +270,8 @@ def test_readers_across_shards(monkeypatch):
     shares = [train.shard(rank, 3) for rank in range(3)]
     assert [n for share in shares for n in ids(share.to_tf(8))] == list(range(100))
     assert pickle.loads(pickle.dumps(shares[1]))[0]["id"] == 33
-    with get_context("spawn").Pool(1) as pool:
-        assert pool.apply(itemgetter(17), [train])["x"] == 17
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        assert pool.submit(itemgetter(17), train).result()["x"] == 17
 
 
 GOLDEN = bytes.fromhex(

@@ -119,3 +119,13 @@ def test_ctrl_c_stops_an_encoder_that_would_never_end(cli):
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert cli("ls", "--json").json == []
+
+
+def test_a_run_leaves_the_programs_sigterm_handler_in_place():
+    photo_folder()
+    before = signal.signal(signal.SIGTERM, handler := lambda *_: None)
+    try:
+        latentry.encode("photos", name="photos", encoder=lambda x: x.mean((1, 2)), size=16)
+        assert signal.getsignal(signal.SIGTERM) is handler
+    finally:
+        signal.signal(signal.SIGTERM, before)
