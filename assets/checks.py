@@ -88,9 +88,10 @@ def check_results(report: Report) -> Iterator[dict[str, Any]]:
     ran = {check.name for check in report.checks if not check.skipped}
     ran |= {finding.name for finding in report.findings}
     for finding in report.findings:
-        ids = [list(flag.ids) for flag in finding.flags[:_MAX_IDS]]
+        ids = [list(flag.ids[:_MAX_IDS]) for flag in finding.flags[:_MAX_IDS]]
         figures = {"value": finding.value, "threshold": finding.threshold}
         results[finding.name] = _result(finding.status, finding.summary, ids=ids, **figures)
+    results |= {name: _result("skipped", reason) for name, reason in report.skipped.items()}
     unmeasured = _result("skipped", "Skipped, because it was not measured for this set.")
     # In a run that fails, Dagster would show it as a check that crashed, so it warns instead.
     for name in (name for name in NAMES if name in ran or report.verdict == "block"):

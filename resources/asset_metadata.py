@@ -104,6 +104,7 @@ def _report(report: Report, store: Store) -> Metadata:
         "problems": "\n".join([*report.blockers, *report.cautions]),
         "report": report_link(store, report.name, report.digest),
         "sampled_rows": report.sampled,
+        "audited_rows": report.audited or report.sampled,
     }
     if quality := report.quality:
         entries |= {f"{name}_accuracy": value for name, value in quality.latents}

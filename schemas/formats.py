@@ -25,7 +25,8 @@ MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "image_index": [],
     "scan": [],
     "weights_description": [],
-    "cache": [],  # pixel packs, the row lists of cache files, training state and task files
+    "search_index": [],
+    "cache": [],  # pixel packs, row lists, neighbour graphs, training state and task files
 }
 
 

@@ -62,6 +62,12 @@ class PreprocessedTensors(Manifest):
     warnings: tuple[ImageNote, ...] = ()
 
 
+class Rejections(Manifest):
+    """The images that stopped a run, by being more than `max_rejected`."""
+
+    rejected: tuple[ImageNote, ...]
+
+
 class Counts(LenientModel):
     """What a run did with its images: `images` = `encoded` + `reused` + `rejected`."""
 
@@ -69,6 +75,14 @@ class Counts(LenientModel):
     encoded: int
     reused: int
     rejected: int
+
+
+class Speed(LenientModel):
+    """How long one process took to encode some images, without loading the model."""
+
+    images: int
+    seconds: float
+    device: str
 
 
 class ImageChanges(LenientModel):
@@ -93,6 +107,7 @@ class Candidate(Manifest):
     retractions: int = 0  # retracted releases with its key, at the time it was written
     devices: tuple[str, ...] = ()  # those that this run encoded on
     device_warnings: tuple[str, ...] = ()
+    speed: Speed | None = None
 
 
 class Published(Manifest):
@@ -104,4 +119,5 @@ class Published(Manifest):
     new: bool
     cautions: tuple[str, ...] = ()
     changes: ImageChanges | None = None
+    accuracy: str = ""
     devices: tuple[str, ...] = ()  # those that this run encoded on

@@ -290,10 +290,12 @@ FindingName = Literal[
     "removed_images",
     "dead_dimensions",
     "effective_rank",
+    "gain_over_pixels",
     "storage_error",
     "exact_duplicates",
     "near_duplicates",
     "split_leaks",
+    "conflicting_copies",
     "class_imbalance",
     "missing_classes",
     "outliers",
@@ -306,9 +308,14 @@ class ValidationSpec(Model):
 
     warn: dict[FindingName, float] = Field(default_factory=dict)
     block: dict[FindingName, float] = Field(default_factory=dict)
-    sample: Annotated[int, Field(ge=16)] = 5000
+    sample: Annotated[int, Field(ge=16)] = 5000  # the rows that accuracy and rank are estimated on
     thumbnails: bool = True
     tolerance: PositiveFloat | None = None  # for an encoder less precise than its output dtype
+
+    @property
+    def limit(self) -> int | None:
+        """The most rows to find neighbours for: all of them, unless `sample` was set."""
+        return self.sample if "sample" in self.model_fields_set else None
 
 
 class LatentsSpec(Model):

@@ -1,18 +1,37 @@
 """report.json: the results of validating a set."""
 
+import math
+from collections.abc import Collection
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import ConfigDict, Field, computed_field
 
+from latentry.errors import SpecError
 from latentry.schemas.base import LenientModel, Stored, now
-from latentry.schemas.manifests import Counts, ImageChanges, ImageNote
+from latentry.schemas.manifests import Counts, ImageChanges, ImageNote, Speed
+from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 from latentry.support.digests import digest_values
-from latentry.support.messages import format_facts, printable, some
+from latentry.support.messages import choices, format_facts, printable, some
 
 CheckName = Literal["counts", "unique_ids", "integrity", "finite", "distinct", "reproducible"]
 Status = Literal["pass", "warn", "block"]
+
+DUPLICATES = ("exact_duplicates", "near_duplicates", "split_leaks", "conflicting_copies")
+
+
+def wilson_interval(share: float, count: int) -> tuple[float, float]:
+    """Return the 95% confidence interval of a share that was measured on `count` rows."""
+    weight = 1.96**2 / count
+    middle = (share + weight / 2) / (1 + weight)
+    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return max(middle - half, 0), min(middle + half, 1)
+
+
+def with_interval(share: float, count: int) -> str:
+    low, high = wilson_interval(share, count)
+    return f"{share:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
 class Check(LenientModel):
@@ -33,10 +52,15 @@ class Check(LenientModel):
 
 
 class Flag(LenientModel):
-    """The rows behind one instance of a finding: an outlier, or a pair of duplicates."""
+    """The rows behind one instance of a finding: an outlier, or a group of duplicates."""
 
     ids: tuple[str, ...]
     note: str = ""
+    drop: tuple[str, ...] = ()  # those of `ids` to leave out. A group's first id stays
+
+
+def rejection_flags(rejected: Collection[ImageNote]) -> tuple[Flag, ...]:
+    return tuple(Flag(ids=(note.id,), note=note.reason, drop=(note.id,)) for note in rejected)
 
 
 class Finding(LenientModel):
@@ -65,6 +89,17 @@ class Quality(LenientModel):
     pixels: Accuracy
     chance: float
 
+    @property
+    def summary(self) -> str:
+        lines = [
+            f"{title} {with_interval(getattr(self.latents, name), self.test_rows)}; "
+            f"raw pixels {getattr(self.pixels, name):.1%}"
+            for name, title in (("knn", "k-NN"), ("linear", "probe"))
+        ]
+        return "\n".join(
+            [*lines, f"on {self.test_rows:,} rows ({self.held_out}), with 95% intervals"]
+        )
+
 
 class Comparison(LenientModel):
     """A comparison with the previous release, on the ids that both have."""
@@ -75,14 +110,23 @@ class Comparison(LenientModel):
     neighbours_kept: float | None
 
 
+class Point(LenientModel):
+    """A row on the map. `x` and `y` are from 0 to 1."""
+
+    id: str
+    x: float
+    y: float
+    split: str
+    label: str | None
+    neighbours: tuple[int, ...]  # among the points
+
+
 class Pictures(LenientModel):
-    """Images that only the HTML report shows, as data URIs."""
+    """What only the HTML report shows. Images are data URIs."""
 
     thumbnails: dict[str, str] = Field(default_factory=dict)
-    labels: dict[str, str] = Field(default_factory=dict)
-    neighbours: tuple[tuple[str, ...], ...] = ()
-    map: str | None = None
-    legend: dict[str, str] = Field(default_factory=dict)
+    points: tuple[Point, ...] = ()
+    map: str | None = None  # a still of the points, for Dagster
     loss_curve: str | None = None
     reconstructions: str | None = None
 
@@ -97,6 +141,11 @@ class ValidationSettings(LenientModel):
     sample: int
     thumbnails: bool
     tolerance: float | None
+    limit: int | None = None
+
+    @classmethod
+    def of(cls, spec: ValidationSpec) -> Self:
+        return cls(**spec.model_dump(), limit=spec.limit)
 
 
 class Report(Stored):
@@ -111,13 +160,18 @@ class Report(Stored):
     settings: ValidationSettings
     checks: tuple[Check, ...]
     findings: tuple[Finding, ...] = ()
+    skipped: dict[str, str] = Field(default_factory=dict)  # why each other finding is missing
     sampled: int = 0
+    audited: int | None = None  # rows with neighbours; None for saved data, and in old reports
+    queried: int = 0  # the images whose neighbours were not known from an earlier run
+    speed: Speed | None = None
     quality: Quality | None = None
     comparison: Comparison | None = None
     changes: ImageChanges | None = None
     stats: dict[str, ColumnStats] = Field(default_factory=dict)
     rejected: tuple[ImageNote, ...] = ()
     warnings: tuple[str, ...] = ()
+    warned: tuple[Flag, ...] = ()  # the images that `warnings` are about
     pictures: Pictures = Pictures()
     created: datetime = Field(default_factory=now)
 
@@ -144,9 +198,60 @@ class Report(Stored):
         found = [f"{f.name}: {f.summary}" for f in self.findings if f.status == "warn"]
         return [*found, *rejected, *self.warnings]
 
+    @property
+    def lists(self) -> dict[str, tuple[Flag, ...]]:
+        """Every id that a check, a finding, a rejection or a warning names, with the reason."""
+        lists: dict[str, tuple[Flag, ...]] = {}
+        for check in self.checks:
+            if check.ids:  # only this check can be passed by leaving its rows out
+                drop = check.ids if check.name == "finite" else ()
+                lists[check.name] = (Flag(ids=check.ids, note="failed this check", drop=drop),)
+        lists |= {finding.name: finding.flags for finding in self.findings}
+        lists |= {"rejected": rejection_flags(self.rejected), "warnings": self.warned}
+        return {name: flags for name, flags in lists.items() if flags}
+
+    def flagged(self, *findings: str) -> list[str]:
+        """Return the ids to drop, sorted, for `exclude_ids`.
+
+        By default, those of every finding that warns or blocks, with the rejected images and the
+        rows that are not finite. One image of each group of duplicates always stays. For a named
+        list that has nothing to drop, such as `warnings`, return all its ids.
+        """
+        lists = self.lists
+        self._check_measured(findings)
+        if findings:
+            flags = [flag for name in findings for flag in lists.get(name, ())]
+            return sorted({id_ for flag in flags for id_ in flag.drop or flag.ids})
+        passed = {finding.name for finding in self.findings if finding.status == "pass"}
+        lists = {name: flags for name, flags in lists.items() if name not in passed}
+        groups = [flag for name in DUPLICATES for flag in lists.get(name, ())]
+        staying = {flag.ids[0] for flag in groups} - {id_ for flag in groups for id_ in flag.drop}
+        return sorted({id_ for flags in lists.values() for f in flags for id_ in f.drop} - staying)
+
+    def _check_measured(self, names: Collection[str]) -> None:
+        """Raise SpecError unless this report has the whole list of each of these names."""
+        if self.audited is None:
+            raise SpecError(
+                f"This report of {self.name} covers a sample, and its lists are cut short. To "
+                f"audit every row, run the set again, and then: latentry flagged {self.name}"
+                if self.sampled
+                else f"{self.name} has not been audited. Only a set that is encoded from images is."
+            )
+        known = [*get_args(FindingName), *get_args(CheckName), "rejected", "warnings"]
+        skipped = self.skipped | {
+            check.name: check.summary for check in self.checks if check.skipped
+        }
+        for name in names:
+            if name not in known:
+                raise SpecError(f"Unknown finding {name!r}. {choices(name, known, 'findings')}")
+            if name in skipped:
+                raise SpecError(f"{name} was not measured. {skipped[name]}")
+
     def __str__(self) -> str:
         results: list[Check | Finding] = [*self.checks, *self.findings]
         facts = [(each.status, f"{each.name}: {each.summary}") for each in results]
+        facts += [("skipped", f"{name}: {reason}") for name, reason in self.skipped.items()]
+        facts += [("accuracy", self.quality.summary)] if self.quality else []
         facts += [("warn", warning) for warning in self.warnings]
         facts += [("rejected", some([note.id for note in self.rejected]))]
         return printable("\n".join(format_facts(f"{self.name}: {self.verdict}", facts)))

@@ -47,6 +47,7 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
                 f"{changes.added:,} added, {changes.changed:,} changed, {changes.removed:,} removed"
             )
         facts["checkpoint"] = f"{checkpoint.ref}, {checkpoint.origin}"
+        facts["accuracy"] = published.accuracy
         if (training := checkpoint.training) and training.held_out_losses:
             loss, baseline = training.held_out_losses[-1][1], training.mean_image_loss
             facts["masked loss"] = f"{loss:.3f} held out; the mean-image baseline is {baseline:.3f}"

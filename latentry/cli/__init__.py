@@ -6,7 +6,19 @@ import sys
 
 import typer
 
-from latentry.cli import browse, build, convert, encode, export, lineage, maintain, scan, start
+from latentry.cli import (
+    browse,
+    build,
+    convert,
+    encode,
+    export,
+    flagged,
+    lineage,
+    maintain,
+    scan,
+    search,
+    start,
+)
 from latentry.cli.terminal import print_error
 from latentry.errors import FULL_DISK, LatentryError, SpecError, is_full_disk
 from latentry.support.imports import needing_full_install
@@ -21,7 +33,7 @@ app = typer.Typer(
 )
 for command in (
     *(build.demo, scan.scan, encode.encode, start.init, build.run, start.ui),
-    *(browse.ls, lineage.show, lineage.diff, browse.report),
+    *(browse.ls, lineage.show, lineage.diff, browse.report, flagged.flagged, search.search),
     *(maintain.verify, maintain.pull, maintain.retract, maintain.rm, maintain.gc),
     *(export.export, convert.convert, convert.inspect),
 ):

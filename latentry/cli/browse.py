@@ -13,7 +13,7 @@ import typer
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
 from latentry.cli.terminal import format_table, print_result
 from latentry.errors import LatentryError
-from latentry.support.messages import byte_size, format_facts
+from latentry.support.messages import byte_size, counted, format_facts
 
 if TYPE_CHECKING:
     from latentry.store.fs.location import Location
@@ -87,7 +87,19 @@ def report(
     result, page = find_report(ref, store_opener(store, project))
     fields = {**result.model_dump(mode="json", exclude={"pictures"}), "path": page.url}
     blockers, warnings = "\n".join(result.blockers), "\n".join(result.cautions)
-    facts = [("blocked", blockers), ("warnings", warnings), ("page", page)]
+    skipped = [f"{check.name}: {check.summary}" for check in result.checks if check.skipped]
+    skipped += [f"{name}: {reason}" for name, reason in result.skipped.items()]
+    noted = [f"{f.name}: {f.summary}" for f in result.findings if f.flags and f.status == "pass"]
+    to_drop = 0 if result.audited is None else len(result.flagged())
+    facts = [
+        ("blocked", blockers),
+        ("warnings", warnings),
+        ("noted", "\n".join(noted)),
+        ("skipped", "\n".join(skipped).replace(": Skipped, because", ":")),
+        ("accuracy", result.quality and result.quality.summary),
+        ("to drop", to_drop and f"{counted(to_drop, 'image')}; see: latentry flagged {ref}"),
+        ("page", page),
+    ]
     print_result(as_json, fields, format_facts(f"{result.name}: {result.verdict}", facts))
     if browser and not as_json and sys.stdout.isatty():
         webbrowser.open(_local_copy(page).as_uri())

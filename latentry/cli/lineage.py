@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
-from latentry.cli.terminal import print_result
+from latentry.cli.terminal import format_table, print_result
 from latentry.support.messages import byte_size, format_facts, some
 
 if TYPE_CHECKING:
@@ -55,8 +55,12 @@ def show(
 def diff(
     old: Ref, new: Ref, store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False
 ) -> None:
-    """Show what changed between two releases."""
+    """Show what changed between two releases.
+
+    If different checkpoints encoded the same images, also compare their accuracy, size and speed.
+    """
     from latentry.pipeline.release.changes import compare
+    from latentry.pipeline.release.scores import Scores, score
     from latentry.store.references import resolve
 
     open_store = store_opener(store, project)
@@ -75,7 +79,14 @@ def diff(
         sentences, [""] * (len(sentences) - len(examples)) + examples, strict=True
     ):
         lines.append(f"  {sentence[:-1]}:{ids}" if ids else f"  {sentence}")
-    print_result(as_json, changes.model_dump(mode="json"), lines)
+    fields = changes.model_dump(mode="json") | {"scores": None}
+    if isinstance(scores := score(first, second), Scores):
+        fields["scores"] = scores.model_dump(mode="json")
+        table = format_table(["", changes.old, changes.new, "difference"], scores.table())
+        lines += ["", *(f"  {line}" for line in (*table, *scores.sentences()))]
+    elif scores:
+        lines.append(f"  {scores}")
+    print_result(as_json, fields, lines)
 
 
 def _is_checkpoint(store: "Store", name: str) -> bool:

@@ -78,7 +78,7 @@ def source_options(flags: dict[str, Any]) -> dict[str, Any]:
         "splits": parse_pairs,
         "classes": _parse_list,
         "shape": lambda text: re.split("[x,]", text),
-        "where": _parse_conditions,
+        "where": parse_conditions,
     }
     given = {key: value for key, value in flags.items() if value not in (None, [])}
     return {key: parsers[key](value) if key in parsers else value for key, value in given.items()}
@@ -88,7 +88,7 @@ def _parse_list(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def _parse_conditions(texts: list[str]) -> dict[str, list[str]]:
+def parse_conditions(texts: list[str]) -> dict[str, list[str]]:
     conditions: dict[str, list[str]] = {}
     for text in texts:
         column, equals, values = text.partition("=")

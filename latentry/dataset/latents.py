@@ -9,6 +9,7 @@ import numpy as np
 
 from latentry.dataset.export import Format, export_views
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.search.query import Hit, Searcher
 from latentry.dataset.split import Split, view_of
 from latentry.dataset.view import View
 from latentry.errors import DamagedError, DataError, SpecError
@@ -58,6 +59,7 @@ class Latents(Mapping[str, Split]):
     def __init__(self, release: Release, checksums: bool = True, store: str | None = None) -> None:
         self._store = store  # where the checkpoint is, if the release is outside its store
         self._embedder: Any = None
+        self._searcher: Searcher | None = None
         self._metadata = release.metadata
         self._rows = IndexedRows(release, checksums)
         self._splits = {
@@ -66,7 +68,8 @@ class Latents(Mapping[str, Split]):
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_embedder": None}  # a loaded model cannot go to another process
+        # A loaded model or index cannot go to another process.
+        return vars(self) | {"_embedder": None, "_searcher": None}
 
     def __repr__(self) -> str:
         return f"Latents({self._metadata.ref}, splits={self.splits})"
@@ -186,6 +189,60 @@ class Latents(Mapping[str, Split]):
 
         self._embedder = self._embedder or Embedder(self._rows.release, self._store)
         return self._embedder.embed(images, text, encoder, weights)
+
+    def search(
+        self,
+        image: Any = None,
+        *,
+        text: str | None = None,
+        id: str | int | None = None,  # noqa: A002
+        vector: Any = None,
+        k: int = 10,
+        split: str | Split | None = None,
+        where: Mapping[str, Any] | None = None,
+        column: str | None = None,
+        exact: bool = False,
+        encoder: Any = None,
+        weights: Any = None,
+    ) -> list[Hit]:
+        """Return the rows that are most similar to one query, by cosine.
+
+        The first call builds an index, which is cached outside the release.
+
+        Args:
+            image: One image, in any form that `embed` takes.
+            text: Instead, a string, for an image-text model such as CLIP.
+            id: Instead, the id of a row. That row is left out of the results.
+            vector: Instead, a latent, such as one from `embed` or from a row.
+            k: The number of results. There are fewer if fewer rows are searched.
+            split: Search only this split, or only the rows of a view of this release.
+            where: Search only the rows with these values, such as `{"label": ["cat", "dog"]}`.
+            column: What to compare, such as `"latent/cls"`, if the set has several outputs.
+            exact: Score every row, even in a large set.
+            encoder, weights: As for `embed`.
+
+        Returns:
+            A list of hits with `id`, `split`, `score`, `label` and `position`, best first.
+
+        Raises:
+            SpecError: If there is not exactly one query, or an argument does not fit this set.
+
+        Example:
+            >>> for hit in latents.search(image="new.jpg", k=5, split="train"):
+            ...     print(hit.id, hit.score, latents[hit.split][hit.position]["label"])
+        """
+        if sum(query is not None for query in (image, text, id, vector)) != 1:
+            raise SpecError("Search by exactly one of image, text, id and vector.")
+        searcher = self._searcher = self._searcher or Searcher(self._rows)
+        leaf = searcher.leaf(column)
+        allowed = searcher.allowed(view_of(split) if isinstance(split, Split) else split, where)
+        if id is not None:
+            return searcher.by_id(str(id), leaf, k, allowed, exact)
+        if vector is None:
+            if leaf.key.partition("/")[0] != "latent" and self._metadata.lineage.key:
+                raise SpecError(f"The encoder did not make {leaf.key}. Search it by id or vector.")
+            vector = self.embed(image, text=text, encoder=encoder, weights=weights)
+        return searcher.by_vector(vector, leaf, k, allowed, exact)
 
     def export(self, directory: str | PathLike[str], format: Format = "parquet") -> Path:  # noqa: A002
         """Write all splits in another format, with the lineage. The folder is whole or absent.

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from typing import Any
 
 from PIL import Image
 
@@ -14,3 +15,9 @@ def image_bytes(image: Image.Image, format_: str, **options: object) -> bytes:
 
 def data_uri(data: bytes, format_: str) -> str:
     return f"data:image/{format_};base64,{base64.b64encode(data).decode()}"
+
+
+def thumbnail_uri(pixels: Any, side: int) -> str:
+    image = Image.fromarray(pixels)
+    image.thumbnail((side, side), reducing_gap=1)
+    return data_uri(image_bytes(image, "webp", quality=60, method=0), "webp")

@@ -28,6 +28,9 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
     """Scan a source, write its index to the store, and return the manifest."""
     scan = scan_source(store, spec)
     table = scan.table.append_column("metadata_crc", _metadata_checksums(scan.table))
+    if scan.warned:
+        reasons = map(scan.warned.get, table["id"].to_pylist())
+        table = table.append_column("warning", pa.array(reasons, pa.string()))
     data = table_bytes("image_index", table)
     file = store.indexes / f"{digest_bytes(data)}.parquet"
     file.write(data)

@@ -75,6 +75,9 @@ def stored_spec_bytes(project: Project, store: Store) -> bytes:
     fields = project.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
     for name, spec in project.encoders.items():
         fields["encoders"][name]["kind"] = spec.kind
+    for name, latents in project.latents.items():
+        if limit := latents.validation.limit:  # it counts even if it equals the default
+            fields["latents"][name].setdefault("validation", {})["sample"] = limit
     return json.dumps({"format_version": current_version("project"), **fields}, indent=2).encode()
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -71,6 +71,12 @@ class Scan:
     has_own_labels: bool = False  # the labels come from a container, not from paths
     has_text: bool = False  # something was read that `encoding` applies to
     array_dtypes: list[str] = field(default_factory=list)  # of any arrays of pixels
+    warned: dict[str, str] = field(default_factory=dict)  # why a warning names an image, by id
+
+    def warn_of(self, ids: Iterable[str], reason: str) -> None:
+        """Keep the whole list behind a warning, which names only a few."""
+        for id_ in ids:
+            self.warned[id_] = f"{self.warned[id_]}; {reason}" if id_ in self.warned else reason
 
     def ignore(
         self, noun: str, paths: Sequence[str], reason: str = "", option: str | None = None

@@ -79,7 +79,7 @@ def scan_source(store: Store, spec: ImagesSpec, hashes: bool = True) -> Scan:
         apply_inferred_pattern(scan, listing.is_one_file)
     apply_roles(scan, spec)
     settle_minus_one(scan, spec.classes or ())
-    scan.warnings += selection.warnings() + _unsplit_warning(scan.table)
+    scan.warnings += selection.warnings() + _unsplit_warning(scan)
     if unreadable:  # they may be folders, so they must not affect the splits and classes
         scan.table = stacked([scan.table, file_rows(unreadable)], scan.warnings)
     scan.warnings += _mixed_splits_warning(scan.table, spec)
@@ -147,9 +147,10 @@ def _check_options(spec: ImagesSpec, readers: set[str], has_table: bool, has_tex
             )
 
 
-def _unsplit_warning(table: pa.Table) -> list[str]:
-    unsplit = table["id"].filter(table["split"].is_null())
-    if 0 < len(unsplit) < len(table):
+def _unsplit_warning(scan: Scan) -> list[str]:
+    unsplit = scan.table["id"].filter(scan.table["split"].is_null())
+    if 0 < len(unsplit) < len(scan.table):
+        scan.warn_of(unsplit.to_pylist(), "has no split, so it is in train")
         return [f"Some images have no split and go to train: {some(unsplit, 3)}."]
     return []
 

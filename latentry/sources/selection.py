@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.errors import SpecError
@@ -11,6 +10,7 @@ from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import METADATA_PREFIX, Scan, metadata_of
 from latentry.sources.listing import Listing, read_lines
 from latentry.store.fs.location import Stat
+from latentry.support.conditions import where_mask
 from latentry.support.digests import id_hashes
 from latentry.support.globs import Glob, nfc
 from latentry.support.messages import choices, some
@@ -115,20 +115,6 @@ def _keep_where(scan: Scan, name: str, values: Sequence[str]) -> None:
     if name not in names:
         raise SpecError(f"where: unknown column '{name}'. {choices(name, names, 'columns')}")
     column = scan.table[name if name in own else METADATA_PREFIX + name]
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    try:
-        wanted = pa.array(map(nfc, values), pa.string()).cast(column.type)
-        matches = pc.is_in(column, wanted)
-    except pa.ArrowException:
-        problem = f"where: the column {name} holds {column.type} values, unlike {some(values)}."
-        raise SpecError(problem) from None
-    found = pc.is_in(wanted, column.filter(matches).unique()).to_pylist()
-    if absent := [value for value, is_found in zip(values, found, strict=True) if not is_found]:
-        present = list(map(str, column.drop_null().unique()[:1000].to_pylist()))
-        available = choices(absent[0], present, "values")
-        problem = f"where: no image has the {name} {some(absent)}. {available}"
-        if not any(found):
-            raise SpecError(problem)
-        scan.warnings.append(problem)
+    matches, warning = where_mask(column, name, values)
+    scan.warnings += filter(None, [warning])
     scan.drop(pc.invert(matches), "image", option="where")

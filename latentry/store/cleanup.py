@@ -25,6 +25,8 @@ _CACHES = {
     "pixels": rf"{_ID}/({_CACHE_FILE})",
     "latents": rf"{_ID}-[0-9]+/({_CACHE_FILE})",
     "unpacked": rf"{_ID}|{_UNFINISHED}",
+    "neighbours": rf"[a-z0-9_]+-{_ID}\.parquet|{_UNFINISHED}",
+    "search": rf"{_ID}/((vectors\.f32|codes\.faiss)(\.json|\.lock)?|{_UNFINISHED})",
     "training": rf"[a-z0-9_]+-{_ID}|{_UNFINISHED}",
 }
 

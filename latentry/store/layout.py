@@ -110,6 +110,10 @@ class Store:
         """Return the page of one validation. It is here until a release takes it over."""
         return self.root / "reports" / name / f"{digest}.html"
 
+    def rejections(self, images: str) -> Location:
+        """Return the rejected images that stopped a run. A run that gets past them removes it."""
+        return self.outputs / images / "rejections.json"
+
     def new_work(self) -> Location:
         """Return a new work folder that no other run writes to."""
         return self.work / uuid4().hex

@@ -38,6 +38,15 @@ def without(table: pa.Table, key: str, values: Any) -> pa.Table:
     return table.filter(pc.invert(pc.is_in(table[key], _strings(values))))
 
 
+def positions_in(values: Any, among: Any) -> Any:
+    """Return where each value first occurs in `among`, or -1, as a numpy array."""
+    return to_numpy(pc.index_in(values, among).fill_null(-1)).astype(np.int64)
+
+
+def texts_at(column: pa.ChunkedArray, rows: Any) -> list[Any]:
+    return list(column.take(np.asarray(rows, np.int64)).to_pylist())
+
+
 def first_of_each(table: pa.Table, key: str) -> pa.Table:
     """Return the first row for each distinct value of the `key` column."""
     return table.take(pc.index_in(pc.unique(table[key]), table[key]))

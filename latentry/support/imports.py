@@ -39,6 +39,13 @@ def import_torch(purpose: str) -> Any:
     return torch
 
 
+def import_faiss(threads: int | None = None) -> Any:
+    """Import FAISS, and set how many threads it uses when this thread calls it."""
+    faiss = importlib.import_module("faiss")
+    faiss.omp_set_num_threads(threads or cores())
+    return faiss
+
+
 def silence_xla() -> None:
     """Compile a trivial function silently, because XLA logs its first compilation at any level."""
     tf = import_tensorflow()

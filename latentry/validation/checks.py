@@ -11,7 +11,6 @@ from latentry.support.arrow_ops import repeated
 from latentry.support.messages import counted, some
 from latentry.validation.readback import ReadBack
 
-_MAX_IDS = 1000
 _FLOAT_DRIFT = 1e-5
 _UNREADABLE = "a shard cannot be read"
 
@@ -19,7 +18,7 @@ _UNREADABLE = "a shard cannot be read"
 def _check(name: CheckName, failed_ids: Sequence[str], success: str, failure: str) -> Check:
     """Return a check that fails, and lists the ids, if there are any `failed_ids`."""
     summary = f"{failure}: {some(failed_ids)}." if failed_ids else success
-    return Check(name=name, passed=not failed_ids, summary=summary, ids=failed_ids[:_MAX_IDS])
+    return Check(name=name, passed=not failed_ids, summary=summary, ids=failed_ids)
 
 
 def skipped(name: CheckName, reason: str) -> Check:

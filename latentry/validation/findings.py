@@ -8,30 +8,34 @@ import pyarrow as pa
 
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
-from latentry.schemas.report import Finding, Flag, Status
-from latentry.support.arrow_ops import having, repeated, tally
+from latentry.schemas.report import Finding, Flag, Quality, Status, wilson_interval
+from latentry.support.arrow_ops import having, tally, texts_at
 from latentry.support.messages import counted, some
-from latentry.validation.sample import NEIGHBOURS, Sample, centred
+from latentry.validation.graph import Graph
+from latentry.validation.neighbours import NEIGHBOURS
+from latentry.validation.sample import Sample, centred, label_numbers
 
 THRESHOLDS: dict[FindingName, float] = {
     "removed_images": 0.1,
     "dead_dimensions": 0.05,
-    "effective_rank": 0.05,  # the only one that is worse when lower
+    "effective_rank": 0.05,
+    "gain_over_pixels": 0.01,
     "storage_error": 0.01,
     "exact_duplicates": 0,
     "near_duplicates": 0,
     "split_leaks": 0,
+    "conflicting_copies": 0,
     "class_imbalance": 10,
     "missing_classes": 0,
     "outliers": 0,
     "label_conflicts": 0,
 }
 
-_MAX_FLAGS = 500
+_WORSE_WHEN_LOWER = ("effective_rank", "gain_over_pixels")
 _MIN_ROWS = 20  # statistics of fewer rows are not meaningful
-_NEAR_DUPLICATE_DISTANCE = 0.15  # pixel distance, relative to the images' contrast
-
-_Row = tuple[str, str]  # id and split
+_TOO_FEW = f"it needs at least {_MIN_ROWS} different images"
+_HARD_EXAMPLES = 0.01  # the share of correct labels that neighbours may be expected to contradict
+_NEARLY_PERFECT = 0.95
 
 
 class Measure(NamedTuple):
@@ -39,17 +43,22 @@ class Measure(NamedTuple):
     value: float
     summary: str
     flags: Sequence[Flag] = ()
+    threshold: float | None = None  # the default one, if it depends on the set
+
+
+class Skipped(NamedTuple):
+    name: FindingName
+    reason: str  # what follows "Skipped, because"
 
 
 def apply_thresholds(measure: Measure, settings: ValidationSpec) -> Finding:
     """Compare a measurement with its warn and block thresholds."""
-    name, value, summary, flags = measure
-    sign = -1 if name == "effective_rank" else 1
-    threshold = settings.warn.get(name, THRESHOLDS[name])
+    name, value, summary, flags, default = measure
+    sign = -1 if name in _WORSE_WHEN_LOWER else 1
+    threshold = settings.warn.get(name, THRESHOLDS[name] if default is None else default)
     status: Status = "warn" if sign * value > sign * threshold else "pass"
     if name in settings.block and sign * value > sign * settings.block[name]:
         status, threshold = "block", settings.block[name]
-    flags = flags[:_MAX_FLAGS]
     return Finding(
         name=name, status=status, value=value, threshold=threshold, summary=summary, flags=flags
     )
@@ -61,19 +70,26 @@ def removed_images(removed: Sequence[str], previous: ReleaseMetadata) -> Measure
     summary = (
         f"{len(removed):,} of the {previous.rows:,} images in {previous.version} are gone{listed}."
     )
-    return Measure("removed_images", len(removed) / previous.rows, summary)
+    flags = [Flag(ids=removed, note=f"last in {previous.version}")] if removed else []
+    return Measure("removed_images", len(removed) / previous.rows, summary, flags)
 
 
-def dimensions(stats: Mapping[str, ColumnStats], rows: int, sample: Sample) -> Iterator[Measure]:
+def dimensions(
+    stats: Mapping[str, ColumnStats], rows: int, sample: Sample
+) -> Iterator[Measure | Skipped]:
     """Measure the fraction of constant channels and the effective rank of the latents."""
     if rows < _MIN_ROWS or len(sample) < _MIN_ROWS:
+        reason = f"it needs a first split of at least {_MIN_ROWS} rows"
+        yield from (Skipped("dead_dimensions", reason), Skipped("effective_rank", reason))
         return
     total, dead = 0, []
     for key, column in stats.items():
         if key.partition("/")[0] == "latent" and len(stds := np.array(column.std)) > 1:
             total += len(stds)
             dead += [f"{key}[{n}]" for n in np.flatnonzero(stds <= 1e-6 * stds.max())]
-    if total:  # an output with too many channels has only one pooled figure
+    if not total:
+        yield Skipped("dead_dimensions", "the latents have one channel, or too many for statistics")
+    else:
         listed = f": {some(dead)}" if dead else ""
         summary = f"{len(dead):,} of {total:,} channels never vary{listed}."
         yield Measure("dead_dimensions", len(dead) / total, summary)
@@ -94,48 +110,28 @@ def storage_error(error: float, dtype: object) -> Measure:
     return Measure("storage_error", error, summary)
 
 
-def duplicates(index: pa.Table, sample: Sample) -> Iterator[Measure]:
-    """Find identical files among all rows, near duplicates in the sample, and split leaks."""
-    groups: dict[str, list[_Row]] = {}
-    copies = having(index.select(["image", "id", "split"]), "image", repeated(index["image"]))
-    for image, id_, split in zip(*copies.to_pydict().values(), strict=True):
-        groups.setdefault(image, []).append((id_, split))
-    exact = [(group[0], other) for group in groups.values() for other in group[1:]]
-    rows = list(zip(sample.ids, sample.splits, strict=True))
-    near = [(rows[a], rows[b]) for a, b in _near_pairs(sample)]
-
-    def measure(name: FindingName, pairs: Sequence[tuple[_Row, _Row]], phrase: str) -> Measure:
-        flags = [Flag(ids=(a[0], b[0]), note=f"{a[1]} and {b[1]}") for a, b in pairs[:_MAX_FLAGS]]
-        return Measure(name, len(pairs), f"{counted(len(pairs), 'pair')} {phrase}.", flags)
-
-    yield measure("exact_duplicates", exact, "of identical files")
-    yield measure("near_duplicates", near, "of different files with the same image")
-    if len(index["split"].unique()) > 1:
-        leaks = [(a, b) for a, b in exact + near if a[1] != b[1]]
-        yield measure("split_leaks", leaks, "with the same image in two splits")
+def gain_over_pixels(quality: Quality | None) -> Measure | Skipped:
+    """Measure how much more accurate the best classifier is on the latents than on raw pixels."""
+    if not quality or quality.test_rows < _MIN_ROWS:
+        reason = f"it needs two classes, and {_MIN_ROWS} labelled rows to test on"
+        return Skipped("gain_over_pixels", reason)
+    latents, pixels = (max(each.knn, each.linear) for each in (quality.latents, quality.pixels))
+    summary = f"The latents predict {latents:.1%} of the labels, and raw pixels {pixels:.1%}."
+    if pixels >= _NEARLY_PERFECT:  # no gain is possible, but a loss still counts
+        low = wilson_interval(pixels, quality.test_rows)[0]
+        return Measure("gain_over_pixels", latents - pixels, summary, threshold=low - pixels)
+    if latents - pixels < THRESHOLDS["gain_over_pixels"]:
+        summary += " So they do no better: check the encoder, its preprocessing and the labels."
+    return Measure("gain_over_pixels", latents - pixels, summary)
 
 
-def _near_pairs(sample: Sample) -> list[tuple[int, int]]:
-    """Return the pairs of sample rows that are different files of nearly the same image.
-
-    Candidates are nearest neighbours in latent space, and are confirmed by their pixels, because
-    a copy's latent can be further away than that of a merely similar image.
-    """
-    flat = sample.pixels.reshape(len(sample), -1).astype(np.float32)
-    contrast = sample.pixels.reshape(len(sample), -1, 3).astype(np.float32).std(1).mean(1)
-    pairs = set()
-    for others in sample.neighbours.T[:5]:
-        distance = np.sqrt(np.square(flat - flat[others]).mean(1))
-        same = distance <= _NEAR_DUPLICATE_DISTANCE * np.minimum(contrast, contrast[others])
-        for row in np.flatnonzero(same & (sample.images != sample.images[others])).tolist():
-            pairs.add((min(row, int(others[row])), max(row, int(others[row]))))
-    return sorted(pairs)
-
-
-def classes(index: pa.Table) -> Iterator[Measure]:
+def classes(index: pa.Table) -> Iterator[Measure | Skipped]:
     """Measure class imbalance, and find classes that are missing from a split."""
     labelled = index.select(["split", "label"]).drop_null()
     if len(sizes := tally(labelled["label"])) < 2:
+        yield from (
+            Skipped(name, _no_classes(index)) for name in ("class_imbalance", "missing_classes")
+        )
         return
     large, small = max(sizes, key=sizes.__getitem__), min(sizes, key=sizes.__getitem__)
     summary = f"Classes range from {sizes[small]:,} rows ({small}) to {sizes[large]:,} ({large})."
@@ -149,41 +145,69 @@ def classes(index: pa.Table) -> Iterator[Measure]:
             missing += [f"{name} from {split}" for name in sorted(sizes.keys() - present.keys())]
         summary = f"Missing: {some(missing)}." if missing else "No labelled split lacks a class."
         yield Measure("missing_classes", len(missing), summary)
+    else:
+        yield Skipped("missing_classes", "only one split has labels")
 
 
-def outliers(sample: Sample) -> Iterator[Measure]:
-    """Find rows that are unusually far from their nearest neighbours."""
-    if len(sample) < _MIN_ROWS:
-        return
-    offsets = centred(sample.vectors)
-    nearest = sample.neighbours.T[:5]
-    gaps = np.mean([np.linalg.norm(offsets - offsets[rows], axis=1) for rows in nearest], 0)
-    median = np.median(gaps)
-    limit = max(median + 9 * np.median(np.abs(gaps - median)), 3 * median) if median else np.inf
-    rows = [row for row in np.argsort(-gaps) if gaps[row] > limit]
+def outliers(index: pa.Table, graph: Graph) -> Measure | Skipped:
+    """Find rows that are unusually far from their five nearest neighbours."""
+    if len(graph.nodes) < _MIN_ROWS:
+        return Skipped("outliers", _TOO_FEW)
+    lengths = graph.nodes["length"].astype(np.float64)
+    gaps = np.zeros(len(lengths))
+    for rank in range(5):  # the law of cosines gives the distance between the centred latents
+        others = lengths[graph.nodes["neighbours"][:, rank]]
+        between = graph.nodes["distances"][:, rank].clip(0, 4)
+        gaps += np.sqrt((lengths - others) ** 2 + lengths * others * between)
+    if (median := np.median(gaps)) <= 0.01 * np.median(lengths):
+        return Skipped("outliers", "most images share their latent with several others")
+    limit = max(median + 9 * np.median(np.abs(gaps - median)), 3 * median)
+    ratios = gaps[graph.node_of[graph.rows]] / median
+    far = np.flatnonzero(ratios > limit / median)
+    far = far[np.argsort(-ratios[far], kind="stable")]
     flags = [
-        Flag(ids=(sample.ids[row],), note=f"{gaps[row] / median:.1f} times the median distance")
-        for row in rows
+        Flag(ids=(id_,), note=f"{ratio:.1f} times the median distance", drop=(id_,))
+        for id_, ratio in zip(texts_at(index["id"], graph.rows[far]), ratios[far], strict=True)
     ]
-    yield Measure("outliers", len(rows), f"{counted(len(rows), 'image')} unlike any other.", flags)
+    return Measure(
+        "outliers", len(flags), f"{counted(len(flags), 'image')} unlike any other.", flags
+    )
 
 
-def label_conflicts(sample: Sample) -> Iterator[Measure]:
-    """Find labels that fewer than two of a row's ten nearest neighbours share.
-
-    Yield nothing unless neighbours usually agree on their labels.
-    """
-    labels, nearby = sample.labels, sample.labels[sample.neighbours]
+def label_conflicts(index: pa.Table, graph: Graph) -> Measure | Skipped:
+    """Find labels that under two of ten neighbours share, while most of them share another."""
+    numbers = label_numbers(index).astype(np.int32)
+    if numbers.max() < 1:
+        return Skipped("label_conflicts", _no_classes(index))
+    by_node = np.append(numbers[graph.row_of], np.int32(-1))
+    nearby = by_node[graph.nodes["neighbours"][graph.node_of[graph.rows]]]
+    labels = numbers[graph.rows]
     common = (labels >= 0) & (np.bincount(labels + 1)[labels + 1] >= NEIGHBOURS)
     judged = common & ((nearby >= 0).sum(1) > NEIGHBOURS / 2)
     agreeing = (nearby == labels[:, None]).sum(1)
-    if len(set(labels[judged])) < 2 or np.median(agreeing[judged]) <= NEIGHBOURS * 0.6:
-        return
+    if len(np.unique(labels[judged])) < 2:
+        return Skipped("label_conflicts", f"it needs two classes of at least {NEIGHBOURS} images")
+    if np.median(agreeing[judged]) <= NEIGHBOURS * 0.6:
+        return Skipped("label_conflicts", "neighbours too seldom share a label to be trusted")
+    # A label that over half of the neighbours have is their median.
+    majority = np.sort(nearby, axis=1)[:, NEIGHBOURS // 2]
+    votes = (nearby == majority[:, None]).sum(1)
+    places = np.flatnonzero(judged & (agreeing < 2) & (majority >= 0) & (votes > NEIGHBOURS / 2))
+    places = places[np.argsort(-votes[places], kind="stable")]
+    names = sorted(index["label"].drop_null().unique().to_pylist())
     flags = []
-    for row in sorted(np.flatnonzero(judged & (agreeing < 2)), key=agreeing.__getitem__):
-        votes = np.bincount(nearby[row][nearby[row] >= 0])
-        label, majority = sample.names[labels[row]], sample.names[votes.argmax()]
-        note = f"labelled {label}; {votes.max()} of 10 neighbours are {majority}"
-        flags.append(Flag(ids=(sample.ids[row],), note=note))
+    for id_, at in zip(texts_at(index["id"], graph.rows[places]), places, strict=True):
+        note = (
+            f"labelled {names[labels[at]]}; {votes[at]} of 10 neighbours are {names[majority[at]]}"
+        )
+        flags.append(Flag(ids=(id_,), note=note, drop=(id_,)))
     summary = f"{counted(len(flags), 'label')} contradicted by the nearest neighbours."
-    yield Measure("label_conflicts", len(flags), summary, flags)
+    usual = int(_HARD_EXAMPLES * judged.sum())
+    if 0 < len(flags) <= usual:
+        summary += f" Hard examples alone can explain up to {usual:,}."
+    return Measure("label_conflicts", len(flags), summary, flags, usual)
+
+
+def _no_classes(index: pa.Table) -> str:
+    has_labels = index["label"].null_count < len(index)
+    return "the set has only one class" if has_labels else "the set has no labels"

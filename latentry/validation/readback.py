@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.vectors import summary_vectors
 from latentry.errors import DamagedError
 from latentry.schemas.release import ColumnStats
 from latentry.support.progress import bar
@@ -15,9 +16,8 @@ from latentry.support.threads import cores, thread_map
 from latentry.tfrecord.leaves import Column
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.spans import Ints
+from latentry.validation.sample import sample_rows
 from latentry.validation.statistics import Moments, as_floats
-
-_MAX_WIDTH = 2048
 
 
 @dataclass
@@ -53,25 +53,6 @@ def read_back(source: IndexedRows, sample_size: int, axes: Mapping[str, int]) ->
     return reader.result()
 
 
-def channels_last(columns: Mapping[str, Column], key: str, axes: Mapping[str, int]) -> NDArray[Any]:
-    """Return a column's values with the channels on the last axis, as every measurement expects."""
-    return np.moveaxis(columns[key].values, axes.get(key, -1), -1)
-
-
-def summary_vectors(latents: list[NDArray[Any]]) -> NDArray[np.float32]:
-    """Return one vector per row, for comparing rows. Wide latents are average-pooled."""
-    vectors = []
-    for values in map(as_floats, latents):
-        flat = values.reshape(len(values), -1)
-        if flat.shape[1] > _MAX_WIDTH and 32 <= values.shape[-1] <= _MAX_WIDTH:
-            flat = flat.reshape(len(values), -1, values.shape[-1]).mean(1)  # over the tokens
-        elif flat.shape[1] > _MAX_WIDTH:
-            edges = np.linspace(0, flat.shape[1], _MAX_WIDTH + 1).astype(int)
-            flat = np.add.reduceat(flat, edges[:-1], axis=1) / np.diff(edges)
-        vectors.append(flat)
-    return np.concatenate(vectors, axis=1, dtype=np.float32)
-
-
 class _Block(NamedTuple):
     rows: Ints
     moments: dict[str, Moments]
@@ -96,12 +77,15 @@ class _Reader:
         self.first: list[NDArray[Any]] = []
         self.vectors: list[NDArray[np.float32]] = []
         if self.is_encoded:
-            self.readback.sample = _sample(source, sample_size)
+            self.readback.sample = sample_rows(source, sample_size)
 
     def read(self, split: str, rows: Ints) -> _Block:
         """Read and measure a block of rows. Unlike `add`, this is thread-safe."""
         columns = self.source.read(rows, self.source.codec.leaves)
-        floats = {key: as_floats(channels_last(columns, key, self.axes)) for key in self.moments}
+        floats = {
+            key: as_floats(np.moveaxis(columns[key].values, self.axes.get(key, -1), -1))
+            for key in self.moments
+        }
         moments = {key: Moments(len(total.mean)) for key, total in self.moments.items()}
         for key, values in floats.items():
             if split == self.measured:
@@ -141,15 +125,3 @@ class _Reader:
                 self.readback.spread = max(self.readback.spread, difference)
         if (sampled := np.isin(rows, self.readback.sample)).any():
             self.vectors.append(summary_vectors([values[sampled] for values in latents]))
-
-
-def _sample(source: IndexedRows, size: int) -> Ints:
-    """Choose up to `size` rows, shared equally between splits. Small splits are taken whole.
-
-    Rows are ordered by hash, so the first rows of a split are a random sample.
-    """
-    splits = sorted(map(source.split_rows, source.release.metadata.splits), key=len)
-    chosen: list[int] = []
-    for done, rows in enumerate(splits):
-        chosen += rows[: (size - len(chosen)) // (len(splits) - done)]
-    return np.sort(chosen)

@@ -81,6 +81,7 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
         unchecked_parts=sorted(unchecked),
         retractions=retractions,
         devices=lazy.device_names,
+        speed=lazy.speed,
         device_warnings=sorted(filter(None, {device.warning for device in lazy.devices})),
     )
 

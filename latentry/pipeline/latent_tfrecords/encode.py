@@ -21,7 +21,7 @@ from latentry.pipeline.latent_tfrecords.stored_latents import StoredLatents, fin
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas.manifests import ImageNote, PreprocessedTensors
+from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
 from latentry.store.cache import Cache
 from latentry.store.releases import Placement
 from latentry.support.arrow_ops import first_of_each, having, slices, without
@@ -33,7 +33,7 @@ from latentry.tfrecord.shred import Columns
 COMMIT_EVERY_SECONDS = 20
 
 _PART_BYTES = 64 << 20
-_NOTES = rejections.NOTES.append(pa.field("device", pa.string()))
+_NOTES = pa.schema([*rejections.NOTES, ("device", pa.string()), ("seconds", pa.float64())])
 
 
 @dataclass
@@ -48,6 +48,12 @@ class LazyLatents:
     encoded: int = 0
     distrusted: set[str] = field(default_factory=set)
     devices: set[Device] = field(default_factory=set)  # those that this run encoded on
+    seconds: float = 0  # of encoding, summed over the workers
+
+    @property
+    def speed(self) -> Speed | None:
+        device = ", ".join(self.device_names)
+        return Speed(images=self.encoded, seconds=self.seconds, device=device) if device else None
 
     @property
     def device_names(self) -> list[str]:
@@ -85,6 +91,7 @@ class LazyLatents:
                 reasons.append(result.select(rejections.NOTES.names).drop_null())
                 for row in result.filter(result["device"].is_valid()).to_pylist():
                     context.record(Device(row["device"], row["note"]))
+                    self.seconds += row["seconds"]
         self.encoded += len(missing) - sum(map(len, reasons))
         if rejected := rejections.notes_by_id(self.table, reasons):
             self._reject(rejected)
@@ -95,7 +102,7 @@ class LazyLatents:
         Without pixel packs, this stage is the first to decode them.
         """
         rejected = tuple(sorted(self.tensors.rejected + newly_rejected, key=lambda note: note.id))
-        rejections.check_rejected(self.tensors.index, rejected)
+        rejections.check_rejected(self.latents.store, self.tensors.index, rejected)
         self.tensors = self.tensors.model_copy(update={"rejected": rejected})
         self.contents = plan_contents(self.latents, self.tensors.index, self.table, rejected)
 
@@ -136,7 +143,8 @@ class _Context:
 def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
     """Encode the rows into cached parts, and return notes on the rejected images and the device."""
     waiting: deque[str] = deque()
-    notes, warnings = [], {}
+    notes: list[dict[str, object]] = []
+    warnings = {}
 
     def decodable() -> Iterator[Pixels]:
         digests = rows["image"].to_pylist()
@@ -154,12 +162,14 @@ def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
     if (first := next(images, None)) is not None:  # load the model only if an image decodes
         encoder = context.latents.load_encoder()
         context.record(device := encoder.model.device)
-        notes.append({"device": device.name, "note": device.warning})
+        started = time.monotonic()
         batches = encoder.stream(chain([first], images))
         for outputs in _parts(map(context.latents.cast, batches), advance):
             context.pixels.save_warnings(warnings)  # first, since no later run decodes these again
             warnings.clear()
             _commit(context, [waiting.popleft() for _ in range(len(Columns(outputs)))], outputs)
+        seconds = time.monotonic() - started
+        notes.append({"device": device.name, "note": device.warning, "seconds": seconds})
     return pa.Table.from_pylist(notes, _NOTES)
 
 

@@ -29,7 +29,7 @@ def decode_images(
     parts = slices(missing, compute.rows_per_task(len(missing), pixels.images_per_pack))
     with bar("Decoding", len(missing)) as advance:
         reasons = list(compute.map(_pack, pixels, parts, advance))
-    rejections.check_rejected(index, rejected := rejections.notes_by_id(table, reasons))
+    rejections.check_rejected(store, index, rejected := rejections.notes_by_id(table, reasons))
     return PreprocessedTensors(
         index=index,
         recipe=recipe,

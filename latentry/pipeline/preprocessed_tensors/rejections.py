@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 import pyarrow as pa
 
 from latentry.errors import LatentryError
-from latentry.schemas.manifests import ImageIndex, ImageNote
+from latentry.schemas.manifests import ImageIndex, ImageNote, Rejections
+from latentry.store.layout import Store
 from latentry.support.arrow_ops import having, left_join
 from latentry.support.messages import counted, some
 from latentry.support.progress import log
@@ -33,15 +34,22 @@ def _summarize(notes: Collection[ImageNote]) -> str:
     return some([f"{note.id} ({note.reason})" for note in notes], 3)
 
 
-def check_rejected(index: ImageIndex, rejected: Collection[ImageNote]) -> None:
-    """Warn about rejected images, or raise if all or more than `max_rejected` were rejected."""
+def check_rejected(store: Store, index: ImageIndex, rejected: Collection[ImageNote]) -> None:
+    """Warn about rejected images, or raise if all or more than `max_rejected` were rejected.
+
+    A run that stops here has no report, so the list is kept for `latentry flagged`.
+    """
     if len(rejected) == index.count:
-        raise LatentryError(f"No image in {index.name} can be decoded: {_summarize(rejected)}.")
-    if len(rejected) / index.count > index.source.max_rejected:
-        raise LatentryError(
+        problem = f"No image in {index.name} can be decoded: {_summarize(rejected)}."
+    elif len(rejected) / index.count > index.source.max_rejected:
+        problem = (
             f"{len(rejected):,} of {index.count:,} images cannot be decoded, more than the allowed "
             f"fraction of {index.source.max_rejected:.4g}: {_summarize(rejected)}. "
-            "Fix them, or raise max_rejected (--max-rejected)."
+            "Fix them, or raise max_rejected (--max-rejected). latentry flagged lists them all."
         )
-    if rejected:
-        log.warning(f"Rejected {counted(len(rejected), 'image')}: {_summarize(rejected)}.")
+    else:
+        if rejected:
+            log.warning(f"Rejected {counted(len(rejected), 'image')}: {_summarize(rejected)}.")
+        return
+    store.rejections(index.name).write(Rejections(rejected=rejected).model_dump_json().encode())
+    raise LatentryError(problem)

@@ -28,6 +28,7 @@ from latentry.schemas.base import Model, Name, Version
 from latentry.schemas.manifests import Counts
 from latentry.schemas.project import Encoding, ValidationSpec, check_split
 from latentry.schemas.release import Fingerprint, ReleaseMetadata, Shard
+from latentry.schemas.report import ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.releases import Release
@@ -185,7 +186,7 @@ def _validate(draft: Release, counts: Counts, views: Mapping[str, View | None]) 
     return Report.of(
         draft.metadata,
         counts=counts,
-        settings=ValidationSpec(),
+        settings=ValidationSettings.of(ValidationSpec()),
         checks=results,
         stats=readback.stats,
         warnings=[*warnings, *leaks(views)],

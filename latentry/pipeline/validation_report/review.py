@@ -1,44 +1,52 @@
-"""Compute the findings, the comparison and the pictures in a set's validation report."""
+"""Compute the findings and the comparison in a set's validation report."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.vectors import read_vectors
+from latentry.encoders.probe import relative_errors
 from latentry.errors import DamagedError
-from latentry.pipeline.encoder_checkpoint.commit import LOSS_CURVE, RECONSTRUCTIONS
 from latentry.pipeline.release.changes import row_changes
 from latentry.pipeline.validation_report.set_images import SetImages
-from latentry.schemas.manifests import ImageChanges
-from latentry.schemas.project import ValidationSpec
-from latentry.schemas.report import Comparison, Finding, Pictures, Report
+from latentry.schemas.manifests import ImageChanges, ImageNote
+from latentry.schemas.project import FindingName, ValidationSpec
+from latentry.schemas.report import Comparison, Flag, Quality
 from latentry.store.releases import Release
-from latentry.tfrecord.shards import block_rows
-from latentry.validation import findings, quality
-from latentry.validation.readback import ReadBack, channels_last, summary_vectors
-from latentry.validation.report.latent_map import draw_map
-from latentry.validation.report.page import FLAGS_SHOWN, REJECTED_SHOWN
-from latentry.validation.sample import Sample
+from latentry.support.arrow_ops import positions_in
+from latentry.tfrecord.spans import Ints
+from latentry.validation import findings
+from latentry.validation.duplicates import duplicates
+from latentry.validation.findings import Measure, Skipped
+from latentry.validation.graph import Graph
+from latentry.validation.quality import neighbour_agreement
+from latentry.validation.readback import ReadBack
+from latentry.validation.sample import Sample, label_numbers
 
-_EXAMPLES = 6
 _COMPARED_ROWS = 2000
 
 
 def take_sample(rows: IndexedRows, readback: ReadBack, images: SetImages) -> Sample | None:
     """Return the sampled rows with finite latents, if there are any and no shard is damaged."""
     finite = np.isfinite(readback.vectors).all(1)
-    if readback.damage or not finite.any():
+    if readback.damage or readback.misplaced or not finite.any():
         return None
-    table = rows.table.take(readback.sample[finite])
-    names = rows.release.metadata.classes
-    numbers = pc.index_in(table["label"], pa.array(names, pa.string())).fill_null(-1)
-    columns = (table[name].to_pylist() for name in ("id", "split", "image"))
-    ids, splits, digests = (np.array(column, object) for column in columns)
-    labels, pixels = np.array(numbers.to_pylist(), np.int64), images.small(ids.tolist())
-    return Sample(ids, splits, digests, labels, names, readback.vectors[finite], pixels)
+    table = rows.table.take(chosen := readback.sample[finite])
+    ids, splits = (np.array(table[name].to_pylist(), object) for name in ("id", "split"))
+    vectors, pixels = readback.vectors[finite], images.small(table["id"])
+    return Sample(chosen, ids, splits, label_numbers(table), vectors, pixels)
+
+
+def audited_rows(rows: IndexedRows, readback: ReadBack, sample: Sample, limit: int | None) -> Ints:
+    """Return the rows to find neighbours for: all that are finite, or else the sample."""
+    if limit:
+        return sample.rows
+    not_finite = pa.array(readback.not_finite, pa.string())
+    return np.flatnonzero(positions_in(rows.table["id"], not_finite) < 0)
 
 
 def distinct_image_ids(sample: Sample | None) -> list[str]:
@@ -50,92 +58,86 @@ def distinct_image_ids(sample: Sample | None) -> list[str]:
 
 
 def image_changes(
-    previous: Release | None, rows: IndexedRows, settings: ValidationSpec
-) -> tuple[ImageChanges | None, list[Finding]]:
-    """Count the images that differ from the previous release's, and judge the removed ones."""
-    if previous and previous.metadata.lineage.images:
-        with suppress(DamagedError):  # a damaged release must not block its replacement
-            ids = row_changes(IndexedRows(previous).table, rows.table)
-            added, edited, removed = (ids.get(key, []) for key in ("added", "edited", "removed"))
-            since = previous.metadata.version
-            changes = ImageChanges(
-                since=since, added=len(added), changed=len(edited), removed=len(removed)
-            )
-            measure = findings.removed_images(removed, previous.metadata)
-            return changes, [findings.apply_thresholds(measure, settings)]
-    return None, []
+    previous: Release | None, rows: IndexedRows
+) -> tuple[ImageChanges | None, Measure | Skipped]:
+    """Count the images that differ from the previous release's, and measure the removed ones."""
+    if not (previous and previous.metadata.lineage.images):
+        return None, Skipped("removed_images", "there is no earlier release of images")
+    try:
+        ids = row_changes(IndexedRows(previous).table, rows.table)
+    except DamagedError:  # a damaged release must not block its replacement
+        return None, Skipped("removed_images", f"{previous.metadata.ref} is damaged")
+    added, edited, removed = (ids.get(key, []) for key in ("added", "edited", "removed"))
+    changes = ImageChanges(
+        since=previous.metadata.version, added=len(added), changed=len(edited), removed=len(removed)
+    )
+    return changes, findings.removed_images(removed, previous.metadata)
 
 
-def collect_findings(
+def measure_latents(
     rows: IndexedRows,
     readback: ReadBack,
     sample: Sample,
+    graph: Graph,
+    quality: Quality | None,
     storage_error: float | None,
-    settings: ValidationSpec,
-) -> list[Finding]:
-    metadata = rows.release.metadata
+) -> Iterator[Measure | Skipped]:
+    metadata, index = rows.release.metadata, rows.table
     measured = metadata.splits[next(iter(readback.stats.values())).split]
-    measures = [*findings.dimensions(readback.stats, measured, sample)]
-    if storage_error is not None:
-        measures.append(findings.storage_error(storage_error, metadata.lineage.dtype))
-    measures += [
-        *findings.duplicates(rows.table, sample),
-        *findings.classes(rows.table),
-        *findings.outliers(sample),
-        *findings.label_conflicts(sample),
-    ]
-    return [findings.apply_thresholds(measure, settings) for measure in measures]
+    yield from findings.dimensions(readback.stats, measured, sample)
+    yield findings.gain_over_pixels(quality)
+    if storage_error is None:
+        yield Skipped("storage_error", "this run encoded nothing")
+    else:
+        yield findings.storage_error(storage_error, metadata.lineage.dtype)
+    conflicts = findings.label_conflicts(index, graph)
+    flags = conflicts.flags if isinstance(conflicts, Measure) else ()
+    yield from duplicates(index, graph, {flag.ids[0] for flag in flags})
+    yield from findings.classes(index)
+    yield findings.outliers(index, graph)
+    yield conflicts
+
+
+def judge(results: list[Measure | Skipped], settings: ValidationSpec) -> dict[str, Any]:
+    """Return the report's `findings`, and in `skipped` the reason for each one that it lacks."""
+    measures = [result for result in results if isinstance(result, Measure)]
+    reasons = dict.fromkeys(get_args(FindingName), "no latent could be read back")
+    reasons |= {result.name: result.reason for result in results if isinstance(result, Skipped)}
+    for measure in measures:
+        del reasons[measure.name]
+    return {
+        "findings": [findings.apply_thresholds(measure, settings) for measure in measures],
+        "skipped": {name: f"Skipped, because {reason}." for name, reason in reasons.items()},
+    }
+
+
+def by_reason(notes: Iterable[ImageNote]) -> list[Flag]:
+    ids: dict[str, list[str]] = {}
+    for note in notes:
+        ids.setdefault(note.reason, []).append(note.id)
+    return [Flag(ids=sorted(ids[reason]), note=reason) for reason in sorted(ids)]
 
 
 def compare_with(previous: Release | None, sample: Sample) -> Comparison | None:
-    """Compare the sample's latents with those of the same ids in the previous release."""
+    """Compare the sample's latents with those of the same ids in the previous release.
+
+    Drift needs vectors of equal width. Neighbours can be compared at any widths.
+    """
     if not previous or not previous.metadata.lineage.key:
         return None
     with suppress(DamagedError):
         rows = IndexedRows(previous)
-        places = pc.index_in(pa.array(sample.ids.tolist()), rows.table["id"]).fill_null(-1)
-        old_rows = np.array(places.to_pylist())
-        if len(new_rows := np.flatnonzero(old_rows >= 0)[:_COMPARED_ROWS]):
-            leaves, axes = (
-                rows.codec.leaves_for(["latent"]),
-                previous.metadata.lineage.key.channel_axes,
+        old_rows = positions_in(pa.array(sample.ids.tolist()), rows.table["id"])
+        if len(shared := np.flatnonzero(old_rows >= 0)[:_COMPARED_ROWS]):
+            blocks = read_vectors(rows, old_rows[shared], rows.codec.leaves_for(["latent"]))
+            now, before = sample.vectors[shared], np.concatenate(list(blocks))
+            drift = None
+            if now.shape == before.shape:
+                drift = float(relative_errors(now, before).clip(max=1e6).mean())
+            return Comparison(
+                version=previous.metadata.version,
+                rows=len(shared),
+                drift=drift,
+                neighbours_kept=neighbour_agreement(now, before),
             )
-            step = block_rows(previous.metadata.size / previous.metadata.rows)
-            vectors = []
-            for start in range(0, len(new_rows), step):
-                columns = rows.read(old_rows[new_rows[start : start + step]], leaves)
-                vectors.append(
-                    summary_vectors([channels_last(columns, leaf.key, axes) for leaf in leaves])
-                )
-            before = np.concatenate(vectors)
-            return quality.compare(previous.metadata.version, sample.vectors[new_rows], before)
     return None
-
-
-def report_pictures(
-    report: Report, sample: Sample | None, images: SetImages, training: dict[str, str]
-) -> Pictures:
-    """Build the report's latent map, nearest-neighbour examples and thumbnails."""
-    fields: dict[str, Any] = {"loss_curve": training.get(LOSS_CURVE)}
-    if sample and len(sample) > 2:
-        fields["map"], fields["legend"] = draw_map(sample)
-        # The first rows are a random sample. Prefer one row per class, if there are classes.
-        class_firsts = np.sort(np.unique(sample.labels, return_index=True)[1]).tolist()
-        rows = list(dict.fromkeys([*class_firsts, *range(min(len(sample), _EXAMPLES))]))[:_EXAMPLES]
-        examples: list[Any] = [[row, *sample.neighbours[row, :5]] for row in rows]
-        fields["neighbours"] = [sample.ids[example].tolist() for example in examples]
-        fields["labels"] = {
-            sample.ids[row]: sample.names[sample.labels[row]]
-            for example in examples
-            for row in example
-            if sample.labels[row] >= 0
-        }
-    if report.settings.thumbnails:
-        shown = [id_ for ids in fields.get("neighbours", ()) for id_ in ids]
-        shown += [id_ for check in report.checks for id_ in check.ids[:FLAGS_SHOWN]]
-        flags = [flag for finding in report.findings for flag in finding.flags[:FLAGS_SHOWN]]
-        shown += [id_ for flag in flags for id_ in flag.ids]
-        rejected = [note.id for note in report.rejected[:REJECTED_SHOWN]]
-        fields["thumbnails"] = images.thumbnails(shown) | images.rejected_thumbnails(rejected)
-        fields["reconstructions"] = training.get(RECONSTRUCTIONS)
-    return Pictures(**fields)

@@ -3,51 +3,71 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from PIL import Image
 
 from latentry.errors import LatentryError
 from latentry.images.decode import Decoded, Pixels, decode
-from latentry.images.pictures import data_uri, image_bytes
+from latentry.images.pictures import thumbnail_uri
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas import PreprocessedTensors, Recipe
+from latentry.schemas import ImageIndex, Recipe
+from latentry.schemas.manifests import ImageNote
 from latentry.sources.entries import LOCATOR
 from latentry.sources.fetch import fetchers
 from latentry.store.layout import Store
-from latentry.support.arrow_ops import having
+from latentry.support.arrow_ops import positions_in
 from latentry.support.threads import chunked, thread_map
+from latentry.tfrecord.spans import Ints
+from latentry.validation.copies import shrink
 
 _SMALL = 32
-_THUMBNAIL = 88
+_THUMBNAIL = 72
+_BLOCK_BYTES = 4 << 20
 _END_OF_JPEG = b"\xff\xd9"
 
 
 class SetImages:
-    def __init__(self, store: Store, tensors: PreprocessedTensors) -> None:
-        self._store, self._index = store, tensors.index
-        self._pixels = PixelSource(store, tensors.index.source, tensors.recipe)
+    def __init__(self, store: Store, index: ImageIndex, recipe: Recipe) -> None:
+        self._store, self._index = store, index
+        self._pixels = PixelSource(store, index.source, recipe.for_pixels())
 
     def from_source(self, ids: Sequence[str]) -> Iterator[Decoded]:
         return self._pixels.decode(self._rows(ids))
 
-    def small(self, ids: Sequence[str]) -> Pixels:
-        """Return the images downscaled to small squares. One that fails to decode is black."""
-        side = min(_SMALL, *self._pixels.recipe.size)
+    def small(self, ids: Any) -> Pixels:
+        """Return the images as small squares, in the order of `ids`."""
+        places, pixels = map(np.concatenate, zip(*self.small_blocks(ids), strict=True))
+        return np.asarray(pixels[np.argsort(places)])
 
-        def shrink(group: list[tuple[str, Image.Image]]) -> dict[str, Pixels]:
-            size, box = (side, side), Image.Resampling.BOX
-            return {id_: np.asarray(image.resize(size, box)) for id_, image in group}
+    def small_blocks(self, ids: Any) -> Iterator[tuple[Ints, Pixels]]:
+        """Yield positions in `ids`, and those images as small squares."""
+        size = self._pixels.recipe.size
 
-        groups = thread_map(shrink, chunked(self._read(ids), 64))
-        by_id = {id_: pixels for group in groups for id_, pixels in group.items()}
-        return np.stack([by_id.get(id_, np.zeros((side, side, 3), np.uint8)) for id_ in ids])
+        def shrunk(block: list[tuple[int, Pixels | None]]) -> tuple[Ints, Pixels]:
+            # Noise stands in for an image that no longer decodes, since it is a copy of nothing.
+            images = [
+                np.random.default_rng(place).integers(256, size=(*size, 3), dtype=np.uint8)
+                if pixels is None
+                else pixels
+                for place, pixels in block
+            ]
+            places = np.array([place for place, _ in block])
+            return places, shrink(np.stack(images), min(_SMALL, *size))
 
-    def thumbnails(self, ids: Sequence[str]) -> dict[str, str]:
-        return {id_: _thumbnail(image) for id_, image in self._read(ids)}
+        rows = int(np.clip(_BLOCK_BYTES // self._pixels.image_bytes, 1, 2048))
+        return thread_map(shrunk, chunked(self._read(ids), rows))
+
+    def thumbnails(self, ids: Sequence[str], side: int = _THUMBNAIL) -> dict[str, str]:
+        def encode(block: list[tuple[int, Pixels | None]]) -> dict[str, str]:
+            return {
+                ids[n]: thumbnail_uri(pixels, side) for n, pixels in block if pixels is not None
+            }
+
+        blocks = thread_map(encode, chunked(self._read(ids), 32))
+        return {id_: uri for block in blocks for id_, uri in block.items()}
 
     def rejected_thumbnails(self, ids: Sequence[str]) -> dict[str, str]:
         """Return thumbnails of the rejected images that can be partly decoded.
@@ -61,24 +81,33 @@ class SetImages:
                 if isinstance(data := fetch(), bytes):
                     pixels = decode(data + _END_OF_JPEG, recipe).pixels
                     if pixels is not None:
-                        thumbnails[id_] = _thumbnail(Image.fromarray(pixels))
+                        thumbnails[id_] = thumbnail_uri(pixels, _THUMBNAIL)
         return thumbnails
 
+    def source_warnings(self) -> list[ImageNote]:
+        """Return the images that reading the source warned about."""
+        if "warning" not in self.table.column_names:
+            return []
+        rows = self.table.select(["id", "warning"]).drop_null().to_pylist()
+        return [ImageNote(id=row["id"], reason=row["warning"]) for row in rows]
+
     @cached_property
-    def _table(self) -> pa.Table:
-        return read_index(self._store, self._index).select(LOCATOR)
+    def table(self) -> pa.Table:
+        """The source's index, without its metadata."""
+        table = read_index(self._store, self._index)
+        return table.select([name for name in table.column_names if name in (*LOCATOR, "warning")])
 
     def _rows(self, ids: Sequence[str]) -> pa.Table:
-        return self._table.take(pc.index_in(pa.array(ids, pa.string()), self._table["id"]))
+        return self.table.take(self._positions(ids))
 
-    def _read(self, ids: Sequence[str]) -> Iterator[tuple[str, Image.Image]]:
-        """Yield the images that decode, in source order, which is fastest to read."""
-        rows = self._pixels.locate(having(self._table, "id", ids))
-        for id_, decoded in zip(rows["id"].to_pylist(), self._pixels.read(rows), strict=True):
-            if decoded.pixels is not None:
-                yield id_, Image.fromarray(decoded.pixels)
+    def _positions(self, ids: Any) -> Ints:
+        wanted = ids if isinstance(ids, pa.ChunkedArray) else pa.array(ids, pa.string())
+        return np.asarray(positions_in(wanted, self.table["id"]))
 
-
-def _thumbnail(image: Image.Image) -> str:
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    return data_uri(image_bytes(image, "webp", quality=70, method=2), "webp")
+    def _read(self, ids: Any) -> Iterator[tuple[int, Pixels | None]]:
+        """Yield each position in `ids` with its pixels, in source order, which reads fastest."""
+        positions = self._positions(ids)
+        order = np.argsort(positions)
+        located = self._pixels.locate(self.table.take(positions[order]))
+        for place, decoded in zip(map(int, order), self._pixels.read(located), strict=True):
+            yield place, decoded.pixels

@@ -13,11 +13,13 @@ from latentry.pipeline.preprocessed_tensors.rejections import warning_message
 from latentry.pipeline.release.changes import renumbering
 from latentry.pipeline.release.publish import open_candidate
 from latentry.pipeline.validation_report import review
+from latentry.pipeline.validation_report.audit import build_graph
+from latentry.pipeline.validation_report.pictures import report_pictures
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.pipeline.validation_report.spot_check import spot_check
 from latentry.schemas.manifests import Candidate, PreprocessedTensors
 from latentry.schemas.project import EncoderSpec, LatentsSpec
-from latentry.schemas.report import Pictures, Report
+from latentry.schemas.report import Pictures, Report, ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
 from latentry.store.releases import REPORT_PAGE, Release
@@ -38,18 +40,23 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     assert key
     latents, rows = LatentSet(store, draft.metadata.name, spec, key, encoder), IndexedRows(draft)
     assert candidate.tensors
-    images = SetImages(store, candidate.tensors)
-    prior = draft.report()  # if this content is a release already
-    changed = changed_shards(store, draft) if prior else []
-    if prior and not changed and prior.settings.model_dump() == spec.validation.model_dump():
+    images = SetImages(store, candidate.tensors.index, candidate.tensors.recipe)
+    store.rejections(candidate.tensors.index.name).remove()  # this run got past them
+    settings = ValidationSettings.of(spec.validation)
+    last = find_output(store, [draft.metadata.name, "validation_report"], Report)
+    last = last if last and last.covers(draft.metadata) else None
+    released = draft.report()  # if this content is a release already
+    changed = changed_shards(store, draft) if released else []
+    earlier = [released, last] if released and not changed else []
+    if prior := next((report for report in earlier if _can_repeat(report, settings)), None):
         spot = spot_check(latents, rows, images, ()).check
-        results = [
+        outcomes = [
             spot if c.name == spot.name else checks.replayed(c, prior.created) for c in prior.checks
         ]
-        update = {"counts": candidate.counts, "checks": tuple(results)}
-        return _repeated(store, draft, prior, update)
+        update = {"counts": candidate.counts, "checks": tuple(outcomes)}
+        return _repeated(store, draft, prior, last, update)
 
-    if prior and prior.settings.thumbnails and not spec.validation.thumbnails:
+    if released and released.settings.thumbnails and not spec.validation.thumbnails:
         log.warning(
             f"{draft.metadata.ref} keeps its report's thumbnails, because releases are immutable. "
             "Set a new version, and remove this one with latentry rm."
@@ -63,9 +70,8 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     sample = review.take_sample(rows, readback, images)
     previous = _previous_release(store, draft)
     comparable = previous and previous.metadata.fingerprint.key == latents.key.digest
-    storage_error = _storage_error(
-        prior or (previous.report() if previous and comparable else None)
-    )
+    alike = [released, previous.report() if previous and comparable else None]
+    storage_error = _storage_error(alike[0] or alike[1])
     integrity = checks.integrity(readback)
     spot = checks.skipped("reproducible", "the integrity check failed")
     if integrity.passed:
@@ -79,13 +85,17 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     if len(suspect):
         entries = having(latents.parts.catalogue(), "image", suspect["image"])
         latents.parts.quarantine(entries["stored_in"].unique().to_pylist())
-    changes, findings = review.image_changes(previous, rows, spec.validation)
+    changes, removed = review.image_changes(previous, rows)
+    results, graph, quality = [removed], None, None
     if sample:
-        findings += review.collect_findings(rows, readback, sample, storage_error, spec.validation)
+        audited = review.audited_rows(rows, readback, sample, spec.validation.limit)
+        graph, quality = build_graph(store, rows, audited, sample, images), measure_quality(sample)
+        results += review.measure_latents(rows, readback, sample, graph, quality, storage_error)
+    speeds = [each.speed for each in (candidate, last, *alike) if each and each.speed]
     report = Report.of(
         draft.metadata,
         counts=candidate.counts,
-        settings=spec.validation.model_dump(),
+        settings=settings,
         checks=[
             checks.counts(candidate.counts, readback),
             checks.unique_ids(rows.table),
@@ -94,31 +104,42 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
             distinct,
             spot,
         ],
-        findings=findings,
+        **review.judge(results, spec.validation),
         sampled=len(sample or ()),
-        quality=measure_quality(sample) if sample else None,
+        audited=len(graph.rows) if graph else 0,
+        queried=graph.queried if graph else 0,
+        speed=max(speeds, key=lambda speed: speed.images, default=None),
+        quality=quality,
         comparison=review.compare_with(previous, sample) if sample else None,
         changes=changes,
         stats=readback.stats,
         rejected=candidate.tensors.rejected,
         warnings=list(_warnings(candidate.tensors, latents, previous)),
+        warned=review.by_reason([*candidate.tensors.warnings, *images.source_warnings()]),
     )
     figures = training_figures(store, latents.key.checkpoint)
-    pictures = review.report_pictures(report, sample, images, figures)
+    pictures = report_pictures(report, rows, sample, images, figures)
     report = report.model_copy(update={"pictures": pictures})
     _write_page(store, draft, report)
     return report
 
 
-def _repeated(store: Store, release: Release, prior: Report, update: dict[str, Any]) -> Report:
-    """Return a release's report with this run's results, and make its page the set's last."""
-    last = find_output(store, [prior.name, "validation_report"], Report)
+def _can_repeat(report: Report | None, settings: ValidationSettings) -> bool:
+    if not report or report.audited is None:
+        return False
+    return report.settings == settings and report.verdict != "block"
+
+
+def _repeated(
+    store: Store, release: Release, prior: Report, last: Report | None, update: dict[str, Any]
+) -> Report:
+    """Return an earlier report with this run's results, and make its page the set's last."""
     # report.json stores no pictures, but the last run's manifest may have them.
-    pictures = last.pictures if last and last.covers(release.metadata) else Pictures()
+    pictures = last.pictures if last and last.settings == prior.settings else Pictures()
     report = prior.model_copy(update={**update, "pictures": pictures})
     if report.digest != prior.digest:
         _write_page(store, release, report)
-    elif last and last.digest != prior.digest:
+    elif not last or last.digest != prior.digest:
         store.last_report(report.name).copy_from(release.directory / REPORT_PAGE)
     return report
 

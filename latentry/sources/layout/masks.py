@@ -56,6 +56,7 @@ def drop_masks(scan: Scan, spec: ImagesSpec, listing: Listing) -> None:
     if not listing.is_list:
         scan.drop(is_mask, "image", _REASON)
     elif len(ids := scan.table["id"].filter(is_mask)):
+        scan.warn_of(ids.to_pylist(), "looks like a mask")
         scan.warnings.append(
             f"These look like masks, but are listed, so they are encoded: {some(ids, 3)}."
         )

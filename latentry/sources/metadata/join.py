@@ -67,6 +67,7 @@ def join_metadata(scan: Scan, root: Location, files: list[MetadataFile], spec: I
             )
         joined_rows |= rows
         scan.warnings += _unmatched_warning(metadata.name, keys, matches, paths)
+        scan.warn_of((ids[n] for n in images if n not in rows), f"no row in {metadata.name}")
         scan.classes |= class_names(columns.schema)
         if not columns.num_columns:  # a nameless placeholder keeps the row count
             columns = columns.append_column("", pa.nulls(len(keys)))

@@ -26,7 +26,11 @@ _PORTS = range(20000, 30000)
 _PAGE = re.compile(r"/([a-z][a-z0-9_]*)/([0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{32})")
 # Another name means that a remote site has pointed its own at this machine.
 _LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]+)?")
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+# A store may come from anyone, so its pages' scripts run with no origin and no network.
+_POLICY = (
+    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'; "
+    "sandbox allow-scripts allow-downloads"
+)
 
 
 def reports_port(store: Store) -> int:

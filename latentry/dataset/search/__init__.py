@@ -1,0 +1,1 @@
+"""Find the rows of a release that are most similar to a query."""

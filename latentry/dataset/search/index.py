@@ -1,0 +1,141 @@
+"""The search index of one column: its unit vectors, and for a large set their FAISS codes.
+
+A query scans every row's 4-bit code, and then scores the best thousand exactly. An inverted file
+or a graph would be faster, but loses recall on text queries and filters, which both lead away
+from the clusters that those are built on.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from latentry.dataset.index import IndexedRows
+from latentry.dataset.vectors import MAX_WIDTH, Vectors, read_vectors, unit_length
+from latentry.errors import DamagedError
+from latentry.schemas.base import Stored
+from latentry.schemas.formats import current_version
+from latentry.store.documents import parse_stored
+from latentry.store.fs import Disk, user_cache
+from latentry.store.references import enclosing_stores
+from latentry.support.digests import digest_values
+from latentry.support.imports import import_faiss, needing_full_install
+from latentry.support.progress import bar
+from latentry.tfrecord.leaves import Leaf
+from latentry.tfrecord.spans import Ints
+
+EXACT_ROWS = 50_000
+
+_SHORTLIST = 1000
+_TRAINING_ROWS = 10_000
+_BLOCK_ROWS = 16_384
+_VECTORS, _CODES = "vectors.f32", "codes.faiss"
+
+
+class _Manifest(Stored):
+    document_kind = "search_index"
+
+    digest: str
+
+
+class SearchIndex:
+    """The index of one leaf of a release. Each of its files is built when it is first needed."""
+
+    def __init__(self, source: IndexedRows, leaf: Leaf) -> None:
+        self._source, self._leaf, metadata = source, leaf, source.release.metadata
+        shards = [shard.digest for shard in metadata.shards]
+        key = digest_values(shards, leaf.key, current_version(_Manifest.document_kind))
+        self._folder = _cache_folder(source) / key
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        """Every row's unit vector, mapped from the disk."""
+        path = self._cached(_VECTORS, self._write_vectors)
+        rows = self._source.release.metadata.rows
+        return np.asarray(np.memmap(path, np.float32, "r")).reshape(rows, -1)
+
+    def nearest(
+        self, query: Vectors, count: int, allowed: NDArray[np.bool_], exact: bool
+    ) -> tuple[Ints, Vectors]:
+        """Return up to `count` allowed rows and their cosines to a unit vector, best first."""
+        if exact or np.count_nonzero(allowed) <= EXACT_ROWS or count > _SHORTLIST:
+            rows = np.flatnonzero(allowed)
+        else:
+            rows = self._shortlist(query, max(_SHORTLIST, 10 * count), allowed)
+        blocks = np.array_split(rows, len(rows) // 2048 + 1)
+        scores = np.concatenate([self.vectors[block] @ query for block in blocks])
+        best = np.argsort(-scores, kind="stable")[:count]
+        return rows[best], scores[best].clip(-1, 1)
+
+    def _shortlist(self, query: Vectors, count: int, allowed: NDArray[np.bool_]) -> Ints:
+        codes, faiss = self._codes, import_faiss()
+        bits = np.packbits(allowed, bitorder="little")
+        options = (
+            None if allowed.all() else faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))
+        )
+        found: Ints = codes.search(_even(query[None]), count, params=options)[1][0]
+        return np.sort(found[found >= 0])
+
+    @cached_property
+    def _codes(self) -> Any:
+        with needing_full_install(f"Searching over {EXACT_ROWS:,} rows without exact=True"):
+            faiss = import_faiss()
+        return faiss.read_index(str(self._cached(_CODES, self._write_codes)))
+
+    def _write_vectors(self, path: Path) -> None:
+        rows, width = self._source.release.metadata.rows, searched_width(self._leaf)
+        with path.open("wb") as file, bar("Indexing", rows) as advance:
+            for block in read_vectors(self._source, np.arange(rows), [self._leaf], width):
+                file.write(unit_length(block).tobytes())
+                advance(len(block))
+
+    def _write_codes(self, path: Path) -> None:
+        faiss, vectors = import_faiss(), self.vectors
+        training = _even(vectors[:: max(len(vectors) // _TRAINING_ROWS, 1)])
+        # L2 ranks unit vectors as the cosine does, with less error where they lie close together.
+        codes = faiss.IndexPQFastScan(training.shape[1], training.shape[1] // 2, 4)
+        codes.train(training)
+        with bar("Compressing", len(vectors)) as advance:
+            for block in np.array_split(vectors, len(vectors) // _BLOCK_ROWS + 1):
+                codes.add(_even(block))
+                advance(len(block))
+        with path.open("wb") as file:  # so that a full disk raises OSError
+            file.write(faiss.serialize_index(codes))
+
+    def _cached(self, name: str, write: Callable[[Path], None]) -> Path:
+        """Return an intact file of the index, after writing it if need be."""
+        file, manifest = self._folder / name, self._folder / f"{name}.json"
+        self._folder.path.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{file}.lock"):  # the processes of a machine build it once
+            with suppress(FileNotFoundError, DamagedError):
+                if parse_stored(_Manifest, manifest.read(), manifest).digest == file.digest():
+                    return file.path
+            with file.scratch() as path:
+                write(path)
+                file.adopt(path)
+            manifest.write(_Manifest(digest=file.digest()).model_dump_json().encode())
+        return file.path
+
+
+def searched_width(leaf: Leaf) -> int:
+    """Return the width above which a latent is pooled. Its channels never are."""
+    return max(MAX_WIDTH, *leaf.shape[-1:])
+
+
+def _cache_folder(source: IndexedRows) -> Disk:
+    """Return the store's folder of indexes, or the user's if the store cannot hold them."""
+    for store in enclosing_stores(source.release.location):
+        if isinstance(store.root, Disk) and os.access(store.root.url, os.W_OK):
+            return Disk((store.cache / "search").url)
+    return Disk(str(user_cache() / "search"))
+
+
+def _even(vectors: Vectors) -> Vectors:
+    """Pad to an even width, because each code stands for two values."""
+    return np.pad(vectors, ((0, 0), (0, vectors.shape[1] % 2)))

@@ -1,0 +1,119 @@
+"""Turn the arguments of `Latents.search` into a query vector and a set of rows, and run it."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from latentry.dataset.index import IndexedRows
+from latentry.dataset.search.filters import Filters
+from latentry.dataset.search.index import SearchIndex, searched_width
+from latentry.dataset.vectors import Vectors, channel_axes, summary_vectors, unit_length
+from latentry.dataset.view import View
+from latentry.errors import SpecError
+from latentry.support.arrow_ops import to_numpy
+from latentry.support.messages import choices, some
+from latentry.tfrecord.leaves import Leaf, numpy_dtype
+from latentry.tfrecord.values import is_float
+
+Mask = NDArray[np.bool_]
+
+_PREFERRED = ("latent", "latent/pooled", "latent/cls", "latent/mean")
+
+
+@dataclass(frozen=True)
+class Hit:
+    """One result of a search. Its row is `latents[hit.split][hit.position]`."""
+
+    id: str | None  # None in saved data that has no ids
+    split: str
+    score: float  # the cosine, from -1 to 1
+    label: str | None  # the name of its class
+    position: int
+
+
+class Searcher:
+    """Searches one release, and keeps its indexes and filters open."""
+
+    def __init__(self, source: IndexedRows) -> None:
+        self._source, self._metadata = source, source.release.metadata
+        self._indexes: dict[str, SearchIndex] = {}
+        self._filters = Filters(source)
+
+    def leaf(self, column: str | None) -> Leaf:
+        """Return the named float array, or else the one that holds the latents."""
+        arrays = {leaf.key: leaf for leaf in self._source.codec.leaves if _is_comparable(leaf)}
+        if column is None:
+            latents = [key for key in arrays if key.partition("/")[0] == "latent"]
+            usual = [key for key in _PREFERRED if key in arrays] or latents
+            column = next(iter(usual or (arrays if len(arrays) == 1 else ())), None)
+        if column not in arrays:
+            problem = f"has no float array {column!r}" if column else "needs a column to search"
+            hint = choices(column or "", arrays, "float arrays of one shape")
+            raise SpecError(f"{self._metadata.ref} {problem}. {hint}")
+        return arrays[column]
+
+    def allowed(self, split: str | View | None, where: Mapping[str, Any] | None) -> Mask:
+        return self._filters.rows(split, where or {})
+
+    def by_id(self, id_: str, leaf: Leaf, k: int, allowed: Mask, exact: bool) -> list[Hit]:
+        ids = self._source.table["id"]
+        rows = to_numpy(pc.indices_nonzero(pc.equal(ids, id_).combine_chunks()))
+        if len(rows) != 1:
+            problem = f"has {len(rows) or 'no'} rows with the id {id_!r}"
+            example = some(ids.drop_null()[:1].to_pylist())
+            hint = f"Its ids look like {example}." if example else "It has no id column."
+            raise SpecError(f"{self._metadata.ref} {problem}. {'' if len(rows) else hint}".strip())
+        allowed[rows[0]] = False
+        return self._hits(self._index(leaf).vectors[rows[0]], leaf, k, allowed, exact)
+
+    def by_vector(self, vector: Any, leaf: Leaf, k: int, allowed: Mask, exact: bool) -> list[Hit]:
+        if isinstance(vector, Mapping):  # of a set with several outputs
+            if (output := leaf.key.rpartition("/")[2]) not in vector:
+                raise SpecError(f"The query has no output {output}, only {some(vector)}.")
+            vector = vector[output]
+        try:
+            values = np.asarray(
+                vector.tolist() if hasattr(vector, "tolist") else vector, np.float32
+            )
+        except (TypeError, ValueError):
+            raise SpecError(f"vector must be numbers, not a {type(vector).__name__}.") from None
+        if values.shape not in (leaf.shape, (1, *leaf.shape)):
+            raise SpecError(
+                f"Search takes one query at a time, whose latent has the shape {leaf.shape}. "
+                f"This one gives {values.shape}."
+            )
+        axis = channel_axes(self._source).get(leaf.key, -1)
+        channels_last = np.moveaxis(values.reshape(1, *leaf.shape), axis, -1)
+        query = summary_vectors([channels_last], searched_width(leaf))
+        return self._hits(unit_length(query)[0], leaf, k, allowed, exact)
+
+    def _index(self, leaf: Leaf) -> SearchIndex:
+        if leaf.key not in self._indexes:
+            self._indexes[leaf.key] = SearchIndex(self._source, leaf)
+        return self._indexes[leaf.key]
+
+    def _hits(self, query: Vectors, leaf: Leaf, k: int, allowed: Mask, exact: bool) -> list[Hit]:
+        if operator.index(k) < 1:
+            raise SpecError(f"k is {k}, but must be at least 1.")
+        if not query.any():
+            raise SpecError("The query's latent is all zeros or not finite, so it has no cosine.")
+        rows, scores = self._index(leaf).nearest(query, k, allowed, exact)
+        hits = []
+        for row, score in zip(rows.tolist(), scores.tolist(), strict=True):
+            id_, split, label = (self._cell(name, row) for name in ("id", "split", "label"))
+            hits.append(Hit(id_, split, score, label, row - self._source.split_rows(split).start))
+        return hits
+
+    def _cell(self, column: str, row: int) -> Any:
+        cell: pa.Scalar = self._source.table[column][row]  # `take` would copy the whole column
+        return cell.as_py()
+
+
+def _is_comparable(leaf: Leaf) -> bool:
+    return bool(leaf.shape and not leaf.depth and is_float(numpy_dtype(leaf.dtype)))

@@ -1,0 +1,66 @@
+"""Reduce each row's latent to one vector, for comparing rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentry.dataset.index import IndexedRows
+from latentry.support.threads import cores, thread_map
+from latentry.tfrecord.leaves import Leaf
+from latentry.tfrecord.shards import block_rows
+from latentry.tfrecord.spans import Ints
+
+Vectors = NDArray[np.float32]
+
+MAX_WIDTH = 2048
+
+
+def summary_vectors(latents: Sequence[NDArray[Any]], max_width: int = MAX_WIDTH) -> Vectors:
+    """Join channels-last outputs into one vector per row. Wide ones are average-pooled."""
+    vectors = []
+    with np.errstate(all="ignore"):
+        for values in latents:
+            flat: NDArray[Any] = values.reshape(len(values), -1).astype(np.float32, copy=False)
+            if flat.shape[1] > max_width and 32 <= values.shape[-1] <= max_width:
+                flat = flat.reshape(len(values), -1, values.shape[-1]).mean(1)  # over the tokens
+            elif flat.shape[1] > max_width:
+                edges = np.linspace(0, flat.shape[1], max_width + 1).astype(int)
+                flat = np.add.reduceat(flat, edges[:-1], axis=1) / np.diff(edges)
+            vectors.append(flat)
+        return np.concatenate(vectors, axis=1, dtype=np.float32)
+
+
+def channel_axes(source: IndexedRows) -> Mapping[str, int]:
+    """Return the channel axes that are not last, by leaf key."""
+    metadata = source.release.metadata
+    if key := metadata.lineage.key:
+        return key.channel_axes
+    return {name: stats.axis for name, stats in metadata.stats.items()}
+
+
+def read_vectors(
+    source: IndexedRows, rows: Ints, leaves: list[Leaf], max_width: int = MAX_WIDTH
+) -> Iterator[Vectors]:
+    """Yield the summary vectors of these rows, a block at a time."""
+    metadata, axes, reader = source.release.metadata, channel_axes(source), source.for_pass(rows)
+
+    def read(block: Ints) -> Vectors:
+        columns = reader.read(block, leaves)
+        return summary_vectors(
+            [np.moveaxis(columns[leaf.key].values, axes.get(leaf.key, -1), -1) for leaf in leaves],
+            max_width,
+        )
+
+    step = block_rows(metadata.size / metadata.rows)
+    blocks = (rows[start : start + step] for start in range(0, len(rows), step))
+    return thread_map(read, blocks, min(cores(), 4))
+
+
+def unit_length(vectors: Vectors) -> Vectors:
+    """L2-normalise rows. One that is all zeros, or not finite, becomes zeros."""
+    with np.errstate(all="ignore"):
+        scaled = vectors / np.abs(vectors).max(1, keepdims=True)  # so that squares cannot overflow
+        unit: Vectors = scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
+    return np.nan_to_num(unit, copy=False)

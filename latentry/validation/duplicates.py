@@ -1,0 +1,106 @@
+"""Group identical files and near duplicates, and choose which image of each group stays."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.schemas.project import FindingName
+from latentry.schemas.report import Flag
+from latentry.support.arrow_ops import positions_in
+from latentry.support.messages import counted, some
+from latentry.validation.findings import Measure, Skipped
+from latentry.validation.graph import Graph
+
+
+class _Row(NamedTuple):
+    id: str
+    split: str
+    label: str | None
+    image: str
+
+
+_Group = list[_Row]  # the one that stays comes first
+
+
+def duplicates(
+    index: pa.Table, graph: Graph, mislabelled: Collection[str]
+) -> Iterator[Measure | Skipped]:
+    """Measure duplicates and leaks, as the number of images that would have to go."""
+    groups = [_ranked(group, mislabelled) for group in _groups(index, graph)]
+    identical = [same for group in groups for same in _by_file(group)]
+    yield _measure("exact_duplicates", identical, "id", "identical files", _in_splits)
+    yield _measure("near_duplicates", groups, "image", "nearly identical images", _in_splits)
+    if len(index["split"].unique()) > 1:
+        yield _measure("split_leaks", groups, "split", "copies in several splits", _in_splits)
+    else:
+        yield Skipped("split_leaks", "the set has only one split")
+    if index["label"].null_count < len(index):
+        labelled = [[row for row in group if row.label is not None] for group in groups]
+        what = "copies with different labels"
+        yield _measure("conflicting_copies", labelled, "label", what, _with_labels)
+    else:
+        yield Skipped("conflicting_copies", "the set has no labels")
+
+
+def _groups(index: pa.Table, graph: Graph) -> Iterable[_Group]:
+    """Return the connected groups of two or more rows, over identical files and copies."""
+    first_alike = positions_in(index["image"], index["image"])
+    repeats = np.flatnonzero(first_alike != np.arange(len(index)))
+    pairs = np.concatenate([[repeats, first_alike[repeats]], graph.copies], axis=1)
+    if not pairs.size:
+        return []
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
+    links = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(index),) * 2)
+    components, rows = csgraph.connected_components(links, directed=False)[1], np.unique(pairs)
+    columns = index.select(_Row._fields).take(rows).to_pydict().values()
+    groups: dict[int, _Group] = {}
+    for component, *fields in zip(components[rows].tolist(), *columns, strict=True):
+        groups.setdefault(component, []).append(_Row(*fields))
+    return groups.values()
+
+
+def _ranked(group: _Group, mislabelled: Collection[str]) -> _Group:
+    """Prefer an evaluation split, then a plausible label, then the name that is not a copy's."""
+    votes = Counter(row.label for row in group if row.label is not None)
+    return sorted(
+        group,
+        key=lambda row: (
+            ("train" in row.split, "test" not in row.split, row.split),
+            (row.id in mislabelled, -votes.get(row.label or "", 0)),
+            (len(row.id), row.id),
+        ),
+    )
+
+
+def _by_file(group: _Group) -> Iterable[_Group]:
+    files: dict[str, _Group] = {}
+    for row in group:
+        files.setdefault(row.image, []).append(row)
+    return files.values()
+
+
+def _measure(
+    name: FindingName, groups: list[_Group], field: str, what: str, note: Callable[[_Group], str]
+) -> Measure:
+    """Flag the groups that differ in `field`. The rows that differ from the first are to go."""
+    flags = []
+    for group in groups:
+        if drop := [row.id for row in group if getattr(row, field) != getattr(group[0], field)]:
+            flags.append(Flag(ids=[row.id for row in group], note=note(group), drop=drop))
+    flags.sort(key=lambda flag: (-len(flag.ids), flag.ids[0]))
+    surplus = sum(len(flag.drop) for flag in flags)
+    summary = f"{counted(len(flags), 'group')} of {what}, with {counted(surplus, 'image')} to drop."
+    return Measure(name, surplus, summary if flags else f"No {what}.", flags)
+
+
+def _in_splits(group: _Group) -> str:
+    counts = Counter(row.split for row in group)
+    return " and ".join(f"{count:,} in {split}" for split, count in counts.items())
+
+
+def _with_labels(group: _Group) -> str:
+    return f"labelled {some(dict.fromkeys(row.label for row in group))}"

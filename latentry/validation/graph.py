@@ -1,0 +1,48 @@
+"""The neighbour graph of a set's images, which the findings about single rows are read from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentry.tfrecord.spans import Ints
+from latentry.validation.copies import SKETCH
+from latentry.validation.neighbours import NEIGHBOURS
+
+# Latents are centred, because many encoders' fall in a narrow cone, and then compared by direction.
+NODE = np.dtype(
+    [
+        ("length", "<f4"),  # of the centred latent
+        ("neighbours", "<i4", NEIGHBOURS),  # nearest first, and -1 where there are too few
+        ("distances", "<f4", NEIGHBOURS),  # squared, between unit vectors
+        ("copies", "<i4", NEIGHBOURS),  # nodes with nearly the same pixels, or -1
+        ("sketch", "u1", SKETCH * SKETCH),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """One node for each distinct file, so that identical files do not crowd out neighbours."""
+
+    nodes: NDArray[Any]
+    node_of: Ints  # for each row of the set; -1 if it is not finite, or is outside the sample
+    queried: int  # how many nodes this run had to find neighbours for
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The rows that have a node."""
+        return np.flatnonzero(self.node_of >= 0)
+
+    @cached_property
+    def row_of(self) -> Ints:
+        """The first row of each node."""
+        return np.asarray(self.rows[np.unique(self.node_of[self.rows], return_index=True)[1]])
+
+    @cached_property
+    def copies(self) -> tuple[Ints, Ints]:
+        """Pairs of rows that are different files of nearly the same image."""
+        nodes, ranks = np.nonzero(self.nodes["copies"] >= 0)
+        return self.row_of[nodes], self.row_of[self.nodes["copies"][nodes, ranks]]

@@ -1,0 +1,102 @@
+"""Find nearest neighbours: exactly in a small set, and through an inverted file in a large one.
+
+The inverted file is FAISS's k-means and `knn`, applied one cell at a time. That turns the queries
+of a cell into one matrix product, which is several times as fast as `IndexIVF` is on every row.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentry.dataset.vectors import Vectors
+from latentry.support.imports import import_faiss
+from latentry.support.progress import bar
+from latentry.support.threads import thread_map
+from latentry.tfrecord.spans import Ints
+
+NEIGHBOURS = 10
+EXACT_PAIRS = 20_000**2
+
+_PROBES = 12  # enough to find 98% of the pairs at cosine 0.96 in a million rows with no clusters
+_TRAINING_ROWS_PER_CELL = 40
+_BLOCK_ROWS = 4096
+
+Nearest = tuple[Vectors, Ints]  # squared distances and rows, nearest first
+
+
+def nearest_neighbours(vectors: NDArray[Any]) -> Ints:
+    """Return the `NEIGHBOURS` closest other rows for each row. A missing one is -1."""
+    everything = np.ones(len(vectors), bool)
+    none = np.empty((0, NEIGHBOURS), np.float32), np.empty((0, NEIGHBOURS), np.int64)
+    return update_neighbours(vectors, everything, everything, none)[1]
+
+
+def update_neighbours(
+    vectors: NDArray[Any], queried: NDArray[np.bool_], new: NDArray[np.bool_], known: Nearest
+) -> Nearest:
+    """Find the neighbours of the `queried` rows, which include the `new` ones.
+
+    `known` has the neighbours of all other rows. A new row joins those lists if it is closer.
+    """
+    heap = import_faiss().ResultHeap(len(vectors), NEIGHBOURS)
+    heap.add_result_subset(np.flatnonzero(~queried), *map(np.ascontiguousarray, known))
+
+    def search(block: tuple[Ints, Ints]) -> list[tuple[Ints, Nearest]]:
+        queries, members = block
+        sides = [(queries, members), (members[~queried[members]], queries[new[queries]])]
+        return [(a, _search(vectors, a, b)) for a, b in sides if len(a) and len(b)]
+
+    queries = np.flatnonzero(queried)
+    is_exact = is_exact_search(len(queries), len(vectors))
+    cells = [(queries, np.arange(len(vectors)))] if is_exact else _cells(vectors, queries)
+    blocks = [(a, b) for rows, members in cells for a in _blocks(rows) for b in _blocks(members)]
+    with bar("Comparing", 0 if is_exact else len(blocks)) as advance:
+        for results in thread_map(search, blocks):
+            for rows, nearest in results:
+                heap.add_result_subset(rows.astype(np.int64), *nearest)
+            advance(1)
+    heap.finalize()
+    return heap.D, heap.I
+
+
+def is_exact_search(queries: int, rows: int) -> bool:
+    return queries * rows <= EXACT_PAIRS
+
+
+def _search(vectors: NDArray[Any], queries: Ints, members: Ints) -> Nearest:
+    count = min(NEIGHBOURS + 1, len(members))
+    distances, places = import_faiss(threads=1).knn(vectors[queries], vectors[members], count)
+    rows = members[places].astype(np.int64)
+    distances[rows == queries[:, None]] = np.inf  # a row is not its own neighbour
+    return distances, rows
+
+
+def _cells(vectors: NDArray[Any], queries: Ints) -> list[tuple[Ints, Ints]]:
+    """Cluster the rows, and return for each cell the queries that probe it and its members."""
+    count = math.isqrt(len(vectors))
+    step = max(len(vectors) // (count * _TRAINING_ROWS_PER_CELL), 1)
+    options = {"niter": 8, "spherical": True, "min_points_per_centroid": 1}
+    kmeans = import_faiss().Kmeans(vectors.shape[1], count, **options)
+    kmeans.train(vectors[::step])
+
+    def nearest_cells(rows: Ints) -> NDArray[Any]:
+        cells = import_faiss(threads=1).knn(vectors[rows], kmeans.centroids, min(_PROBES, count))[1]
+        return np.asarray(cells, np.uint16)
+
+    rows = np.arange(len(vectors), dtype=np.int32)
+    probes = np.concatenate(list(thread_map(nearest_cells, _blocks(rows))))
+    visitors = _by_cell(rows[queries], probes[queries], count)
+    return list(zip(visitors, _by_cell(rows, probes[:, :1], count), strict=True))
+
+
+def _by_cell(rows: NDArray[Any], cells: NDArray[Any], count: int) -> list[Ints]:
+    order = np.argsort(cells, axis=None, kind="stable")
+    order //= cells.shape[1]
+    return np.split(rows[order], np.bincount(cells.ravel(), minlength=count).cumsum()[:-1])
+
+
+def _blocks(rows: NDArray[Any]) -> Iterator[Ints]:
+    return (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
