@@ -27,6 +27,7 @@ from latentry.pipeline.validation_report.validate import validate
 from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Recipe, Report
 from latentry.schemas.base import Stored
 from latentry.schemas.project import LatentsSpec, MaeSpec
+from latentry.schemas.report import ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.outputs import find_in_run, is_in_run, latest_output, save_output
 from latentry.support.progress import log
@@ -75,7 +76,7 @@ class CatchUp:
         else:
             candidate, report = write_candidate(lazy, self.run), None
             yield from self._record(records_key, candidate, is_new=True)
-        if report and report.settings.model_dump() == spec.validation.model_dump():
+        if report and report.settings == ValidationSettings.of(spec.validation):
             yield from self._record(report_key, report)
         else:
             report = validate(store, candidate, spec, encoder)

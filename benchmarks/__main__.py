@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import identity, inputs, query, remote, runs, shuffling
+from benchmarks import identity, inputs, leaks, million, query, remote, runs, shuffling
 
 
 class Race(NamedTuple):
@@ -76,7 +76,8 @@ TIMED_RUNS = {
     "rerun": runs.reruns,
     "memory": runs.memory,
     "start_up": runs.start_up,
-    "million": runs.million,
+    "million": million.million,
+    "leaks": leaks.leaks,
     "scan": runs.scan,
     "identity": identity.recognise,
     "query": query.one_query,

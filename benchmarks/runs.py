@@ -65,28 +65,6 @@ def start_up(folder: Path, photos: Path, repeats: int) -> None:
         )
 
 
-def million(folder: Path, photos: Path, repeats: int) -> None:
-    """8x8 images in one HDF5 file, to 384 values each by a numpy encoder. Run once."""
-    index = (
-        "from latentry.pipeline.raw_images import *; import time; start = time.perf_counter(); "
-        "index_images(Store.at('index'), 'a', ImagesSpec(path='images.h5')); "
-        "print(time.perf_counter() - start)"
-    )
-    for count in (100_000, 1_000_000):
-        (own := folder / str(count)).mkdir()
-        inputs.tiny_images(own, photos, count)
-        index_megabytes = timed(own, "-c", index)[1]
-        indexing = float((own / "log").read_text().split()[-1])
-        seconds, megabytes = latentry(
-            own, "encode images.h5 --name a --size 8 --encoder py:benchmarks.scaling:light"
-        )
-        print(
-            f"  {count:9,} images: indexing {indexing:5.1f} s, {index_megabytes:5,.0f} MB; "
-            f"whole job {seconds:5.1f} s, {megabytes:5,.0f} MB; of which validation "
-            f"{_validation_seconds(own):.1f} s"
-        )
-
-
 def scan(folder: Path, photos: Path, repeats: int) -> None:
     """100,000 files in two splits of 100 classes, against listing them with `os.walk`."""
     inputs.photos(folder, photos, 100)
@@ -109,7 +87,7 @@ def scan(folder: Path, photos: Path, repeats: int) -> None:
             path.with_suffix(".txt").write_text(f"A photo, number {path.stem}.")
 
 
-def _validation_seconds(folder: Path) -> float:
+def validation_seconds(folder: Path) -> float:
     import dagster as dg
 
     with dg.DagsterInstance.from_config(str(folder / ".latentry/dagster")) as instance:

@@ -13,10 +13,16 @@ from benchmarks.files import new_folder
 from benchmarks.side import Work
 
 PROJECTION = np.random.default_rng(0).standard_normal((192, 384), np.float32) / 3000
+OFFSETS = np.random.default_rng(1).standard_normal((4096, 384), np.float32) * 0.067
 
 
 def light(images: np.ndarray) -> np.ndarray:
     return images.reshape(len(images), -1) @ PROJECTION
+
+
+def sensitive(images: np.ndarray) -> np.ndarray:
+    """Like a real encoder, it moves a copy's latent further than its pixels: to cosine 0.96."""
+    return light(images - 127.5) + OFFSETS[images.sum((1, 2, 3), np.int64) % len(OFFSETS)]
 
 
 def heavy(images: np.ndarray) -> np.ndarray:

@@ -120,4 +120,5 @@ class Published(Manifest):
     cautions: tuple[str, ...] = ()
     changes: ImageChanges | None = None
     accuracy: str = ""
+    noted: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()  # those that this run encoded on

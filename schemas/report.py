@@ -199,6 +199,11 @@ class Report(Stored):
         return [*found, *rejected, *self.warnings]
 
     @property
+    def noted(self) -> list[str]:
+        """The findings that list images, but are within their thresholds."""
+        return [f"{f.name}: {f.summary}" for f in self.findings if f.flags and f.status == "pass"]
+
+    @property
     def lists(self) -> dict[str, tuple[Flag, ...]]:
         """Every id that a check, a finding, a rejection or a warning names, with the reason."""
         lists: dict[str, tuple[Flag, ...]] = {}

@@ -58,6 +58,7 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
     warnings = f" with {counted(len(published.cautions), 'warning')}" if published.cautions else ""
     facts["report"] = f"passed{warnings}; see: latentry report {metadata.name}"
     facts["warnings"] = "\n".join(published.cautions)
+    facts["noted"] = "\n".join(published.noted)
     facts["path"] = (store.root / published.directory).url
     title = f"Released {metadata.ref}" if published.new else f"{metadata.ref} is up to date"
     yield from format_facts(f"\n{title}", facts.items())

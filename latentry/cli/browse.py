@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from latentry.cli.flagged import stopping_rejections
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
 from latentry.cli.terminal import format_table, print_result
 from latentry.errors import LatentryError
 from latentry.support.messages import byte_size, counted, format_facts
+from latentry.support.progress import log
 
 if TYPE_CHECKING:
     from latentry.store.fs.location import Location
@@ -84,17 +86,22 @@ def report(
     """
     from latentry.store.references import find_report
 
-    result, page = find_report(ref, store_opener(store, project))
+    open_store = store_opener(store, project)
+    if rejected := stopping_rejections(ref, open_store, project):
+        log.warning(
+            f"The last run of {ref} has no report, because it stopped at "
+            f"{counted(len(rejected), 'rejected image')}. See: latentry flagged {ref}"
+        )
+    result, page = find_report(ref, open_store)
     fields = {**result.model_dump(mode="json", exclude={"pictures"}), "path": page.url}
     blockers, warnings = "\n".join(result.blockers), "\n".join(result.cautions)
     skipped = [f"{check.name}: {check.summary}" for check in result.checks if check.skipped]
     skipped += [f"{name}: {reason}" for name, reason in result.skipped.items()]
-    noted = [f"{f.name}: {f.summary}" for f in result.findings if f.flags and f.status == "pass"]
-    to_drop = 0 if result.audited is None else len(result.flagged())
+    to_drop = 0 if rejected or result.audited is None else len(result.flagged())
     facts = [
         ("blocked", blockers),
         ("warnings", warnings),
-        ("noted", "\n".join(noted)),
+        ("noted", "\n".join(result.noted)),
         ("skipped", "\n".join(skipped).replace(": Skipped, because", ":")),
         ("accuracy", result.quality and result.quality.summary),
         ("to drop", to_drop and f"{counted(to_drop, 'image')}; see: latentry flagged {ref}"),

@@ -36,13 +36,16 @@ def flagged(
     group of duplicates stays, and of a leak the training copy goes. If REF has no version and the
     set's last run was blocked, the ids are that run's.
     """
-    from latentry.store.references import find_report, is_path
+    from latentry.store.references import find_report
 
     open_store, names = store_opener(store, project), finding or []
     lists: Lists
-    if not is_path(ref) and (rejected := _stopping_rejections(ref, open_store, project)):
+    if rejected := stopping_rejections(ref, open_store, project):
         if set(names) - {"rejected"}:
-            raise SpecError(f"The last run of {ref} stopped at its rejected images. List those.")
+            raise SpecError(
+                f"The last run of {ref} stopped at its rejected images, so it has no other list. "
+                f"Leave out --finding, or name a release: {ref}@X.Y.Z."
+            )
         lists, ids = {"rejected": rejected}, [flag.ids[0] for flag in rejected]
     else:
         report = find_report(ref, open_store)[0]
@@ -54,17 +57,20 @@ def flagged(
         _print_reasons(lists, set(ids), as_json)
     else:
         _print_ids(ids)
-        log.info(_summary(lists, set(ids)))
+        log.info(_summary(lists, set(ids), are_named=bool(names)))
 
 
-def _stopping_rejections(
+def stopping_rejections(
     name: str, open_store: Callable[[], "Store"], project: Path | None
 ) -> tuple["Flag", ...]:
     """Return the rejected images of a set whose last run ended with them, before any report."""
     from latentry.schemas.manifests import Rejections
     from latentry.schemas.report import rejection_flags
     from latentry.store.documents import parse_stored
+    from latentry.store.references import is_path
 
+    if is_path(name):
+        return ()
     store = open_store()
     if not any(store.rejections(images).is_file() for images in store.outputs.names()):
         return ()
@@ -106,14 +112,18 @@ def _print_reasons(lists: Lists, dropped: set[str], as_json: bool) -> None:
     print_result(as_json, entries, format_table(header, rows) if entries else "Nothing is listed.")
 
 
-def _summary(lists: Lists, printed: set[str]) -> str:
+def _summary(lists: Lists, printed: set[str], are_named: bool) -> str:
     """Say which lists the ids come from, and which other lists there are."""
     used, unused = [], []
     for name, flags in lists.items():
         ids = {id_ for flag in flags for id_ in flag.drop or flag.ids}
-        if count := len(ids & printed):
+        if (are_named or flags[0].drop) and (count := len(ids & printed)):
             used.append(f"{count:,} in {name}")
         else:
             unused.append(f"{len(ids):,} in {name}")
-    summary = f"{counted(len(printed), 'id')}: {', '.join(used)}." if used else "Nothing to drop."
-    return summary + (f" Listed only with --finding: {', '.join(unused)}." if unused else "")
+    summary = (
+        f"{counted(len(printed), 'id')}, of which {', '.join(used)}."
+        if used
+        else "Nothing to drop."
+    )
+    return summary + (f" Also listed, for --finding: {', '.join(unused)}." if unused else "")

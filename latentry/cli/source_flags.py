@@ -1,5 +1,6 @@
 """The flags that say how to read a source, which `encode` and `scan` share."""
 
+import csv
 import inspect
 import re
 from collections.abc import Callable
@@ -94,5 +95,6 @@ def parse_conditions(texts: list[str]) -> dict[str, list[str]]:
         column, equals, values = text.partition("=")
         if not equals:
             raise SpecError(f"--where {text} is not a condition. Write it as COLUMN=VALUE,VALUE.")
-        conditions.setdefault(column.strip(), []).extend(_parse_list(values))
+        cells = next(csv.reader(values.splitlines(), skipinitialspace=True), [""])
+        conditions.setdefault(column.strip(), []).extend(map(str.strip, cells))
     return conditions

@@ -139,6 +139,7 @@ def with_digests(
         for path in paths
     ]
     rows = with_column(rows, "image", pa.array(digests, pa.string()))
+    rows = with_column(rows, "size", pa.array((files[path].size for path in paths), pa.int64()))
     rows = with_column(rows, "problem", pa.array(map(problems.get, paths), pa.string()))
     return pa.concat_tables([table.filter(pc.invert(is_file)), rows])
 

@@ -140,7 +140,7 @@ def find_report(ref: str, store: Callable[[], Store]) -> tuple[Report, Location]
             return last, store().last_report(ref)
     directory, metadata = resolve(ref, store, include_retracted=True)
     report = parse_stored(Report, (directory / REPORT_JSON).read(), directory / REPORT_JSON)
-    if last and last.covers(metadata) and last.digest != report.digest:
+    if last and last.audited and last.covers(metadata) and last.digest != report.digest:
         return last, store().last_report(ref)
     return report, directory / REPORT_PAGE
 

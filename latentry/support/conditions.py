@@ -28,6 +28,8 @@ def where_mask(
     present = list(map(str, column.drop_null().unique()[:1000].to_pylist()))
     available = choices(absent[0], present, "values")
     problem = f"where: no image has the {name} {some(absent)}. {available}"
+    if any("," in value for value in present):
+        problem += " In --where, put a value that has a comma in double quotes: 'name=\"a, b\"'."
     if not any(found):
         raise SpecError(problem)
     return matches, problem

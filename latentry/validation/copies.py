@@ -13,15 +13,20 @@ from numpy.typing import NDArray
 from latentry.images.decode import Pixels
 from latentry.tfrecord.spans import Ints
 
+Mask = NDArray[np.bool_]
+
 SKETCH = 8
 
-# Pixel distances, as shares of the images' contrast.
-_IDENTICAL = 0.04
+# Distances between sketches, as shares of their contrast. Resizing and JPEG barely change one.
+_IDENTICAL = 0.025
 _SIMILAR = 0.2
-# Similar images must also be this much closer than the tenth neighbour is. That tells a copy from
-# one of many look-alikes, such as handwritten ones.
+# Similar sketches must also be this much closer than the tenth neighbour's is. That tells a copy
+# from one of many look-alikes, such as handwritten ones.
 _STANDS_OUT = 0.15
-_SKETCH_MARGIN = 1.5
+_ROUNDING = 0.5
+# For the 32-pixel images: their distance as a share of contrast, and a local mark in grey levels.
+_SAME_DETAIL = 0.3
+_MARK = 32
 _BLOCK_ROWS = 8192
 
 
@@ -44,38 +49,55 @@ def shrink(images: NDArray[Any], side: int) -> NDArray[Any]:
 
 def find_copies(
     rows: Ints, neighbours: Ints, sketch: Pixels, read: Callable[[Ints], Pixels]
-) -> NDArray[np.bool_]:
+) -> Mask:
     """Mark the neighbours of each of `rows` that are copies of it. `read` gives small images."""
     is_copy = np.zeros(neighbours.shape, bool)
     for start in range(0, len(rows), _BLOCK_ROWS):
         own, others = rows[start : start + _BLOCK_ROWS], neighbours[start : start + _BLOCK_ROWS]
-        grey = sketch[own][:, None, :, None], sketch[others][..., None]
-        likely = _look_copied(*grey, grey[1][:, -1:], others[:, -1:] >= 0, _SKETCH_MARGIN)
+        likely = _sketches_match(sketch[own][:, None], sketch[others], others[:, -1:] >= 0)
         is_copy[start : start + _BLOCK_ROWS] = likely & (others >= 0)
     places, ranks = np.nonzero(is_copy)
     for start in range(0, len(places), _BLOCK_ROWS):
         place, rank = places[start : start + _BLOCK_ROWS], ranks[start : start + _BLOCK_ROWS]
-        tenth = neighbours[place, -1]
-        triples = np.stack([rows[place], neighbours[place, rank], tenth.clip(0)])
-        needed, where = np.unique(triples, return_inverse=True)
-        images = read(needed).reshape(len(needed), -1, 3)
-        first, second, reference = (images[side] for side in where.reshape(triples.shape))
-        is_copy[place, rank] = _look_copied(first, second, reference, tenth >= 0)
+        pairs = np.stack([rows[place], neighbours[place, rank]])
+        needed, where = np.unique(pairs, return_inverse=True)
+        blocks = np.array_split(where.reshape(pairs.shape), len(place) // 512 + 1, axis=1)
+        images = read(needed)
+        is_copy[place, rank] = np.concatenate([_details_match(*images[both]) for both in blocks])
     return is_copy
 
 
-def _look_copied(
-    first: Pixels, second: Pixels, tenth: Pixels, has_tenth: NDArray[np.bool_], margin: float = 1
-) -> NDArray[np.bool_]:
-    """Compare images whose last two axes are pixels and channels."""
-
-    def distance_to(other: Pixels) -> NDArray[Any]:
-        differences = np.subtract(first, other, dtype=np.float32)
-        squares = np.einsum("...pc,...pc->...", differences, differences)
-        return np.asarray(np.sqrt(squares / (first.shape[-2] * first.shape[-1])))
-
-    contrast = np.minimum(*(image.std(-2, np.float32).mean(-1) for image in (first, second)))
-    # The margin is also in grey levels, because rounding matters in a sketch with little contrast.
-    distance = (distance_to(second) - 2 * (margin - 1)) / margin
-    stands_out = ~has_tenth | (distance <= _STANDS_OUT * distance_to(tenth))
+def _sketches_match(own: Pixels, others: Pixels, has_tenth: Mask) -> Mask:
+    distance = _rms(np.subtract(own, others, dtype=np.float32)) - _ROUNDING
+    contrast = np.minimum(own.std(-1, np.float32), others.std(-1, np.float32))
+    stands_out = ~has_tenth | (distance <= _STANDS_OUT * distance[:, -1:])
     return np.asarray(distance <= np.where(stands_out, _SIMILAR, _IDENTICAL) * contrast)
+
+
+def _details_match(first: Pixels, second: Pixels) -> Mask:
+    """Return which pairs differ only slightly, and all over, unlike one scene with other marks."""
+    a, b = first.astype(np.float32), second.astype(np.float32)
+    distance = _rms((a - b).reshape(len(a), -1))
+    contrast = np.minimum(a.std((1, 2)).mean(-1), b.std((1, 2)).mean(-1))
+    is_marked = _largest_mark(a.mean(3, keepdims=True), b.mean(3, keepdims=True)) > _MARK
+    is_marked |= _largest_mark(a, b) > _MARK / 2 + 8 * distance  # JPEG smears colours more
+    return np.asarray((distance <= _SAME_DETAIL * contrast) & ~is_marked)
+
+
+def _largest_mark(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Return how far any pixel lies outside the values around it in the other image.
+
+    Blur, and a shift of less than a pixel, stay within those values.
+    """
+    from scipy.ndimage import maximum_filter, minimum_filter  # slow to import
+
+    around = (1, 3, 3, 1)
+    excess = [
+        np.maximum(a - maximum_filter(b, around), minimum_filter(b, around) - a).max((1, 2, 3))
+        for a, b in ((first, second), (second, first))
+    ]
+    return np.asarray(np.maximum(*excess))
+
+
+def _rms(values: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.sqrt(np.einsum("...i,...i->...", values, values) / values.shape[-1]))

@@ -1,7 +1,7 @@
 """Group identical files and near duplicates, and choose which image of each group stays."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ import pyarrow as pa
 
 from latentry.schemas.project import FindingName
 from latentry.schemas.report import Flag
-from latentry.support.arrow_ops import positions_in
+from latentry.support.arrow_ops import conform, having, left_join, positions_in
 from latentry.support.messages import counted, some
 from latentry.validation.findings import Measure, Skipped
-from latentry.validation.graph import Graph
+from latentry.validation.graph import Graph, components
+
+_FROM_SOURCE = pa.schema({"id": pa.string(), "size": pa.int64(), "warning": pa.string()})
 
 
 class _Row(NamedTuple):
@@ -20,16 +22,20 @@ class _Row(NamedTuple):
     split: str
     label: str | None
     image: str
+    size: int | None  # of its file
+    warning: str | None
+    number: int
 
 
 _Group = list[_Row]  # the one that stays comes first
 
 
-def duplicates(
-    index: pa.Table, graph: Graph, mislabelled: Collection[str]
-) -> Iterator[Measure | Skipped]:
-    """Measure duplicates and leaks, as the number of images that would have to go."""
-    groups = [_ranked(group, mislabelled) for group in _groups(index, graph)]
+def duplicates(index: pa.Table, graph: Graph, source: pa.Table) -> Iterator[Measure | Skipped]:
+    """Measure duplicates and leaks, as the number of images that would have to go.
+
+    `index` is the set's, and `source` is that of its images.
+    """
+    groups = [_ranked(group, index, graph) for group in _groups(index, graph, source)]
     identical = [same for group in groups for same in _by_file(group)]
     yield _measure("exact_duplicates", identical, "id", "identical files", _in_splits)
     yield _measure("near_duplicates", groups, "image", "nearly identical images", _in_splits)
@@ -45,33 +51,33 @@ def duplicates(
         yield Skipped("conflicting_copies", "the set has no labels")
 
 
-def _groups(index: pa.Table, graph: Graph) -> Iterable[_Group]:
+def _groups(index: pa.Table, graph: Graph, source: pa.Table) -> Iterable[_Group]:
     """Return the connected groups of two or more rows, over identical files and copies."""
     first_alike = positions_in(index["image"], index["image"])
     repeats = np.flatnonzero(first_alike != np.arange(len(index)))
-    pairs = np.concatenate([[repeats, first_alike[repeats]], graph.copies], axis=1)
-    if not pairs.size:
-        return []
-    from scipy.sparse import coo_array, csgraph  # slow to import
-
-    links = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(index),) * 2)
-    components, rows = csgraph.connected_components(links, directed=False)[1], np.unique(pairs)
-    columns = index.select(_Row._fields).take(rows).to_pydict().values()
+    pairs = np.concatenate([[repeats, first_alike[repeats]], graph.row_of[graph.copies]], axis=1)
+    table = index.select(["id", "split", "label", "image"]).take(rows := np.unique(pairs))
+    table = left_join(table, conform(having(source, "id", table["id"]), _FROM_SOURCE), "id")
     groups: dict[int, _Group] = {}
-    for component, *fields in zip(components[rows].tolist(), *columns, strict=True):
-        groups.setdefault(component, []).append(_Row(*fields))
+    numbers = components(pairs, len(index))[rows].tolist()
+    for number, *fields in zip(numbers, *table.to_pydict().values(), rows.tolist(), strict=True):
+        groups.setdefault(number, []).append(_Row(*fields))
     return groups.values()
 
 
-def _ranked(group: _Group, mislabelled: Collection[str]) -> _Group:
-    """Prefer an evaluation split, then a plausible label, then the name that is not a copy's."""
+def _ranked(group: _Group, index: pa.Table, graph: Graph) -> _Group:
+    """Prefer an evaluation split, then the likeliest label, and then the best file."""
     votes = Counter(row.label for row in group if row.label is not None)
+    if len(votes) > 1:  # let the neighbours vote too
+        nodes = graph.node_of[[row.number for row in group]]
+        nearby = np.setdiff1d(graph.nodes["neighbours"][nodes[nodes >= 0]], [-1, *nodes])
+        votes.update(filter(None, (index["label"][row].as_py() for row in graph.row_of[nearby])))
     return sorted(
         group,
         key=lambda row: (
             ("train" in row.split, "test" not in row.split, row.split),
-            (row.id in mislabelled, -votes.get(row.label or "", 0)),
-            (len(row.id), row.id),
+            -votes.get(row.label or "", 0),
+            (row.warning is not None, -(row.size or 0), len(row.id), row.id),
         ),
     )
 

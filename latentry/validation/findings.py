@@ -1,6 +1,6 @@
 """Findings: measurements that warn, or block if the project file says so. See docs/report.md."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 from latentry.schemas.report import Finding, Flag, Quality, Status, wilson_interval
 from latentry.support.arrow_ops import having, tally, texts_at
+from latentry.support.globs import nfc
 from latentry.support.messages import counted, some
 from latentry.validation.graph import Graph
 from latentry.validation.neighbours import NEIGHBOURS
@@ -64,12 +65,15 @@ def apply_thresholds(measure: Measure, settings: ValidationSpec) -> Finding:
     )
 
 
-def removed_images(removed: Sequence[str], previous: ReleaseMetadata) -> Measure:
-    """Measure the fraction of the previous release's images that this one lacks."""
+def removed_images(gone: Sequence[str], excluded: Set[str], previous: ReleaseMetadata) -> Measure:
+    """Measure the fraction of the previous release's images that are lost, and not `excluded`."""
+    removed = [id_ for id_ in gone if nfc(id_) not in excluded]
     listed = f": {some(removed, 3)}" if removed else ""
     summary = (
         f"{len(removed):,} of the {previous.rows:,} images in {previous.version} are gone{listed}."
     )
+    if on_purpose := len(gone) - len(removed):
+        summary += f" That does not count {on_purpose:,} in exclude_ids."
     flags = [Flag(ids=removed, note=f"last in {previous.version}")] if removed else []
     return Measure("removed_images", len(removed) / previous.rows, summary, flags)
 
@@ -161,7 +165,9 @@ def outliers(index: pa.Table, graph: Graph) -> Measure | Skipped:
         gaps += np.sqrt((lengths - others) ** 2 + lengths * others * between)
     if (median := np.median(gaps)) <= 0.01 * np.median(lengths):
         return Skipped("outliers", "most images share their latent with several others")
-    limit = max(median + 9 * np.median(np.abs(gaps - median)), 3 * median)
+    # The last bound keeps a looser part of the set, such as photos among scans, from being flagged.
+    deviation = np.median(np.abs(gaps - median))
+    limit = max(median + 9 * deviation, 3 * median, 2 * np.quantile(gaps, 0.9))
     ratios = gaps[graph.node_of[graph.rows]] / median
     far = np.flatnonzero(ratios > limit / median)
     far = far[np.argsort(-ratios[far], kind="stable")]

@@ -29,6 +29,7 @@ class Graph:
 
     nodes: NDArray[Any]
     node_of: Ints  # for each row of the set; -1 if it is not finite, or is outside the sample
+    copies: Ints  # pairs of nodes with nearly the same pixels, in the shape (2, pairs)
     queried: int  # how many nodes this run had to find neighbours for
 
     @cached_property
@@ -41,8 +42,12 @@ class Graph:
         """The first row of each node."""
         return np.asarray(self.rows[np.unique(self.node_of[self.rows], return_index=True)[1]])
 
-    @cached_property
-    def copies(self) -> tuple[Ints, Ints]:
-        """Pairs of rows that are different files of nearly the same image."""
-        nodes, ranks = np.nonzero(self.nodes["copies"] >= 0)
-        return self.row_of[nodes], self.row_of[self.nodes["copies"][nodes, ranks]]
+
+def components(pairs: Ints, count: int) -> Ints:
+    """Number `count` items so that those which `pairs` connects have the same number."""
+    if not pairs.size:
+        return np.arange(count)
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
+    links = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
+    return np.asarray(csgraph.connected_components(links, directed=False)[1])

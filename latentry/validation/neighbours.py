@@ -5,7 +5,7 @@ of a cell into one matrix product, which is several times as fast as `IndexIVF` 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ _PROBES = 12  # enough to find 98% of the pairs at cosine 0.96 in a million rows
 _TRAINING_ROWS_PER_CELL = 40
 _BLOCK_ROWS = 4096
 
+Block = tuple[Ints, Ints]  # queries, and the rows to compare them with
 Nearest = tuple[Vectors, Ints]  # squared distances and rows, nearest first
 
 
@@ -44,26 +45,43 @@ def update_neighbours(
     heap = import_faiss().ResultHeap(len(vectors), NEIGHBOURS)
     heap.add_result_subset(np.flatnonzero(~queried), *map(np.ascontiguousarray, known))
 
-    def search(block: tuple[Ints, Ints]) -> list[tuple[Ints, Nearest]]:
-        queries, members = block
-        sides = [(queries, members), (members[~queried[members]], queries[new[queries]])]
-        return [(a, _search(vectors, a, b)) for a, b in sides if len(a) and len(b)]
+    def both_ways(queries: Ints, members: Ints) -> list[Block]:
+        return [(queries, members), (members[~queried[members]], queries[new[queries]])]
 
-    queries = np.flatnonzero(queried)
-    is_exact = is_exact_search(len(queries), len(vectors))
-    cells = [(queries, np.arange(len(vectors)))] if is_exact else _cells(vectors, queries)
-    blocks = [(a, b) for rows, members in cells for a in _blocks(rows) for b in _blocks(members)]
-    with bar("Comparing", 0 if is_exact else len(blocks)) as advance:
-        for results in thread_map(search, blocks):
-            for rows, nearest in results:
-                heap.add_result_subset(rows.astype(np.int64), *nearest)
-            advance(1)
+    for rows, nearest in _compare(vectors, np.flatnonzero(queried), both_ways):
+        heap.add_result_subset(rows.astype(np.int64), *nearest)
     heap.finalize()
     return heap.D, heap.I
 
 
+def nearest_among(vectors: NDArray[Any], queries: Ints, among: NDArray[np.bool_]) -> Ints:
+    """Return the neighbours of some rows, which are sorted, among only some others."""
+    heap = import_faiss().ResultHeap(len(queries), NEIGHBOURS)
+    for rows, nearest in _compare(vectors, queries, lambda a, b: [(a, b[among[b]])]):
+        heap.add_result_subset(np.searchsorted(queries, rows), *nearest)
+    heap.finalize()
+    return np.asarray(heap.I)
+
+
 def is_exact_search(queries: int, rows: int) -> bool:
     return queries * rows <= EXACT_PAIRS
+
+
+def _compare(
+    vectors: NDArray[Any], queries: Ints, searches: Callable[[Ints, Ints], list[Block]]
+) -> Iterator[tuple[Ints, Nearest]]:
+    """Pair blocks of queries with blocks of rows near them, and run each pair's `searches`."""
+
+    def run(block: Block) -> list[tuple[Ints, Nearest]]:
+        return [(a, _search(vectors, a, b)) for a, b in searches(*block) if len(a) and len(b)]
+
+    is_exact = is_exact_search(len(queries), len(vectors))
+    cells = [(queries, np.arange(len(vectors)))] if is_exact else _cells(vectors, queries)
+    blocks = [(a, b) for rows, members in cells for a in _blocks(rows) for b in _blocks(members)]
+    with bar("Comparing", 0 if is_exact else len(blocks)) as advance:
+        for results in thread_map(run, blocks):
+            yield from results
+            advance(1)
 
 
 def _search(vectors: NDArray[Any], queries: Ints, members: Ints) -> Nearest:
@@ -74,7 +92,7 @@ def _search(vectors: NDArray[Any], queries: Ints, members: Ints) -> Nearest:
     return distances, rows
 
 
-def _cells(vectors: NDArray[Any], queries: Ints) -> list[tuple[Ints, Ints]]:
+def _cells(vectors: NDArray[Any], queries: Ints) -> list[Block]:
     """Cluster the rows, and return for each cell the queries that probe it and its members."""
     count = math.isqrt(len(vectors))
     step = max(len(vectors) // (count * _TRAINING_ROWS_PER_CELL), 1)

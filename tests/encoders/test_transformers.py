@@ -267,6 +267,11 @@ def test_text(save, transformers, tokenizers, paths, caplog):
     ids = tokenizer(texts, padding=True, return_tensors="pt")
     expected = model.get_text_features(**ids).pooler_output
     np.testing.assert_allclose(latents.embed(text=texts), expected, atol=1e-5)
+    vectors = stored(latents, paths)
+    cosines = vectors @ expected[0].numpy() / np.linalg.norm(vectors, axis=1)
+    assert latents.search(text="red")[0].score == pytest.approx(
+        cosines.max() / expected[0].norm().item(), abs=1e-5
+    )
     assert latents.embed(text="dog " * 20).shape == (1, 512)
     assert "Cut 1 text to the model's limit of 8 tokens" in caplog.text
     with pytest.raises(SpecError, match="only the output pooled can be compared with text"):

@@ -59,7 +59,7 @@ def failed_checks(cli, **options):
 def test_clean_data_is_quiet_and_measured(clean):
     latents, _ = encode()
     report = report_of(latents)
-    assert (report.verdict, len(report.checks), len(report.findings)) == ("pass", 6, 10)
+    assert (report.verdict, len(report.checks), len(report.findings)) == ("pass", 6, 12)
     assert (report.quality.latents.knn, report.quality.latents.linear, report.quality.chance) == (
         1,
         1,

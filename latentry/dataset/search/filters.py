@@ -39,7 +39,7 @@ class Filters:
             span = self._source.split_rows(split)
             mask[span.start : span.stop] = True
         for name, wanted in where.items():
-            values = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
+            values = wanted if np.iterable(wanted) and not isinstance(wanted, str) else [wanted]
             matches, warning = where_mask(self._column(name), name, list(map(str, values)))
             if warning:
                 log.warning(warning)

@@ -67,7 +67,7 @@ class SearchIndex:
         if exact or np.count_nonzero(allowed) <= EXACT_ROWS or count > _SHORTLIST:
             rows = np.flatnonzero(allowed)
         else:
-            rows = self._shortlist(query, max(_SHORTLIST, 10 * count), allowed)
+            rows = self._shortlist(query, max(_SHORTLIST, 10 * int(count)), allowed)
         blocks = np.array_split(rows, len(rows) // 2048 + 1)
         scores = np.concatenate([self.vectors[block] @ query for block in blocks])
         best = np.argsort(-scores, kind="stable")[:count]

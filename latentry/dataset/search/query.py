@@ -1,6 +1,5 @@
 """Turn the arguments of `Latents.search` into a query vector and a set of rows, and run it."""
 
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -99,8 +98,8 @@ class Searcher:
         return self._indexes[leaf.key]
 
     def _hits(self, query: Vectors, leaf: Leaf, k: int, allowed: Mask, exact: bool) -> list[Hit]:
-        if operator.index(k) < 1:
-            raise SpecError(f"k is {k}, but must be at least 1.")
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise SpecError(f"k is {k!r}, but must be a whole number of at least 1.")
         if not query.any():
             raise SpecError("The query's latent is all zeros or not finite, so it has no cosine.")
         rows, scores = self._index(leaf).nearest(query, k, allowed, exact)

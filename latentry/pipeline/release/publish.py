@@ -144,6 +144,7 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         new=new,
         cautions=(*report.cautions, *candidate.device_warnings),
         changes=report.changes if new else None,
+        noted=report.noted,
         accuracy=report.quality.summary if report.quality else "",
         devices=candidate.devices,
     )

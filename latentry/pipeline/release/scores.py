@@ -30,6 +30,7 @@ class Estimate(Model):
 class Side(Model):
     checkpoint: str
     accuracy: dict[str, Estimate]  # of "knn" and "linear", if there are labels
+    outputs: tuple[str, ...]  # several are joined into one vector
     values: int  # in one latent
     row_bytes: int
     images_per_second: float | None
@@ -58,13 +59,14 @@ class Scores(Model):
             title = "k-NN accuracy" if name == "knn" else "probe accuracy"
             yield [title, *cells, f"{change}, {verdict}"]
         sizes = [f"{counted(side.values, 'value')}, {byte_size(side.row_bytes)}" for side in sides]
-        yield ["a latent", *sizes, f"{self.new.row_bytes / self.old.row_bytes:.2f}x"]
+        yield ["a latent", *sizes, f"{self.new.row_bytes / self.old.row_bytes:.3g}x"]
+        yield ["outputs scored", *(", ".join(side.outputs) for side in sides), ""]
         old, new = rates = [side.images_per_second for side in sides]
         speeds = [
             f"{rate:,.1f} on {side.device}" if rate else "not measured"
             for rate, side in zip(rates, sides, strict=True)
         ]
-        yield ["images a second", *speeds, f"{new / old:.2f}x" if old and new else ""]
+        yield ["images a second", *speeds, f"{new / old:.3g}x" if old and new else ""]
 
     def sentences(self) -> Iterator[str]:
         if self.neighbour_agreement is not None:
@@ -128,6 +130,7 @@ def _side(source: IndexedRows, correct: dict[str, np.ndarray]) -> Side:
     return Side(
         checkpoint=source.release.metadata.latent_columns["latent"].checkpoint.ref,
         accuracy=accuracy,
+        outputs=source.release.metadata.lineage.output or [leaf.key for leaf in leaves],
         values=sum(leaf.element_size for leaf in leaves),
         row_bytes=sum(leaf.element_bytes for leaf in leaves),
         images_per_second=speed.images / speed.seconds if speed else None,

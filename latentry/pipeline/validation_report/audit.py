@@ -1,6 +1,7 @@
 """Build a candidate's neighbour graph, reusing the last one for unchanged images."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -20,11 +21,17 @@ from latentry.support.arrow_ops import positions_in
 from latentry.support.progress import bar
 from latentry.tfrecord.spans import Ints
 from latentry.validation.copies import find_copies, sketches
-from latentry.validation.graph import NODE, Graph
-from latentry.validation.neighbours import is_exact_search, update_neighbours
+from latentry.validation.graph import NODE, Graph, components
+from latentry.validation.neighbours import (
+    NEIGHBOURS,
+    is_exact_search,
+    nearest_among,
+    update_neighbours,
+)
 from latentry.validation.sample import Sample
 
 _MAX_WIDTH = 512
+_CROWD_ROUNDS = 3  # each can join ten times as many copies
 _MAX_CENTRE_SHIFT = 0.05  # as a share of the latents' typical distance from their mean
 
 
@@ -71,15 +78,42 @@ def build_graph(
     queried = nodes["neighbours"].min(1) < 0  # new, or a neighbour is gone
     known = nodes["distances"][~queried], nodes["neighbours"][~queried].astype(np.int64)
     nodes["distances"], nodes["neighbours"] = update_neighbours(directions, queried, new, known)
-    del directions, known
+    del known
+
+    def copies_among(chosen: Ints, neighbours: Ints) -> Ints:
+        return np.where(
+            find_copies(chosen, neighbours, nodes["sketch"], read_pixels), neighbours, -1
+        )
 
     chosen = np.flatnonzero(queried)
-    neighbours = nodes["neighbours"][chosen]
-    is_copy = find_copies(chosen, neighbours, np.ascontiguousarray(nodes["sketch"]), read_pixels)
-    nodes["copies"][chosen] = np.where(is_copy, neighbours, -1)
+    nodes["copies"][chosen] = copies_among(chosen, nodes["neighbours"][chosen])
+    copies = _past_crowds(_pairs(np.arange(len(nodes)), nodes["copies"]), directions, copies_among)
+    del directions
     if len(chosen):
         _save(file, digests, nodes, centre)
-    return Graph(nodes, node_of, len(chosen))
+    return Graph(nodes, node_of, copies, len(chosen))
+
+
+def _past_crowds(pairs: Ints, directions: Any, copies_among: Callable[[Ints, Ints], Ints]) -> Ints:
+    """Add the copies that a large group hides, by being all of its own members' neighbours.
+
+    One node of each such group searches again, among one node of every group.
+    """
+    for _ in range(_CROWD_ROUNDS):
+        groups = components(pairs, len(directions))
+        _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+        if not len(crowds := np.sort(firsts[sizes > NEIGHBOURS / 2])):
+            break
+        neighbours = nearest_among(directions, crowds, np.isin(np.arange(len(groups)), firsts))
+        if not (found := _pairs(crowds, copies_among(crowds, neighbours))).size:
+            break
+        pairs = np.concatenate([pairs, found], axis=1)
+    return pairs
+
+
+def _pairs(nodes: Ints, copies: Ints) -> Ints:
+    places, ranks = np.nonzero(copies >= 0)
+    return np.stack([nodes[places], copies[places, ranks]])
 
 
 def _choose_centre(sample: Vectors, cached: NDArray[Any]) -> NDArray[Any]:

@@ -10,14 +10,16 @@ import pyarrow as pa
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import read_vectors
 from latentry.encoders.probe import relative_errors
-from latentry.errors import DamagedError
+from latentry.errors import DamagedError, SpecError
 from latentry.pipeline.release.changes import row_changes
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.manifests import ImageChanges, ImageNote
-from latentry.schemas.project import FindingName, ValidationSpec
+from latentry.schemas.project import FindingName, ImagesSpec, ValidationSpec
 from latentry.schemas.report import Comparison, Flag, Quality
+from latentry.sources.listing import read_lines
 from latentry.store.releases import Release
 from latentry.support.arrow_ops import positions_in
+from latentry.support.globs import nfc
 from latentry.tfrecord.spans import Ints
 from latentry.validation import findings
 from latentry.validation.duplicates import duplicates
@@ -58,7 +60,7 @@ def distinct_image_ids(sample: Sample | None) -> list[str]:
 
 
 def image_changes(
-    previous: Release | None, rows: IndexedRows
+    previous: Release | None, rows: IndexedRows, source: ImagesSpec
 ) -> tuple[ImageChanges | None, Measure | Skipped]:
     """Count the images that differ from the previous release's, and measure the removed ones."""
     if not (previous and previous.metadata.lineage.images):
@@ -71,7 +73,11 @@ def image_changes(
     changes = ImageChanges(
         since=previous.metadata.version, added=len(added), changed=len(edited), removed=len(removed)
     )
-    return changes, findings.removed_images(removed, previous.metadata)
+    lines = []
+    with suppress(SpecError):  # the file may be gone since the source was read
+        lines = read_lines(source.exclude_ids, source.encoding) if source.exclude_ids else []
+    excluded = {nfc(form) for line in lines for form in (line, line.strip())}
+    return changes, findings.removed_images(removed, excluded, previous.metadata)
 
 
 def measure_latents(
@@ -79,6 +85,7 @@ def measure_latents(
     readback: ReadBack,
     sample: Sample,
     graph: Graph,
+    images: SetImages,
     quality: Quality | None,
     storage_error: float | None,
 ) -> Iterator[Measure | Skipped]:
@@ -90,12 +97,10 @@ def measure_latents(
         yield Skipped("storage_error", "this run encoded nothing")
     else:
         yield findings.storage_error(storage_error, metadata.lineage.dtype)
-    conflicts = findings.label_conflicts(index, graph)
-    flags = conflicts.flags if isinstance(conflicts, Measure) else ()
-    yield from duplicates(index, graph, {flag.ids[0] for flag in flags})
+    yield from duplicates(index, graph, images.table)
     yield from findings.classes(index)
     yield findings.outliers(index, graph)
-    yield conflicts
+    yield findings.label_conflicts(index, graph)
 
 
 def judge(results: list[Measure | Skipped], settings: ValidationSpec) -> dict[str, Any]:

@@ -85,12 +85,14 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     if len(suspect):
         entries = having(latents.parts.catalogue(), "image", suspect["image"])
         latents.parts.quarantine(entries["stored_in"].unique().to_pylist())
-    changes, removed = review.image_changes(previous, rows)
+    changes, removed = review.image_changes(previous, rows, candidate.tensors.index.source)
     results, graph, quality = [removed], None, None
     if sample:
         audited = review.audited_rows(rows, readback, sample, spec.validation.limit)
         graph, quality = build_graph(store, rows, audited, sample, images), measure_quality(sample)
-        results += review.measure_latents(rows, readback, sample, graph, quality, storage_error)
+        results += review.measure_latents(
+            rows, readback, sample, graph, images, quality, storage_error
+        )
     speeds = [each.speed for each in (candidate, last, *alike) if each and each.speed]
     report = Report.of(
         draft.metadata,

@@ -42,7 +42,14 @@ function copy(text) {
   return document.execCommand("copy");
 }
 
-const lines = (ids) => ids.map((id) => id + "\n").join("");
+// An id with a line break cannot be in such a list: its halves might name other images.
+const listable = (ids) => ids.filter((id) => !/[\r\n]/.test(id));
+const lines = (ids) => listable(ids).map((id) => id + "\n").join("");
+
+function outcome(verb, ids) {
+  const left = ids.length - listable(ids).length;
+  return `${verb} ${number(ids.length - left)}.` + (left ? ` Left out ${left} with a line break.` : "");
+}
 
 function csv(rows) {
   // A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first.
@@ -50,25 +57,29 @@ function csv(rows) {
   return "\ufeff" + rows.map((row) => row.map(cell).join(",") + "\r\n").join("");
 }
 
-function card([note, ids, drop]) {
-  const shown = ids.slice(0, data.groupShown);
+function card([note, ids, drop], limit = data.groupShown) {
+  const shown = ids.slice(0, limit);
   const fate = (n) => ids.length > 1 && element("em", drop[n] ? "drop" : "", drop[n] ? "drop" : "keep");
   const names = shown.map((id, n) => element("div", "", fate(n), element("span", "id", id)));
-  const more = ids.length > shown.length && `and ${number(ids.length - shown.length)} more`;
+  const more = ids.length > limit && element("button", "", `and ${number(ids.length - limit)} more`);
   const caption = element("figcaption", "", element("b", "", note), ...names, more);
-  return element("figure", ids.length > 2 ? "group" : "", ...shown.map(thumbnail), caption);
+  const figure = element("figure", ids.length > 2 ? "group" : "", ...shown.map(thumbnail), caption);
+  if (more) more.onclick = () => figure.replaceWith(card([note, ids, drop], limit + 100));
+  return figure;
 }
 
 function showList(section) {
   const entries = data.lists[section.id];
   const find = (name) => section.querySelector(`.${name}`);
-  const ids = entries.flatMap(([, members]) => members);
+  const toDrop = entries.flatMap(([, members, drop]) => members.filter((_, n) => drop[n]));
+  const ids = toDrop.length ? toDrop : entries.flatMap(([, members]) => members);
+  if (toDrop.length) find("copy").append(" to drop");
   let start = 0;
 
   function turn(by) {
     start += by * PAGE_SIZE;
     const stop = Math.min(start + PAGE_SIZE, entries.length);
-    find("cards").replaceChildren(...entries.slice(start, stop).map(card));
+    find("cards").replaceChildren(...entries.slice(start, stop).map((entry) => card(entry)));
     find("range").textContent = `${number(start + 1)} to ${number(stop)} of ${number(entries.length)}`;
     find("previous").disabled = start === 0;
     find("next").disabled = stop === entries.length;
@@ -77,7 +88,7 @@ function showList(section) {
   find("previous").onclick = () => turn(-1);
   find("next").onclick = () => turn(1);
   find("copy").onclick = () => {
-    find("status").textContent = copy(lines(ids)) ? `Copied ${number(ids.length)}.` : "Not copied.";
+    find("status").textContent = copy(lines(ids)) ? outcome("Copied", ids) : "Not copied.";
   };
   find("download").onclick = () => {
     const rows = entries.flatMap(([note, members, drop], entry) =>
@@ -192,4 +203,7 @@ function showMap(section) {
 
 document.querySelectorAll(".list").forEach(showList);
 document.querySelectorAll("#map").forEach(showMap);
-document.getElementById("to-drop")?.addEventListener("click", () => download("dropped.txt", lines(data.toDrop)));
+document.getElementById("to-drop")?.addEventListener("click", ({ target }) => {
+  download("dropped.txt", lines(data.toDrop));
+  target.nextElementSibling.textContent = outcome("Saved", data.toDrop);
+});
