@@ -77,6 +77,7 @@ TIMED_RUNS = {
     "memory": runs.memory,
     "start_up": runs.start_up,
     "million": million.million,
+    "search": million.search,
     "leaks": leaks.leaks,
     "scan": runs.scan,
     "identity": identity.recognise,

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 import latentry
-from benchmarks import inputs, runs
+from benchmarks import inputs, runs, scaling
 
 COPIES = 2000
 QUERIES = 200
@@ -36,12 +36,6 @@ def million(folder: Path, photos: Path, repeats: int) -> None:
         _encode(own, "whole job", count)
     _add_noise(own, slice(5000, 6000), slice(5000, 6000))
     _encode(own, "after 1,000 edits", count)
-    seconds, megabytes = runs.latentry(own, "search a --id images/0")
-    print(f"    first search, which builds the index: {seconds:.1f} s, {megabytes:,.0f} MB")
-    seconds, megabytes = runs.latentry(own, "search a --id images/0")
-    print(f"    a later search, as a whole process: {seconds:.1f} s, {megabytes:,.0f} MB")
-    # In this process, whose peak the commands above would otherwise inherit.
-    _search(latentry.load("a", store=own / ".latentry"))
 
 
 def _add_noise(folder: Path, source: slice, target: slice) -> None:
@@ -67,12 +61,19 @@ def _encode(folder: Path, label: str, count: int) -> None:
     )
 
 
-def _search(latents: latentry.Latents) -> None:
-    rows = latents["train"].select("id", "latent").to_numpy()
-    ids, vectors = rows["id"], rows["latent"]
+def search(folder: Path, photos: Path, repeats: int) -> None:
+    """Latents like those of `million`, saved directly. Run once."""
+    random, ids = np.random.default_rng(2), np.arange(1_000_000).astype(str)
+    blocks = (random.integers(256, size=(10_000, 8, 8, 3), dtype=np.uint8) for _ in range(100))
+    batches = (
+        {"id": names, "latent": scaling.sensitive(images.astype(np.float32))}
+        for names, images in zip(np.split(ids, 100), blocks, strict=True)
+    )
+    latents = latentry.save(batches, name="a", batched=True, store=folder / ".latentry", quiet=True)
+    for label in ("the first search, which builds the index", "a later one"):
+        print(f"    {label}: {runs.latentry(folder, 'search a --id 0')[0]:.1f} s as a process")
+    vectors = latents["train"].select("latent").to_numpy()["latent"]
     faiss.normalize_L2(vectors)
-    pairs = vectors[[np.flatnonzero(ids == f"images/{n}")[0] for n in (0, len(ids) - COPIES)]]
-    random = np.random.default_rng(2)
     queries = vectors[random.integers(len(ids), size=(2, QUERIES))].sum(0)  # not rows themselves
     latents.search(vector=queries[0])
     recalls, times = [], []
@@ -92,4 +93,3 @@ def _search(latents: latentry.Latents) -> None:
     faiss.knn(vectors[:2000], vectors, 11)
     whole = (time.perf_counter() - started) * len(vectors) / 2000
     print(f"    exact neighbours by FAISS would take {whole:,.0f} s, going by 2,000 rows")
-    print(f"    a planted pair has the cosine {pairs[0] @ pairs[1]:.3f}")

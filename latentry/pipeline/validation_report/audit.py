@@ -68,6 +68,7 @@ def build_graph(
         for places, pixels in images.small_blocks(rows.table["id"].take(row_of[unseen])):
             nodes["sketch"][unseen[places]] = sketches(pixels)
 
+    pa.default_memory_pool().release_unused()  # or the tables above would add to the peak
     directions, lengths = _directions(rows, row_of, centre)
     # Another length means another centre, or a latent that was encoded again after a fault.
     new = (old_node < 0) | (nodes["length"] != lengths)
