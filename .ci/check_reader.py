@@ -38,6 +38,8 @@ with TemporaryDirectory() as folder:
     derived = latentry.save(train[:2], name="few", store=store, quiet=True)
     assert derived.lineage.checkpoint == latents.lineage.checkpoint
     assert "derived from" in run("show", "few")
+    assert "SCORE" in run("search", "photos", "--id", train[0]["id"])
+    assert "few@1.0.0" in run("diff", "photos", "few")
     assert "reader-only install" in run("demo", code=2)
     assert "./reader[s3]" in run("show", "s3://bucket/photos/1.0.0", code=2)
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import Vectors
-from latentry.images.decode import Pixels
 from latentry.support.arrow_ops import positions_in
 from latentry.tfrecord.spans import Ints
 
@@ -22,7 +21,7 @@ class Sample:
     splits: NDArray[Any]
     labels: Ints  # -1 for an unlabelled row
     vectors: Vectors
-    pixels: Pixels  # low-resolution copies
+    pixels: NDArray[np.uint8]  # low-resolution copies
 
     def __len__(self) -> int:
         return len(self.ids)
