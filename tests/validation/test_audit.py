@@ -246,9 +246,9 @@ def test_copies_are_linked_past_their_own_crowds():
 
 
 def test_one_scene_with_different_marks_is_not_a_copy():
-    images = np.stack([np.asarray(picture(max(seed, 7), 32)) for seed in range(30)]) // 2
+    images = np.stack([np.asarray(picture(max(seed, 7), 32)) for seed in range(30)])
     for number in range(8):
-        images[number, 4 * number, 10:12] = 255, 0, 0
+        images[number, 4 * number, 10] ^= 128
     assert encode(images, flat, size=32)[0].report.flagged("near_duplicates") == []
 
 
