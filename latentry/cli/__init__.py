@@ -43,6 +43,8 @@ for command in (
 def main() -> None:
     """Run the CLI. Exit 0 on success, 1 on a failed run or check, 2 on a usage or spec error."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    # Arrow's allocator would reserve 1 GiB at once, all of which counts against a `ulimit`.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")
     if isinstance(sys.stdout, io.TextIOWrapper):  # escape what the terminal cannot encode
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,8 +1,9 @@
-"""Tiny files that declare huge contents, in processes with 2 GB and 30 seconds."""
+"""Tiny files that declare huge contents, in processes with two cores, 2 GB and 30 seconds."""
 
 import cProfile
 import gzip
 import io
+import os
 import pstats
 import resource
 import struct
@@ -38,6 +39,7 @@ def cap():
     """The time is the processor's, so that waiting for a busy machine does not count."""
     resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # BLAS reserves memory by the core
 
 
 def capped(*arguments, code=0):
@@ -80,11 +82,7 @@ def test_a_png_of_253_megapixels():
     put("photos/small.png", 0)
     Path("photos/large.png").write_bytes(white_png(15_900, channels=3))
     assert python("-c", DECODE, "photos/large.png", preexec_fn=cap).out == "255\n"
-    # A whole run reserves more memory than it uses, by an amount that depends on the machine.
-    summary = run("photos").json
-    rejected = [(note.id, note.reason) for note in latentry.load("photos").report.rejected]
-    out_of_memory = [("large.png", "there is not enough memory to decode it")]
-    assert (summary["encoded"], rejected) in ((2, []), (1, out_of_memory))
+    assert run("photos").json["encoded"] == 2
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P", "CMYK"])
