@@ -20,7 +20,7 @@ from latentry.pipeline.encoder_checkpoint.training import train_checkpoint
 from latentry.pipeline.latent_tfrecords.assemble import write_candidate
 from latentry.pipeline.latent_tfrecords.encode import encode_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
-from latentry.pipeline.preprocessed_tensors.decode import decode_images
+from latentry.pipeline.preprocessed_tensors.decode import decode_images, tensors_recipe
 from latentry.pipeline.raw_images import observe_images
 from latentry.pipeline.release.publish import awaits_release
 from latentry.pipeline.validation_report.validate import validate
@@ -62,8 +62,10 @@ class CatchUp:
                 update={"version": candidate.given_version, "notes": candidate.notes}
             )
         checkpoint = yield from self._checkpoint(spec.encoder)
-        tensors = yield from self._tensors(spec.images, spec.encoder, checkpoint.recipe)
-        latents = LatentSet.of(store, name, config.applied_to(spec), checkpoint, encoder)
+        text = (yield from self._checkpoint(spec.text.encoder)) if spec.text else None
+        recipe = tensors_recipe(project, spec.images, spec.encoder, checkpoint.recipe)
+        tensors = yield from self._tensors(spec.images, spec.encoder, recipe)
+        latents = LatentSet.of(store, name, config.applied_to(spec), checkpoint, encoder, text)
         lazy = encode_latents(self.compute, latents, tensors)
         is_blocked = report and report.verdict == "block"
         if (

@@ -8,6 +8,7 @@ import dagster as dg
 
 from latentry.assets import keys
 from latentry.encoders.backends.mae import spec_digest
+from latentry.pipeline.preprocessed_tensors.decode import needs_only_previews
 from latentry.resources.running_step import COMPUTE, STORE
 from latentry.schemas import Project
 from latentry.schemas.latent_key import LatentKey
@@ -143,10 +144,13 @@ def _tensors_spec(project: Project, images: str, encoder: str, group: str) -> dg
         code_version = spec_digest(spec)  # the recipe comes from the spec, before any checkpoint
     else:
         deps.append(keys.encoder_checkpoint(encoder))
+    form = f"uint8 RGB pixels, by the recipe of `{encoder}`"
+    if needs_only_previews(project, images, encoder):
+        code_version, form = "previews", "small previews. Buckets are decoded as they are encoded"
     return dg.AssetSpec(
         keys.preprocessed_tensors(images, encoder),
         deps=deps,
-        description=f"The images `{images}` as uint8 RGB pixels, by the recipe of `{encoder}`.",
+        description=f"The images `{images}` as {form}.",
         group_name=group,
         kinds={"hdf5"},
         code_version=code_version,
@@ -157,13 +161,12 @@ def _set_specs(project: Project, name: str) -> Iterable[dg.AssetSpec]:
     spec = project.latents[name]
     images, encoder = spec.images, spec.encoder
     sources = [keys.image_source(images)]
-    if not project.encoders[encoder].trained_on:
-        sources.append(keys.weights_source(encoder))
+    sources += [keys.weights_source(e) for e in spec.encoders if not project.encoders[e].trained_on]
     yield dg.AssetSpec(
         keys.latent_tfrecords(name),
         deps=[
             keys.preprocessed_tensors(images, encoder),
-            keys.encoder_checkpoint(encoder),
+            *map(keys.encoder_checkpoint, spec.encoders),
             *sources,
         ],
         description=f"The candidate for `{name}`: the images `{images}`, encoded by `{encoder}`.",

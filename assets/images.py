@@ -10,7 +10,7 @@ from latentry.assets.event_log import EventLog, data_version
 from latentry.assets.graph import Graph
 from latentry.assets.status import statuses_after
 from latentry.encoders.backends.mae import training_recipe
-from latentry.pipeline.preprocessed_tensors.decode import decode_images
+from latentry.pipeline.preprocessed_tensors.decode import decode_images, tensors_recipe
 from latentry.pipeline.raw_images import observe_images
 from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Checkpoint, ImageIndex, PreprocessedTensors
@@ -60,7 +60,8 @@ def tensors_asset(graph: Graph, images: str, encoder: str) -> dg.AssetsDefinitio
     def for_encoding(
         store: StoreResource, compute: ComputeResource, index: ImageIndex, checkpoint: Checkpoint
     ) -> dg.MaterializeResult[PreprocessedTensors]:
-        tensors = decode_images(store.open(), compute.open(store), index, checkpoint.recipe)
+        recipe = tensors_recipe(graph.project, images, encoder, checkpoint.recipe)
+        tensors = decode_images(store.open(), compute.open(store), index, recipe)
         return dg.MaterializeResult(value=tensors, data_version=data_version(tensors))
 
     return for_encoding

@@ -11,8 +11,10 @@ from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.validation_report.validate import validate
 from latentry.project.parsing import parse_spec
 from latentry.resources import ComputeResource, StoreResource
+from latentry.resources.running_step import current_run
 from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Report
 from latentry.schemas.project import LatentsSpec
+from latentry.store.outputs import load_output
 
 
 class ReleaseConfig(dg.Config):
@@ -42,7 +44,9 @@ def latent_assets(graph: Graph, name: str) -> list[dg.AssetsDefinition]:
         tensors: PreprocessedTensors,
         checkpoint: Checkpoint,
     ) -> dg.MaterializeResult[LazyLatents]:
-        latents = LatentSet.of(store.open(), name, config.applied_to(spec), checkpoint, encoder)
+        opened, text_keys = store.open(), map(keys.encoder_checkpoint, spec.encoders[1:])
+        text = (load_output(opened, key.path, Checkpoint, current_run()) for key in text_keys)
+        latents = LatentSet.of(opened, name, config.applied_to(spec), checkpoint, encoder, *text)
         lazy = encode_latents(compute.open(store), latents, tensors)
         version = dg.DataVersion(lazy.contents.fingerprint.content)
         return dg.MaterializeResult(value=lazy, data_version=version)

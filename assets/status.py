@@ -54,7 +54,7 @@ def statuses_after(
         steps = (
             keys.pending_changes(name),
             keys.image_source(spec.images),
-            keys.weights_source(spec.encoder),
+            *map(keys.weights_source, spec.encoders),
         )
         if source == next((key for key in steps if key in selected), None):
             yield from _check_status(context, EventLog(context.instance, graph), store, name)
@@ -73,11 +73,11 @@ def status_after_release(
 
 
 def list_on_checkpoint(events: EventLog, store: Store, name: str) -> Iterator[Event]:
-    """Update the list of releases on the page of a set's checkpoint."""
-    key = keys.encoder_checkpoint(events.graph.project.latents[name].encoder)
-    checkpoint = find_output(store, key.path, Checkpoint)
-    if checkpoint and events.version(key) == checkpoint.digest:
-        yield from events.amend(key, "releases", releases_of(store, checkpoint))
+    """Update the list of releases on the pages of a set's checkpoints."""
+    for key in map(keys.encoder_checkpoint, events.graph.project.latents[name].encoders):
+        checkpoint = find_output(store, key.path, Checkpoint)
+        if checkpoint and events.version(key) == checkpoint.digest:
+            yield from events.amend(key, "releases", releases_of(store, checkpoint))
 
 
 def _check_status(
@@ -111,16 +111,18 @@ def _plan(
 ) -> Generator[Event, None, LazyLatents]:
     project = events.graph.project
     spec = project.latents[name]
-    encoder = project.encoders[spec.encoder]
     index = observe_images(store, spec.images, project.images[spec.images], run)
     yield from events.observe_if_changed(keys.image_source(spec.images), index.digest)
-    if encoder.is_complete:
-        weights = observe_weights(store, spec.encoder, encoder, run)
-    else:
-        weights = observe(store, spec.encoder, StoredCheckpointSpec(ref=spec.encoder))
-    if not encoder.trained_on:
-        yield from events.observe_if_changed(keys.weights_source(spec.encoder), weights.digest)
-    return plan_set(store, project, name, index, weights)
+    observations = []
+    for encoder in spec.encoders:
+        if (declared := project.encoders[encoder]).is_complete:
+            weights = observe_weights(store, encoder, declared, run)
+        else:
+            weights = observe(store, encoder, StoredCheckpointSpec(ref=encoder))
+        if not declared.trained_on:
+            yield from events.observe_if_changed(keys.weights_source(encoder), weights.digest)
+        observations.append(weights)
+    return plan_set(store, project, name, index, *observations)
 
 
 def _plan_metadata(plan: RunPlan, graph: Graph) -> dict[str, Any]:
@@ -158,6 +160,8 @@ def _show_stages(
     ]
     if lazy.latents.encoder.trained_on == spec.images:
         inputs.reverse()
+    if spec.text and (text := lazy.latents.key.text):
+        inputs.append((keys.encoder_checkpoint(spec.text.encoder), text.checkpoint))
     published = as_published(store, release)
     candidate = Candidate(
         directory=store.relative(release.directory),

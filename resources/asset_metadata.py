@@ -70,9 +70,14 @@ def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
         "notes": checkpoint.notes,
         "digest": checkpoint.digest,
         "origin": checkpoint.origin + (f" at {checkpoint.commit}" if checkpoint.commit else ""),
-        "outputs": {name: list(feature.shape) for name, feature in checkpoint.outputs.items()},
-        "recipe": checkpoint.recipe.model_dump(mode="json"),
     }
+    if checkpoint.max_tokens:
+        entries["max_tokens"] = checkpoint.max_tokens
+    else:
+        entries["outputs"] = {name: list(each.shape) for name, each in checkpoint.outputs.items()}
+        entries["recipe"] = checkpoint.recipe.model_dump(mode="json")
+    if checkpoint.vae:
+        entries["vae"] = str(checkpoint.vae)
     if checkpoint.parent:
         entries["parent"] = checkpoint.parent.ref
     if (training := checkpoint.training) and training.held_out_losses:
@@ -105,6 +110,7 @@ def _report(report: Report, store: Store) -> Metadata:
         "report": report_link(store, report.name, report.digest),
         "sampled_rows": report.sampled,
         "audited_rows": report.audited or report.sampled,
+        **report.details,
     }
     if quality := report.quality:
         entries |= {f"{name}_accuracy": value for name, value in quality.latents}
@@ -132,7 +138,11 @@ def releases_of(store: Store, checkpoint: Checkpoint) -> str:
 def _set(manifest: Candidate | Published, store: Store) -> Metadata:
     return {
         **_release(manifest.metadata),
-        **(manifest.counts.model_dump() if manifest.metadata.lineage.images else {}),
+        **(
+            manifest.counts.model_dump(exclude_none=True)
+            if manifest.metadata.lineage.images
+            else {}
+        ),
         **({"device": ", ".join(manifest.devices)} if manifest.devices else {}),
         "preview": _preview(store, manifest),
         "path": _path(store, manifest.directory),

@@ -41,6 +41,23 @@ class VitArchitecture(LenientModel):
         return {"cls": vector, "mean": vector, "tokens": tokens}
 
 
+class VaeSettings(LenientModel):
+    """How a diffusion model's input is made from a sample `z` of a VAE's mean and deviation.
+
+    It is `(z - shift) * scale`. Both have one value, or one for each channel.
+    """
+
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+    pixel_range: tuple[float, float]  # the values of black and white in the VAE's input
+    downsampling: int
+
+    def __str__(self) -> str:
+        scale, shift = (some([f"{x:g}" for x in each], 4) for each in (self.scale, self.shift))
+        black, white = self.pixel_range
+        return f"scale {scale}; shift {shift}; pixels in {black:g}..{white:g}"
+
+
 class TrainingSettings(LenientModel):
     steps: int
     batch_size: int
@@ -80,6 +97,7 @@ class BaseCheckpoint(Stored):
     kind: str
     origin: str
     files: dict[str, FileDigest] = Field(default_factory=dict)
+    held_by: dict[str, str] = Field(default_factory=dict)  # see `Checkpoints.add`
     created: datetime = Field(default_factory=now)
 
     @property
@@ -105,12 +123,14 @@ class Checkpoint(BaseCheckpoint):
     """
 
     commit: str | None = None
-    recipe: Recipe
+    recipe: Recipe  # without a meaning for a text encoder
     outputs: dict[str, Tensor]
     channel_axes: dict[str, int] = Field(default_factory=dict)  # by output; else the last axis
     libraries: tuple[str, ...] = ()  # those that this model uses, beyond its backend's
     fingerprint: str | None = None  # of the user's code and all the state that it can reach
     architecture: VitArchitecture | None = None
+    vae: VaeSettings | None = None
+    max_tokens: int | None = None  # set for a text encoder, and only for one
     entry: str | None = None  # a Keras model's last layer, or a SavedModel's signature
     settings: dict[str, JsonValue] = Field(default_factory=dict)  # its kind's own keys
     training: Training | None = None

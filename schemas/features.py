@@ -103,6 +103,14 @@ def children(feature: Feature) -> dict[str, Feature]:
     return feature.fields if isinstance(feature, DictOf) else {}
 
 
+def tensors_in(feature: Feature, key: str) -> dict[str, Tensor]:
+    """Return the tensors that are not inside a list, by their keys in an Example."""
+    if isinstance(feature, Tensor):
+        return {key: feature}
+    members = children(feature).items()
+    return {k: t for name, child in members for k, t in tensors_in(child, f"{key}/{name}").items()}
+
+
 def _depth(feature: Feature) -> int:
     if isinstance(feature, Nullable):
         return _depth(feature.item)

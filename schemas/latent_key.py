@@ -1,10 +1,11 @@
-"""What defines a latent, apart from its image."""
+"""What defines a latent, apart from its image, and a caption's embedding, apart from its text."""
 
 from collections.abc import Iterable
 from typing import Any, Self
 
 from latentry.schemas.base import LenientModel, Model
 from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.framing import PLAIN, Buckets, Views
 from latentry.schemas.project import LatentsSpec
 from latentry.schemas.recipe import Recipe
 from latentry.support.digests import digest_values
@@ -12,6 +13,36 @@ from latentry.support.digests import digest_values
 # Raise this only when Latentry's own pixels or latents move by more than the validation's
 # tolerance: it makes every user encode again.
 OUTPUT_REVISION = 1
+
+# The columns of a set with buckets, and of a set with text.
+BUCKET, ORIGINAL_SIZE, CROP_OFFSET = "bucket", "original_size", "crop_offset"
+TEXT_EMBEDDING, TEXT_POOLED, TEXT_TRUNCATED = "text_embedding", "text_pooled", "text_truncated"
+
+
+class TextKey(LenientModel):
+    """Embeddings with equal digests are comparable, and one is reused for an equal caption."""
+
+    checkpoint: Checkpoint
+    column: str
+    max_length: int
+    precision: str
+    dtype: str
+
+    @classmethod
+    def of(cls, spec: LatentsSpec, checkpoint: Checkpoint) -> Self:
+        assert spec.text
+        length = spec.text.max_length or checkpoint.max_tokens
+        resolved = {"checkpoint": checkpoint, "column": spec.text.column, "max_length": length}
+        return cls.model_validate(dict(spec) | resolved)
+
+    def __str__(self) -> str:
+        encoder = f"{self.checkpoint.ref} ({self.checkpoint.digest[:8]})"
+        return f"{self.column} by {encoder}, up to {self.max_length} tokens"
+
+    @property
+    def digest(self) -> str:
+        settings = self.max_length, self.precision, self.dtype
+        return digest_values(self.checkpoint.digest, *settings, OUTPUT_REVISION)
 
 
 class LatentKey(LenientModel):
@@ -26,14 +57,26 @@ class LatentKey(LenientModel):
     output: tuple[str, ...]
     precision: str
     dtype: str
+    buckets: Buckets | None = None
+    views: Views | None = None
+    text: TextKey | None = None
 
     @classmethod
-    def of(cls, spec: LatentsSpec, checkpoint: Checkpoint, defaults: Iterable[str]) -> Self:
+    def of(
+        cls,
+        spec: LatentsSpec,
+        checkpoint: Checkpoint,
+        defaults: Iterable[str],
+        text: TextKey | None = None,
+    ) -> Self:
         """Resolve a set's spec against its checkpoint, and that encoder's default outputs."""
         output = [spec.output] if isinstance(spec.output, str) else spec.output or defaults
-        recipe = checkpoint.recipe.model_copy(update={"mirror": True} if spec.mirror else {})
+        changes: dict[str, Any] = {"mirror": True} if spec.mirror else {}
+        if spec.buckets:
+            changes |= {"size": (spec.buckets.size,) * 2, "fit": "crop", "resize": None}
+        recipe = checkpoint.recipe.model_copy(update=changes)
         resolved = {"checkpoint": checkpoint, "recipe": recipe, "output": sorted(set(output))}
-        return cls.model_validate(dict(spec) | resolved)
+        return cls.model_validate(dict(spec) | resolved | {"text": text})
 
     @classmethod
     def code_version(cls, spec: LatentsSpec) -> str:
@@ -43,7 +86,24 @@ class LatentKey(LenientModel):
     @property
     def digest(self) -> str:
         required = self.checkpoint.digest, self.recipe, self.output, self.precision, self.dtype
-        return digest_values(*required, OUTPUT_REVISION, *self._set(self))
+        optional = (
+            (name, value.digest if isinstance(value, TextKey) else digest_values(value))
+            for name, value in self._set(self)
+        )
+        return digest_values(*required, OUTPUT_REVISION, *optional)
+
+    @property
+    def view_digest(self) -> str:
+        """The key of one view's latent, which does not depend on the other views or the text."""
+        return self.model_copy(update={"views": None, "text": None}).digest
+
+    @property
+    def cache_digests(self) -> list[str]:
+        return [self.view_digest, self.text.digest] if self.text else [self.view_digest]
+
+    @property
+    def view_names(self) -> list[str]:
+        return self.views.names if self.views else [PLAIN]
 
     @property
     def record_keys(self) -> dict[str, str]:
@@ -66,11 +126,14 @@ class LatentKey(LenientModel):
     @property
     def settings(self) -> dict[str, Any]:
         """Every part by name, as `diff` and the release notes show it."""
+        others = {name: value for name, value in self if name not in ("checkpoint", "recipe")}
         return {
             "checkpoint": f"{self.checkpoint.ref} ({self.checkpoint.digest[:8]})",
             **self.recipe.model_dump(mode="json"),
+            **{
+                n: str(v) if isinstance(v, Model) else v for n, v in others.items() if v is not None
+            },
             "output": ", ".join(self.output),
-            **self.model_dump(mode="json", exclude={"checkpoint", "recipe", "output"}),
         }
 
     @classmethod

@@ -75,6 +75,8 @@ class Counts(LenientModel):
     encoded: int
     reused: int
     rejected: int
+    encoded_views: int | None = None  # in a set with views
+    encoded_texts: int | None = None  # in a set with text, where equal captions count once
 
 
 class Speed(LenientModel):
@@ -120,5 +122,6 @@ class Published(Manifest):
     cautions: tuple[str, ...] = ()
     changes: ImageChanges | None = None
     accuracy: str = ""
+    details: dict[str, str] = Field(default_factory=dict)
     noted: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()  # those that this run encoded on

@@ -11,11 +11,13 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    field_validator,
     model_validator,
 )
 
 from latentry.errors import SpecError
 from latentry.schemas.base import Model, Name, Version, check_name
+from latentry.schemas.framing import BucketsSpec, ViewsSpec
 from latentry.schemas.recipe import Preprocess
 from latentry.support.messages import choices
 
@@ -186,9 +188,9 @@ def check_patches(size: tuple[int, int], patch: int) -> None:
 
 
 class HuggingFaceSpec(BaseEncoderSpec):
-    """A transformers or timm model, from the Hugging Face hub or from a local folder."""
+    """A model of transformers, timm or diffusers, from the Hugging Face hub or from a folder."""
 
-    kind: Literal["hf"] = "hf"
+    kind: Literal["hf", "hf_text"] = "hf"
     repo: str | None = None
     revision: str | None = None
     path: str | None = None
@@ -198,6 +200,18 @@ class HuggingFaceSpec(BaseEncoderSpec):
     def _check(self) -> Self:
         if (self.repo is None) == (self.path is None):
             raise ValueError("set either repo or path")
+        return self
+
+
+class HuggingFaceTextSpec(HuggingFaceSpec):
+    """The text encoder of such a model. An `hf` encoder becomes one by being a set's `text`."""
+
+    kind: Literal["hf_text"] = "hf_text"
+
+    @model_validator(mode="after")
+    def _check_preprocess(self) -> Self:
+        if self.preprocess != Preprocess():
+            raise ValueError("preprocess is for images, so a text encoder takes none")
         return self
 
 
@@ -266,6 +280,7 @@ ENCODER_SPECS: dict[str, type[EncoderSpec]] = {
     for spec in (
         MaeSpec,
         HuggingFaceSpec,
+        HuggingFaceTextSpec,
         KerasSpec,
         SavedModelSpec,
         OnnxSpec,
@@ -318,6 +333,14 @@ class ValidationSpec(Model):
         return self.sample if "sample" in self.model_fields_set else None
 
 
+class TextSpec(Model):
+    """The column of captions that a set encodes, and the encoder for it."""
+
+    encoder: Name
+    column: str = "caption"
+    max_length: Annotated[int, Field(ge=3)] | None = None  # in tokens
+
+
 class LatentsSpec(Model):
     """One latent set: its images, its encoder, and how the latents are stored."""
 
@@ -327,12 +350,25 @@ class LatentsSpec(Model):
     dtype: LatentDType = "float32"
     precision: Precision = "float32"
     mirror: bool = False
+    buckets: BucketsSpec | None = None
+    views: ViewsSpec | None = None
+    text: TextSpec | None = None
     batch_size: PositiveInt | None = None
     version: Version | None = None
     notes: str = ""
     description: str = ""
     validation: ValidationSpec = ValidationSpec()
     auto_update: bool = False
+
+    @field_validator("views")
+    @classmethod
+    def _none_if_plain(cls, views: ViewsSpec | None) -> ViewsSpec | None:
+        return None if views == ViewsSpec() else views
+
+    @property
+    def encoders(self) -> list[str]:
+        """The names of the image encoder and of any text encoder."""
+        return [self.encoder, self.text.encoder] if self.text else [self.encoder]
 
 
 class ComputeSpec(Model):
@@ -365,6 +401,10 @@ class Project(Model):
         for name, latents in self.latents.items():
             references.append((f"latents.{name}.images", latents.images, "images"))
             references.append((f"latents.{name}.encoder", latents.encoder, "encoders"))
+            if latents.text:
+                references.append(
+                    (f"latents.{name}.text.encoder", latents.text.encoder, "encoders")
+                )
         for name, encoder in self.encoders.items():
             if encoder.trained_on:
                 references.append((f"encoders.{name}.train_on", encoder.trained_on, "images"))
@@ -372,6 +412,18 @@ class Project(Model):
             if name not in (declared := getattr(self, section)):
                 hint = choices(name, declared, section)
                 raise ValueError(f"{key} is {name!r}, which is not declared. {hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _mark_text_encoders(self) -> Self:
+        """Give text encoders their own kind, since a CLIP or a pipeline has one for images too."""
+        for name in {latents.text.encoder for latents in self.latents.values() if latents.text}:
+            if any(latents.encoder == name for latents in self.latents.values()):
+                raise ValueError(f"{name} encodes both images and text. Declare it once for each")
+            if isinstance(spec := self.encoders[name], HuggingFaceSpec):
+                self.encoders[name] = HuggingFaceTextSpec(**dict(spec) | {"kind": "hf_text"})
+            elif not isinstance(spec, StoredCheckpointSpec):
+                raise ValueError(f"the text encoder {name} must be a Hugging Face model (hf)")
         return self
 
     def only(self, name: str) -> Self:
@@ -382,7 +434,7 @@ class Project(Model):
         return self.model_copy(
             update={
                 "images": {key: self.images[key] for key in images},
-                "encoders": {latents.encoder: encoder},
+                "encoders": {key: self.encoders[key] for key in latents.encoders},
                 "latents": {name: latents},
             }
         )

@@ -7,8 +7,9 @@ from pydantic import ConfigDict, Field
 
 from latentry.schemas.base import LenientModel, Name, Stored, Version, now
 from latentry.schemas.checkpoint import AnyCheckpoint, Checkpoint, FileDigest
-from latentry.schemas.features import ClassLabel, Schema
-from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.features import ClassLabel, Schema, tensors_in
+from latentry.schemas.framing import Buckets, Views
+from latentry.schemas.latent_key import LatentKey, TextKey
 from latentry.schemas.recipe import Recipe
 from latentry.support.messages import counted
 
@@ -19,7 +20,7 @@ class Fingerprint(LenientModel):
     """Three nested digests. The first that differs decides which version number rises."""
 
     key: str  # major: everything in a latent's key but the image
-    rows: str  # minor: which images, under which ids
+    rows: str  # minor: which images and encoded captions, under which ids
     content: str  # patch: everything, with labels, splits and metadata
 
 
@@ -84,6 +85,9 @@ class Lineage(LenientModel):
     output: tuple[str, ...] | None = None
     dtype: str | None = None
     precision: str | None = None
+    buckets: Buckets | None = None
+    views: Views | None = None
+    text: TextKey | None = None
     libraries: dict[str, str] = Field(default_factory=dict)
     devices: tuple[str, ...] = ()  # of the rows that the releasing run encoded
     dagster_run: str | None = None
@@ -154,10 +158,28 @@ class ReleaseMetadata(Stored):
         return {"latent": column}
 
     @property
+    def bucketed_columns(self) -> list[str]:
+        """The latent columns whose shape varies, which only buckets can cause in an encoder's."""
+        features = self.record_schema.columns
+        return [
+            name
+            for name, column in self.latent_columns.items()
+            if column.images
+            and any(None in tensor.shape for tensor in tensors_in(features[name], name).values())
+        ]
+
+    @property
     def checkpoints(self) -> list[AnyCheckpoint]:
-        """The checkpoints of the latent columns. Only a saved join has more than one."""
-        columns = self.latent_columns.values()
-        return list({column.checkpoint.digest: column.checkpoint for column in columns}.values())
+        """The checkpoints of the latent columns, and then that of the text."""
+        checkpoints = [column.checkpoint for column in self.latent_columns.values()]
+        checkpoints += [self.lineage.text.checkpoint] if self.lineage.text else []
+        return list({checkpoint.digest: checkpoint for checkpoint in checkpoints}.values())
+
+    @property
+    def cache_digests(self) -> list[str]:
+        """The keys of the caches that its rows came from."""
+        key = self.lineage.key
+        return key.cache_digests if key and self.lineage.images else [self.fingerprint.key]
 
     @property
     def rows(self) -> int:
@@ -175,4 +197,5 @@ class Withdrawal(Stored):
 
     reason: str
     key: str
+    cache_digests: tuple[str, ...] = ()
     created: datetime = Field(default_factory=now)

@@ -13,7 +13,7 @@ from latentry.schemas.manifests import Counts, ImageChanges, ImageNote, Speed
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 from latentry.support.digests import digest_values
-from latentry.support.messages import choices, format_facts, printable, some
+from latentry.support.messages import choices, counted, format_facts, printable, some
 
 CheckName = Literal["counts", "unique_ids", "integrity", "finite", "distinct", "reproducible"]
 Status = Literal["pass", "warn", "block"]
@@ -110,6 +110,46 @@ class Comparison(LenientModel):
     neighbours_kept: float | None
 
 
+class BucketUse(LenientModel):
+    """How full the buckets are, and what fitting into them does to the images."""
+
+    rows: dict[str, int]  # by bucket, as height x width, from the tallest to the widest
+    upscaled: int
+    cropped: float  # the mean share of an image's area that its plain view leaves out
+
+    def __str__(self) -> str:
+        fewest, most = min(self.rows.values()), max(self.rows.values())
+        return (
+            f"{len(self.rows):,} in use, with {fewest:,} to {most:,} images; {self.upscaled:,} "
+            f"upscaled; {self.cropped:.1%} of the area cropped"
+        )
+
+
+class Captions(LenientModel):
+    truncated: int
+    empty: int
+    max_length: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.truncated:,} cut to {self.max_length} tokens, {self.empty:,} missing or empty"
+        )
+
+
+class Reconstruction(LenientModel):
+    """How well a VAE decodes the means of a few rows."""
+
+    inputs: str  # a digest of all that the result depends on
+    psnr: dict[str, float]  # in dB, by id
+
+    @property
+    def mean_psnr(self) -> float:
+        return sum(self.psnr.values()) / len(self.psnr)
+
+    def __str__(self) -> str:
+        return f"PSNR {self.mean_psnr:.1f} dB on {counted(len(self.psnr), 'decoded image')}"
+
+
 class Point(LenientModel):
     """A row on the map. `x` and `y` are from 0 to 1."""
 
@@ -129,6 +169,7 @@ class Pictures(LenientModel):
     map: str | None = None  # a still of the points, for Dagster
     loss_curve: str | None = None
     reconstructions: str | None = None
+    decoded: dict[str, tuple[str, str]] = Field(default_factory=dict)  # a VAE's input and output
 
 
 class ValidationSettings(LenientModel):
@@ -166,6 +207,9 @@ class Report(Stored):
     queried: int = 0  # the images whose neighbours were not known from an earlier run
     speed: Speed | None = None
     quality: Quality | None = None
+    buckets: BucketUse | None = None
+    captions: Captions | None = None
+    reconstruction: Reconstruction | None = None
     comparison: Comparison | None = None
     changes: ImageChanges | None = None
     stats: dict[str, ColumnStats] = Field(default_factory=dict)
@@ -202,6 +246,12 @@ class Report(Stored):
     def noted(self) -> list[str]:
         """The findings that list images, but are within their thresholds."""
         return [f"{f.name}: {f.summary}" for f in self.findings if f.flags and f.status == "pass"]
+
+    @property
+    def details(self) -> dict[str, str]:
+        """A line each on the buckets, the captions and the VAE, for a set that has them."""
+        parts = {"buckets": self.buckets, "captions": self.captions, "VAE": self.reconstruction}
+        return {name: str(part) for name, part in parts.items() if part}
 
     @property
     def lists(self) -> dict[str, tuple[Flag, ...]]:
@@ -257,6 +307,7 @@ class Report(Stored):
         facts = [(each.status, f"{each.name}: {each.summary}") for each in results]
         facts += [("skipped", f"{name}: {reason}") for name, reason in self.skipped.items()]
         facts += [("accuracy", self.quality.summary)] if self.quality else []
+        facts += self.details.items()
         facts += [("warn", warning) for warning in self.warnings]
         facts += [("rejected", some([note.id for note in self.rejected]))]
         return printable("\n".join(format_facts(f"{self.name}: {self.verdict}", facts)))

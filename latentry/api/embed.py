@@ -1,31 +1,41 @@
-"""`Latents.embed`: run a release's own checkpoint and recipe on new images or text."""
+"""`Latents.embed` and `decode`: run a release's own checkpoints on new images, text or latents."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from latentry.dataset.padding import MASK, padded
+from latentry.dataset.sampling import scale_and_shift
 from latentry.encoders.backends import backend_for
-from latentry.encoders.batching import Encoder, Outputs, concat_outputs
-from latentry.encoders.casting import cast_outputs, stored_tensors
-from latentry.encoders.loading import load_encoder
+from latentry.encoders.batching import Encoder, Outputs, concat_outputs, model_pixels
+from latentry.encoders.casting import (
+    cast_outputs,
+    empty_outputs,
+    output_tensors,
+    stack_views,
+    text_tensors,
+)
+from latentry.encoders.loading import load_encoder, load_text_model
 from latentry.encoders.probe import PROBE_FILE
 from latentry.encoders.tf32 import tf32_allowed
 from latentry.encoders.user_code.importing import find_function
-from latentry.errors import LatentryError, SpecError
+from latentry.errors import DataError, LatentryError, SpecError
+from latentry.ingest.natives import to_array
 from latentry.project.file import find_store
 from latentry.project.parsing import parse_spec
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.features import Tensor
+from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_TRUNCATED
 from latentry.schemas.project import FunctionSpec
-from latentry.sources.queries import query_pixels
+from latentry.sources.queries import query_views
 from latentry.store.layout import Store
 from latentry.store.references import enclosing_stores
 from latentry.store.releases import Release
-from latentry.support.messages import some
+from latentry.support.messages import counted, some
 from latentry.support.progress import log
 from latentry.support.threads import chunked
-from latentry.tfrecord.leaves import numpy_dtype
 
 _SHARED_OUTPUT = "pooled"  # the one that an image-text model puts in the space of its text
 _TEXT_BATCH = 32
@@ -47,29 +57,73 @@ class Embedder:
         self._store, checkpoint = _find_checkpoint(release, lineage.key.checkpoint, store)
         self._key = lineage.key.model_copy(update={"checkpoint": checkpoint})
         self._source, self._backend = column.images, backend_for(checkpoint.kind)
+        self._release, self._named = release, store
         self._loaded: Encoder | None = None
         self._imported: dict[str, Any] = {}
 
     def embed(self, images: Any, text: Any, function: Any, weights: Any) -> Any:
+        """Embed images, or text in the space of the images."""
         if (images is None) == (text is None):
             raise SpecError("Pass either images or text.")
-        tensors = stored_tensors(self._key)
+        tensors = output_tensors(self._key)
         encoder = self._encoder(function, weights)
-        batches: Iterable[Outputs]
         if text is None:
-            batches = encoder.stream(query_pixels(images, self._source, self._key.recipe))
+            outputs = self._encode_images(encoder, images)
         else:
             batches = self._encode_text(encoder, text)
-            tensors = {_SHARED_OUTPUT: tensors[_SHARED_OUTPUT]}
-        cast = (cast_outputs(batch, tensors) for batch in batches)
-        outputs = concat_outputs([_no_rows(tensors), *cast])
-        for name, array in outputs.items():
-            is_finite = np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
-            if rows := np.flatnonzero(~is_finite).tolist():
-                raise LatentryError(
-                    f"{name} has NaN or infinity as {array.dtype}, for the inputs at {some(rows)}."
-                )
+            outputs = _cast(batches, {_SHARED_OUTPUT: tensors[_SHARED_OUTPUT]})
+        _check_finite(outputs)
         return outputs if len(self._key.output) > 1 else outputs[self._key.output[0]]
+
+    def embed_captions(self, text: Any) -> Outputs:
+        """Run the set's own text encoder."""
+        assert self._key.text
+        store, checkpoint = _find_checkpoint(self._release, self._key.text.checkpoint, self._named)
+        key, texts = self._key.text.model_copy(update={"checkpoint": checkpoint}), _texts(text)
+        outputs = _cast(load_text_model(store, key).stream(texts, key), text_tensors(key))
+        if cut := int(outputs[TEXT_TRUNCATED].sum()):
+            log.warning(f"Cut {counted(cut, 'text')} to {key.max_length} tokens.")
+        _check_finite(outputs)
+        embeddings, mask = padded(text_tensors(key)[TEXT_EMBEDDING], list(outputs[TEXT_EMBEDDING]))
+        return outputs | {TEXT_EMBEDDING: embeddings, TEXT_EMBEDDING + MASK: mask}
+
+    def decode(self, latent: Any, scaled: bool) -> Any:
+        """Decode one latent, an array of them, or a list of those."""
+        if not (vae := self._key.checkpoint.vae):
+            raise SpecError(f"{self._ref} was not made by a diffusers VAE, so it has no decoder.")
+        if isinstance(latent, Mapping):
+            if "mean" not in latent:
+                raise SpecError('decode takes the latent itself, such as row["latent"].')
+            return self.decode(latent["mean"], scaled=False)
+        if isinstance(latent, list | tuple) or getattr(latent, "dtype", None) is np.dtype(object):
+            return [self.decode(each, scaled) for each in latent]
+        values, channels = to_array(latent), self._key.checkpoint.outputs["mean"].shape[0]
+        if np.shape(values)[-3:-2] != (channels,):
+            raise SpecError(
+                f"A latent has the shape ({channels}, height, width), after any batch axes. This "
+                f"one has {np.shape(values)}."
+            )
+        if not np.isfinite(
+            batch := values.astype(np.float32).reshape(-1, *values.shape[-3:])
+        ).all():
+            raise DataError("The latent has NaN or infinity, so it cannot be decoded.")
+        if scaled:
+            scale, shift = scale_and_shift(vae)
+            batch = batch / scale + shift
+        decode = self._encoder(None, None).model.decode
+        assert decode
+        size = [side * vae.downsampling for side in values.shape[-2:]]
+        images = [model_pixels(decode(each[None]), self._key.recipe) for each in batch]
+        return np.array(images, np.uint8).reshape(*values.shape[:-3], *size, 3)
+
+    def _encode_images(self, encoder: Encoder, images: Any) -> Outputs:
+        views, tensors = len(self._key.view_names), output_tensors(self._key)
+        frames = chain.from_iterable(query_views(images, self._source, self._key))
+        batches = list(encoder.stream_by_size(enumerate(frame.pixels for frame in frames)))
+        order = np.argsort([number for numbers, _ in batches for number in numbers])
+        outputs = _cast((batch for _, batch in batches), tensors)
+        by_view = {n: [x[order[v::views]] for v in range(views)] for n, x in outputs.items()}
+        return {n: stack_views(x) if self._key.views else x[0] for n, x in by_view.items()}
 
     def _encoder(self, function: Any, weights: Any) -> Encoder:
         if function is not None or weights is not None or not self._backend.holds_model:
@@ -110,18 +164,28 @@ class Embedder:
                 f"{self._ref} stores {some(self._key.output)}, but only the output "
                 f"{_SHARED_OUTPUT} can be compared with text. Encode the set with that output."
             )
-        texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
-        if others := [item for item in texts if not isinstance(item, str)]:
-            raise SpecError(f"text takes strings, not a {type(others[0]).__name__}.")
         with tf32_allowed(self._key.precision == "tf32"):
-            return [encode(batch, self._key.precision) for batch in chunked(texts, _TEXT_BATCH)]
+            batches = chunked(_texts(text), _TEXT_BATCH)
+            return [encode(batch, self._key.precision) for batch in batches]
 
 
-def _no_rows(tensors: dict[str, Tensor]) -> Outputs:
-    return {
-        name: np.empty((0, *filter(None, tensor.shape)), numpy_dtype(tensor.dtype))
-        for name, tensor in tensors.items()
-    }
+def _texts(text: Any) -> list[str]:
+    texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
+    if others := [item for item in texts if not isinstance(item, str)]:
+        raise SpecError(f"text takes strings, not a {type(others[0]).__name__}.")
+    return texts
+
+
+def _cast(batches: Iterable[Outputs], tensors: dict[str, Tensor]) -> Outputs:
+    return concat_outputs([empty_outputs(tensors), *(cast_outputs(b, tensors) for b in batches)])
+
+
+def _check_finite(outputs: Outputs) -> None:
+    for name, array in outputs.items():
+        if rows := [number for number, row in enumerate(array) if not np.isfinite(row).all()]:
+            raise LatentryError(
+                f"{name} has NaN or infinity as {array[0].dtype}, for the inputs at {some(rows)}."
+            )
 
 
 def _find_checkpoint(
@@ -137,7 +201,9 @@ def _find_checkpoint(
         for name in dict.fromkeys([wanted.name, *candidate.checkpoint_names()]):
             for held in candidate.checkpoints(name).newest_first():
                 if held.digest == wanted.digest:
-                    place = {"name": held.name, "version": held.version, "files": held.files}
+                    place = {
+                        key: getattr(held, key) for key in ("name", "version", "files", "held_by")
+                    }
                     return candidate, wanted.model_copy(update=place)
     raise SpecError(
         f"{release.metadata.ref} was made by {wanted.ref}, whose weights are not in the store "

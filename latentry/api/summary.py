@@ -10,6 +10,7 @@ from latentry.errors import SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, find_store
 from latentry.schemas import DictOf, ListOf, Nullable, Published, ReleaseMetadata, Tensor
 from latentry.schemas.features import Feature
+from latentry.schemas.latent_key import TEXT_EMBEDDING
 from latentry.store.layout import Store
 from latentry.support.messages import byte_size, counted, format_facts, printable, some
 from latentry.support.progress import console
@@ -22,7 +23,8 @@ def summary_fields(store: Store, published: Published) -> dict[str, Any]:
     changes = published.changes and published.changes.model_dump()
     outcome = {"published": published.new, "changes": changes, "warnings": published.cautions}
     outcome["devices"] = published.devices
-    return identity | {"classes": list(metadata.classes)} | published.counts.model_dump() | outcome
+    counts = published.counts.model_dump(exclude_none=True)
+    return identity | {"classes": list(metadata.classes)} | counts | outcome
 
 
 def summary_lines(store: Store, published: Published) -> Iterator[str]:
@@ -37,6 +39,13 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
         facts["images"] = (
             f"{counts.encoded:,} encoded, {counts.reused:,} reused, {counts.rejected:,} rejected"
         )
+        if key.views:
+            facts["views"] = f"{key.views}; {counts.encoded_views or 0:,} encoded"
+        if key.text:
+            embedding = describe_feature(metadata.record_schema.columns[TEXT_EMBEDDING])
+            origin, count = key.text.checkpoint.origin, counts.encoded_texts or 0
+            facts["text"] = f"{embedding} by {origin}; {count:,} encoded"
+        facts |= published.details
         facts["device"] = ", ".join(published.devices)
         facts["pattern"] = "\n".join(map(shlex.quote, images.patterns))
         facts["left out"] = ", ".join(
@@ -47,6 +56,7 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
                 f"{changes.added:,} added, {changes.changed:,} changed, {changes.removed:,} removed"
             )
         facts["checkpoint"] = f"{checkpoint.ref}, {checkpoint.origin}"
+        facts["scaling"] = str(checkpoint.vae or "")
         facts["accuracy"] = published.accuracy
         if (training := checkpoint.training) and training.held_out_losses:
             loss, baseline = training.held_out_losses[-1][1], training.mean_image_loss

@@ -88,6 +88,7 @@ def _print_forecast(project: "Project", name: str, as_json: bool) -> None:
     facts = {
         "because": "\n".join(plan.reasons),
         "images": f"{plan.images:,}: {plan.decode:,} to decode, {plan.encode:,} to encode",
+        "captions": plan.encode_texts and f"{plan.encode_texts:,} to encode",
         "disk": sizes and f"about {', '.join(sizes)}",
     }
     print_result(as_json, plan._asdict(), format_facts(plan.title, facts.items()))

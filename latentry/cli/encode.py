@@ -19,7 +19,7 @@ def encode(
         str,
         option(
             "mae (train one), hf:REPO[@REVISION], py:MODULE:FUNCTION, checkpoint:NAME@X.Y.Z, "
-            "or the path of a Keras, SavedModel, ONNX or Hugging Face model.",
+            "or the path of a Keras, SavedModel, ONNX, transformers or diffusers model.",
             "ENCODER",
             "--encoder",
         ),
@@ -57,6 +57,15 @@ def encode(
         "float32 (the default), tf32, mixed_float16 or mixed_bfloat16.", "TYPE"
     ),
     mirror: bool | None = optional("Flip every image left to right.", None, "--mirror"),
+    buckets: int | None = optional("Use aspect buckets with the area of this square.", "N"),
+    bucket_step: int | None = optional("Bucket sides are multiples of this. Default: 64.", "N"),
+    upscale: bool | None = optional("Enlarge images to fill their buckets. Default: yes."),
+    flip: bool | None = optional("Also store each image's mirror image.", None, "--flip"),
+    crops: int | None = optional("Also store this many random crops of each image.", "N"),
+    crop_seed: int | None = optional("The seed of those crops. Default: 0.", "N"),
+    text_encoder: str | None = optional("Encode captions with hf:REPO, or a folder.", "ENCODER"),
+    text_column: str | None = optional("The column of the captions. Default: caption.", "NAME"),
+    text_max_length: int | None = optional("Cut captions to this many tokens.", "N"),
     encoder_version: str | None = optional("The checkpoint's version.", "X.Y.Z"),
     encoder_notes: str | None = optional("The checkpoint's notes.", "TEXT"),
     allow_pickle: bool | None = optional(

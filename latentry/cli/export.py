@@ -15,7 +15,7 @@ def export(
     ref: Ref,
     directory: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     format_name: Annotated[
-        str, option("parquet (the default), npy, safetensors or hdf5.", "FORMAT", "--format")
+        str, option("parquet (the default), npy, safetensors, hdf5 or edm2.", "FORMAT", "--format")
     ] = "parquet",
     split: list[str] | None = optional("Export only this split. Repeat for several.", "NAME"),
     column: list[str] | None = optional("Export only this column. Repeat for several.", "NAME"),
@@ -40,7 +40,7 @@ def export(
         view = View.of(source, name, source.split_rows(name))
         views[name] = view.select(column) if column else view
     path, manifest = export_views(views, directory, format_name)
-    size = sum(file.stat().st_size for file in path.iterdir())
+    size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     fields = {"name": metadata.name, "version": metadata.version, "path": path, "bytes": size}
     fields |= manifest.model_dump(include={"format", "splits", "widened", "files"})
     rows = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())

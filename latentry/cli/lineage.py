@@ -98,7 +98,8 @@ def _show_checkpoint(store: "Store", ref: str, as_json: bool) -> None:
 
     checkpoint = find_any_checkpoint(store, ref)
     refs = [metadata.ref for metadata in releases_made_from(store, checkpoint)]
-    recipe = _format_dict(checkpoint.model_dump().get("recipe", {}))
+    fields = checkpoint.model_dump()
+    recipe = "" if fields.get("max_tokens") else _format_dict(fields.get("recipe", {}))
     facts = [("recipe", recipe), ("releases", "\n".join(refs) or "none")]
     lines = format_facts(f"Checkpoint {checkpoint.ref}", [*_checkpoint_facts(checkpoint), *facts])
     print_result(as_json, checkpoint.model_dump(mode="json") | {"releases": refs}, lines)
@@ -121,8 +122,9 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
         yield "left out", _format_dict(images.left_out)
     if key := lineage.key:
         yield "recipe", _format_dict(key.recipe.model_dump())
-        names = [name for name, _ in key if name not in ("checkpoint", "recipe")]
-        yield "latent", _format_dict({name: key.settings[name] for name in names})
+        own_line = ("checkpoint", "recipe", "buckets", "views", "text")
+        yield "latent", _format_dict({n: key.settings.get(n) for n, _ in key if n not in own_line})
+        yield from (("buckets", key.buckets), ("views", key.views), ("text", key.text))
     else:
         yield (
             "normalised",
@@ -134,7 +136,8 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
             for n, c in metadata.latent_columns.items()
             if c.checkpoint.digest == checkpoint.digest
         ]
-        role = "checkpoint" if len(metadata.checkpoints) == 1 else f"checkpoint of {some(columns)}"
+        is_only = len(metadata.checkpoints) == 1
+        role = "checkpoint" if is_only else f"checkpoint of {some(columns) or 'text'}"
         yield from _checkpoint_facts(checkpoint, role)
     yield "libraries", _format_dict(lineage.libraries)
     yield "device", ", ".join(lineage.devices)
@@ -148,6 +151,8 @@ def _checkpoint_facts(checkpoint: "AnyCheckpoint", role: str = "checkpoint") -> 
     stored = checkpoint if isinstance(checkpoint, Checkpoint) else None
     commit = f" at {stored.commit}" if stored and stored.commit else ""
     lines = [f"{checkpoint.ref}, {checkpoint.origin}{commit}", f"digest {checkpoint.digest}"]
+    if stored and stored.vae:
+        lines.append(str(stored.vae))
     if stored and stored.training:
         lines.append(_format_dict(stored.training.settings.model_dump()))
     yield role, "\n".join([*lines, checkpoint.notes]).strip()

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from latentry.dataset.caching import plan_cache
 from latentry.errors import DamagedError
+from latentry.schemas.latent_key import BUCKET
 from latentry.store.documents import parse_table
 from latentry.store.fs import Disk, Location
 from latentry.store.releases import Release
 from latentry.store.shard_cache import CachedShard
-from latentry.support.digests import digest_bytes
 from latentry.support.threads import thread_map
 from latentry.tfrecord import framing
 from latentry.tfrecord.codec import Codec
@@ -36,6 +36,8 @@ INDEX_SCHEMA = pa.schema(
         "metadata_crc": pa.uint32(),
     }
 )
+TEXT = "text"  # the digest of the encoded caption
+OPTIONAL_COLUMNS = (BUCKET, TEXT)  # strings, in a set that has buckets or text
 
 
 class IndexedRows:
@@ -56,11 +58,9 @@ class IndexedRows:
     @cached_property
     def table(self) -> pa.Table:
         """The contents of index.parquet, verified against the digest in the release's metadata."""
-        file = self.release.directory / INDEX
-        data = file.read() if file.is_file() else b""
-        if digest_bytes(data) != self.release.metadata.files[INDEX].digest:
-            raise DamagedError(f"{file} is missing or damaged. Copy the release again.")
-        return parse_table("release_index", data, file)
+        return parse_table(
+            "release_index", self.release.read(INDEX), self.release.directory / INDEX
+        )
 
     @cached_property
     def places(self) -> Places:

@@ -25,6 +25,8 @@ class Unmatched(NamedTuple):
 def join(left: View, right: View, suffix: str | None) -> tuple[View, Unmatched]:
     """Return the rows of `left` that have a match, in their order, with the columns of both."""
     for view in (left, right):
+        if view.samplers:
+            raise SpecError("Call sampled after join, so that both sides get the same view.")
         if view.ids.null_count:
             raise SpecError(f"{_label(view)} has no id column of text or integers to join on.")
     if duplicates := repeated(right.ids):

@@ -1,5 +1,6 @@
 """`Latents`, the read-only interface to one release."""
 
+import io
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -17,10 +18,11 @@ from latentry.schemas import ColumnStats, Lineage, Schema
 from latentry.schemas.report import Report
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Disk
-from latentry.store.releases import REPORT_JSON, Release
+from latentry.store.releases import EMPTY_TEXT, REPORT_JSON, Release
 from latentry.support.imports import needing_full_install
 from latentry.support.messages import choices, some
 from latentry.support.ordering import natural_order
+from latentry.tfrecord.leaves import numpy_dtype
 
 _ROW_SELECTIONS = ("exclude_ids", "where", "limit")
 
@@ -164,14 +166,16 @@ class Latents(Mapping[str, Split]):
         Args:
             images: A path, a PIL image, an open file or its bytes, an array or tensor of pixels,
                 or a list of those. An array may be a batch, with its channels first or last.
-            text: Instead of images, one or more strings, for an image-text model such as CLIP.
+            text: Instead of images, one or more strings, for the set's text encoder, or else for
+                an image-text model such as CLIP.
             encoder: If your own function or model made the set, that function or model, or its
                 `"py:MODULE:FUNCTION"`. Each call checks that it is still the same.
             weights: Any objects that `latentry.encode` was given in `weights`.
 
         Returns:
             An array with a row for each image or text, even if there is only one, in the stored
-            type. If the set has several outputs, a dict of such arrays.
+            type. If the set has several outputs, a dict of such arrays. A text encoder gives the
+            columns of text, padded as in a batch.
 
         Raises:
             SpecError: If an argument is invalid, or the checkpoint is not in the store.
@@ -183,12 +187,33 @@ class Latents(Mapping[str, Split]):
             >>> query = latents.embed("new.jpg")[0]
             >>> scores = latents["train"].to_numpy()["latent"] @ query
         """
+        if self.lineage.text and text is not None and images is None:
+            return self._models("embed").embed_captions(text)
+        return self._models("embed").embed(images, text, encoder, weights)
+
+    def decode(self, latent: Any, *, scaled: bool = True) -> Any:
+        """Turn latents back into images, with the VAE that made the set.
+
+        Args:
+            latent: An array or tensor that ends in (channels, height, width), as `Split.sampled`
+                or a diffusion model gives it. Or a stored `row["latent"]`, whose mean is decoded.
+            scaled: Whether an array has the model's shift and scale. A stored mean does not.
+
+        Returns:
+            uint8 RGB pixels, with the same leading axes. For a list, a list of them.
+
+        Raises:
+            SpecError: If the encoder is not a diffusers VAE, or the shape is not a latent's.
+        """
+        return self._models("decode").decode(latent, scaled)
+
+    def _models(self, purpose: str) -> Any:
         # The one import from a higher layer. It is deferred, so that reading needs no encoder.
-        with needing_full_install("embed"):
+        with needing_full_install(purpose):
             from latentry.api.embed import Embedder
 
         self._embedder = self._embedder or Embedder(self._rows.release, self._store)
-        return self._embedder.embed(images, text, encoder, weights)
+        return self._embedder
 
     def search(
         self,
@@ -234,15 +259,17 @@ class Latents(Mapping[str, Split]):
         if sum(query is not None for query in (image, text, id, vector)) != 1:
             raise SpecError("Search by exactly one of image, text, id and vector.")
         searcher = self._searcher = self._searcher or Searcher(self._rows)
-        leaf = searcher.leaf(column)
+        tensor = searcher.tensor(column)
         allowed = searcher.allowed(view_of(split) if isinstance(split, Split) else split, where)
         if id is not None:
-            return searcher.by_id(str(id), leaf, k, allowed, exact)
+            return searcher.by_id(str(id), tensor, k, allowed, exact)
         if vector is None:
-            if leaf.key.partition("/")[0] != "latent" and self._metadata.lineage.key:
-                raise SpecError(f"The encoder did not make {leaf.key}. Search it by id or vector.")
-            vector = self.embed(image, text=text, encoder=encoder, weights=weights)
-        return searcher.by_vector(vector, leaf, k, allowed, exact)
+            if tensor.key.partition("/")[0] != "latent" and self._metadata.lineage.key:
+                raise SpecError(
+                    f"The encoder did not make {tensor.key}. Search it by id or vector."
+                )
+            vector = self._models("embed").embed(image, text, encoder, weights)
+        return searcher.by_vector(vector, tensor, k, allowed, exact)
 
     def export(self, directory: str | PathLike[str], format: Format = "parquet") -> Path:  # noqa: A002
         """Write all splits in another format, with the lineage. The folder is whole or absent.
@@ -251,7 +278,7 @@ class Latents(Mapping[str, Split]):
 
         Args:
             directory: A local folder that is empty or does not exist.
-            format: `"parquet"`, `"npy"`, `"safetensors"` or `"hdf5"`.
+            format: `"parquet"`, `"npy"`, `"safetensors"`, `"hdf5"`, or `"edm2"` for a VAE.
 
         Returns:
             The folder's absolute path.
@@ -312,6 +339,14 @@ class Latents(Mapping[str, Split]):
         return self._metadata.lineage
 
     @property
+    def empty_text(self) -> dict[str, Any]:
+        """The empty caption's `text_embedding` and any `text_pooled`, for caption dropout."""
+        if not (text := self.lineage.text):
+            raise SpecError(f"{self._metadata.ref} has no text. Encode it with a text_encoder.")
+        with np.load(io.BytesIO(self._rows.release.read(EMPTY_TEXT))) as arrays:
+            return {name: arrays[name].astype(numpy_dtype(text.dtype)) for name in arrays}
+
+    @property
     def report(self) -> Report:
         """The validation report of the run that published this release."""
         file = self._rows.release.directory / REPORT_JSON
@@ -327,6 +362,7 @@ class Latents(Mapping[str, Split]):
         `mean` and `std` have one value per channel (the last axis), or a single value if that axis
         varies in size or is longer than 65,536. A tensor whose shape is stored in each record,
         such as one with two varying axes, also has a single value, under the key `<column>/value`.
+        Latents in buckets have such a key too, but a value per channel.
         `not_finite` counts the NaN and infinite values of all splits.
         """
         return dict(self._metadata.stats)

@@ -1,15 +1,34 @@
 """Decide which rows each rank gets in each batch of an epoch. This reads nothing."""
 
 import operator
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latentry.errors import SpecError
 from latentry.support.messages import counted
 from latentry.tfrecord.spans import Ints
+
+Groups = Mapping[str, range | Ints]  # positions by bucket, or all of them under ""
+
+
+class Batches(NamedTuple):
+    """The positions of the rows in each of one rank's batches."""
+
+    full: Ints  # a row for each batch
+    short: list[Ints]
+
+    @property
+    def runs(self) -> list[Ints]:
+        return [self.full.reshape(-1), *self.short]
+
+    def of_worker(self, worker: int, workers: int) -> "Batches":
+        """Return one worker's batches. Workers take turns, as a DataLoader collects them."""
+        first_short = (worker - len(self.full)) % workers
+        return Batches(self.full[worker::workers], self.short[first_short::workers])
 
 
 @dataclass(frozen=True)
@@ -18,7 +37,8 @@ class Order:
 
     An epoch is one permutation of the rows, cut into global batches of `batch_size * world_size`.
     Each rank takes a contiguous part of every global batch, so the global batches do not depend
-    on the number of ranks.
+    on the number of ranks. With buckets, each is cut on its own, the full batches of all are mixed,
+    and the short ones come last.
     """
 
     batch_size: int
@@ -29,7 +49,9 @@ class Order:
     rank: int | None = None
     world_size: int | None = None
     start: int | None = None
-    smallest_share: int | None = None  # the rows of the smallest view from the same `Split.shard`
+    # For each group, its rows in the smallest view from the same `Split.shard`.
+    smallest_share: Mapping[str, int] | None = None
+    draws: int | None = None  # see `sampling_epoch`
 
     def __post_init__(self) -> None:
         for name, minimum in {"batch_size": 1, "epoch": 0, "world_size": 1, "start": 0}.items():
@@ -49,10 +71,17 @@ class Order:
         """Whether another process, or a later run, has to arrive at the same order."""
         return (self.epoch, self.world_size, self.start) != (None, None, None)
 
-    def count(self, rows: int) -> int:
+    @property
+    def sampling_epoch(self) -> int:
+        """The epoch that a sampled view draws for. A pass with a random order has random draws."""
+        if self.draws is not None:
+            return self.draws
+        is_random = self.shuffle and self.seed is None and not self.is_coordinated
+        return secrets.randbits(63) if is_random else self.epoch or 0
+
+    def count(self, groups: Groups) -> int:
         """Return the number of batches that are left from `start` on. All ranks have the same."""
-        steps, remainder = self._divide(rows)
-        total = steps + (remainder >= self.ranks)
+        total = sum(steps + (left >= self.ranks) for steps, left in self._divide(groups))
         if (start := self.start or 0) > total:
             raise SpecError(
                 f"start is {start:,}, but an epoch has {counted(total, 'batch', 'batches')}. "
@@ -60,28 +89,44 @@ class Order:
             )
         return total - start
 
-    def positions(self, rows: int) -> Ints:
-        """Return this rank's rows from `start` on. All batches are full, except maybe the last."""
-        if not self.count(rows):
-            return np.empty(0, np.int64)
-        order, rank = np.arange(rows), self.rank or 0
-        if self.shuffle:
-            np.random.default_rng(self._entropy()).shuffle(order)
-        steps, remainder = self._divide(rows)
-        end = steps * self.ranks * self.batch_size
-        full = order[:end].reshape(steps, self.ranks, self.batch_size)[self.start :, rank]
-        if remainder < self.ranks:
-            return full.reshape(-1)
-        last = np.array_split(order[end : end + remainder], self.ranks)[rank]
-        return np.concatenate([full.reshape(-1), last])
+    def batches(self, groups: Groups) -> Batches:
+        """Return this rank's batches from `start` on."""
+        random, rank, start = (
+            np.random.default_rng(self._entropy()),
+            self.rank or 0,
+            self.start or 0,
+        )
+        full, short = [np.empty((0, self.batch_size), np.int64)], []
+        for rows, (steps, remainder) in zip(groups.values(), self._divide(groups), strict=True):
+            order = np.arange(len(rows)) if isinstance(rows, range) else rows.copy()
+            if self.shuffle:
+                random.shuffle(order)
+            end = steps * self.ranks * self.batch_size
+            full.append(order[:end].reshape(steps, self.ranks, self.batch_size)[:, rank])
+            if remainder >= self.ranks:
+                short.append(order[end : end + remainder])
+        batches = np.concatenate(full)
+        if self.shuffle and len(groups) > 1:
+            batches = batches[random.permutation(len(batches))]
+        # The longest first: more ranks then drop only the last, and `start` keeps its meaning.
+        short = sorted(short, key=len, reverse=True)[max(start - len(batches), 0) :]
+        return Batches(batches[start:], [np.array_split(rows, self.ranks)[rank] for rows in short])
 
-    def warnings(self, rows: int, by_tf: bool = False) -> Iterator[str]:
+    def warnings(self, groups: Groups, by_tf: bool = False) -> Iterator[str]:
         """Describe the ways in which this epoch may not give every row once, unasked."""
-        if 0 < (remainder := self._divide(rows)[1]) < self.ranks:
+        if left_out := sum(left for _, left in self._divide(groups) if left < self.ranks):
+            where = " from one bucket" if len(groups) > 1 else ""
             yield (
-                f"This epoch leaves out its last {counted(remainder, 'row')}, too few to give each "
-                f"of {self.ranks} ranks a batch. To evaluate on every row, use "
+                f"This epoch leaves out its last {counted(left_out, 'row')}, too few to give each "
+                f"of {self.ranks} ranks a batch{where}. To evaluate on every row, use "
                 "shard(rank, world_size)."
+            )
+        sizes = zip(groups.values(), self._divide(groups), strict=True)
+        never = sum(len(rows) for rows, (steps, _) in sizes if not steps)
+        if self.drop_remainder and "" not in groups and never:
+            yield (
+                f"With drop_remainder, no epoch has the {counted(never, 'row')} in buckets that "
+                f"cannot fill a batch of {self.batch_size * self.ranks:,}."
             )
         start_sets_order = not replace(self, start=None).is_coordinated and (
             by_tf or self.seed is None
@@ -92,12 +137,12 @@ class Order:
                 "rows will come twice and some not at all. Pass epoch in every run."
             )
 
-    def _divide(self, rows: int) -> tuple[int, int]:
-        """Return the number of full global batches, and the rows that are kept after them."""
+    def _divide(self, groups: Groups) -> list[tuple[int, int]]:
+        """Return each group's number of full global batches, and the rows that are kept after."""
+        size, shares = self.batch_size * self.ranks, self.smallest_share or {}
         if not self.drop_remainder:
-            return divmod(rows, self.batch_size * self.ranks)
-        usable = rows if self.smallest_share is None else self.smallest_share
-        return usable // (self.batch_size * self.ranks), 0
+            return [divmod(len(rows), size) for rows in groups.values()]
+        return [(shares.get(name, len(rows)) // size, 0) for name, rows in groups.items()]
 
     def _entropy(self) -> Any:
         seed = 0 if self.seed is None and self.is_coordinated else self.seed

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from latentry.schemas.features import ClassLabel, Feature, ListOf, Nullable, Tensor
 from latentry.tfrecord.leaves import numpy_dtype
 
+MASK = "_mask"  # after the name of a padded column
+
 Padded = tuple[NDArray[Any], NDArray[np.bool_]]
 
 

@@ -1,7 +1,7 @@
 """`Split`, the public interface to rows. Only `to_tf` and `to_torch` need more than numpy."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -15,7 +15,7 @@ from latentry.dataset import joining
 from latentry.dataset.arrow_data import record_batches
 from latentry.dataset.batching import numpy_batches
 from latentry.dataset.export import Format, export_views
-from latentry.dataset.order import Order, check_rank
+from latentry.dataset.order import Order, check_rank, whole_number
 from latentry.dataset.view import View
 from latentry.errors import SpecError
 from latentry.schemas.features import Schema
@@ -30,8 +30,8 @@ class Split:
     """One split of a release: a read-only sequence of rows that are read on demand.
 
     Get a split by indexing a `Latents`. It supports `len`, iteration, indexing and slicing.
-    `select`, `take`, `filter`, `join`, `shard`, `normalized` and slices return views, which hold
-    no rows, can be chained, and can be passed to `latentry.save`. A split can be pickled.
+    `select`, `take`, `filter`, `join`, `shard`, `normalized`, `sampled` and slices return views,
+    which hold no rows, can be chained, and can be passed to `latentry.save`. It can be pickled.
 
     A row has the structure of the schema: a dict, a tuple or a single value. A `Tensor` is a numpy
     array or scalar, `Text` is `str`, `Bytes` is `bytes`, a `ClassLabel` is the class index, a
@@ -60,7 +60,7 @@ class Split:
 
     _view: View
     name: str
-    _smallest_share: int | None = None  # see `shard`
+    _smallest_share: Mapping[str, int] | None = None  # see `shard`
     unmatched: joining.Unmatched | None = None
 
     def __repr__(self) -> str:
@@ -238,8 +238,9 @@ class Split:
             )
         view, unmatched = joining.join(self._view, other._view, suffix)
         is_share = (self._smallest_share, other._smallest_share) != (None, None)
-        share = len(view) if is_share else None
-        return replace(self, _view=view, _smallest_share=share, unmatched=unmatched)
+        return replace(
+            self, _view=view, _smallest_share={} if is_share else None, unmatched=unmatched
+        )
 
     def shard(self, rank: int, world_size: int) -> Self:
         """Return a view of one process's share of the rows.
@@ -247,7 +248,7 @@ class Split:
         The shares are contiguous, do not overlap and together cover the split, which suits
         evaluation. Their sizes differ by at most one row. With `drop_remainder=True`, all give the
         same number of batches. For training, prefer the readers' `rank` and `world_size`, which
-        give each rank other rows in each epoch.
+        give each rank other rows in each epoch. With buckets, all this holds for each bucket.
 
         Args:
             rank: The index of this process, from 0 to `world_size - 1`.
@@ -260,9 +261,15 @@ class Split:
             SpecError: If `rank` is not between 0 and `world_size - 1`.
         """
         check_rank(rank, world_size)
-        start, stop = (len(self) * part // world_size for part in (rank, rank + 1))
-        smallest = len(self) if self._smallest_share is None else self._smallest_share
-        return replace(self._with_rows(slice(start, stop)), _smallest_share=smallest // world_size)
+        own, smallest, known = [], {}, self._smallest_share or {}
+        for name, rows in self._view.groups.items():
+            own.append(rows[len(rows) * rank // world_size : len(rows) * (rank + 1) // world_size])
+            smallest[name] = known.get(name, len(rows)) // world_size
+        if own and isinstance(own[0], range):
+            share = self._with_rows(slice(own[0].start, own[0].stop))
+        else:
+            share = self._with_rows(np.sort(np.concatenate([np.empty(0, np.int64), *own])))
+        return replace(share, _smallest_share=smallest)
 
     def normalized(self) -> Self:
         """Return a view whose floating-point values are standardised as `(value - mean) / std`.
@@ -283,6 +290,20 @@ class Split:
                 than 65,536 channels.
         """
         return replace(self, _view=self._view.normalized())
+
+    def sampled(self, seed: int = 0) -> Self:
+        """Return a view whose `latent` is ready for training.
+
+        For each row it picks one of the stored views, with its `crop_offset`. For a VAE it then
+        draws from the mean and deviation, and applies the model's shift and scale, in float32.
+
+        A row's draw depends on `seed` and on the reader's `epoch`, but not on ranks, workers or the
+        batch size. A pass that is shuffled without any seed or epoch draws afresh.
+
+        Raises:
+            SpecError: If the set has neither views nor a VAE.
+        """
+        return replace(self, _view=self._view.sampled(whole_number("seed", seed, 0)))
 
     def to_numpy(self) -> Any:
         """Read all the rows into memory.
@@ -321,6 +342,9 @@ class Split:
         its part of every one. So all ranks get the same number of batches, and no row comes twice.
         The rows left over are shared out as one smaller batch for each rank, or left out with a
         warning if there are fewer of them than ranks.
+
+        With buckets, each batch is of one bucket, and its latents are one array. With text,
+        `text_embedding` is padded with zeros, and `text_embedding_mask` is true for real tokens.
 
         Args:
             batch_size: The number of rows in each of this rank's batches.
@@ -398,8 +422,9 @@ class Split:
     ) -> Any:
         """Return the rows as a `tf.data.Dataset`. This imports TensorFlow.
 
-        With `epoch`, `world_size` or `start`, and for a view from `take`, `filter` or `join`, the
-        batches are those of `batches`. Otherwise `shuffle` mixes the shards, and then the rows
+        With `epoch`, `world_size` or `start`, for a view from `take`, `filter`, `join` or
+        `sampled`, and for a set with buckets or text, the batches are those of `batches`.
+        Otherwise `shuffle` mixes the shards, and then the rows
         within a buffer of up to 50,000 rows or about 256 MiB, and a local release is read by
         TensorFlow's own ops alone. Unless `epoch` or `start` is given, each pass is shuffled again.
 
@@ -468,9 +493,8 @@ class Split:
 
     def _with_rows(self, positions: slice | Ints) -> Self:
         """Return a split with other rows. A rank's share stays one, but its peers are unknown."""
-        view = self._view.take(positions)
-        share = None if self._smallest_share is None else len(view)
-        return replace(self, _view=view, _smallest_share=share)
+        share: dict[str, int] | None = None if self._smallest_share is None else {}
+        return replace(self, _view=self._view.take(positions), _smallest_share=share)
 
 
 def view_of(split: Split) -> View:

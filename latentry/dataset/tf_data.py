@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import count
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
-from latentry.dataset.batching import check_order
+from latentry.dataset.batching import check_order, collated, stored_batches
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.order import Order
+from latentry.dataset.padding import MASK
 from latentry.dataset.view import Part, View
-from latentry.schemas.features import Feature, ListOf, Nullable, Tensor, TupleOf, children
+from latentry.schemas.features import Feature, ListOf, Nullable, Schema, Tensor, TupleOf, children
 from latentry.support.imports import import_tensorflow
+from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.example import Kind
 from latentry.tfrecord.leaves import Leaf, leaves_of
 from latentry.tfrecord.shards import block_rows
+from latentry.tfrecord.shred import Columns, plain
 from latentry.tfrecord.spans import Ints
 from latentry.tfrecord.values import object_array
 
@@ -33,7 +36,11 @@ _WIRE_TYPES = {Kind.BYTES: tf.string, Kind.FLOAT: tf.float32, Kind.INT64: tf.int
 def build_dataset(view: View, order: Order, batched: bool) -> Any:
     """Build the data set for `Split.to_tf`."""
     check_order(view, order, by_tf=True)
-    length, part = order.count(len(view)), view.parts[0]
+    length, part = order.count(view.groups), view.parts[0]
+    with_length = tf.data.experimental.assert_cardinality(length)
+    if "" not in view.groups or view.text_columns or view.samplers:
+        batches = _collated_by_latentry(view, order)
+        return (batches if batched else batches.unbatch()).apply(with_length).prefetch(2)
     is_sequential = isinstance(part.rows, range) and not order.is_coordinated
     if is_sequential and not part.source.is_remote:
         records = _mixed(part, order, as_rows=False)
@@ -44,7 +51,6 @@ def build_dataset(view: View, order: Order, batched: bool) -> Any:
         _as_written(lambda *serialized: _parse(view, serialized)),
         num_parallel_calls=tf.data.AUTOTUNE,
     )
-    with_length = tf.data.experimental.assert_cardinality(length)
     if batched:
         # Prefetch comes last, or tf.data appends a second one of its own.
         return batches.take(length).apply(with_length).prefetch(2)
@@ -84,9 +90,51 @@ def _mixed(part: Part, order: Order, as_rows: bool) -> Any:
     return mixed.shuffle(int(buffer), order.seed)
 
 
+def _passes(order: Order) -> Iterator[Order]:
+    """Return the order of each pass over a data set."""
+    is_fixed = order.epoch is not None or order.start is not None
+    is_random = order.seed is None and not order.is_coordinated
+    return repeat(order) if is_fixed or is_random else (replace(order, epoch=n) for n in count())
+
+
+def _collated_by_latentry(view: View, order: Order) -> Any:
+    """Return the batches of `Split.batches`, for a view with buckets, text or sampling.
+
+    Columns that are not stacked or padded are parsed as in any other view, to get the same types.
+    """
+    passes, features = _passes(order), view.read_schema.columns
+    dense = {name: _signature(features[name]) for name in view.bucketed_columns}
+    for name in view.text_columns:
+        dense |= {name: _signature(features[name]), name + MASK: tf.TensorSpec([None] * 2, tf.bool)}
+    others = {name: feature for name, feature in features.items() if name not in dense}
+    codec = Codec(Schema(features=others)) if others else None
+
+    def batches() -> Iterator[Any]:
+        for batch in stored_batches(view, next(passes)):
+            rest = Columns({name: batch.members[name] for name in others})
+            records = list(map(bytes, codec.encode(rest))) if codec else []
+            yield collated(view, plain(batch)), object_array(records)
+
+    def parse(tensors: dict[str, Any], records: Any) -> dict[str, Any]:
+        if not codec:
+            return tensors
+        columns = _parse_leaves({leaf.key: leaf for leaf in codec.leaves}, records)
+        return {**_tensors(codec.schema.features, "", 0, columns), **tensors}
+
+    signature = dense, tf.TensorSpec([None], tf.string)
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
+    return dataset.map(_as_written(parse))
+
+
+def _signature(feature: Feature) -> Any:
+    if isinstance(feature, Tensor):
+        return tf.TensorSpec((None, *feature.shape), feature.dtype)
+    return {name: _signature(child) for name, child in children(feature).items()}
+
+
 def _read_by_latentry(view: View, order: Order, is_sequential: bool) -> Any:
     """Return a data set with a record from each part of the view, for each row."""
-    passes, first = count(), view.parts[0]
+    passes, first = _passes(order), view.parts[0]
     # A remote release gives the order that a local copy of it would.
     rows = (
         _mixed(first, order, as_rows=True).batch(1 << 16) if is_sequential and len(view) else None
@@ -96,10 +144,7 @@ def _read_by_latentry(view: View, order: Order, is_sequential: bool) -> Any:
         if rows is not None:
             numbers: Ints = np.concatenate(list(rows.as_numpy_iterator()))
             return numbers - int(first.rows[0])
-        is_fixed = order.epoch is not None or order.start is not None
-        is_random = order.seed is None and not order.is_coordinated
-        this_pass = order if is_fixed or is_random else replace(order, epoch=next(passes))
-        return this_pass.positions(len(view))
+        return np.concatenate(next(passes).batches(view.groups).runs)
 
     def read(block: Ints, sources: list[IndexedRows]) -> tuple[Any, ...]:
         records = (
@@ -118,16 +163,19 @@ def _parse(view: View, serialized: tuple[Any, ...]) -> Any:
     """Parse a batch of Examples from each part into tensors with the structure of the schema."""
     columns: dict[str, Parsed] = {}
     for part, records in zip(view.read_parts, serialized, strict=True):
-        leaves = part.leaves
-        spec = {leaf.values_key: _spec(leaf) for leaf in leaves.values()}
-        spec |= {key: _ragged(tf.int64) for leaf in leaves.values() for key in leaf.length_keys}
-        wire = tf.io.parse_example(records, spec)
-        columns |= {key: _column(leaf, wire, records.shape[0]) for key, leaf in leaves.items()}
+        columns |= _parse_leaves(part.leaves, records)
     for key, (mean, std) in view.scales.items():
         values, lengths = columns[key]
         columns[key] = (tf.cast(values, mean.dtype) - mean) / std, lengths
     features = view.schema.features
     return _tensors(features, "" if children(features) else "value", 0, columns)
+
+
+def _parse_leaves(leaves: Mapping[str, Leaf], records: Any) -> dict[str, Parsed]:
+    spec = {leaf.values_key: _spec(leaf) for leaf in leaves.values()}
+    spec |= {key: _ragged(tf.int64) for leaf in leaves.values() for key in leaf.length_keys}
+    wire = tf.io.parse_example(records, spec)
+    return {key: _column(leaf, wire, records.shape[0]) for key, leaf in leaves.items()}
 
 
 def _ragged(dtype: Any) -> Any:

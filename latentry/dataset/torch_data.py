@@ -9,7 +9,7 @@ import numpy as np
 
 from latentry.dataset.batching import check_order, read_batches
 from latentry.dataset.order import Order, whole_number
-from latentry.dataset.padding import is_dense, needs_padding, padded, stacked
+from latentry.dataset.padding import MASK, is_dense, needs_padding, padded, stacked
 from latentry.dataset.view import View
 from latentry.errors import SpecError
 from latentry.schemas.features import DictOf, Feature, ListOf, Nullable, TupleOf, children
@@ -17,7 +17,6 @@ from latentry.support.progress import log
 
 torch: Any = importlib.import_module("torch")
 
-_MASK = "_mask"
 _UNSET = -1
 
 
@@ -44,7 +43,7 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._note_first_epoch()
 
     def __len__(self) -> int:
-        return self._current_order().count(len(self._view))
+        return self._current_order().count(self._view.groups)
 
     def __iter__(self) -> Iterator[Any]:
         self._note_first_epoch()
@@ -53,7 +52,9 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         if order.seed is None and not order.is_coordinated:
             # Any order will do, but all workers need the same. Their seeds count up from one base.
             base = worker.seed - worker.id if worker else int(torch.randint(1 << 62, ()))
-            order = replace(order, seed=base % (1 << 64), epoch=self._own_passes)
+            seed = base % (1 << 64)
+            draws = seed + self._own_passes if order.shuffle else 0
+            order = replace(order, seed=seed, epoch=self._own_passes, draws=draws)
             self._own_passes += 1
         batches = read_batches(self._view, order, number, workers)
         yield from (_batch(self._features, batch, self._pad) for batch in batches)
@@ -93,9 +94,9 @@ def _process_group() -> tuple[int, int] | None:
 
 def _check_mask_names(feature: Feature) -> None:
     for name, child in (members := children(feature)).items():
-        if needs_padding(child) and name + _MASK in members:
+        if needs_padding(child) and name + MASK in members:
             raise SpecError(
-                f"pad would replace the column {name + _MASK!r} with the mask of {name!r}. Leave "
+                f"pad would replace the column {name + MASK!r} with the mask of {name!r}. Leave "
                 "one of them out with select."
             )
         _check_mask_names(child)
@@ -109,10 +110,10 @@ def _batch(feature: Feature, batch: Any, pad: bool) -> Any:
         tensors = {}
         for name, child in feature.fields.items():
             tensors[name] = _batch(child, batch[name], pad)
-            if pad and needs_padding(child):
-                tensors[name], tensors[name + _MASK] = tensors[name]
-        return tensors
-    if is_dense(feature):
+            if pad and needs_padding(child) and batch[name].dtype == object:
+                tensors[name], tensors[name + MASK] = tensors[name]
+        return tensors | {name: _tensor(batch[name]) for name in batch if name not in tensors}
+    if batch.dtype != object:
         return _tensor(batch)
     if pad and needs_padding(feature):
         return tuple(map(_tensor, padded(feature, batch)))

@@ -1,14 +1,14 @@
 """Reduce each row's latent to one vector, for comparing rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.tensors import StoredTensor, latent_tensors
 from latentry.support.threads import cores, thread_map
-from latentry.tfrecord.leaves import Leaf
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.spans import Ints
 
@@ -32,26 +32,19 @@ def summary_vectors(latents: Sequence[NDArray[Any]], max_width: int = MAX_WIDTH)
         return np.concatenate(vectors, axis=1, dtype=np.float32)
 
 
-def channel_axes(source: IndexedRows) -> Mapping[str, int]:
-    """Return the channel axes that are not last, by leaf key."""
-    metadata = source.release.metadata
-    if key := metadata.lineage.key:
-        return key.channel_axes
-    return {name: stats.axis for name, stats in metadata.stats.items()}
-
-
 def read_vectors(
-    source: IndexedRows, rows: Ints, leaves: list[Leaf], max_width: int = MAX_WIDTH
+    source: IndexedRows,
+    rows: Ints,
+    tensors: list[StoredTensor] | None = None,
+    max_width: int = MAX_WIDTH,
 ) -> Iterator[Vectors]:
-    """Yield the summary vectors of these rows, a block at a time."""
-    metadata, axes, reader = source.release.metadata, channel_axes(source), source.for_pass(rows)
+    """Yield the summary vectors of these rows, a block at a time. By default, of their latents."""
+    metadata, reader = source.release.metadata, source.for_pass(rows)
+    chosen = tensors or latent_tensors(metadata)
 
     def read(block: Ints) -> Vectors:
-        columns = reader.read(block, leaves)
-        return summary_vectors(
-            [np.moveaxis(columns[leaf.key].values, axes.get(leaf.key, -1), -1) for leaf in leaves],
-            max_width,
-        )
+        columns = reader.read(block, [leaf for tensor in chosen for leaf in tensor.leaves])
+        return summary_vectors([each.comparable(each.rows(columns)) for each in chosen], max_width)
 
     step = block_rows(metadata.size / metadata.rows)
     blocks = (rows[start : start + step] for start in range(0, len(rows), step))

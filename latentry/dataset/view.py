@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.order import Groups
+from latentry.dataset.sampling import Sampler
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.features import (
     DictOf,
@@ -18,13 +22,16 @@ from latentry.schemas.features import (
     Tensor,
     TupleOf,
     children,
+    tensors_in,
 )
+from latentry.schemas.latent_key import BUCKET, CROP_OFFSET, TEXT_EMBEDDING
 from latentry.schemas.release import ReleaseMetadata
+from latentry.support.arrow_ops import positions_in
 from latentry.support.messages import choices
 from latentry.support.threads import thread_map
 from latentry.tfrecord.leaves import MAX_CHANNELS, Column, Leaf, leaves_of, numpy_dtype
 from latentry.tfrecord.shards import block_rows
-from latentry.tfrecord.shred import unshred
+from latentry.tfrecord.shred import unshred, unshred_column
 from latentry.tfrecord.spans import Ints, MalformedError
 from latentry.tfrecord.values import is_float
 
@@ -57,6 +64,15 @@ class Part:
             for leaf in self.source.codec.leaves_by_column[stored]
         }
 
+    @property
+    def has_buckets(self) -> bool:
+        is_bucketed = self.metadata.lineage.buckets or self.metadata.bucketed_columns
+        return bool(is_bucketed) and BUCKET in self.source.table.column_names
+
+    def names_of(self, *stored: str) -> list[str]:
+        """Return the names that these stored columns have in the view, if it has them."""
+        return [name for name, column in self.columns.items() if column in stored]
+
     def at(self, positions: Ints) -> Ints:
         """Convert positions in the view to rows of the release."""
         return positions + self.rows.start if isinstance(self.rows, range) else self.rows[positions]
@@ -76,6 +92,8 @@ class View:
     parts: tuple[Part, ...]
     schema: Schema
     scales: Scales = field(default_factory=dict)
+    samplers: tuple[Sampler, ...] = ()
+    epoch: int = 0  # for the samplers
 
     @classmethod
     def of(cls, source: IndexedRows, split: str, rows: range) -> Self:
@@ -89,6 +107,32 @@ class View:
     def ids(self) -> pa.ChunkedArray:
         """Each row's id as text, or null if the release has none."""
         return self.parts[0].index("id")
+
+    @property
+    def buckets(self) -> pa.ChunkedArray | None:
+        """The name of each row's bucket, if any part has buckets."""
+        names = [part.index(BUCKET) for part in self.parts if part.has_buckets]
+        return pc.binary_join_element_wise(*names, " ") if names else None
+
+    @cached_property
+    def groups(self) -> Groups:
+        """The positions of the rows that may share a batch, by bucket."""
+        if (buckets := self.buckets) is None:
+            return {"": range(len(self))}
+        numbers = positions_in(buckets, names := buckets.unique().sort())
+        return {name: np.flatnonzero(numbers == n) for n, name in enumerate(names.to_pylist())}
+
+    @cached_property
+    def bucketed_columns(self) -> list[str]:
+        """The columns whose shape is the same only within a bucket."""
+        parts = (part for part in self.parts if part.has_buckets)
+        return [name for part in parts for name in part.names_of(*part.metadata.bucketed_columns)]
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns of token embeddings, which batches pad."""
+        parts = (part for part in self.parts if part.metadata.lineage.text)
+        return [name for part in parts for name in part.names_of(TEXT_EMBEDDING)]
 
     @property
     def read_parts(self) -> list[Part]:
@@ -126,9 +170,27 @@ class View:
             for part in self.parts
         )
         scales = {key: self.scales[key] for p in parts for key in p.leaves if key in self.scales}
-        return type(self)(
-            parts, Schema(features=features, compression=self.schema.compression), scales
-        )
+        schema = Schema(features=features, compression=self.schema.compression)
+        samplers = tuple(sampler for sampler in self.samplers if sampler.name in columns)
+        return replace(self, parts=parts, schema=schema, scales=scales, samplers=samplers)
+
+    def sampled(self, seed: int) -> Self:
+        samplers = tuple(sampler for part in self.parts for sampler in _samplers(part, seed))
+        if not samplers:
+            refs = " and ".join(part.metadata.ref for part in self.parts)
+            raise SpecError(
+                f"There is nothing to sample in these columns of {refs}. That needs the latents of "
+                "a VAE, with its mean, or of a set with views."
+            )
+        columns = self.schema.columns | {sampler.name: sampler.feature for sampler in samplers}
+        schema = Schema(features=columns, compression=self.schema.compression)
+        return replace(self, schema=schema, samplers=samplers)._scaled_once()
+
+    def _scaled_once(self) -> Self:
+        scaled = {key.partition("/")[0] for key in self.scales}
+        if any(sampler.vae and sampler.name in scaled for sampler in self.samplers):
+            raise SpecError("sampled applies the VAE's own scaling, so leave normalized out.")
+        return self
 
     def normalized(self) -> Self:
         parts = [part for part in self.parts if part.metadata.latent_columns] or self.parts
@@ -141,7 +203,7 @@ class View:
             for key, leaf in part.leaves.items()
             if leaf in _scaled_leaves(part.source)
         }
-        return replace(self, scales={**self.scales, **scales})
+        return replace(self, scales={**self.scales, **scales})._scaled_once()
 
     def read(self, positions: Ints) -> dict[str, Column]:
         """Read and decode these rows now, to one column for each leaf."""
@@ -156,28 +218,29 @@ class View:
             raise DamagedError(f"{folders} is damaged: {error}.") from None
 
     def blocks(
-        self, positions: Ints, multiple: int = 1, wanted: Ints | None = None
+        self, *runs: Ints, multiple: int = 1, wanted: Ints | None = None
     ) -> Iterator[dict[str, Column]]:
-        """Like `read`, in blocks of a multiple of `multiple` rows that are read ahead."""
-        return self.prefetch(self._columns, positions, multiple, wanted)
+        """Like `read`, in blocks that are read ahead. See `prefetch`."""
+        return self.prefetch(self._columns, *runs, multiple=multiple, wanted=wanted)
 
     def prefetch(
         self,
         read: Callable[[Ints, list[IndexedRows]], T],
-        positions: Ints,
+        *runs: Ints,
         multiple: int = 1,
         wanted: Ints | None = None,
     ) -> Iterator[T]:
         """Call `read` on blocks of positions in other threads, and yield the results in order.
 
-        `wanted` is all that this rank reads in the epoch, if `positions` is one worker's share.
+        Each run of positions is cut into blocks of a multiple of `multiple` rows. `wanted` is all
+        that this rank reads in the epoch, if the runs are one worker's share.
         """
-        wanted = positions if wanted is None else wanted
+        wanted = np.concatenate(runs) if wanted is None else wanted
         sources = [part.source.for_pass(part.at(wanted)) for part in self.read_parts]
         step = max(block_rows(self.row_bytes) // multiple, 1) * multiple
         ahead = int(np.clip(PREFETCH_BYTES // (step * self.row_bytes), 1, _PREFETCH_BLOCKS))
         threads = max(source.threads for source in sources)
-        blocks = (positions[start : start + step] for start in range(0, len(positions), step))
+        blocks = (run[start : start + step] for run in runs for start in range(0, len(run), step))
         yield from thread_map(lambda block: read(block, sources), blocks, threads, ahead)
 
     def _columns(self, positions: Ints, sources: list[IndexedRows]) -> dict[str, Column]:
@@ -186,13 +249,35 @@ class View:
             leaves = part.leaves
             stored = source.read(part.at(positions), list(leaves.values()))
             columns |= {key: stored[leaf.key] for key, leaf in leaves.items()}
-        for key, (mean, std) in self.scales.items():
-            values, lengths = columns[key]
-            columns[key] = Column((values.astype(mean.dtype) - mean) / std, lengths)
-        return columns
+        for sampler in self.samplers:
+            columns = sampler.apply(columns, self.parts[0].at(positions), self.epoch)
+        return columns | {key: self._scaled(key, columns) for key in self.scales}
+
+    def _scaled(self, leaf: str, columns: Mapping[str, Column]) -> Column:
+        (mean, std), (values, lengths) = self.scales[leaf], columns[leaf]
+        for name in self.bucketed_columns if len(values) else ():
+            for key, tensor in tensors_in(self.schema.columns[name], name).items():
+                if None in tensor.shape and leaves_of(tensor, key, 0)[0].key == leaf:
+                    # Stored flat, so only the rows' own shapes say where the channels are.
+                    rows = unshred_column(tensor, key, columns)
+                    flat = [((row.astype(mean.dtype) - mean) / std).ravel() for row in rows]
+                    return Column(np.concatenate(flat).reshape(values.shape), lengths)
+        scaled = values.astype(mean.dtype)
+        return Column((scaled - mean) / std if len(values) else scaled, lengths)
 
     def _available_columns(self, wrong: str) -> str:
         return choices(wrong, self.schema.columns, "columns")
+
+
+def _samplers(part: Part, seed: int) -> Iterator[Sampler]:
+    if not (key := part.metadata.lineage.key):
+        return
+    stored = part.metadata.record_schema.columns
+    vae = key.checkpoint.vae if "mean" in key.output else None
+    for name in part.names_of("latent") if vae or key.views else ():
+        yield Sampler(name, stored["latent"], bool(key.views), vae, seed)
+    for name in part.names_of(CROP_OFFSET) if key.buckets and key.views else ():
+        yield Sampler(name, stored[CROP_OFFSET], True, None, seed)
 
 
 def _scaled_leaves(source: IndexedRows) -> list[Leaf]:

@@ -41,6 +41,7 @@ class LoadOptions(NamedTuple):
     outputs: tuple[str, ...] = ()  # empty means the model's cheapest outputs
     precision: str = "float32"
     spec: EncoderSpec | None = None  # for what a checkpoint cannot hold, such as the user's code
+    step: int | None = None  # if set, images come in any size whose sides are multiples of it
 
 
 class Backend(Protocol):
@@ -80,6 +81,15 @@ class Backend(Protocol):
 
     def libraries_of(self, checkpoint: Checkpoint) -> Collection[str]:
         return *self.libraries, *checkpoint.libraries
+
+
+def check_step(step: int | None, multiple: int, checkpoint: Checkpoint) -> None:
+    """Refuse buckets whose last rows or columns of pixels the model would drop."""
+    if step and step % multiple:
+        raise SpecError(
+            f"{checkpoint.origin} takes sides that are multiples of {multiple}, but the buckets' "
+            f"step is {step}. Set step (--bucket-step) to a multiple of {multiple}."
+        )
 
 
 def after_prefix(reference: Any, prefix: str) -> str | None:

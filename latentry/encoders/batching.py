@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from latentry.support.progress import log
 from latentry.support.threads import chunked, cores, thread_map
 from latentry.tfrecord.values import is_numeric, summarize_value
 
+T = TypeVar("T")
 Outputs = dict[str, NDArray[Any]]
 
 ONLY_OUTPUT = "latent"  # the output name if a model returns a bare array
@@ -43,6 +44,7 @@ class LoadedModel:
     threads: int = 1  # how many batches may run at once
     device: Device = CPU
     encode_text: Callable[[list[str], str], Outputs] | None = None  # takes texts and a precision
+    decode: Callable[[Any], Any] | None = None  # a VAE's: from NCHW latents to its NHWC input
 
     @staticmethod
     def on(device: Device, run: Callable[[Any], Any]) -> "LoadedModel":
@@ -88,6 +90,13 @@ def model_input(pixels: Pixels, recipe: Recipe) -> NDArray[np.float32]:
     return images
 
 
+def model_pixels(images: NDArray[Any], recipe: Recipe) -> Pixels:
+    """Undo the normalisation and the channel order of `model_input`."""
+    values = np.nan_to_num(images) * recipe.normalize.std + recipe.normalize.mean
+    in_rgb = values[..., :: -1 if recipe.channels == "bgr" else 1]
+    return np.asarray(in_rgb.round().clip(0, 255), np.uint8)
+
+
 class Encoder:
     """A model with a recipe. `outputs` names those that are needed, and empty means all."""
 
@@ -104,10 +113,31 @@ class Encoder:
 
     def stream(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
         """Yield batches of outputs, in the order of the images."""
-        batches = map(np.stack, chunked(images, self.batch_size))
+        return self._map(self.encode, map(np.stack, chunked(images, self.batch_size)))
+
+    def stream_by_size(
+        self, images: Iterable[tuple[T, Pixels]]
+    ) -> Iterator[tuple[tuple[T, ...], Outputs]]:
+        """Batch tagged images of equal size together, and yield their tags with the outputs."""
+
+        def batches() -> Iterator[list[tuple[T, Pixels]]]:
+            waiting: dict[tuple[int, ...], list[tuple[T, Pixels]]] = {}
+            for image in images:
+                (batch := waiting.setdefault(size := image[1].shape, [])).append(image)
+                if len(batch) >= self.batch_size:
+                    yield waiting.pop(size)
+            yield from waiting.values()
+
+        def encode(batch: list[tuple[T, Pixels]]) -> tuple[tuple[T, ...], Outputs]:
+            tags, pixels = zip(*batch, strict=True)
+            return tags, self.encode(np.stack(pixels))
+
+        return self._map(encode, batches())
+
+    def _map(self, function: Callable[[Any], T], batches: Iterable[Any]) -> Iterator[T]:
         if self.model.threads == 1:  # user code may need to stay on the calling thread
-            return map(self.encode, batches)
-        return thread_map(self.encode, batches, self.model.threads)
+            return map(function, batches)
+        return thread_map(function, batches, self.model.threads)
 
     def encode(self, pixels: Pixels) -> Outputs:
         """Encode the pixels, halving the batch size whenever the model runs out of memory."""
@@ -119,9 +149,12 @@ class Encoder:
                 result = self.model.apply(pixels, self.recipe, self.outputs, self.precision)
         except Exception as error:
             if len(pixels) == 1 or not _is_out_of_memory(error):
+                bucket = "x".join(map(str, pixels.shape[1:3]))
+                hint = f"\nThe bucket is {bucket}. Buckets need an encoder that takes any size."
                 raise LatentryError(
                     f"The encoder failed on {counted(len(pixels), 'image')}: "
                     f"{type(error).__name__}: {first_line(error)}"
+                    f"{'' if pixels.shape[1:3] == self.recipe.size else hint}"
                 ) from error
         else:
             return _named_arrays(result, len(pixels))

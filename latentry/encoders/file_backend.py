@@ -27,7 +27,7 @@ from latentry.encoders.probe import (
 )
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.base import Stored
-from latentry.schemas.checkpoint import Checkpoint, VitArchitecture
+from latentry.schemas.checkpoint import Checkpoint, VaeSettings, VitArchitecture
 from latentry.schemas.project import EncoderSpec, FileSpec
 from latentry.schemas.recipe import Normalization, Preprocess, Recipe
 from latentry.store.documents import parse_stored
@@ -52,6 +52,8 @@ class ModelDescription(Stored):
     content: str  # a digest of the weights and the computation, whatever file they came in
     recipe: Recipe
     architecture: VitArchitecture | None = None
+    vae: VaeSettings | None = None
+    max_tokens: int | None = None
     entry: str | None = None
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     channels_first: bool = False  # in its feature maps
@@ -118,11 +120,13 @@ class FileBackend(Backend):
                 digest=digest,
                 notes=spec.notes,
                 kind=self.kind,
-                origin=spec.path or f"{self.kind}:{spec.repo}",
+                origin=spec.path or f"hf:{spec.repo}",
                 outputs={},
                 commit=description.commit,
                 recipe=description.recipe,
                 architecture=description.architecture,
+                vae=description.vae,
+                max_tokens=description.max_tokens,
                 entry=description.entry,
                 settings=description.settings,
                 libraries=description.libraries,

@@ -2,11 +2,13 @@
 
 from latentry.encoders.backend import LoadOptions
 from latentry.encoders.backends import backend_for
-from latentry.encoders.batching import Encoder
+from latentry.encoders.batching import Encoder, LoadedModel
+from latentry.encoders.huggingface.captions import TextModel
 from latentry.encoders.model_cache import cache_model, cached_model
 from latentry.encoders.probe import LOAD_TOLERANCE, PROBE_FILE, TOLERANCES, matches, run_probe
 from latentry.errors import LatentryError
-from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.latent_key import LatentKey, TextKey
 from latentry.schemas.project import EncoderSpec
 from latentry.store.layout import Store
 
@@ -14,13 +16,21 @@ from latentry.store.layout import Store
 def load_encoder(
     store: Store, key: LatentKey, spec: EncoderSpec | None, batch_size: int | None
 ) -> Encoder:
-    checkpoint, options = key.checkpoint, LoadOptions(key.output, key.precision, spec)
+    step = key.buckets.step if key.buckets else None
+    options = LoadOptions(key.output, key.precision, spec, step)
+    model = load_model(store, key.checkpoint, options, batch_size)
+    return Encoder(model, key.recipe, batch_size, key.output, key.precision)
+
+
+def load_model(
+    store: Store, checkpoint: Checkpoint, options: LoadOptions, batch_size: int | None = None
+) -> LoadedModel:
     checkpoint.check_runnable()
     if not (model := cached_model(checkpoint, options)):
         with store.checkpoints(checkpoint.name).local(checkpoint) as folder:
             model = backend_for(checkpoint.kind).load(checkpoint, folder, options)
             expected = (folder / PROBE_FILE).read_bytes()
-        tolerance = max(LOAD_TOLERANCE, TOLERANCES[key.precision])
+        tolerance = max(LOAD_TOLERANCE, TOLERANCES[options.precision])
         outputs = run_probe(Encoder(model, checkpoint.recipe, batch_size))
         if not matches(outputs, expected, tolerance):
             raise LatentryError(
@@ -28,4 +38,10 @@ def load_encoder(
                 "Check that this machine has the same weights and libraries."
             )
         cache_model(checkpoint, options, model)
-    return Encoder(model, key.recipe, batch_size, key.output, key.precision)
+    return model
+
+
+def load_text_model(store: Store, key: TextKey) -> TextModel:
+    model = load_model(store, key.checkpoint, LoadOptions(precision=key.precision))
+    assert isinstance(model, TextModel)
+    return model

@@ -34,4 +34,5 @@ def _key(checkpoint: Checkpoint, options: LoadOptions) -> tuple[Any, ...]:
     # Only Latentry's own ViT is built for particular outputs, and it always returns `cls`.
     outputs = frozenset(options.outputs) - {"cls"} if checkpoint.architecture else None
     # The user's callable may have been trained further since, so only its own spec may use it.
-    return checkpoint.digest, outputs, options.precision, isinstance(options.spec, FunctionSpec)
+    is_for_users_code = isinstance(options.spec, FunctionSpec)
+    return checkpoint.digest, outputs, options.precision, options.step, is_for_users_code

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from latentry.encoders.backend import Backend, LoadOptions
 from latentry.encoders.batching import LoadedModel, graph_model
+from latentry.errors import SpecError
 from latentry.schemas import Checkpoint, Recipe
 from latentry.schemas.project import Precision
 
@@ -30,6 +31,8 @@ class VitBackend(Backend):
         )  # deferred, because it imports TensorFlow
 
         assert checkpoint.architecture
+        if options.step:
+            raise SpecError(f"{checkpoint.origin} takes images of one size. Remove buckets.")
         vit = Vit(checkpoint.architecture, dtype_policy(options.precision))
         self.load_weights(vit, folder)
         return vit_model(vit, checkpoint.recipe, options.outputs)

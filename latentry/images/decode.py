@@ -3,9 +3,10 @@
 import io
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from latentry.images.color import to_rgb
-from latentry.images.resize import LARGE_PIXELS, fit, resized_extent
+from latentry.images.resize import LARGE_PIXELS, Convert, fit, resized_extent
 from latentry.images.samples import (
     AS_STORED,
     PixelOptions,
@@ -29,6 +30,7 @@ from latentry.support.imports import install_hint
 from latentry.support.limits import MAX_PIXELS
 from latentry.support.messages import first_line
 
+T = TypeVar("T")
 Pixels = NDArray[np.uint8]
 Picture = bytes | Pixels  # an image file's content, or height x width x (1, 3 or 4)
 
@@ -58,6 +60,20 @@ def decode(
 
     The options apply to files and Pillow images. An array's pixels have been through them already.
     """
+
+    def render(image: Image.Image, convert: Convert) -> Pixels:
+        return np.asarray(fit(image, recipe, convert))
+
+    return Decoded(*decode_with(render, picture, recipe, options))
+
+
+def decode_with(
+    render: Callable[[Image.Image, Convert], T],
+    picture: Picture | Image.Image,
+    recipe: Recipe,
+    options: PixelOptions,
+) -> tuple[T | None, str | None]:
+    """Like `decode`, but `render` makes the result from the upright image."""
     try:
         data = picture if isinstance(picture, bytes) else None
         if isinstance(picture, Image.Image):
@@ -69,17 +85,17 @@ def decode(
                 is_array = isinstance(picture, np.ndarray)
                 eight_bits, warning = (image, None) if is_array else load(image, options, data)
                 convert = partial(to_rgb, color_profiles=recipe.color_profiles)
-                return Decoded(np.asarray(fit(eight_bits, recipe, convert)), warning)
+                return render(eight_bits, convert), warning
             finally:
                 image.close()  # free it before another thread starts on a large one
     except MemoryError:
-        return Decoded(None, "there is not enough memory to decode it")
+        return None, "there is not enough memory to decode it"
     except UnidentifiedImageError:
-        return Decoded(None, "its header is damaged")
+        return None, "its header is damaged"
     except Image.DecompressionBombError:
-        return Decoded(None, "it has more than 256 megapixels")
+        return None, "it has more than 256 megapixels"
     except Exception as error:  # Pillow's decoders raise almost any exception type on damaged input
-        return Decoded(None, first_line(error))
+        return None, first_line(error)
 
 
 def load(

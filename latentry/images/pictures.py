@@ -17,7 +17,7 @@ def data_uri(data: bytes, format_: str) -> str:
     return f"data:image/{format_};base64,{base64.b64encode(data).decode()}"
 
 
-def thumbnail_uri(pixels: Any, side: int) -> str:
+def thumbnail_uri(pixels: Any, side: int, quality: int = 60) -> str:
     image = Image.fromarray(pixels)
     image.thumbnail((side, side), reducing_gap=1)
-    return data_uri(image_bytes(image, "webp", quality=60, method=0), "webp")
+    return data_uri(image_bytes(image, "webp", quality=quality, method=0), "webp")

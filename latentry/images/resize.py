@@ -10,6 +10,7 @@ from latentry.schemas.recipe import Recipe
 
 Extent = tuple[int, int]  # width, height: Pillow's order, not the recipe's
 Box = tuple[float, float, float, float]
+Place = tuple[float, float]  # of a crop, across and down: 0 is at the start, 1 beyond the end
 Convert = Callable[[Image.Image], Image.Image]
 
 # Above this ratio of resized to cropped area, crop first: a thin image could grow to gigabytes.
@@ -35,14 +36,25 @@ def resized_extent(extent: Extent, recipe: Recipe) -> Extent:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def fit(image: Image.Image, recipe: Recipe, convert: Convert) -> Image.Image:
-    """Convert the image to RGB and resize it, then centre-crop or pad it to the recipe's size."""
+def crop_corner(extent: Extent, recipe: Recipe, place: Place | None = None) -> tuple[int, int]:
+    """Return the left and top of the crop in the resized image: at `place`, or in the centre."""
+    resized = resized_extent(extent, recipe)
+    margins = resized[0] - recipe.size[1], resized[1] - recipe.size[0]
+    if place:
+        return int(place[0] * (margins[0] + 1)), int(place[1] * (margins[1] + 1))
+    # transformers and Keras round the offset down. torchvision, and so timm, round half to even.
+    to_pixel = round if recipe.crop_rounding == "nearest" else math.floor
+    return to_pixel(margins[0] / 2), to_pixel(margins[1] / 2)
+
+
+def fit(
+    image: Image.Image, recipe: Recipe, convert: Convert, place: Place | None = None
+) -> Image.Image:
+    """Convert the image to RGB and resize it, then crop or pad it to the recipe's size."""
     height, width = recipe.size
     resize = partial(_resize, image, convert, Image.Resampling[recipe.filter.upper()])
     resized = resized_extent(image.size, recipe)
-    # transformers and Keras round the offset down. torchvision, and so timm, round half to even.
-    to_pixel = round if recipe.crop_rounding == "nearest" else math.floor
-    left, top = to_pixel((resized[0] - width) / 2), to_pixel((resized[1] - height) / 2)
+    left, top = crop_corner(image.size, recipe, place)
     if recipe.fit == "exact" and resized != (width, height):
         raise ValueError(
             f"it is {image.height}x{image.width}, not {height}x{width}, and the model's processor "

@@ -9,8 +9,10 @@ from latentry.encoders.backend import Observation
 from latentry.encoders.backends import observe
 from latentry.errors import DamagedError
 from latentry.pipeline.latent_tfrecords.assemble import latent_bytes, lineage_of
-from latentry.pipeline.latent_tfrecords.encode import LazyLatents, plan_latents
+from latentry.pipeline.latent_tfrecords.encode import LazyLatents, count_texts, plan_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.preprocessed_tensors.decode import tensors_recipe
+from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import index_images, read_index
 from latentry.pipeline.release.changes import (
     Changes,
@@ -43,6 +45,7 @@ class RunPlan(NamedTuple):
     decode: int
     encode: int
     bytes: dict[str, int]
+    encode_texts: int
 
     @property
     def title(self) -> str:
@@ -58,30 +61,42 @@ def plan_run(project: Project, name: str) -> RunPlan:
 
 
 def plan_set(
-    store: Store, project: Project, name: str, index: ImageIndex, weights: Observation
+    store: Store, project: Project, name: str, index: ImageIndex, *weights: Observation
 ) -> LazyLatents:
-    """Work out the rows and the key that a run would give the set, from what was observed."""
+    """Work out the rows and the key that a run would give the set, from what was observed.
+
+    `weights` has an observation for each of the set's encoders.
+    """
     spec = project.latents[name]
-    if not isinstance(checkpoint := weights.checkpoint(), Checkpoint):
-        taken = store.checkpoints(spec.encoder).versions()
-        version = checkpoint.version or next_version(taken, "major")
-        checkpoint = checkpoint.draft.model_copy(update={"version": version})
-    latents = LatentSet.of(store, name, spec, checkpoint, project.encoders[spec.encoder])
-    recipe, rejected = checkpoint.recipe.for_pixels(), _rejected_before(store, name, index)
+    checkpoint, *text = (_planned_checkpoint(store, each) for each in weights)
+    latents = LatentSet.of(store, name, spec, checkpoint, project.encoders[spec.encoder], *text)
+    recipe = tensors_recipe(project, spec.images, spec.encoder, checkpoint.recipe).for_pixels()
+    rejected = _rejected_before(store, name, index)
     tensors = PreprocessedTensors(index=index, recipe=recipe, kept=False, rejected=rejected)
     return plan_latents(Compute(), latents, tensors)
 
 
+def _planned_checkpoint(store: Store, weights: Observation) -> Checkpoint:
+    if isinstance(checkpoint := weights.checkpoint(), Checkpoint):
+        return checkpoint
+    taken = store.checkpoints(checkpoint.draft.name).versions()
+    version = checkpoint.version or next_version(taken, "major")
+    return checkpoint.draft.model_copy(update={"version": version})
+
+
 def describe_plan(lazy: LazyLatents) -> RunPlan:
-    store, name, checkpoint = lazy.latents.store, lazy.latents.name, lazy.latents.key.checkpoint
-    index, placement, pixels = lazy.tensors.index, lazy.place(), lazy.pixels
+    store, name, key = lazy.latents.store, lazy.latents.name, lazy.latents.key
+    index, placement = lazy.tensors.index, lazy.place()
+    pixels = PixelSource(store, index.source, lazy.tensors.recipe)
     encode = 0 if placement.existing else len(lazy.missing())
+    texts = 0 if placement.existing else count_texts(lazy.missing_texts())
     located = pixels.locate(first_of_each(lazy.contents.rows, "image"))
     decode = located["stored_in"].null_count if index.source.keep_tensors else encode
     reasons = []
-    if checkpoint.version not in store.checkpoints(checkpoint.name).versions():
-        how = "trained" if lazy.latents.encoder.trained_on else "imported"
-        reasons.append(f"{checkpoint.ref} would be {how}.")
+    for checkpoint in (key.checkpoint, *([key.text.checkpoint] if key.text else [])):
+        if checkpoint.version not in store.checkpoints(checkpoint.name).versions():
+            is_trained = lazy.latents.encoder.trained_on and not checkpoint.max_tokens
+            reasons.append(f"{checkpoint.ref} would be {'trained' if is_trained else 'imported'}.")
     if not placement.existing:
         reasons += _changes(placement.previous, lazy) or [f"No release of {name} matches."]
         if repeat := store.releases(name).repeats_retraction(lazy.contents.fingerprint):
@@ -93,7 +108,7 @@ def describe_plan(lazy: LazyLatents) -> RunPlan:
         "release": 0 if placement.existing else len(lazy.contents.rows) * row_bytes,
     }
     version, up_to_date = placement.version, placement.existing is not None
-    return RunPlan(name, version, up_to_date, reasons, index.count, decode, encode, sizes)
+    return RunPlan(name, version, up_to_date, reasons, index.count, decode, encode, sizes, texts)
 
 
 def refuse_taken_version(project: Project, name: str) -> None:
@@ -119,8 +134,8 @@ def refuse_taken_version(project: Project, name: str) -> None:
 def _plan(store: Store, project: Project, name: str) -> LazyLatents:
     spec = project.latents[name]
     index = index_images(store, spec.images, project.images[spec.images])
-    weights = observe(store, spec.encoder, project.encoders[spec.encoder])
-    return plan_set(store, project, name, index, weights)
+    weights = [observe(store, encoder, project.encoders[encoder]) for encoder in spec.encoders]
+    return plan_set(store, project, name, index, *weights)
 
 
 def _rejected_before(store: Store, name: str, index: ImageIndex) -> tuple[ImageNote, ...]:

@@ -39,7 +39,7 @@ def input_stamps(store: Store, project: Project, names: list[str]) -> dict[str, 
 
     specs = {name: project.latents[name] for name in names}
     return {
-        name: digest_values(project.only(name), images(spec.images), encoder(spec.encoder))
+        name: digest_values(project.only(name), images(spec.images), *map(encoder, spec.encoders))
         for name, spec in specs.items()
     }
 

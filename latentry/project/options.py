@@ -22,7 +22,7 @@ from latentry.schemas.project import (
 from latentry.schemas.recipe import Preprocess
 from latentry.sources.in_memory import store_in_memory_source
 from latentry.store.layout import Store
-from latentry.support.messages import choices
+from latentry.support.messages import choices, some
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
 _NOT_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
@@ -30,6 +30,11 @@ _NOT_OPTIONS |= {"weight_objects"}
 _ENCODER_OPTIONS = {key for spec in ENCODER_SPECS.values() for key in spec.model_fields}
 _ENCODER_OPTIONS |= {"encoder_version", "encoder_notes", "train_batch_size", "train_precision"}
 _ENCODER_OPTIONS |= {*Preprocess.model_fields}
+_NESTED_OPTIONS = {  # the options that stand for a key inside one of the set's keys
+    "buckets": {"bucket_step": "step", "upscale": "upscale"},
+    "views": {"flip": "flip", "crops": "crops", "crop_seed": "seed"},
+    "text": {"text_encoder": "encoder", "text_column": "column", "text_max_length": "max_length"},
+}
 
 
 def project_from_options(
@@ -47,6 +52,22 @@ def project_from_options(
 
     latents = take(LatentsSpec.model_fields)
     latents["validation"] = {**latents.get("validation", {}), **take(["thumbnails", "tolerance"])}
+    for key, names in _NESTED_OPTIONS.items():
+        if nested := {names[option]: value for option, value in take(names).items()}:
+            whole = latents.get(key, {})
+            latents[key] = (whole if isinstance(whole, dict) else {"size": whole}) | nested
+    encoders = {}
+    if isinstance(text := latents.get("text"), dict):
+        if "encoder" not in text:
+            raise SpecError("The text options need a text_encoder (--text-encoder).")
+        encoders[text_name := f"{name}_text_encoder"] = _encoder_fields(text["encoder"])
+        latents["text"] = text | {"encoder": text_name}
+        if encoders[text_name]["kind"] == "hf" and "allow_pickle" in given:
+            encoders[text_name]["allow_pickle"] = given["allow_pickle"]
+    if "buckets" in latents and (unused := given.keys() & {"size", "resize", "fit"}):
+        raise SpecError(
+            f"buckets set each image's size and crop, so remove {some(sorted(unused))}."
+        )
     fields = _encoder_fields(encoder)
     keys = ENCODER_SPECS.get(fields.get("kind", ""), EncoderSpec).model_fields
     if "train_on" in keys:
@@ -66,7 +87,7 @@ def project_from_options(
     project = {
         "compute": take(ComputeSpec.model_fields),
         "images": {images: reading},
-        "encoders": {checkpoint: fields},
+        "encoders": {checkpoint: fields, **encoders},
         "latents": {name: {"images": images, "encoder": checkpoint, **latents}},
     }
     if given:
@@ -96,7 +117,7 @@ def _encoder_fields(encoder: Any) -> dict[str, Any]:
     if isinstance(reference, str) and reference.lower().endswith(_PICKLES):
         raise SpecError(f"{reference} {PICKLE_ADVICE}")
     what = reference if isinstance(reference, str) else f"A {type(reference).__name__}"
-    forms = "; ".join(backend.usage for backend in BACKENDS.values())
+    forms = "; ".join(dict.fromkeys(backend.usage for backend in BACKENDS.values()))
     raise SpecError(
         f"{what} is not a supported encoder. {_near_miss(reference)}Use one of: {forms}."
     )

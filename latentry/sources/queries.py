@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,13 @@ from PIL import Image
 from latentry.errors import DataError, SpecError
 from latentry.images.decode import Picture, Pixels, decode
 from latentry.images.samples import AS_STORED, PixelOptions
+from latentry.images.views import Frame, Frames, decode_views
 from latentry.ingest.natives import to_array
+from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.schemas.release import ImagesLineage
+from latentry.sources.entries import picture_digest
 from latentry.sources.formats.image_arrays import ArrayLayout, layouts
 from latentry.store.fs import locate
 from latentry.support.progress import log
@@ -24,11 +27,34 @@ from latentry.support.threads import thread_map
 _ONE_IMAGE = (str, os.PathLike, bytes, bytearray, memoryview, Image.Image, Mapping)
 _RANGE_ADVICE = "Pass pixels that are not normalised: uint8, or like the set's own arrays."
 
+T = TypeVar("T")
 Query = tuple[str, Picture | Image.Image]  # with a name for messages
 
 
 def query_pixels(images: Any, source: ImagesLineage, recipe: Recipe) -> Iterator[Pixels]:
-    """Yield the pixels of one image, an array of images, or an iterable of either.
+    """Yield the pixels of one image, an array of images, or an iterable of either."""
+    return _decoded(images, source, lambda picture, options: decode(picture, recipe, options))
+
+
+def query_views(images: Any, source: ImagesLineage, key: LatentKey) -> Iterator[list[Frame]]:
+    """Like `query_pixels`, with every view that a set of this key stores."""
+
+    def views(picture: Picture | Image.Image, options: PixelOptions) -> Frames:
+        digest = ""
+        if key.views and key.views.crops:
+            content = np.asarray(picture) if isinstance(picture, Image.Image) else picture
+            digest = picture_digest(content, options)
+        return decode_views(picture, digest, key, key.view_names, options)
+
+    return _decoded(images, source, views)
+
+
+def _decoded(
+    images: Any,
+    source: ImagesLineage,
+    use: Callable[[Picture | Image.Image, PixelOptions], tuple[T | None, str | None]],
+) -> Iterator[T]:
+    """Decode each image with `use`, and raise if one fails.
 
     The source's options describe its own images. So those of an array source, such as BGR order,
     are not applied to a file.
@@ -42,16 +68,16 @@ def query_pixels(images: Any, source: ImagesLineage, recipe: Recipe) -> Iterator
             "channel_order and value_range are applied to both."
         )
 
-    def decode_one(query: Query) -> Pixels:
+    def decode_one(query: Query) -> T:
         name, picture = query
-        decoded = decode(picture, recipe, AS_STORED if source.array_dtypes else for_files)
-        if decoded.pixels is None:
+        result, note = use(picture, AS_STORED if source.array_dtypes else for_files)
+        if result is None:
             is_closed = getattr(picture, "fp", True) is None and getattr(picture, "tile", None)
-            reason = "its file was closed before it was loaded" if is_closed else decoded.note
+            reason = "its file was closed before it was loaded" if is_closed else note
             raise DataError(f"{name} cannot be decoded: {reason}.")
-        if decoded.note:
-            log.warning(f"{name}: {decoded.note}.")
-        return decoded.pixels
+        if note:
+            log.warning(f"{name}: {note}.")
+        return result
 
     return thread_map(decode_one, _queries(images, spec, source.array_dtypes))
 

@@ -1,20 +1,21 @@
 """Find, add and read the checkpoints of one encoder."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from latentry.errors import DamagedError, SpecError
-from latentry.schemas.checkpoint import BaseCheckpoint
+from latentry.errors import DamagedError, LatentryError, SpecError
+from latentry.schemas.checkpoint import BaseCheckpoint, FileDigest
 from latentry.store.documents import parse_stored
-from latentry.store.fs import Location, file_digest, locate
+from latentry.store.fs import Disk, Location, file_digest, locate
 from latentry.store.versions import next_version, sorted_versions
 from latentry.support.messages import choices
 from latentry.support.progress import log
 
 MANIFEST = "checkpoint.json"
+SHARED_BYTES = 1 << 16
 
 C = TypeVar("C", bound=BaseCheckpoint)
 
@@ -77,17 +78,43 @@ class Checkpoints(Generic[C]):
         return existing
 
     def add(self, draft: C, files: Mapping[str, Location | bytes], version: str | None) -> C:
-        """Commit the draft, or return the identical checkpoint that a concurrent run committed."""
+        """Commit the draft, or return the identical checkpoint that a concurrent run committed.
+
+        A large file that the store already has is not stored again. On a disk it is hard-linked,
+        and in an object store `held_by` has its path among the checkpoints.
+        """
         digests = {name: file_digest(content) for name, content in files.items()}
+        held, held_by = self._held(digests), {}
+        if isinstance(self.folder, Disk):
+            files = {**files, **held}
+        else:
+            files = {name: content for name, content in files.items() if name not in held}
+            held_by = {n: f.url.removeprefix(f"{self.folder.parent}/") for n, f in held.items()}
         while True:
             # Read the versions first: one that appears after `find` must make the commit fail.
             number = version or next_version(self.versions(), "major")
             if existing := self.find(draft.identity, version):
                 return existing
-            checkpoint = draft.model_copy(update={"version": number, "files": digests})
+            update = {"version": number, "files": digests, "held_by": held_by}
+            checkpoint = draft.model_copy(update=update)
             manifest = checkpoint.model_dump_json(indent=2).encode()
             if (self.folder / number).commit({**files, MANIFEST: manifest}):
                 return checkpoint
+
+    def _held(self, wanted: Mapping[str, FileDigest]) -> dict[str, Location]:
+        """Find intact copies of the large files among the checkpoints of every encoder."""
+        names = {file.digest: name for name, file in wanted.items() if file.size >= SHARED_BYTES}
+        held: dict[str, Location] = {}
+        for encoder in self.folder.parent.names() if names else ():
+            others = Checkpoints(self.folder.parent / encoder, self.model)
+            with suppress(LatentryError, FileNotFoundError):
+                for other in others.newest_first():
+                    for path, file in other.files.items():
+                        if (name := names.get(file.digest)) and name not in held:
+                            copy = others.directory(other.version) / path
+                            if copy.is_file() and copy.digest() == file.digest:
+                                held[name] = copy
+        return held
 
     @contextmanager
     def local(self, checkpoint: C) -> Iterator[Path]:
@@ -96,6 +123,10 @@ class Checkpoints(Generic[C]):
         The check is needed because Keras loads a corrupted .h5 file without an error.
         """
         with self.directory(checkpoint.version).local() as folder:
+            for name, path in checkpoint.held_by.items():
+                if ".." not in f"{name}/{path}".split("/") and not name.startswith("/"):
+                    with suppress(FileNotFoundError):
+                        locate(folder / name).copy_from(self.folder.parent / path)
             for name, expected in checkpoint.files.items():
                 file = locate(folder / name)
                 if not file.is_file() or file.digest() != expected.digest:

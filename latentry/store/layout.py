@@ -70,10 +70,10 @@ class Store:
     def set_names(self) -> list[str]:
         return [name for name in (self.root / "releases").names() if self.releases(name).versions()]
 
-    def retractions(self, key: str) -> int:
-        """Count the retracted releases, across all sets, whose latents have this key."""
+    def retractions(self, *digests: str) -> int:
+        """Count the retracted releases, across all sets, with rows from any of these caches."""
         return sum(
-            retraction.key == key
+            not {retraction.key, *retraction.cache_digests}.isdisjoint(digests)
             for name in (self.root / "retractions").names()
             for retraction in self.releases(name).retracted().values()
         )

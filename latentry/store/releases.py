@@ -13,17 +13,18 @@ from latentry.schemas.report import Report
 from latentry.store.documents import parse_stored, stored_fields, validate_stored
 from latentry.store.fs import Disk, Location
 from latentry.store.versions import Level, next_version, renumbered, sorted_versions
-from latentry.support.digests import digest_values
+from latentry.support.digests import digest_bytes, digest_values
 from latentry.support.messages import choices, some
 
 METADATA = "metadata.json"
 REPORT_JSON = "report.json"
 REPORT_PAGE = "report.html"
+EMPTY_TEXT = "empty_text.npz"
 
 _RELEASE_FILE = re.compile(
     r"([0-9a-f]{32}/)?"  # an object store's prefix
     r"((metadata|dataset_info|features|report|commit)\.json|report\.html|index\.parquet"
-    r"|[^/]+\.labels\.txt|[^/]+\.tfrecord-[0-9]+-of-[0-9]+|\.DS_Store)"
+    r"|empty_text\.npz|[^/]+\.labels\.txt|[^/]+\.tfrecord-[0-9]+-of-[0-9]+|\.DS_Store)"
 )
 
 
@@ -57,6 +58,13 @@ class Release(NamedTuple):
     def location(self) -> Location:
         """The path that users see. In an object store, the files are one level below it."""
         return self.directory if isinstance(self.directory, Disk) else self.directory.parent
+
+    def read(self, name: str) -> bytes:
+        """Read one of its files, other than a shard, and verify it."""
+        data = file.read() if (file := self.directory / name).is_file() else b""
+        if digest_bytes(data) != self.metadata.files[name].digest:
+            raise DamagedError(f"{file} is missing or damaged. Copy the release again.")
+        return data
 
     def report(self) -> Report | None:
         """Read the report that it was released with, unless that is missing or damaged."""
@@ -188,10 +196,12 @@ class Releases:
     def _record_withdrawal(self, kind: str, version: str, reason: str) -> bool:
         """Record a retraction or removal. Return False if one is already recorded."""
         try:
-            key = self.get(version).metadata.fingerprint.key
+            metadata = self.get(version).metadata
+            key, digests = metadata.fingerprint.key, metadata.cache_digests
         except DamagedError:  # it must be possible to withdraw a damaged release
-            key = ""
-        record = Withdrawal(reason=reason, key=key).model_dump_json(indent=2).encode()
+            key, digests = "", []
+        withdrawal = Withdrawal(reason=reason, key=key, cache_digests=digests)
+        record = withdrawal.model_dump_json(indent=2).encode()
         return (self.root / kind / self.name / f"{version}.json").create(record)
 
     def _withdrawals(self, kind: str) -> dict[str, Withdrawal]:

@@ -171,6 +171,11 @@ def unshred(schema: Schema, columns: Mapping[str, Column]) -> Any:
     return _batch(schema.features, "" if children(schema.features) else "value", 0, columns)
 
 
+def unshred_column(feature: Feature, key: str, columns: Mapping[str, Column]) -> Any:
+    """Like `unshred`, for the one feature that is stored under `key`, outside any list."""
+    return _batch(feature, key, 0, columns)
+
+
 def plain(batch: Any) -> Any:
     """Convert `Columns` to the plain dicts and tuples of arrays that users receive."""
     if not isinstance(batch, Columns):

@@ -91,13 +91,13 @@ def row_arrays(values: Any, tensor: Tensor, rounding: bool) -> list[NDArray[Any]
         array = _array(value, dtype, rounding)
         if array is not None and isinstance(value, list | tuple) and not value:
             array = array.reshape(0, *(side or 0 for side in tensor.shape[1:]))
-        if array is None or not _fits(array.shape, tensor.shape):
+        if array is None or not fits(array.shape, tensor.shape):
             raise MismatchError(position, value)
         arrays.append(array)
     return arrays
 
 
-def _fits(shape: tuple[int, ...], pattern: tuple[int | None, ...]) -> bool:
+def fits(shape: tuple[int, ...], pattern: tuple[int | None, ...]) -> bool:
     return shape == pattern or (
         len(shape) == len(pattern)
         and all(wanted in (None, side) for side, wanted in zip(shape, pattern, strict=True))

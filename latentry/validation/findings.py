@@ -90,7 +90,10 @@ def dimensions(
     for key, column in stats.items():
         if key.partition("/")[0] == "latent" and len(stds := np.array(column.std)) > 1:
             total += len(stds)
-            dead += [f"{key}[{n}]" for n in np.flatnonzero(stds <= 1e-6 * stds.max())]
+            dead += [
+                f"{key.removesuffix('/value')}[{n}]"
+                for n in np.flatnonzero(stds <= 1e-6 * stds.max())
+            ]
     if not total:
         yield Skipped("dead_dimensions", "the latents have one channel, or too many for statistics")
     else:

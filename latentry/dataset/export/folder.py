@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from latentry.dataset.export.writers import WRITERS, divide_columns
+from latentry.dataset.export.edm2 import EDM2, check_edm2, write_edm2
+from latentry.dataset.export.writers import WRITERS, Npy, Writer, divide_columns
 from latentry.dataset.index import INDEX
 from latentry.dataset.view import View
 from latentry.errors import LatentryError, SpecError, is_full_disk
@@ -17,10 +18,10 @@ from latentry.schemas.export import ExportManifest, ExportSource
 from latentry.store.fs import Disk, locate
 from latentry.store.releases import METADATA
 from latentry.support.messages import choices, some
-from latentry.support.progress import bar, log
+from latentry.support.progress import Advance, bar, log
 from latentry.tfrecord.leaves import schema_leaves
 
-Format = Literal["parquet", "npy", "safetensors", "hdf5"]
+Format = Literal["parquet", "npy", "safetensors", "hdf5", "edm2"]
 
 MANIFEST = "_lineage.json"  # readers of a folder of Parquet files skip names with this prefix
 
@@ -36,28 +37,19 @@ def export_views(
     views: Mapping[str, View], directory: str | os.PathLike[str], format_name: str
 ) -> Exported:
     """Export views that have the same columns, by split name."""
-    if format_name not in WRITERS:
-        raise SpecError(
-            f"Unknown format {format_name!r}. {choices(str(format_name), WRITERS, 'formats')}"
-        )
+    if format_name not in get_args(Format):
+        hint = choices(str(format_name), get_args(Format), "formats")
+        raise SpecError(f"Unknown format {format_name!r}. {hint}")
+    if format_name == EDM2:
+        check_edm2(views)
     target, manifest = _target(directory, format_name), _manifest(views, format_name)
     lineage, files = manifest.model_dump_json(exclude={"files"}), {}
     with _staged(target) as folder, bar("Exporting", sum(map(len, views.values()))) as advance:
         for split, view in views.items():
-            with ExitStack() as stack:
-                writers = [
-                    stack.enter_context(closing(writer(view, names, folder / split, lineage)))
-                    for writer, names in divide_columns(view, WRITERS[format_name]).items()
-                ]
-                start = 0
-                for columns in view.blocks(np.arange(len(view))):
-                    for writer in writers:
-                        writer.write(columns, start)
-                    start += (rows := next(iter(columns.values())).rows)
-                    advance(rows)
-            files[split] = {
-                key: name for writer in writers[::-1] for key, name in writer.files.items()
-            }
+            if format_name == EDM2:
+                files[split] = write_edm2(view, folder / split, advance)
+            else:
+                files[split] = _write(view, WRITERS[format_name], folder / split, lineage, advance)
         manifest = manifest.model_copy(update={"files": files})
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
     if manifest.widened:
@@ -68,12 +60,33 @@ def export_views(
     return Exported(target, manifest)
 
 
+def _write(
+    view: View, format_: type[Writer], stem: Path, lineage: str, advance: Advance
+) -> dict[str, str]:
+    """Write one split, and return the file that holds each column."""
+    with ExitStack() as stack:
+        writers = [
+            stack.enter_context(closing(writer(view, names, stem, lineage)))
+            for writer, names in divide_columns(view, format_).items()
+        ]
+        start = 0
+        for columns in view.blocks(np.arange(len(view))):
+            for writer in writers:
+                writer.write(columns, start)
+            start += (rows := next(iter(columns.values())).rows)
+            advance(rows)
+    return {key: name for writer in writers[::-1] for key, name in writer.files.items()}
+
+
 def _manifest(views: Mapping[str, View], format_name: str) -> ExportManifest:
     view = next(iter(views.values()))
     leaves = schema_leaves(view.read_schema)
+    written: Mapping[type[Writer], list[str]] = {Npy: ["latent"]}
+    if format_name != EDM2:
+        written = divide_columns(view, WRITERS[format_name])
     widened = [
         leaf.key
-        for writer, names in divide_columns(view, WRITERS[format_name]).items()
+        for writer, names in written.items()
         for name in names
         for leaf in leaves[name]
         if leaf.dtype == "bfloat16" and not writer.keeps_bfloat16
@@ -84,12 +97,13 @@ def _manifest(views: Mapping[str, View], format_name: str) -> ExportManifest:
         for name, stored in part.columns.items()
         if (column := part.metadata.latent_columns.get(stored)) and column.normalized
     ]
+    sampled = [sampler.name for sampler in view.samplers if sampler.vae]
     return ExportManifest(
         format=format_name,
         splits={split: len(each) for split, each in views.items()},
         record_schema=view.read_schema,
         widened=widened,
-        normalized=list(dict.fromkeys([*view.scales, *saved_normalized])),
+        normalized=list(dict.fromkeys([*view.scales, *sampled, *saved_normalized])),
         releases=[ExportSource.of(part.metadata, list(part.columns)) for part in view.parts],
     )
 
@@ -126,7 +140,7 @@ def _staged(target: Path) -> Iterator[Path]:
                 folder.remove()
                 folder.path.mkdir()
                 yield folder.path
-                for name in folder.names():
+                for name, _ in folder.walk():
                     (folder / name).flush()
                 os.rename(folder.path, target)
             finally:

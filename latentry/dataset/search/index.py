@@ -17,6 +17,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.tensors import StoredTensor
 from latentry.dataset.vectors import MAX_WIDTH, Vectors, read_vectors, unit_length
 from latentry.errors import DamagedError
 from latentry.schemas.base import Stored
@@ -27,7 +28,6 @@ from latentry.store.references import enclosing_stores
 from latentry.support.digests import digest_values
 from latentry.support.imports import import_faiss, needing_full_install
 from latentry.support.progress import bar
-from latentry.tfrecord.leaves import Leaf
 from latentry.tfrecord.spans import Ints
 
 EXACT_ROWS = 50_000
@@ -45,12 +45,12 @@ class _Manifest(Stored):
 
 
 class SearchIndex:
-    """The index of one leaf of a release. Each of its files is built when it is first needed."""
+    """The index of one tensor of a release. Each of its files is built when it is first needed."""
 
-    def __init__(self, source: IndexedRows, leaf: Leaf) -> None:
-        self._source, self._leaf, metadata = source, leaf, source.release.metadata
+    def __init__(self, source: IndexedRows, tensor: StoredTensor) -> None:
+        self._source, self._tensor, metadata = source, tensor, source.release.metadata
         shards = [shard.digest for shard in metadata.shards]
-        key = digest_values(shards, leaf.key, current_version(_Manifest.document_kind))
+        key = digest_values(shards, tensor.key, current_version(_Manifest.document_kind))
         self._folder = _cache_folder(source) / key
 
     @cached_property
@@ -89,9 +89,9 @@ class SearchIndex:
         return faiss.read_index(str(self._cached(_CODES, self._write_codes)))
 
     def _write_vectors(self, path: Path) -> None:
-        rows, width = self._source.release.metadata.rows, searched_width(self._leaf)
+        rows, width = self._source.release.metadata.rows, searched_width(self._tensor)
         with path.open("wb") as file, bar("Indexing", rows) as advance:
-            for block in read_vectors(self._source, np.arange(rows), [self._leaf], width):
+            for block in read_vectors(self._source, np.arange(rows), [self._tensor], width):
                 file.write(unit_length(block).tobytes())
                 advance(len(block))
 
@@ -123,9 +123,9 @@ class SearchIndex:
         return file.path
 
 
-def searched_width(leaf: Leaf) -> int:
+def searched_width(tensor: StoredTensor) -> int:
     """Return the width above which a latent is pooled. Its channels never are."""
-    return max(MAX_WIDTH, *leaf.shape[-1:])
+    return max(MAX_WIDTH, tensor.tensor.shape[-1] or 0)
 
 
 def _cache_folder(source: IndexedRows) -> Disk:

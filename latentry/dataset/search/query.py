@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.search.filters import Filters
 from latentry.dataset.search.index import SearchIndex, searched_width
-from latentry.dataset.vectors import Vectors, channel_axes, summary_vectors, unit_length
+from latentry.dataset.tensors import StoredTensor, stored_tensors
+from latentry.dataset.vectors import Vectors, summary_vectors, unit_length
 from latentry.dataset.view import View
 from latentry.errors import SpecError
+from latentry.schemas.features import Tensor
 from latentry.support.arrow_ops import to_numpy
 from latentry.support.messages import choices, some
-from latentry.tfrecord.leaves import Leaf, numpy_dtype
-from latentry.tfrecord.values import is_float
+from latentry.tfrecord.leaves import numpy_dtype
+from latentry.tfrecord.values import fits, is_float
 
 Mask = NDArray[np.bool_]
 
@@ -44,9 +46,11 @@ class Searcher:
         self._indexes: dict[str, SearchIndex] = {}
         self._filters = Filters(source)
 
-    def leaf(self, column: str | None) -> Leaf:
+    def tensor(self, column: str | None) -> StoredTensor:
         """Return the named float array, or else the one that holds the latents."""
-        arrays = {leaf.key: leaf for leaf in self._source.codec.leaves if _is_comparable(leaf)}
+        arrays = {
+            k: t for k, t in stored_tensors(self._metadata).items() if _is_comparable(t.tensor)
+        }
         if column is None:
             latents = [key for key in arrays if key.partition("/")[0] == "latent"]
             usual = [key for key in _PREFERRED if key in arrays] or latents
@@ -60,7 +64,9 @@ class Searcher:
     def allowed(self, split: str | View | None, where: Mapping[str, Any] | None) -> Mask:
         return self._filters.rows(split, where or {})
 
-    def by_id(self, id_: str, leaf: Leaf, k: int, allowed: Mask, exact: bool) -> list[Hit]:
+    def by_id(
+        self, id_: str, stored: StoredTensor, k: int, allowed: Mask, exact: bool
+    ) -> list[Hit]:
         ids = self._source.table["id"]
         rows = to_numpy(pc.indices_nonzero(pc.equal(ids, id_).combine_chunks()))
         if len(rows) != 1:
@@ -69,40 +75,46 @@ class Searcher:
             hint = f"Its ids look like {example}." if example else "It has no id column."
             raise SpecError(f"{self._metadata.ref} {problem}. {'' if len(rows) else hint}".strip())
         allowed[rows[0]] = False
-        return self._hits(self._index(leaf).vectors[rows[0]], leaf, k, allowed, exact)
+        return self._hits(self._index(stored).vectors[rows[0]], stored, k, allowed, exact)
 
-    def by_vector(self, vector: Any, leaf: Leaf, k: int, allowed: Mask, exact: bool) -> list[Hit]:
+    def by_vector(
+        self, vector: Any, stored: StoredTensor, k: int, allowed: Mask, exact: bool
+    ) -> list[Hit]:
         if isinstance(vector, Mapping):  # of a set with several outputs
-            if (output := leaf.key.rpartition("/")[2]) not in vector:
+            if (output := stored.key.rpartition("/")[2]) not in vector:
                 raise SpecError(f"The query has no output {output}, only {some(vector)}.")
             vector = vector[output]
+        if getattr(vector, "dtype", None) == np.dtype(object) and len(vector) == 1:
+            vector = vector[0]  # from `embed`, in a set with buckets
         try:
             values = np.asarray(
                 vector.tolist() if hasattr(vector, "tolist") else vector, np.float32
             )
         except (TypeError, ValueError):
             raise SpecError(f"vector must be numbers, not a {type(vector).__name__}.") from None
-        if values.shape not in (leaf.shape, (1, *leaf.shape)):
+        shape = stored.tensor.shape
+        rows = values[None] if values.ndim == len(shape) else values
+        if not fits(rows.shape, (1, *shape)):
             raise SpecError(
-                f"Search takes one query at a time, whose latent has the shape {leaf.shape}. "
+                f"Search takes one query at a time, whose latent has the shape {shape}. "
                 f"This one gives {values.shape}."
             )
-        axis = channel_axes(self._source).get(leaf.key, -1)
-        channels_last = np.moveaxis(values.reshape(1, *leaf.shape), axis, -1)
-        query = summary_vectors([channels_last], searched_width(leaf))
-        return self._hits(unit_length(query)[0], leaf, k, allowed, exact)
+        query = summary_vectors([stored.comparable(rows)], searched_width(stored))
+        return self._hits(unit_length(query)[0], stored, k, allowed, exact)
 
-    def _index(self, leaf: Leaf) -> SearchIndex:
-        if leaf.key not in self._indexes:
-            self._indexes[leaf.key] = SearchIndex(self._source, leaf)
-        return self._indexes[leaf.key]
+    def _index(self, stored: StoredTensor) -> SearchIndex:
+        if stored.key not in self._indexes:
+            self._indexes[stored.key] = SearchIndex(self._source, stored)
+        return self._indexes[stored.key]
 
-    def _hits(self, query: Vectors, leaf: Leaf, k: int, allowed: Mask, exact: bool) -> list[Hit]:
+    def _hits(
+        self, query: Vectors, stored: StoredTensor, k: int, allowed: Mask, exact: bool
+    ) -> list[Hit]:
         if not isinstance(k, int | np.integer) or k < 1:
             raise SpecError(f"k is {k!r}, but must be a whole number of at least 1.")
         if not query.any():
             raise SpecError("The query's latent is all zeros or not finite, so it has no cosine.")
-        rows, scores = self._index(leaf).nearest(query, k, allowed, exact)
+        rows, scores = self._index(stored).nearest(query, k, allowed, exact)
         hits = []
         for row, score in zip(rows.tolist(), scores.tolist(), strict=True):
             id_, split, label = (self._cell(name, row) for name in ("id", "split", "label"))
@@ -114,5 +126,5 @@ class Searcher:
         return cell.as_py()
 
 
-def _is_comparable(leaf: Leaf) -> bool:
-    return bool(leaf.shape and not leaf.depth and is_float(numpy_dtype(leaf.dtype)))
+def _is_comparable(feature: Tensor) -> bool:
+    return bool(feature.shape and is_float(numpy_dtype(feature.dtype)))

@@ -2,7 +2,7 @@
 
 from latentry.encoders.backend import Backend, Observation
 from latentry.encoders.backends.function import FunctionBackend
-from latentry.encoders.backends.huggingface import HuggingFaceBackend
+from latentry.encoders.backends.huggingface import HuggingFaceBackend, HuggingFaceTextBackend
 from latentry.encoders.backends.keras import KerasBackend
 from latentry.encoders.backends.mae import MaeBackend
 from latentry.encoders.backends.onnx import OnnxBackend
@@ -27,6 +27,7 @@ register(
     StoredBackend(),
     SavedModelBackend(),
     HuggingFaceBackend(),
+    HuggingFaceTextBackend(),
     KerasBackend(),
     OnnxBackend(),
 )

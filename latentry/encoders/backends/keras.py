@@ -1,5 +1,7 @@
 """The user's Keras model, from a .keras or .h5 file or as an object."""
 
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +45,8 @@ class KerasBackend(FileBackend):
         return describe_keras_model(_read_model(folder, spec.layer), spec.preprocess, spec.layer)
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
-        return wrap_keras_model(_read_model(folder, checkpoint.entry), checkpoint.recipe)
+        model = _read_model(folder, checkpoint.entry)
+        return wrap_keras_model(model, checkpoint.recipe, any_size=bool(options.step))
 
 
 def _read_model(folder: Path, layer: str | None) -> Any:
@@ -60,7 +63,7 @@ def describe_keras_model(model: Any, preprocess: Preprocess, layer: str | None) 
     return ModelDescription(content=keras_digest(model), recipe=recipe, entry=layer)
 
 
-def wrap_keras_model(model: Any, recipe: Recipe) -> LoadedModel:
+def wrap_keras_model(model: Any, recipe: Recipe, any_size: bool = False) -> LoadedModel:
     def forward(images: Any) -> Any:
         # A model from Keras 2 takes its one input in a list.
         structure = getattr(model, "_inputs_struct", None)
@@ -69,4 +72,7 @@ def wrap_keras_model(model: Any, recipe: Recipe) -> LoadedModel:
 
     if import_keras().backend.backend() != "tensorflow":
         return LoadedModel(forward, device=function_device(["keras"]))
+    if any_size:  # a graph for each size, so that Keras still checks it
+        graph = cache(lambda size: graph_model(forward, size))
+        return replace(graph(recipe.size), run=lambda images: graph(images.shape[1:3]).run(images))
     return graph_model(forward, recipe.size)

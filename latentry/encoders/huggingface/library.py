@@ -16,6 +16,7 @@ from latentry.support.messages import first_line, some
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 _OWN_WRAPPER = "Load it yourself, and pass it to latentry.encode or a py: encoder."
+_DESCRIPTIVE_KEYS = {"transformers_version", "dtype", "torch_dtype", "id2label", "label2id"}
 _UNUSED_WEIGHTS = ("mask_token", "num_batches_tracked")
 
 
@@ -49,6 +50,12 @@ def without_directives(config: Any) -> Any:
         for key, value in config.items()
         if not (key in named or key.startswith("_") or key.endswith("_implementation"))
     }
+
+
+def computation(config: Settings) -> Settings:
+    """Return the keys of a config that can change the model's outputs."""
+    kept = without_directives(config).items()
+    return {key: value for key, value in kept if key not in _DESCRIPTIVE_KEYS}
 
 
 def check_architecture(config: Settings) -> None:
@@ -95,14 +102,19 @@ def load_model(folder: Path) -> tuple[Any, list[str]]:
     """Load the model in float32. Also return the weights that it did not find."""
     check_architecture(config := Repository(str(folder)).config())
     (config.get("model_args") or {}).pop("num_classes", None)  # transformers passes its own
+    # For a vision tower that was saved without its text tower, AutoModel is the wrong class.
+    saved_as = str((config.get("architectures") or [""])[0])
+    is_tower = saved_as.endswith("VisionModelWithProjection") or (
+        "text_config" in config and saved_as.endswith("ForImageClassification")
+    )
+    return load_as(saved_as if is_tower else "AutoModel", folder, config)
+
+
+def load_as(class_name: str, folder: Path, config: Settings) -> tuple[Any, list[str]]:
+    """Like `load_model`, with this class and config."""
     with quiet_transformers(config) as transformers:
-        # For a vision tower that was saved without its text tower, AutoModel is the wrong class.
-        saved_as = str((config.get("architectures") or [""])[0])
-        is_tower = saved_as.endswith("VisionModelWithProjection") or (
-            "text_config" in config and saved_as.endswith("ForImageClassification")
-        )
         try:
-            class_ = getattr(transformers, saved_as if is_tower else "AutoModel")
+            class_ = getattr(transformers, class_name)
             settings = transformers.CONFIG_MAPPING[_model_type(config)]
             model, report = class_.from_pretrained(
                 folder,

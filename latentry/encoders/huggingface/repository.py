@@ -12,6 +12,8 @@ from latentry.support.messages import first_line
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 PICKLED_WEIGHTS = "pytorch_model.bin"
+DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
+PIPELINE = "model_index.json"
 VOCABULARIES = (
     *("tokenizer.json", "vocab.json", "vocab.txt"),
     *("spiece.model", "tokenizer.model", "sentencepiece.bpe.model"),
@@ -33,12 +35,24 @@ class Repository:
     def find(self, file_name: str) -> Location | None:
         return file if (file := existing(self.name) / file_name).is_file() else None
 
+    def subfolder(self, name: str) -> "Repository":
+        return Repository((locate(self.name) / name).url)
+
+    def sibling(self, name: str) -> "Repository":
+        return Repository(locate(self.name).parent.url).subfolder(name)
+
+    def model(self, part: str) -> "Repository":
+        """Return this repository, or its subfolder `part` if it is a diffusers pipeline."""
+        return self.subfolder(part) if not self.find(CONFIG) and self.find(PIPELINE) else self
+
     def missing(self, what: str, advice: str) -> LatentryError:
         return SpecError(f"{self.name} has no {what}. {advice}")
 
     def require(self, file_name: str) -> Location:
         if "/" in file_name or not (file := self.find(file_name)):
-            raise self.missing(file_name, "Use a model that transformers or timm has saved.")
+            raise self.missing(
+                file_name, "Use a model that transformers, timm or diffusers has saved."
+            )
         return file
 
     def config(self) -> Settings:
@@ -56,15 +70,30 @@ class Repository:
         return read_json(file)
 
     def files(self, allow_pickle: bool) -> Files:
+        if is_diffusers(config := self.config()):
+            names = DIFFUSERS_WEIGHTS, "diffusion_pytorch_model.bin"
+            return {CONFIG: self.require(CONFIG), **self._weights(allow_pickle, *names)}
         self.processor()  # fail before the weights, which may take minutes to download
-        optional = [] if is_timm(config := self.config()) else [_PROCESSOR, _IMAGE_PROCESSOR]
+        optional = [] if is_timm(config) else [_PROCESSOR, _IMAGE_PROCESSOR]
         if "text_config" in config:
             optional += [*VOCABULARIES, *_TOKENIZER]
         found = {name: file for name in optional if (file := self.find(name))}
         return {CONFIG: self.require(CONFIG), **found, **self._weights(allow_pickle)}
 
-    def _weights(self, allow_pickle: bool) -> Files:
-        for name in [WEIGHTS, PICKLED_WEIGHTS] if allow_pickle else [WEIGHTS]:
+    def text_files(self, allow_pickle: bool) -> Files:
+        """Return a text encoder's files. In a pipeline, its tokenizer is in a folder beside it."""
+        config, (_, is_part, number) = self.require(CONFIG), self.name.rpartition("/text_encoder")
+        source = self.sibling(f"tokenizer{number}") if is_part and "/" not in number else self
+        for folder in (self, source):
+            if found := {name: file for name in VOCABULARIES if (file := folder.find(name))}:
+                found |= {name: file for name in _TOKENIZER if (file := folder.find(name))}
+                return {CONFIG: config, **found, **self._weights(allow_pickle)}
+        raise self.missing("tokenizer", "Save the model's tokenizer there with save_pretrained.")
+
+    def _weights(
+        self, allow_pickle: bool, safe: str = WEIGHTS, pickled: str = PICKLED_WEIGHTS
+    ) -> Files:
+        for name in [safe, pickled] if allow_pickle else [safe]:
             if file := self.find(name):
                 return {name: file}
             if index := self.find(f"{name}.index.json"):
@@ -74,21 +103,31 @@ class Repository:
                     raise SpecError(f"The model's {index.name} must list {suffix} files.")
                 return {index.name: index, **{shard: self.require(shard) for shard in shards}}
         advice = (
-            f"A {PICKLED_WEIGHTS} is a pickle, which could run code. To read only its tensors, "
+            f"A {pickled} is a pickle, which could run code. To read only its tensors, "
             "with PyTorch's weights_only loader, set allow_pickle (--allow-pickle)."
         )
         if allow_pickle:
-            raise self.missing(f"{WEIGHTS} or {PICKLED_WEIGHTS}", "Save it with save_pretrained.")
-        raise self.missing(WEIGHTS, advice)
+            raise self.missing(f"{safe} or {pickled}", "Save it with save_pretrained.")
+        raise self.missing(safe, advice)
 
 
 class HubRepository(Repository):
-    """A model on the hub. If the hub cannot be reached, the files in its cache are used."""
+    """A model on the hub. If the hub cannot be reached, the files in its cache are used.
+
+    Its name is `OWNER/REPOSITORY`, or `OWNER/REPOSITORY/SUBFOLDER`.
+    """
 
     def __init__(self, name: str, revision: str | None) -> None:
         super().__init__(name)
         self._revision = revision
         self._failure: str | None = None
+        self._repo, self._folders = "/".join(name.split("/")[:2]), name.split("/")[2:]
+
+    def subfolder(self, name: str) -> Repository:
+        return HubRepository(f"{self.name}/{name}", self._revision)
+
+    def sibling(self, name: str) -> Repository:
+        return HubRepository("/".join([self._repo, *self._folders[:-1], name]), self._revision)
 
     def find(self, file_name: str) -> Location | None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -96,7 +135,9 @@ class HubRepository(Repository):
 
         options: Any = {"revision": self._revision, "local_files_only": bool(self._failure)}
         try:
-            return locate(hf_hub_download(self.name, file_name, **options))
+            return locate(
+                hf_hub_download(self._repo, "/".join([*self._folders, file_name]), **options)
+            )
         except (
             errors.RepositoryNotFoundError,
             errors.RevisionNotFoundError,
@@ -124,6 +165,10 @@ class HubRepository(Repository):
 
 def is_timm(config: Settings) -> bool:
     return "pretrained_cfg" in config
+
+
+def is_diffusers(config: Settings) -> bool:
+    return "_class_name" in config and "model_type" not in config
 
 
 def read_json(file: Location) -> Settings:

@@ -2,27 +2,27 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from latentry.encoders.backend import LoadOptions, check_step
 from latentry.encoders.batching import LoadedModel
 from latentry.encoders.devices import Device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library
 from latentry.encoders.huggingface.repository import WEIGHTS, Repository, Settings, is_timm
 from latentry.encoders.huggingface.text import text_encoder
-from latentry.encoders.huggingface.weights import open_weights
+from latentry.encoders.huggingface.weights import weights_digest
 from latentry.encoders.torch_model import torch_model
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import check_patches
 from latentry.schemas.recipe import Preprocess
-from latentry.support.digests import digest_arrays, digest_values
+from latentry.support.digests import digest_values
 
-_DESCRIPTIVE_KEYS = {"transformers_version", "dtype", "torch_dtype", "id2label", "label2id"}
 _CLASS_TOKENS = ("cls_token", "class_embedding")
 _OTHER_TOKENS = ("distillation_token", "dist_token", "register_tokens", "reg_token")
 
@@ -33,13 +33,8 @@ def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescri
     recipe, patch = own.with_choices(choices), config.get("vision_config", config).get("patch_size")
     if recipe.size != own.size and isinstance(patch, int):
         check_patches(recipe.size, patch)
-    with open_weights(folder) as tensors:
-        names = sorted(tensors)
-        weights = digest_arrays(tensors[name]() for name in names)
-    kept = library.without_directives(config).items()
-    computation = {key: value for key, value in kept if key not in _DESCRIPTIVE_KEYS}
     return ModelDescription(
-        content=digest_values(weights, names, computation),
+        content=digest_values(*weights_digest(folder), library.computation(config)),
         recipe=recipe,
         settings={"resized": True} if recipe.size != own.size else {},
         channels_first=True,
@@ -47,7 +42,7 @@ def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescri
     )
 
 
-def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
+def load(checkpoint: Checkpoint, folder: Path, step: int | None = None) -> LoadedModel:
     model, missing = library.load_model(folder)
     is_classifier = hasattr(model, "classifier") and hasattr(model, "vision_model")
     if is_classifier:
@@ -60,17 +55,19 @@ def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
         )
     forward = model.get_image_features if is_contrastive else model.forward
     options = {}
-    if checkpoint.settings.get("resized"):
+    patch = getattr(getattr(model.config, "vision_config", model.config), "patch_size", 1)
+    check_step(step, patch if isinstance(patch, int) else 1, checkpoint)
+    if step or checkpoint.settings.get("resized"):
         if "interpolate_pos_encoding" in inspect.signature(forward).parameters:
             options["interpolate_pos_encoding"] = True
         elif hasattr(getattr(model, "timm_model", None), "set_input_size"):
             model.timm_model.set_input_size(img_size=checkpoint.recipe.size)
     if sys.modules["torch"].cuda.is_available():
         model.cuda()
-    name_outputs = _output_namer(
-        model, checkpoint.recipe.size, has_pooler=not missing, is_classifier=is_classifier
+    name_outputs = _output_namer(model, has_pooler=not missing, is_classifier=is_classifier)
+    loaded = torch_model(
+        model, lambda images: name_outputs(forward(images, **options), images.shape[2:])
     )
-    loaded = torch_model(model, lambda images: name_outputs(forward(images, **options)))
     return replace(loaded, encode_text=text_encoder(model, folder) if is_contrastive else None)
 
 
@@ -82,19 +79,22 @@ def can_replace_vit(checkpoint: Checkpoint, folder: Path) -> bool:
     return bool(is_square and has_weights and not is_mae)
 
 
-def load_as_vit(checkpoint: Checkpoint, folder: Path, outputs: Collection[str]) -> LoadedModel:
+def load_as_vit(checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
     """Load a checkpoint of Latentry's own ViT in transformers, with the same outputs."""
-    model = load(checkpoint.model_copy(update={"settings": {"resized": True}}), folder)
+    model = load(
+        checkpoint.model_copy(update={"settings": {"resized": True}}), folder, options.step
+    )
+    wanted = ("cls", *options.outputs)
 
     def run(images: Any) -> dict[str, Any]:
-        return {name: x for name, x in model.run(images).items() if name in ("cls", *outputs)}
+        return {name: x for name, x in model.run(images).items() if name in wanted}
 
     return replace(model, run=run, device=Device(f"{model.device.name} through PyTorch"))
 
 
 def _output_namer(
-    model: Any, size: tuple[int, int], has_pooler: bool, is_classifier: bool
-) -> Callable[[Any], dict[str, Any]]:
+    model: Any, has_pooler: bool, is_classifier: bool
+) -> Callable[[Any, tuple[int, int]], dict[str, Any]]:
     """Return a function from the model's result to `pooled`, `cls`, `mean`, `tokens` and so on."""
     prefix = {
         name.rpartition(".")[2]: weight.numel() // weight.shape[-1]
@@ -107,7 +107,7 @@ def _output_namer(
     has_pooler = has_pooler and not hasattr(getattr(model, "pooler", None), "dense")
     channels_last = getattr(getattr(model, "timm_model", None), "output_fmt", "") == "NHWC"
 
-    def name_outputs(result: Any) -> dict[str, Any]:
+    def name_outputs(result: Any, size: tuple[int, int]) -> dict[str, Any]:
         outputs, hidden = {}, result.get("last_hidden_state")
         pooled = result.get("image_embeds", result.get("pooler_output"))
         if has_pooler and pooled is not None:

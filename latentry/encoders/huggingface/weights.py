@@ -10,9 +10,10 @@ from typing import Any
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from latentry.encoders.huggingface.repository import PICKLED_WEIGHTS, WEIGHTS
+from latentry.encoders.huggingface.repository import DIFFUSERS_WEIGHTS, WEIGHTS
 from latentry.encoders.probe import PROBE_FILE
 from latentry.errors import SpecError
+from latentry.support.digests import digest_arrays
 from latentry.support.imports import import_extra, import_torch
 from latentry.support.messages import first_line
 
@@ -37,6 +38,13 @@ def open_weights(folder: Path) -> Iterator[Readers]:
         raise SpecError(f"The model's files are damaged: {first_line(error)}") from None
 
 
+def weights_digest(folder: Path) -> tuple[str, list[str]]:
+    """Return the digest of the tensors, whatever files they are in, and their names."""
+    with open_weights(folder) as tensors:
+        names = sorted(tensors)
+        return digest_arrays(tensors[name]() for name in names), names
+
+
 def convert_pickles(folder: Path) -> None:
     """Replace pickled weights by safetensors, so that no one who uses the store unpickles them."""
     if not (pickles := sorted(folder.glob("*.bin"))):
@@ -56,6 +64,8 @@ def convert_pickles(folder: Path) -> None:
                 "Save the model again with save_pretrained."
             ) from None
         path.unlink()
-    (folder / f"{PICKLED_WEIGHTS}.index.json").unlink(missing_ok=True)
+    for index in folder.glob("*.bin.index.json"):
+        index.unlink()
+    name = DIFFUSERS_WEIGHTS if pickles[0].name.startswith("diffusion") else WEIGHTS
     safetensors = import_extra("safetensors.torch", "torch", "Reading pickled weights")
-    safetensors.save_file(tensors, folder / WEIGHTS, {"format": "pt"})
+    safetensors.save_file(tensors, folder / name, {"format": "pt"})

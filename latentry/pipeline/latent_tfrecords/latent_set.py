@@ -1,31 +1,39 @@
 """A set's key, schema, rows and fingerprint, which are all known before any latent is read."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.dataset.index import TEXT
+from latentry.dataset.padding import MASK
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, Outputs
-from latentry.encoders.casting import cast_outputs, stored_tensors
+from latentry.encoders.casting import output_tensors, text_tensors
 from latentry.encoders.loading import load_encoder
 from latentry.encoders.probe import TOLERANCES
 from latentry.errors import SpecError
+from latentry.images.views import Frame, Geometry
+from latentry.pipeline.latent_tfrecords.items import Items, text_item
 from latentry.pipeline.raw_images import columns_digest, content_digest, metadata_features
 from latentry.schemas.checkpoint import Checkpoint
-from latentry.schemas.features import ClassLabel, DictOf, Feature, Schema, Tensor, Text
-from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.features import ClassLabel, DictOf, Feature, Nullable, Tensor, Text
+from latentry.schemas.latent_key import CROP_OFFSET, TEXT_EMBEDDING, LatentKey, TextKey
 from latentry.schemas.manifests import ImageIndex, ImageNote
 from latentry.schemas.project import EncoderSpec, LatentsSpec
 from latentry.schemas.release import Fingerprint
-from latentry.store.cache import Cache
+from latentry.sources.entries import METADATA_PREFIX
 from latentry.store.layout import Store
-from latentry.support.arrow_ops import to_numpy, without
+from latentry.support.arrow_ops import slices, to_numpy, without
 from latentry.support.digests import digest_values, id_hashes
 from latentry.support.messages import choices
-from latentry.tfrecord.shred import Columns
+
+T = TypeVar("T")
+
+_PAIR = Tensor(dtype="int32", shape=(2,))
 
 
 @dataclass(frozen=True)
@@ -44,10 +52,14 @@ class LatentSet:
         spec: LatentsSpec,
         checkpoint: Checkpoint,
         encoder: EncoderSpec,
+        text: Checkpoint | None = None,
     ) -> Self:
-        """Resolve the set's key, and refuse options that the encoder does not support."""
+        """Resolve the set's key, and refuse options that its encoders do not support."""
         backend = backend_for(checkpoint.kind)
-        key = LatentKey.of(spec, checkpoint, backend.default_outputs(checkpoint))
+        if checkpoint.max_tokens:
+            raise SpecError(f"{checkpoint.ref} is a text encoder, so it cannot encode images.")
+        text_key = _text_key(spec, text) if text else None
+        key = LatentKey.of(spec, checkpoint, backend.default_outputs(checkpoint), text_key)
         for output in key.output:
             if output not in checkpoint.outputs:
                 raise SpecError(
@@ -59,29 +71,49 @@ class LatentSet:
                 f"The encoder {checkpoint.name} cannot compute in {spec.precision}, which needs an "
                 "hf or mae encoder, or a PyTorch module. Remove precision."
             )
+        if key.views and key.views.crops and key.recipe.fit != "crop":
+            raise SpecError(
+                f"Random crops need fit: crop (--fit crop), but the fit of {checkpoint.name} is "
+                f"{key.recipe.fit}."
+            )
         return cls(store, name, spec, key, encoder)
 
     @property
-    def parts(self) -> Cache:
-        """The cache of encoded latents for this key.
-
-        Its folder changes with each retraction, so that retracted rows are never reused.
-        """
-        retractions = self.store.retractions(self.key.digest)
-        return Cache(self.store.cache / "latents" / f"{self.key.digest}-{retractions}", ".tfrecord")
+    def views(self) -> Items:
+        tensors = {self.key.record_keys[n]: t for n, t in output_tensors(self.key).items()}
+        geometry = dict.fromkeys(Geometry._fields if self.key.buckets else (), _PAIR)
+        return Items(self.store, self.key.view_digest, tensors | geometry)
 
     @property
-    def tensors(self) -> dict[str, Tensor]:
-        return stored_tensors(self.key)
+    def texts(self) -> Items | None:
+        text = self.key.text
+        return Items(self.store, text.digest, text_tensors(text)) if text else None
 
     @property
-    def feature(self) -> Feature:
-        tensors = self.tensors
-        return DictOf(fields=tensors) if len(tensors) > 1 else tensors[self.key.output[0]]
+    def items(self) -> list[Items]:
+        return [self.views, self.texts] if self.texts else [self.views]
 
     @property
-    def part_schema(self) -> Schema:
-        return Schema(features={"latent": self.feature})
+    def keys_by_view(self) -> list[str]:
+        """The keys of a record that have a leading axis of views."""
+        keys = [*self.key.record_keys.values(), CROP_OFFSET] if self.key.views else []
+        return [key for key in keys if key in self.views.tensors]
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """The columns that the encoders make."""
+        tensors = {key: tensor for items in self.items for key, tensor in items.tensors.items()}
+        for key in self.keys_by_view:
+            shape = (len(self.key.view_names), *tensors[key].shape)
+            tensors[key] = Tensor(dtype=tensors[key].dtype, shape=shape)
+        return self.nested(tensors, lambda fields: DictOf(fields=fields))
+
+    def nested(self, by_key: dict[str, Any], group: Callable[[Any], Any]) -> dict[str, Any]:
+        """Go from record keys to columns. `group` makes one `latent` of several outputs."""
+        keys = self.key.record_keys
+        outputs = {name: by_key[key] for name, key in keys.items()}
+        others = {key: value for key, value in by_key.items() if key not in keys.values()}
+        return {"latent": group(outputs) if len(outputs) > 1 else by_key["latent"], **others}
 
     @property
     def tolerance(self) -> float:
@@ -93,19 +125,34 @@ class LatentSet:
     def load_encoder(self) -> Encoder:
         return load_encoder(self.store, self.key, self.encoder, self.spec.batch_size)
 
-    def cast(self, outputs: Outputs) -> Outputs:
-        """Cast outputs to their stored types. Validation reports any overflow, with its id."""
-        return cast_outputs(outputs, self.tensors)
+    def encode(
+        self, encoder: Encoder, frames: Iterable[tuple[T, Frame]]
+    ) -> Iterator[tuple[list[T], Outputs]]:
+        """Encode tagged views. Yield batches of one size: their tags, and values by record key."""
+        keys, tagged = self.key.record_keys, (((tag, f.geometry), f.pixels) for tag, f in frames)
+        for tags, outputs in encoder.stream_by_size(tagged):
+            values = {keys[name]: array for name, array in outputs.items() if name in keys}
+            if self.key.buckets:
+                geometry = np.array([geometry for _, geometry in tags], np.int32)
+                values |= dict(zip(Geometry._fields, geometry.swapaxes(0, 1), strict=True))
+            yield [tag for tag, _ in tags], values
 
-    def column(self, outputs: Outputs) -> Any:
-        """Return the `latent` column of a batch."""
-        return Columns(outputs) if len(outputs) > 1 else outputs[self.key.output[0]]
+
+def _text_key(spec: LatentsSpec, checkpoint: Checkpoint) -> TextKey:
+    if not checkpoint.max_tokens:
+        raise SpecError(f"{checkpoint.ref} was not imported as a text encoder. Use hf:REPO.")
+    if (key := TextKey.of(spec, checkpoint)).max_length > checkpoint.max_tokens:
+        raise SpecError(
+            f"max_length is {key.max_length}, but {checkpoint.origin} takes up to "
+            f"{checkpoint.max_tokens} tokens."
+        )
+    return key
 
 
 @dataclass(frozen=True)
 class Contents:
-    rows: pa.Table  # rows of the image index, in shard order
-    columns: dict[str, Feature]  # every column except the id and the latent
+    rows: pa.Table  # rows of the image index, in shard order, with `TEXT` if the set has text
+    columns: dict[str, Feature]  # the label and the metadata
     fingerprint: Fingerprint
 
 
@@ -119,15 +166,45 @@ def plan_contents(
     # Sorting by a hash of the id shuffles the classes, in an order that earlier runs cannot affect.
     rows = rows.take(np.lexsort((id_hashes(rows["id"].to_pylist()), splits)))
     labels: dict[str, Feature] = {"label": ClassLabel(names=index.labels)} if index.labels else {}
-    by_id = rows.select(["id", "image"]).sort_by("id")
+    _check_columns(latents, metadata := metadata_features(table))
     key, checkpoint = latents.key.digest, latents.key.checkpoint.ref
-    axes = latents.key.channel_axes.items()
-    content = digest_values(
-        key, checkpoint, content_digest(rows), index.labels, rejected_ids, *axes
+    inputs, axes = ["id", "image"], latents.key.channel_axes.items()
+    described: list[object] = [content_digest(rows), index.labels, rejected_ids, *axes]
+    if text := latents.key.text:
+        names = map(text_item, captions(rows, text))
+        rows = rows.append_column(TEXT, pa.array(names, pa.string()))
+        inputs.append(TEXT)
+        described += [text.checkpoint.ref, text.column]
+    fingerprint = Fingerprint(
+        key=key,
+        rows=columns_digest(rows.select(inputs).sort_by("id"), *inputs),
+        content=digest_values(key, checkpoint, *described),
     )
-    fingerprint = Fingerprint(key=key, rows=columns_digest(by_id, "id", "image"), content=content)
-    return Contents(rows, {**labels, **metadata_features(table)}, fingerprint)
+    return Contents(rows, {**labels, **metadata}, fingerprint)
+
+
+def captions(rows: pa.Table, text: TextKey) -> Iterator[str]:
+    """Yield the caption of each row of the image index. A missing one is empty."""
+    for block in slices(rows.select([METADATA_PREFIX + text.column]), 65536):
+        yield from (caption or "" for caption in block.column(0).to_pylist())
+
+
+def _check_columns(latents: LatentSet, metadata: dict[str, Feature]) -> None:
+    text = latents.key.text
+    own = [*latents.features, *([TEXT_EMBEDDING + MASK] if text else [])]
+    if taken := [name for name in own if name in metadata]:
+        raise SpecError(
+            f"The source has a column {taken[0]}, which this set makes itself. Give it another "
+            f"name with rename (--rename {taken[0]}=NAME)."
+        )
+    texts = [name for name, kind in metadata.items() if kind in (Text(), Nullable(item=Text()))]
+    if text and text.column not in texts:
+        raise SpecError(
+            f"The source has no column {text.column!r} with one text for each image. Put a.txt "
+            "beside a.jpg, or name the column (--text-column). "
+            + choices(text.column, texts, "columns of text")
+        )
 
 
 def record_features(latents: LatentSet, contents: Contents) -> dict[str, Feature]:
-    return {"id": Text(), "latent": latents.feature, **contents.columns}
+    return {"id": Text(), **latents.features, **contents.columns}

@@ -6,10 +6,28 @@ from latentry.compute.local import Compute
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas import ImageIndex, PreprocessedTensors, Recipe
+from latentry.schemas import ImageIndex, PreprocessedTensors, Project, Recipe
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import first_of_each, slices
 from latentry.support.progress import Advance, bar
+
+_PREVIEW = 96
+
+
+def needs_only_previews(project: Project, images: str, encoder: str) -> bool:
+    """Return whether every set of these images and this encoder decodes its own buckets."""
+    sets = [s for s in project.latents.values() if (s.images, s.encoder) == (images, encoder)]
+    return all(spec.buckets for spec in sets) and project.encoders[encoder].trained_on != images
+
+
+def tensors_recipe(project: Project, images: str, encoder: str, recipe: Recipe) -> Recipe:
+    """Return the recipe to cache pixels by: the encoder's, or else one for small previews.
+
+    Previews still find the bad files before the long work, and give the report its pictures.
+    """
+    if needs_only_previews(project, images, encoder):
+        return Recipe(size=_PREVIEW, fast=True, color_profiles=recipe.color_profiles)
+    return recipe
 
 
 def decode_images(

@@ -1,18 +1,20 @@
 """Read an indexed image's pixels from a cached HDF5 pack, or else decode them from the source."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.errors import DamagedError
-from latentry.images.decode import Decoded, Pixels, decode
+from latentry.images.decode import Decoded, Picture, Pixels, decode
+from latentry.images.views import Frame, Frames, decode_views, oriented
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.schemas.formats import current_version
-from latentry.schemas.latent_key import OUTPUT_REVISION
+from latentry.schemas.latent_key import OUTPUT_REVISION, LatentKey
 from latentry.schemas.manifests import ImageNote
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
@@ -59,18 +61,36 @@ class PixelSource:
 
     def decode(self, rows: pa.Table) -> Iterator[Decoded]:
         """Decode the rows from the source, ignoring the packs."""
-
         options = file_options(self.source)
+        return self._from_source(rows, lambda _, image: decode(image, self.recipe, options))
 
-        def decode_one(fetch: Fetch) -> Decoded:
-            image = fetch()  # or the reason that it cannot be read
-            if isinstance(image, str):
-                return Decoded(None, image)
-            return decode(image, self.recipe, options)
+    def decode_views(
+        self, rows: pa.Table, key: LatentKey, views: Sequence[Sequence[str]]
+    ) -> Iterator[Frames]:
+        """Decode the rows from the source, and cut the `views` of each."""
+        digests, options = rows["image"].to_pylist(), file_options(self.source)
+        return self._from_source(
+            rows, lambda row, image: decode_views(image, digests[row], key, views[row], options)
+        )
+
+    def read_views(
+        self, located: pa.Table, key: LatentKey, views: Sequence[Sequence[str]]
+    ) -> Iterator[Frames]:
+        """Like `decode_views`, from the packs if they hold all that the views show."""
+        if key.buckets or (key.views and key.views.crops):
+            yield from self.decode_views(located, key, views)
+            return
+        for (pixels, note), names in zip(self.read(located), views, strict=True):
+            yield None if pixels is None else [Frame(oriented(pixels, n)) for n in names], note
+
+    def _from_source(self, rows: pa.Table, use: Callable[[int, Picture], Any]) -> Iterator[Any]:
+        def decode_one(task: tuple[int, Fetch]) -> Any:
+            image = task[1]()  # or the reason that it cannot be read
+            return Decoded(None, image) if isinstance(image, str) else use(task[0], image)
 
         # Send tiny images to the threads in larger groups, or scheduling takes most of the time.
         group_size = 32 if self.image_bytes < 4096 else 2
-        groups = chunked(fetchers(self.store, self.source, rows), group_size)
+        groups = chunked(enumerate(fetchers(self.store, self.source, rows)), group_size)
         for decoded in thread_map(lambda group: list(map(decode_one, group)), groups):
             yield from decoded
 

@@ -2,13 +2,14 @@
 
 import platform
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata as packages
 
 import pyarrow as pa
 
-from latentry.dataset.index import INDEX, INDEX_SCHEMA
+from latentry.dataset.index import INDEX, INDEX_SCHEMA, OPTIONAL_COLUMNS
 from latentry.errors import DamagedError
 from latentry.pipeline.release.changes import compare
 from latentry.schemas.features import Schema
@@ -45,10 +46,14 @@ def write_draft(
     shards: list[Shard],
     index: pa.Table,
     lineage: Lineage,
+    files: Mapping[str, bytes],
 ) -> Release:
-    """Write the row index next to the shards, and return them as an unpublished release."""
-    data = table_bytes("release_index", conform(index, INDEX_SCHEMA))
-    (directory / INDEX).write(data)
+    """Write the row index and `files` next to the shards, and return an unpublished release."""
+    optional = [(name, pa.string()) for name in OPTIONAL_COLUMNS if name in index.column_names]
+    table = conform(index, pa.schema([*INDEX_SCHEMA, *optional]))
+    files = {**files, INDEX: table_bytes("release_index", table)}
+    for file_name, data in files.items():
+        (directory / file_name).write(data)
     metadata = ReleaseMetadata(
         name=name,
         version=placement.version,
@@ -56,7 +61,7 @@ def write_draft(
         fingerprint=fingerprint,
         record_schema=schema,
         shards=shards,
-        files={INDEX: file_digest(data)},
+        files={file_name: file_digest(data) for file_name, data in files.items()},
         lineage=lineage,
     )
     return Release(directory, versioned_metadata(Release(directory, metadata), placement, notes))
@@ -86,5 +91,6 @@ def _summary(draft: Release, previous: Release | None) -> str:
             sentences += [f"Since {previous.metadata.version}:", *changes]
     for checkpoint in draft.metadata.checkpoints:
         ending = f": {checkpoint.notes}" if checkpoint.notes else "."
-        sentences.append(f"Encoded by {checkpoint.ref}{ending}")
+        is_text = lineage.text and lineage.text.checkpoint == checkpoint
+        sentences.append(f"{'Text encoded' if is_text else 'Encoded'} by {checkpoint.ref}{ending}")
     return " ".join(sentences)

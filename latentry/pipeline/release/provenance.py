@@ -10,7 +10,7 @@ from latentry.dataset.view import Part, View
 from latentry.errors import SpecError
 from latentry.schemas import Lineage, Schema
 from latentry.schemas.checkpoint import AnyCheckpoint
-from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.latent_key import TEXT_EMBEDDING, LatentKey
 from latentry.schemas.release import LatentColumn, Parent
 from latentry.support.digests import digest_arrays, digest_values
 from latentry.support.messages import counted, some
@@ -24,7 +24,8 @@ def saved_lineage(
 ) -> Lineage:
     """Return the lineage of these splits. A split that is not a view has None."""
     present = [view for view in views.values() if view is not None]
-    lineage = Lineage(parents=_parents(present))
+    text = shared_text(views.values(), schema)
+    lineage = Lineage(parents=_parents(present), text=text and text.metadata.lineage.text)
     latents = _shared_latents(views, schema, checkpoint)
     if checkpoint and not latents:
         latents = _attributed(schema, checkpoint)
@@ -33,20 +34,31 @@ def saved_lineage(
     main = latents.get("latent") or next(iter(latents.values()))
     update: dict[str, object] = {"checkpoint": main.checkpoint, "saved_latents": latents}
     if main.images and "latent" in latents and (key := _unchanged_key(present[0], schema)):
-        update |= dict(key)
+        update |= dict(key) | {"text": lineage.text}
     return lineage.model_copy(update=update)
+
+
+def shared_text(views: Iterable[View | None], schema: Schema) -> Part | None:
+    """Return a parent that gave the text embeddings, if one encoder made those of every split."""
+    found = []
+    for view in views:
+        parts = view.parts if view is not None and TEXT_EMBEDDING in schema.columns else ()
+        part = next((p for p in parts if p.columns.get(TEXT_EMBEDDING) == TEXT_EMBEDDING), None)
+        found.append((part, (key := part and part.metadata.lineage.text) and key.digest))
+    digests = {digest for _, digest in found}
+    return found[0][0] if len(digests) == 1 and None not in digests else None
 
 
 def channel_axes(views: Iterable[View | None]) -> dict[str, int]:
     """Return the channel axes that the views' releases measured along, where they are not last."""
+    present = [view for view in views if view is not None]
     return {
         key: stats.axis
-        for view in views
-        if view is not None
+        for view in present
         for part in view.parts
         for key, leaf in part.leaves.items()
         if (stats := part.metadata.stats.get(leaf.key)) and stats.axis != -1
-    }
+    } | {sampler.name: -3 for view in present for sampler in view.samplers if sampler.vae}
 
 
 def leaks(views: Mapping[str, View | None]) -> Iterator[str]:
@@ -112,6 +124,10 @@ def _latents(view: View) -> dict[str, LatentColumn]:
             if scales := [x for leaf in leaves[name] for x in view.scales.get(leaf.key, ())]:
                 space = digest_values(column.space, digest_arrays(scales))
                 column = column.model_copy(update={"space": space, "normalized": True})
+            for sampler in (sampler for sampler in view.samplers if sampler.name == name):
+                space = digest_values(column.space, "sampled")
+                is_scaled = column.normalized or sampler.vae is not None
+                column = column.model_copy(update={"space": space, "normalized": is_scaled})
             latents[name] = column
     return latents
 
@@ -139,6 +155,7 @@ def _unchanged_key(view: View, schema: Schema) -> LatentKey | None:
     if (
         not column
         or column.normalized
+        or view.samplers
         or schema.columns.get("latent") != view.schema.columns["latent"]
     ):
         return None

@@ -39,7 +39,7 @@ def awaits_release(store: Store, candidate: Candidate, fingerprint: Fingerprint)
         candidate.metadata.fingerprint == fingerprint
         and _is_unpublished(store, directory)
         and (directory / INDEX).is_file()
-        and store.retractions(fingerprint.key) == candidate.retractions
+        and store.retractions(*candidate.metadata.cache_digests) == candidate.retractions
     )
 
 
@@ -66,7 +66,7 @@ def release_set(store: Store, candidate: Candidate, report: Report) -> Published
     """
     draft = open_candidate(store, candidate)
     _check_verdict(draft.metadata, report)
-    retractions = store.retractions(draft.metadata.fingerprint.key)
+    retractions = store.retractions(*draft.metadata.cache_digests)
     if _is_unpublished(store, draft.directory) and retractions != candidate.retractions:
         raise LatentryError(
             f"This candidate of {draft.metadata.name} may hold rows of a release that has been "
@@ -145,6 +145,7 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         cautions=(*report.cautions, *candidate.device_warnings),
         changes=report.changes if new else None,
         noted=report.noted,
+        details=report.details,
         accuracy=report.quality.summary if report.quality else "",
         devices=candidate.devices,
     )
@@ -202,6 +203,6 @@ def _release_files(
     }
     digests = {name: file_digest(data) for name, data in generated.items()}
     metadata = metadata.model_copy(update={"files": {**metadata.files, **digests}})
-    names = [INDEX, *(shard.name for shard in metadata.shards)]
+    names = [*draft.metadata.files, *(shard.name for shard in metadata.shards)]
     linked = {name: draft.directory / name for name in names}
     return {**linked, **generated, METADATA: metadata_bytes(metadata)}

@@ -21,17 +21,18 @@ from latentry.pipeline.release.described import (
     resolve_checkpoint,
 )
 from latentry.pipeline.release.draft import library_versions, write_draft
-from latentry.pipeline.release.provenance import channel_axes, leaks, saved_lineage
+from latentry.pipeline.release.provenance import channel_axes, leaks, saved_lineage, shared_text
 from latentry.pipeline.release.publish import publish
 from latentry.schemas import Candidate, Lineage, Published, Report, Schema
 from latentry.schemas.base import Model, Name, Version
+from latentry.schemas.latent_key import BUCKET
 from latentry.schemas.manifests import Counts
 from latentry.schemas.project import Encoding, ValidationSpec, check_split
 from latentry.schemas.release import Fingerprint, ReleaseMetadata, Shard
 from latentry.schemas.report import ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.leases import running
-from latentry.store.releases import Release
+from latentry.store.releases import EMPTY_TEXT, Release
 from latentry.support.arrow_ops import repeated
 from latentry.support.digests import digest_values
 from latentry.support.messages import counted, some
@@ -79,6 +80,7 @@ def save_splits(
     views = {name: _view(data, options) for name, data in splits.items()}
     typed = with_schema({n: _stream(splits[n], views[n], options) for n in splits}, schema)
     lineage = saved_lineage(views, typed.schema, made_by)
+    text = shared_text(views.values(), typed.schema)
     if options.compression:
         typed.schema = typed.schema.model_copy(update={"compression": options.compression})
     directory = store.new_work()
@@ -103,6 +105,7 @@ def save_splits(
             lineage=lineage.model_copy(
                 update={"libraries": library_versions(), "dagster_run": run}
             ),
+            files={EMPTY_TEXT: text.source.release.read(EMPTY_TEXT)} if text else {},
         )
         candidate = Candidate(
             directory=store.relative(directory),
@@ -152,12 +155,18 @@ def _with_images(index: pa.Table, views: list[View | None]) -> pa.Table:
     for name in ("image", "label", "metadata_crc") if len(parts) == len(views) else ():
         chunks = [chunk for part in parts for chunk in part.index(name).chunks]
         index = index.append_column(name, pa.chunked_array(chunks))
+    buckets = [None if view is None else view.buckets for view in views]
+    if all(names is not None for names in buckets):
+        chunks = [chunk for names in buckets if names is not None for chunk in names.chunks]
+        index = index.append_column(BUCKET, pa.chunked_array(chunks, pa.string()))
     return index
 
 
 def _fingerprint(schema: Schema, shards: list[Shard], lineage: Lineage) -> Fingerprint:
     latents = lineage.saved_latents.items()
-    key = digest_values(schema.features.model_dump(), *((n, each.space) for n, each in latents))
+    spaces = [(name, each.space) for name, each in latents]
+    spaces += [("text", lineage.text.digest)] if lineage.text else []
+    key = digest_values(schema.features.model_dump(), *spaces)
     rows = digest_values([(shard.split, shard.digest) for shard in shards])
     refs = (each.checkpoint.ref for _, each in latents)
     content = digest_values(key, rows, schema.equal_lengths, *refs)

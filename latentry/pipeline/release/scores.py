@@ -116,11 +116,13 @@ def score(old: Release, new: Release) -> Scores | str | None:
 
 
 def _vectors(source: IndexedRows, rows: Ints) -> Vectors:
-    return np.concatenate(list(read_vectors(source, rows, source.codec.leaves_for(["latent"]))))
+    return np.concatenate(list(read_vectors(source, rows)))
 
 
 def _side(source: IndexedRows, correct: dict[str, np.ndarray]) -> Side:
     leaves, report = source.codec.leaves_for(["latent"]), source.release.report()
+    # With buckets the size varies a little, and the first row stands for all.
+    first = source.read(np.arange(1), [leaf for leaf in leaves if leaf.channels]).values()
     speed = report and report.speed
     speed = speed if speed and speed.images >= _MIN_TIMED_IMAGES else None
     accuracy = {}
@@ -131,8 +133,8 @@ def _side(source: IndexedRows, correct: dict[str, np.ndarray]) -> Side:
         checkpoint=source.release.metadata.latent_columns["latent"].checkpoint.ref,
         accuracy=accuracy,
         outputs=source.release.metadata.lineage.output or [leaf.key for leaf in leaves],
-        values=sum(leaf.element_size for leaf in leaves),
-        row_bytes=sum(leaf.element_bytes for leaf in leaves),
+        values=sum(column.values.size for column in first),
+        row_bytes=sum(column.values.nbytes for column in first),
         images_per_second=speed.images / speed.seconds if speed else None,
         device=speed.device if speed else None,
     )

@@ -137,7 +137,7 @@ def _directions(rows: IndexedRows, chosen: Ints, centre: NDArray[Any]) -> tuple[
     directions, lengths = np.empty((len(chosen), width), np.float16), np.empty(len(chosen), "f4")
     done = 0
     with bar("Auditing", len(chosen)) as advance, np.errstate(all="ignore"):
-        for block in read_vectors(rows, chosen, rows.codec.leaves_for(["latent"])):
+        for block in read_vectors(rows, chosen):
             offsets = np.nan_to_num(block, copy=False) - centre  # float64, so squares are safe
             norms = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
             offsets /= norms.clip(1e-300)[:, None]

@@ -70,7 +70,7 @@ def _points(rows: IndexedRows, sample: Sample, flagged: list[str]) -> list[Point
     chosen = shared_equally(splits, _POINTS - (len(flagged) if len(sample) > _POINTS else 0))
     numbers, vectors = sample.rows[chosen], sample.vectors[chosen]
     others = np.setdiff1d(positions_in(pa.array(flagged, pa.string()), rows.table["id"]), numbers)
-    blocks = read_vectors(rows, others, rows.codec.leaves_for(["latent"]))
+    blocks = read_vectors(rows, others)
     numbers, vectors = np.concatenate([numbers, others]), np.concatenate([vectors, *blocks])
     is_finite = np.isfinite(vectors).all(1)
     unit = directions(vectors[is_finite])

@@ -30,6 +30,7 @@ from latentry.validation.readback import ReadBack
 from latentry.validation.sample import Sample, label_numbers
 
 _COMPARED_ROWS = 2000
+_ONLY_PIXELS = "a VAE's latents describe pixels, not what they show"
 
 
 def take_sample(rows: IndexedRows, readback: ReadBack, images: SetImages) -> Sample | None:
@@ -92,15 +93,20 @@ def measure_latents(
     metadata, index = rows.release.metadata, rows.table
     measured = metadata.splits[next(iter(readback.stats.values())).split]
     yield from findings.dimensions(readback.stats, measured, sample)
-    yield findings.gain_over_pixels(quality)
+    is_vae = metadata.lineage.key and metadata.lineage.key.checkpoint.vae
+    yield (
+        Skipped("gain_over_pixels", _ONLY_PIXELS) if is_vae else findings.gain_over_pixels(quality)
+    )
     if storage_error is None:
         yield Skipped("storage_error", "this run encoded nothing")
     else:
         yield findings.storage_error(storage_error, metadata.lineage.dtype)
     yield from duplicates(index, graph, images.table)
     yield from findings.classes(index)
-    yield findings.outliers(index, graph)
-    yield findings.label_conflicts(index, graph)
+    if is_vae:
+        yield from (Skipped("outliers", _ONLY_PIXELS), Skipped("label_conflicts", _ONLY_PIXELS))
+    else:
+        yield from (findings.outliers(index, graph), findings.label_conflicts(index, graph))
 
 
 def judge(results: list[Measure | Skipped], settings: ValidationSpec) -> dict[str, Any]:
@@ -134,7 +140,7 @@ def compare_with(previous: Release | None, sample: Sample) -> Comparison | None:
         rows = IndexedRows(previous)
         old_rows = positions_in(pa.array(sample.ids.tolist()), rows.table["id"])
         if len(shared := np.flatnonzero(old_rows >= 0)[:_COMPARED_ROWS]):
-            blocks = read_vectors(rows, old_rows[shared], rows.codec.leaves_for(["latent"]))
+            blocks = read_vectors(rows, old_rows[shared])
             now, before = sample.vectors[shared], np.concatenate(list(blocks))
             drift = None
             if now.shape == before.shape:

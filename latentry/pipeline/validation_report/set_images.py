@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.errors import LatentryError
-from latentry.images.decode import Decoded, Pixels, decode
+from latentry.images.decode import Pixels, decode
 from latentry.images.pictures import thumbnail_uri
+from latentry.images.views import Frame
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas import ImageIndex, Recipe
+from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.manifests import ImageNote
 from latentry.sources.entries import LOCATOR
 from latentry.sources.fetch import fetchers
@@ -34,8 +36,17 @@ class SetImages:
         self._store, self._index = store, index
         self._pixels = PixelSource(store, index.source, recipe.for_pixels())
 
-    def from_source(self, ids: Sequence[str]) -> Iterator[Decoded]:
-        return self._pixels.decode(self._rows(ids))
+    def views(self, ids: Sequence[str], key: LatentKey, views: Sequence[str]) -> list[Frame]:
+        """Decode one view of each image from the source, as its encoder was given it."""
+        decoded = self._pixels.decode_views(self._rows(ids), key, [[view] for view in views])
+        frames = []
+        for id_, (found, _) in zip(ids, decoded, strict=True):
+            if not found:
+                raise LatentryError(
+                    f"{id_} was decoded earlier but fails now. Check its file and codec."
+                )
+            frames += found
+        return frames
 
     def small(self, ids: Any) -> Pixels:
         """Return the images as small squares, in the order of `ids`."""

@@ -1,25 +1,31 @@
 """Re-encode a few rows, to catch latents stored under the wrong id and models in training mode."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.view import View
 from latentry.encoders.batching import Outputs, concat_outputs
+from latentry.encoders.casting import cast_outputs
+from latentry.encoders.loading import load_text_model
 from latentry.encoders.probe import relative_errors
-from latentry.errors import DamagedError, LatentryError
+from latentry.errors import DamagedError
+from latentry.pipeline.latent_tfrecords.items import ITEM, Items
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
-from latentry.pipeline.latent_tfrecords.stored_latents import LatentReader, find_stored
+from latentry.pipeline.latent_tfrecords.stored_latents import ItemReader, find_stored, in_release
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.report import Check
-from latentry.support.arrow_ops import having, left_join, without
+from latentry.support.arrow_ops import having, left_join, positions_in, without
 from latentry.support.digests import id_hashes
-from latentry.tfrecord.spans import Ints
+from latentry.tfrecord.shred import rows_of
+from latentry.tfrecord.values import object_array
 from latentry.validation import checks
 
-_SAMPLE_ROWS = 16
+_SAMPLE_ITEMS = 16
 
 
 class SpotCheck(NamedTuple):
@@ -35,76 +41,117 @@ def spot_check(
     must_encode: bool = False,
     not_finite: Collection[str] = (),
 ) -> SpotCheck:
-    """Compare a sample of the candidate's rows with re-encoded or stored latents.
+    """Compare a sample of the candidate's views and captions with re-encoded or stored ones.
 
-    The model runs if any row comes from an `unchecked` cached part, which has not passed validation
-    yet. That includes parts from earlier runs, which may have been killed before validating. The
-    parts are approved if the check passes, and quarantined if it fails. Rows in `not_finite` have
-    failed another check already, and are left out.
+    A model runs if any of its items comes from an `unchecked` cached part, which has not passed
+    validation yet. That includes parts from earlier runs, which may have been killed before
+    validating. The parts are approved if the check passes, and quarantined if it fails. Rows in
+    `not_finite` have failed another check already, and are left out.
     """
-    parts = latents.parts
-    urls = [(parts.folder / name).url for name in unchecked]
-    fresh = having(parts.catalogue(), "stored_in", urls)["image"] if urls else []
-    numbers = _sample_rows(rows.table, fresh, not_finite, rows.release.metadata.fingerprint.content)
-    if not len(numbers):
+    check = partial(_check_items, latents, rows, unchecked, not_finite)
+    text = None
+    if latents.texts:  # first, while its model is still loaded
+        text = check(latents.texts, partial(_encode_captions, latents, rows), False).check
+    views = check(latents.views, partial(_encode_views, latents, images), must_encode)
+    if not text or text.skipped:
+        return views
+    both = {
+        "passed": views.check.passed and text.passed,
+        "summary": f"{views.check.summary} Text: {text.summary}",
+        "ids": tuple(dict.fromkeys([*views.check.ids, *text.ids])),
+    }
+    return views._replace(check=views.check.model_copy(update=both))
+
+
+def _check_items(
+    latents: LatentSet,
+    rows: IndexedRows,
+    unchecked: tuple[str, ...],
+    not_finite: Collection[str],
+    items: Items,
+    encode_again: Callable[[pa.Table], Outputs],
+    must_encode: bool,
+) -> SpotCheck:
+    parts, metadata = items.parts, rows.release.metadata
+    names = sorted(set(unchecked) & set(parts.folder.names() if unchecked else ()))
+    urls = [(parts.folder / name).url for name in names]
+    fresh = having(parts.catalogue(), "stored_in", urls)[ITEM] if urls else []
+    held = without(items.of_release(rows), "id", not_finite)
+    if not len(chosen := _sample(held, fresh, metadata.fingerprint.content)):
         return SpotCheck(checks.skipped("reproducible", "no latent is finite"), None)
-    chosen = rows.table.take(numbers)
-    columns = rows.read(numbers, rows.codec.leaves_for(["latent"]))
-    actual = {name: columns[key].values for name, key in latents.key.record_keys.items()}
-    ids, storage_error, method = chosen["id"].to_pylist(), None, "compared with the stored rows"
-    expected = None if unchecked or must_encode else _read_stored(latents, chosen)
+    actual = ItemReader(items, (metadata.record_schema,)).read(in_release(rows.release, chosen, 0))
+    storage_error, method = None, "compared with the stored rows"
+    expected = None if names or must_encode else _read_stored(items, latents.name, chosen)
     if expected is None:
-        exact, method = _encode_again(latents, images, ids), "encoded again"
-        expected = latents.cast(exact)
+        exact, method = encode_again(chosen), "encoded again"
+        expected = cast_outputs(exact, items.tensors)
         storage_error = float(np.clip(_errors(expected, exact), 0, 1).mean())
     errors = _errors(actual, expected).tolist()
-    check = checks.reproducible(ids, errors, latents.tolerance, method)
+    check = checks.reproducible(chosen["id"].to_pylist(), errors, latents.tolerance, method)
     if check.passed:
-        parts.approve(unchecked)
+        parts.approve(names)
     else:
         parts.quarantine(urls, max(errors) if np.isfinite(errors).all() else None)
     return SpotCheck(check, storage_error)
 
 
-def _sample_rows(
-    index: pa.Table, fresh: pa.ChunkedArray, excluded: Collection[str], seed: str
-) -> Ints:
-    """Choose the row numbers to check, taking up to half from the newly encoded rows first."""
+def _sample(held: pa.Table, fresh: pa.ChunkedArray, seed: str) -> pa.Table:
+    """Choose the items to check, taking up to half from the newly encoded ones first."""
     random = np.random.default_rng(id_hashes([seed]))
-    numbered = without(index.append_column("row", [np.arange(len(index))]), "id", excluded)
-    new = np.array(having(numbered, "image", fresh)["row"].to_pylist(), np.int64)
-    from_new = random.choice(new, min(len(new), _SAMPLE_ROWS // 2), replace=False)
-    from_all = random.choice(numbered["row"].to_numpy(), min(len(numbered), _SAMPLE_ROWS), False)
-    return np.array(list(dict.fromkeys([*from_new, *from_all]))[:_SAMPLE_ROWS])
+    new = np.flatnonzero(positions_in(held[ITEM], fresh) >= 0) if len(fresh) else np.empty(0, int)
+    from_new = random.choice(new, min(len(new), _SAMPLE_ITEMS // 2), replace=False)
+    from_all = random.choice(len(held), min(len(held), _SAMPLE_ITEMS), replace=False)
+    return held.take(np.array(list(dict.fromkeys([*from_new, *from_all]))[:_SAMPLE_ITEMS], int))
 
 
-def _read_stored(latents: LatentSet, chosen: pa.Table) -> Outputs | None:
-    """Read the rows' latents from the cache or a release, or return None if that fails."""
-    stored = find_stored(latents, chosen["image"])
-    places = left_join(chosen.select(["image"]), stored.table, "image")
+def _read_stored(items: Items, name: str, chosen: pa.Table) -> Outputs | None:
+    """Read the items from the cache or a release, or return None if that fails."""
+    stored = find_stored(items, name, chosen[ITEM])
+    places = left_join(chosen.select([ITEM]), stored.table, ITEM)
     if places["stored_in"].null_count:  # cleaned up since the candidate was written
         return None
     try:
-        return LatentReader(latents, stored.schemas).read(places)
+        return ItemReader(items, stored.schemas).read(places)
     except DamagedError:  # the candidate's rows were re-encoded because of this damage
         return None
 
 
-def _encode_again(latents: LatentSet, images: SetImages, ids: list[str]) -> Outputs:
-    decoded = list(images.from_source(ids))
-    if failed := [id_ for id_, image in zip(ids, decoded, strict=True) if image.pixels is None]:
-        raise LatentryError(
-            f"{failed[0]} was decoded earlier but fails now. Check its file and codec."
-        )
+def _encode_views(latents: LatentSet, images: SetImages, chosen: pa.Table) -> Outputs:
+    views = [latents.key.view_names[number] for number in chosen["view"].to_pylist()]
+    frames = images.views(chosen["id"].to_pylist(), latents.key, views)
     encoder = latents.load_encoder()
     # Re-encode with a different batch size and composition.
-    if min(encoder.batch_size, len(ids)) > 3:
+    if min(encoder.batch_size, len(frames)) > 3:
         encoder.batch_size = 3
     else:
         encoder.batch_size = 2 if encoder.batch_size == 1 else 1
-    pixels = (image.pixels for image in decoded if image.pixels is not None)
-    return concat_outputs(encoder.stream(pixels))
+    rows = {
+        number: {key: values[place] for key, values in outputs.items()}
+        for numbers, outputs in latents.encode(encoder, enumerate(frames))
+        for place, number in enumerate(numbers)
+    }
+    collect: dict[str, Callable[[list[Any]], Any]] = {
+        key: object_array if None in tensor.shape else np.array
+        for key, tensor in latents.views.tensors.items()
+    }
+    return {key: collect[key]([rows[n][key] for n in range(len(rows))]) for key in collect}
+
+
+def _encode_captions(latents: LatentSet, rows: IndexedRows, chosen: pa.Table) -> Outputs:
+    """Encode the captions that the candidate's own rows have."""
+    key = latents.key.text
+    assert key
+    view = View.of(rows, "all", range(len(rows.table))).select([key.column])
+    read = view.read(positions_in(chosen["id"], rows.table["id"]))
+    captions = [row[key.column] or "" for row in rows_of(view.batch(read))]
+    return concat_outputs(load_text_model(latents.store, key).stream(captions, key))
 
 
 def _errors(actual: Outputs, expected: Outputs) -> Any:
-    return np.max([relative_errors(values, expected[name]) for name, values in actual.items()], 0)
+    """Return each item's largest relative error. One of another shape has an infinite error."""
+
+    def error(ours: Any, theirs: Any) -> float:
+        is_alike = np.shape(ours) == np.shape(theirs)
+        return relative_errors(np.array([ours]), np.array([theirs]))[0] if is_alike else np.inf
+
+    return np.max([list(map(error, values, expected[key])) for key, values in actual.items()], 0)

@@ -8,13 +8,19 @@ from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError
 from latentry.pipeline.encoder_checkpoint.commit import training_figures
 from latentry.pipeline.latent_tfrecords.input_warnings import input_warnings
+from latentry.pipeline.latent_tfrecords.items import ITEM
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors.rejections import warning_message
 from latentry.pipeline.release.changes import renumbering
 from latentry.pipeline.release.publish import open_candidate
-from latentry.pipeline.validation_report import review
+from latentry.pipeline.validation_report import details, review
 from latentry.pipeline.validation_report.audit import build_graph
 from latentry.pipeline.validation_report.pictures import report_pictures
+from latentry.pipeline.validation_report.reconstruction import (
+    Decoded,
+    reconstruct,
+    reconstruction_warnings,
+)
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.pipeline.validation_report.spot_check import spot_check
 from latentry.schemas.manifests import Candidate, PreprocessedTensors
@@ -43,8 +49,8 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     images = SetImages(store, candidate.tensors.index, candidate.tensors.recipe)
     store.rejections(candidate.tensors.index.name).remove()  # this run got past them
     settings = ValidationSettings.of(spec.validation)
-    last = find_output(store, [draft.metadata.name, "validation_report"], Report)
-    last = last if last and last.covers(draft.metadata) else None
+    latest = find_output(store, [draft.metadata.name, "validation_report"], Report)
+    last = latest if latest and latest.covers(draft.metadata) else None
     released = draft.report()  # if this content is a release already
     changed = changed_shards(store, draft) if released else []
     earlier = [released, last] if released and not changed else []
@@ -81,15 +87,28 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
         storage_error = storage_error if measured is None else measured
     distinct = checks.distinct(readback, review.distinct_image_ids(sample))
     # The machine may be at fault, so make the next run encode these rows again.
-    suspect = having(rows.table, "id", readback.not_finite) if distinct.passed else rows.table
-    if len(suspect):
-        entries = having(latents.parts.catalogue(), "image", suspect["image"])
-        latents.parts.quarantine(entries["stored_in"].unique().to_pylist())
+    if len(suspects := readback.not_finite if distinct.passed else rows.table["id"]):
+        for items in latents.items:
+            names = having(items.of_release(rows), "id", suspects)[ITEM]
+            entries = having(items.parts.catalogue(), ITEM, names)
+            items.parts.quarantine(entries["stored_in"].unique().to_pylist())
     changes, removed = review.image_changes(previous, rows, candidate.tensors.index.source)
-    results, graph, quality = [removed], None, None
+    results, graph, quality, reconstruction = [removed], None, None, None
+    decoded: Decoded = {}
+    captions, of_captions = details.caption_use(key, rows, readback)
+    warnings = [
+        *_warnings(candidate.tensors, latents, previous),
+        *details.caption_warnings(of_captions),
+    ]
     if sample:
         audited = review.audited_rows(rows, readback, sample, spec.validation.limit)
-        graph, quality = build_graph(store, rows, audited, sample, images), measure_quality(sample)
+        graph = build_graph(store, rows, audited, sample, images)
+        quality = None if key.checkpoint.vae else measure_quality(sample)
+        reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
+        warnings += [
+            *details.crop_warnings(latents, rows),
+            *reconstruction_warnings(reconstruction),
+        ]
         results += review.measure_latents(
             rows, readback, sample, graph, images, quality, storage_error
         )
@@ -112,16 +131,24 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
         queried=graph.queried if graph else 0,
         speed=max(speeds, key=lambda speed: speed.images, default=None),
         quality=quality,
+        buckets=details.bucket_use(readback),
+        captions=captions,
+        reconstruction=reconstruction,
         comparison=review.compare_with(previous, sample) if sample else None,
         changes=changes,
         stats=readback.stats,
         rejected=candidate.tensors.rejected,
-        warnings=list(_warnings(candidate.tensors, latents, previous)),
-        warned=review.by_reason([*candidate.tensors.warnings, *images.source_warnings()]),
+        warnings=warnings,
+        warned=[
+            *review.by_reason([*candidate.tensors.warnings, *images.source_warnings()]),
+            *of_captions,
+        ],
     )
     figures = training_figures(store, latents.key.checkpoint)
     pictures = report_pictures(report, rows, sample, images, figures)
-    report = report.model_copy(update={"pictures": pictures})
+    report = report.model_copy(
+        update={"pictures": pictures.model_copy(update={"decoded": decoded})}
+    )
     _write_page(store, draft, report)
     return report
 
@@ -172,7 +199,7 @@ def _warnings(
         yield warning_message(tensors.warnings)
     if previous and (moves := renumbering(previous.metadata.classes, tensors.index.labels)):
         yield moves
-    height, width = key.recipe.size
+    height, width = key.checkpoint.recipe.size
     for name in sorted(set(key.output) - key.checkpoint.channel_axes.keys()):
         # A feature map has the proportions of the image in its two spatial axes.
         match shape := key.checkpoint.outputs[name].shape:

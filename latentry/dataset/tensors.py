@@ -1,0 +1,88 @@
+"""A release's tensors as arrays, whatever leaves store them, and in one shape for comparing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentry.schemas.features import Tensor, tensors_in
+from latentry.schemas.release import ReleaseMetadata
+from latentry.tfrecord.leaves import Column, Leaf, leaves_of
+from latentry.tfrecord.shred import unshred_column
+
+_GRID = 8
+_MANY_CHANNELS = 32
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    key: str
+    tensor: Tensor
+    leaves: list[Leaf]
+    axis: int  # of the channels, counted from the end
+    has_views: bool
+
+    @property
+    def varies(self) -> bool:
+        return None in self.tensor.shape
+
+    @property
+    def channels(self) -> int:
+        return (self.tensor.shape or (1,))[self.axis] or 1
+
+    def rows(self, columns: Mapping[str, Column]) -> NDArray[Any]:
+        """Return the value of each row. If their shapes vary, that is an object array."""
+        return np.asarray(unshred_column(self.tensor, self.key, columns))
+
+    def by_channel(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return all the values, with their channels last."""
+        if not self.varies:
+            return np.moveaxis(rows, self.axis, -1)
+        moved = (np.moveaxis(row, self.axis, -1) for row in rows)
+        return np.concatenate([row.reshape(-1, self.channels) for row in moved])
+
+    def comparable(self, rows: Any) -> NDArray[Any]:
+        """Return each row's plain view with its channels last, pooled along axes that vary."""
+        if not self.varies:
+            return np.moveaxis(np.asarray(rows[:, 0] if self.has_views else rows), self.axis, -1)
+        return np.stack([self._pooled(row) for row in rows])
+
+    def _pooled(self, row: NDArray[Any]) -> NDArray[Any]:
+        cells, values = 1 if self.channels >= _MANY_CHANNELS else _GRID, row.astype(np.float32)
+        for axis in (axis for axis, side in enumerate(self.tensor.shape) if side is None):
+            starts = np.arange(cells) * (length := row.shape[axis]) // cells
+            counts = np.diff(starts, append=length).clip(1)
+            with np.errstate(all="ignore"):
+                values = np.add.reduceat(values, starts, axis)
+                values /= counts.reshape(-1, *[1] * (row.ndim - axis - 1))
+        return np.moveaxis(values[0] if self.has_views else values, self.axis, -1)
+
+
+def stored_tensors(
+    metadata: ReleaseMetadata, axes: Mapping[str, int] | None = None
+) -> dict[str, StoredTensor]:
+    """Return the tensors of one shape, and the latents whose shape follows their bucket, by key.
+
+    `axes` has the channel axes that are not last, for a release that has no statistics yet.
+    """
+    key, schema, found = metadata.lineage.key, metadata.record_schema, {}
+    measured = {name: stats.axis for name, stats in metadata.stats.items()}
+    axes = {**(key.channel_axes if key else measured), **(axes or {})}
+    for column, feature in schema.columns.items():
+        for name, tensor in tensors_in(feature, column).items():
+            if None not in tensor.shape or column in metadata.bucketed_columns:
+                leaves = leaves_of(tensor, name, 0, schema.compression == "zlib")
+                axis = axes.get(name, axes.get(leaves[0].key, -1))
+                has_views = bool(key and key.views) and column == "latent"
+                found[name] = StoredTensor(name, tensor, leaves, axis, has_views)
+    return found
+
+
+def latent_tensors(metadata: ReleaseMetadata) -> list[StoredTensor]:
+    """Return the outputs that rows are compared by. A VAE's deviation says little of an image."""
+    key = metadata.lineage.key
+    left_out = "latent/std" if key and key.checkpoint.vae else None
+    tensors = stored_tensors(metadata).values()
+    return [t for t in tensors if t.key.partition("/")[0] == "latent" and t.key != left_out]

@@ -1,0 +1,132 @@
+"""A text encoder of transformers, such as CLIP's or T5's, that gives a vector for each token."""
+
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentry.encoders.batching import LoadedModel, Outputs
+from latentry.encoders.devices import torch_device
+from latentry.encoders.file_backend import ModelDescription
+from latentry.encoders.huggingface import library
+from latentry.encoders.huggingface.repository import CONFIG, Repository, Settings
+from latentry.encoders.huggingface.weights import weights_digest
+from latentry.encoders.tf32 import tf32_allowed
+from latentry.encoders.torch_model import inference
+from latentry.errors import SpecError
+from latentry.images.decode import Pixels
+from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_POOLED, TEXT_TRUNCATED, TextKey
+from latentry.schemas.recipe import Recipe
+from latentry.support.digests import digest_bytes, digest_values
+from latentry.support.messages import first_line
+from latentry.support.threads import chunked
+from latentry.tfrecord.values import object_array
+
+_PROBE_TEXT = "A photo of 2 cats."
+_USUAL_LIMIT = 512  # for a model with relative positions, whose tokenizer states no limit
+_NO_LIMIT = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextModel(LoadedModel):
+    """A model whose `run` is a PyTorch module that takes tokens."""
+
+    tokenizer: Any
+    has_pooler: bool
+    max_tokens: int
+
+    def stream(self, texts: Iterable[str], key: TextKey) -> Iterator[Outputs]:
+        """Yield batches of the columns of a set with text, in the order of the texts."""
+        batches = chunked(texts, self.batch_size)
+        return (self.encode(batch, key.max_length, key.precision) for batch in batches)
+
+    def encode(self, texts: Sequence[str], max_length: int, precision: str) -> Outputs:
+        lengths = list(map(len, self.tokenizer(list(texts), verbose=False)["input_ids"]))
+        options = {"padding": True, "truncation": True, "max_length": max_length}
+        tokens = self.tokenizer(list(texts), return_tensors="pt", padding_side="right", **options)
+        module: Any = self.run
+        with tf32_allowed(precision == "tf32"), inference(module, precision):
+            tokens = tokens.to(module.device)
+            result = module(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])
+        hidden = result.last_hidden_state.float().cpu().numpy()
+        outputs = {
+            TEXT_EMBEDDING: object_array([row[:n] for row, n in zip(hidden, lengths, strict=True)]),
+            TEXT_TRUNCATED: np.array(lengths) > max_length,
+        }
+        pooled = result.get("text_embeds", result.get("pooler_output"))
+        if self.has_pooler and pooled is not None:
+            outputs[TEXT_POOLED] = pooled.float().cpu().numpy()
+        return outputs
+
+    def apply(
+        self, pixels: Pixels, recipe: Recipe, outputs: Collection[str], precision: str
+    ) -> Any:
+        """Answer the probe, with a fixed sentence in the place of each image."""
+        encoded = self.encode([_PROBE_TEXT] * len(pixels), self.max_tokens, precision)
+        del encoded[TEXT_TRUNCATED]
+        return {name: np.stack(list(values)) for name, values in encoded.items()}
+
+
+def text_class(config: Settings) -> tuple[str, Settings]:
+    """Return the class of transformers to load, and its config."""
+    if config.get("model_type") == "clip":  # as diffusers' pipelines load it
+        return "CLIPTextModel", config.get("text_config", {}) | {"model_type": "clip_text_model"}
+    if config.get("model_type") == "clip_text_model":
+        is_projected = config.get("architectures") == ["CLIPTextModelWithProjection"]
+        return "CLIPTextModelWithProjection" if is_projected else "CLIPTextModel", config
+    with library.quiet_transformers(config) as transformers:
+        name, known = config.get("model_type"), transformers.CONFIG_MAPPING
+        if name in known and known[name] in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
+            library.check_architecture(config)
+            return "AutoModelForTextEncoding", config
+    raise SpecError(
+        f"A {name or config.get('_class_name')} model is not a supported text encoder. Use CLIP, "
+        "T5, or another that transformers' AutoModelForTextEncoding loads."
+    )
+
+
+def describe(folder: Path) -> ModelDescription:
+    class_name, config = text_class(Repository(str(folder)).config())
+    others = (path for path in sorted(folder.iterdir()) if "safetensors" not in path.name)
+    tokenizer = {p.name: digest_bytes(p.read_bytes()) for p in others if p.name != CONFIG}
+    computation = library.computation(config)
+    return ModelDescription(
+        content=digest_values(*weights_digest(folder), class_name, computation, tokenizer),
+        recipe=Recipe(size=1),
+        max_tokens=_max_tokens(_read_tokenizer(folder, config), config),
+        libraries=("torch", "transformers"),
+    )
+
+
+def load(folder: Path) -> TextModel:
+    class_name, config = text_class(Repository(str(folder)).config())
+    tokenizer = _read_tokenizer(folder, config)
+    model, missing = library.load_as(class_name, folder, config)
+    if sys.modules["torch"].cuda.is_available():
+        model.cuda()
+    return TextModel(
+        model,
+        batch_size=16,
+        device=torch_device(model.device),
+        tokenizer=tokenizer,
+        has_pooler=not missing,
+        max_tokens=_max_tokens(tokenizer, config),
+    )
+
+
+def _read_tokenizer(folder: Path, config: Settings) -> Any:
+    with library.quiet_transformers(config) as transformers:
+        try:
+            return transformers.AutoTokenizer.from_pretrained(folder, **library.LOCAL)
+        except Exception as error:  # each tokenizer's library has its own errors
+            raise SpecError(f"The model's tokenizer does not load: {first_line(error)}") from None
+
+
+def _max_tokens(tokenizer: Any, config: Settings) -> int:
+    is_clip = config["model_type"] == "clip_text_model"
+    positions = config.get("max_position_embeddings", 77 if is_clip else _NO_LIMIT)
+    limit = int(min(tokenizer.model_max_length, positions))
+    return limit if limit < _NO_LIMIT else _USUAL_LIMIT

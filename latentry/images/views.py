@@ -1,0 +1,72 @@
+"""Decode an image once, and cut its views from it, in its bucket if the set has buckets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from latentry.images.decode import Picture, Pixels, decode_with
+from latentry.images.resize import Convert, Place, crop_corner, fit, resized_extent
+from latentry.images.samples import PixelOptions
+from latentry.schemas.framing import FLIP, PLAIN, Size
+from latentry.schemas.latent_key import LatentKey
+from latentry.support.digests import id_hashes
+
+
+class Geometry(NamedTuple):
+    """Where a view lies. The fields are named like their columns, and have the height first."""
+
+    bucket: Size
+    original_size: Size
+    crop_offset: Size  # in the resized image, after any flip
+
+
+class Frame(NamedTuple):
+    """The pixels of one view."""
+
+    pixels: Pixels
+    geometry: Geometry | None = None  # with buckets
+
+
+Frames = tuple[list[Frame] | None, str | None]  # like `Decoded`
+
+
+def decode_views(
+    picture: Picture | Image.Image,
+    digest: str,
+    key: LatentKey,
+    views: Sequence[str],
+    options: PixelOptions,
+) -> Frames:
+    """Return the named views of an image. Its `digest` seeds the crops."""
+
+    def render(image: Image.Image, convert: Convert) -> list[Frame]:
+        recipe, original = key.recipe, (image.height, image.width)
+        if key.buckets:
+            recipe = recipe.model_copy(update={"size": key.buckets.size_for(*original)})
+        places = {view: _place(digest, view) for view in views}
+        crops = {at: np.asarray(fit(image, recipe, convert, at)) for at in set(places.values())}
+        frames = []
+        for view in views:
+            left, top = crop_corner(image.size, recipe, places[view])
+            if (view == FLIP) != recipe.mirror:
+                left = resized_extent(image.size, recipe)[0] - recipe.size[1] - left
+            geometry = Geometry(recipe.size, original, (top, left)) if key.buckets else None
+            frames.append(Frame(oriented(crops[places[view]], view), geometry))
+        return frames
+
+    # A JPEG that is decoded at a fraction of its size would lose its original size.
+    opening = key.recipe.model_copy(update={"fast": False}) if key.buckets else key.recipe
+    return decode_with(render, picture, opening, options)
+
+
+def oriented(pixels: Pixels, view: str) -> Pixels:
+    return pixels[:, ::-1] if view == FLIP else pixels
+
+
+def _place(digest: str, view: str) -> Place | None:
+    if view in (PLAIN, FLIP):
+        return None
+    across, down = (id_hashes([f"{digest} x", f"{digest} y"], view) >> np.uint64(32)) / 2**32
+    return float(across), float(down)

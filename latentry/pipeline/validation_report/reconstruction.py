@@ -1,0 +1,60 @@
+"""Decode a few of a VAE's stored means, and compare them with the pixels that it was given."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from latentry.dataset.index import IndexedRows
+from latentry.dataset.tensors import stored_tensors
+from latentry.encoders.batching import model_pixels
+from latentry.images.pictures import thumbnail_uri
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.validation_report.set_images import SetImages
+from latentry.schemas.framing import PLAIN
+from latentry.schemas.report import Reconstruction, Report
+from latentry.support.digests import digest_values
+from latentry.validation.sample import Sample
+
+Decoded = dict[str, tuple[str, str]]
+
+_ROWS = 4  # decoding takes twice as long as encoding
+_SIDE = 384
+_POOR_PSNR = 15
+
+
+def reconstruct(
+    latents: LatentSet, rows: IndexedRows, sample: Sample, images: SetImages, last: Report | None
+) -> tuple[Reconstruction | None, Decoded]:
+    """Return the PSNRs and the pictures. Those of the `last` report are kept if they still hold."""
+    key, thumbnails = latents.key, latents.spec.validation.thumbnails
+    if not (key.checkpoint.vae and "mean" in key.output):
+        return None, {}
+    chosen, ids = sample.rows[:_ROWS], sample.ids[:_ROWS].tolist()
+    digests = rows.table["image"].take(chosen).to_pylist()
+    inputs = digest_values(latents.views.parts.folder.name, ids, digests, thumbnails)
+    is_whole = last and bool(last.pictures.decoded) == thumbnails
+    if last and is_whole and last.reconstruction and last.reconstruction.inputs == inputs:
+        return last.reconstruction, last.pictures.decoded
+    tensor = stored_tensors(rows.release.metadata)[key.record_keys["mean"]]
+    means, frames = (
+        tensor.rows(rows.read(chosen, tensor.leaves)),
+        images.views(ids, key, [PLAIN] * len(ids)),
+    )
+    decode, psnr, pictures = latents.load_encoder().model.decode, {}, {}
+    assert decode
+    for id_, mean, (original, _) in zip(ids, means, frames, strict=True):
+        plain = mean[:1] if key.views else mean[None]
+        decoded = model_pixels(decode(plain.astype(np.float32)), key.recipe)[0]
+        decoded = decoded[:, ::-1] if key.recipe.mirror else decoded
+        error = np.square(decoded.astype(np.float32) - original).mean()
+        psnr[id_] = float(10 * np.log10(255**2 / max(error, 1e-3)))
+        pictures[id_] = thumbnail_uri(original, _SIDE, 90), thumbnail_uri(decoded, _SIDE, 90)
+    return Reconstruction(inputs=inputs, psnr=psnr), pictures if thumbnails else {}
+
+
+def reconstruction_warnings(reconstruction: Reconstruction | None) -> Iterator[str]:
+    if reconstruction and reconstruction.mean_psnr < _POOR_PSNR:
+        yield (
+            f"Decoded latents are far from their images: {reconstruction}. A trained VAE usually "
+            "gives over 20 dB. Check its weights and normalize."
+        )
