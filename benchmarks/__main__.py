@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import identity, inputs, leaks, million, query, remote, runs, shuffling
+from benchmarks import diffusion, identity, inputs, leaks, million, query, remote, runs, shuffling
 
 
 class Race(NamedTuple):
@@ -29,6 +29,7 @@ def sides(module: str, *names: str) -> tuple[str, ...]:
 
 
 DECODERS = sides("decoding", "latentry_fast", "latentry_exact", "pillow", "tf_data")
+VAES = sides("diffusion", "whole_job", "diffusers_script")
 READERS = sides("records", "batches", "to_tf", "batch_then_parse", "tfds_as_dataset")
 LOADERS = sides(
     "shuffling",
@@ -56,6 +57,8 @@ RACES = {
         1e-3,
         sides("encoding", "dinov2", "pytorch:dinov2", "dinov2_forward"),
     ),
+    "vae": Race(diffusion.published_vae, 16, 112, 1e-3, VAES),
+    "small_vae": Race(diffusion.small_vae, 200, 1700, 1e-3, VAES),
     "decode_web": Race(inputs.photos, 32, 1000, 0.05, DECODERS),
     "decode_12mp": Race(inputs.large_photos, 4, 36, 0.05, DECODERS),
     "write_large": Race(
@@ -75,6 +78,7 @@ RACES = {
 TIMED_RUNS = {
     "rerun": runs.reruns,
     "memory": runs.memory,
+    "vae_memory": diffusion.memory,
     "start_up": runs.start_up,
     "million": million.million,
     "search": million.search,

@@ -1,6 +1,7 @@
 """From JPEG files to latents."""
 
 import shutil
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from latentry.images.decode import decode
 from latentry.store.layout import Store
 
 
-def _whole_job(folder: Path, **options: Any) -> Work:
+def whole_job(folder: Path, pick: Callable[[Any], Any] = np.asarray, **options: Any) -> Work:
     """Indexing, decoding, encoding, shards, validation, report and release, with empty caches."""
     store = new_folder(folder)
     if (trained := folder / ".latentry/checkpoints").exists():
@@ -33,19 +34,19 @@ def _whole_job(folder: Path, **options: Any) -> Work:
         for file in map(Path, first_photos(folder, count)):
             (photos / file.name).hardlink_to(file)
         latents = latentry.encode(photos, name="race", store=store, **options)
-        return lambda: latents["train"].get("000000.jpg")["latent"].ravel()
+        return lambda: pick(latents["train"].get("000000.jpg")["latent"]).ravel()
 
     return work
 
 
 def mae(folder: Path) -> Work:
-    return _whole_job(
+    return whole_job(
         folder, encoder="checkpoint:a_encoder@1.0.0", output="tokens", dtype="bfloat16"
     )
 
 
 def dinov2(folder: Path) -> Work:
-    return _whole_job(folder, encoder="hf:facebook/dinov2-small")
+    return whole_job(folder, encoder="hf:facebook/dinov2-small")
 
 
 def _vit(store: Path, name: str) -> tuple[Any, Any]:

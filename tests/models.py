@@ -9,7 +9,7 @@ import safetensors.numpy
 from PIL import Image
 
 from latentry.support.imports import import_keras
-from support import by_id, picture
+from support import by_id, encode, picture
 
 SIZES = [(97, 64), (70, 131), (80, 80), (45, 58), (26, 19), (203, 150)]  # width, height
 SQUARE = {"size": {"height": 16, "width": 16}}
@@ -23,6 +23,28 @@ def photos(folder="photos", sizes=SIZES):
         grain = np.random.default_rng(seed).integers(0, 64, (*size[::-1], 3), np.uint8)
         Image.fromarray(np.asarray(picture(seed).resize(size)) // 4 * 3 + grain).save(path)
     return paths
+
+
+def cut(path, size, offset=None, flip=False, resample=Image.BICUBIC):
+    """An image scaled to cover a size, flipped, and cropped at an offset or in the centre."""
+    image, (height, width) = Image.open(path).convert("RGB"), size
+    scale = max(width / image.width, height / image.height)
+    pixels = np.asarray(image.resize([round(side * scale) for side in image.size], resample))
+    top, left = (np.array(pixels.shape[:2]) - size) // 2 if offset is None else offset
+    return pixels[:, :: -1 if flip else 1][top : top + height, left : left + width]
+
+
+def blocks(images):
+    """An encoder for any size: the mean colour of each 4 x 4 pixels, channels first."""
+    count, height, width, _ = images.shape
+    means = images.reshape(count, height // 4, 4, width // 4, 4, 3).mean((2, 4), dtype="float32")
+    return means.transpose(0, 3, 1, 2)
+
+
+def in_buckets(source="photos", name="photos", **options):
+    """Encode with `blocks`. Returns the latents, and what the run did."""
+    defaults = {"size": None, "buckets": 32, "bucket_step": 8, "channel_axis": 0, "encoder": blocks}
+    return encode(source, name=name, **defaults | options)
 
 
 def stored(latents, paths):
