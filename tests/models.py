@@ -26,7 +26,10 @@ def photos(folder="photos", sizes=SIZES):
 
 
 def cut(path, size, offset=None, flip=False, resample=Image.BICUBIC):
-    """An image scaled to cover a size, flipped, and cropped at an offset or in the centre."""
+    """An image scaled to cover a size, flipped, and cropped at an offset or in the centre.
+
+    Unlike Latentry, it ignores a colour profile.
+    """
     image, (height, width) = Image.open(path).convert("RGB"), size
     scale = max(width / image.width, height / image.height)
     pixels = np.asarray(image.resize([round(side * scale) for side in image.size], resample))

@@ -78,12 +78,18 @@ def encode(encoder="vae", **options):
     return in_buckets(encoder=encoder, channel_axis=None, **options)
 
 
-def assert_like_diffusers(torch, vae, latents, paths):
+def with_pixels(torch, latents, paths):
+    """Each row, and its views as a VAE takes them."""
     for path in paths:
         row = latents["train"].get(path.name)
         views = zip(latents.lineage.views.names, row["crop_offset"], strict=True)
         pixels = [cut(path, row["bucket"], at, view == "flip", Image.LANCZOS) for view, at in views]
-        posterior = vae.encode(torch.tensor(np.stack(pixels)).permute(0, 3, 1, 2) / 127.5 - 1)[0]
+        yield row, torch.tensor(np.stack(pixels)).permute(0, 3, 1, 2) / 127.5 - 1
+
+
+def assert_like_diffusers(torch, vae, latents, paths):
+    for row, pixels in with_pixels(torch, latents, paths):
+        posterior = vae.encode(pixels).latent_dist
         np.testing.assert_allclose(row["latent"]["mean"], posterior.mean, rtol=1e-3, atol=1e-3)
         np.testing.assert_allclose(row["latent"]["std"], posterior.std, rtol=1e-3)
 
@@ -142,10 +148,25 @@ def test_a_vae_is_stored_sampled_and_decoded(torch, save_vae, paths, config, sca
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "scale"), [("sd-vae-ft-mse", 0.18215), ("sdxl-vae", 0.13025)])
-def test_published_vaes(torch, diffusers, paths, name, scale):
-    latents, _ = encode(f"hf:stabilityai/{name}", buckets=64, flip=True)
+def test_published_vaes(torch, diffusers, real_data, name, scale):
+    """SDXL's VAE rounds by up to 6e-3 in float32, so diffusers' own error is the measure."""
+    Path("art").mkdir()
+    files = sorted((real_data / "photos").glob("*.JPEG"))
+    paths = [file for file in files if "icc_profile" not in Image.open(file).info][:4]  # see `cut`
+    for path in paths:
+        Path("art", path.name).symlink_to(path)
+    latents, _ = encode(f"hf:stabilityai/{name}", source="art", buckets=128, flip=True)
     vae = diffusers.AutoencoderKL.from_pretrained(f"stabilityai/{name}")
-    assert_like_diffusers(torch, vae, latents, paths)
+    results = [
+        (row["latent"], vars(vae.float().encode(x)[0]), vars(vae.double().encode(x.double())[0]))
+        for row, x in with_pixels(torch, latents, paths)
+    ]
+    for key in ("mean", "std"):
+        ours, theirs, exact = (
+            np.concatenate([np.ravel(result[key]) for result in each])
+            for each in zip(*results, strict=True)
+        )
+        assert np.linalg.norm(ours - exact) < 2 * np.linalg.norm(theirs - exact)
     assert latents.lineage.checkpoint.vae.scale == (scale,)
     assert latents.report.reconstruction.mean_psnr > 20
 
