@@ -415,6 +415,14 @@ class Project(Model):
         return self
 
     @model_validator(mode="after")
+    def _check_buckets(self) -> Self:
+        """Refuse them before an MAE is trained, rather than when it is loaded."""
+        for name, latents in self.latents.items():
+            if latents.buckets and isinstance(self.encoders[latents.encoder], MaeSpec):
+                raise ValueError(f"{name} has buckets, but an MAE takes images of one size")
+        return self
+
+    @model_validator(mode="after")
     def _mark_text_encoders(self) -> Self:
         """Give text encoders their own kind, since a CLIP or a pipeline has one for images too."""
         for name in {latents.text.encoder for latents in self.latents.values() if latents.text}:

@@ -1,5 +1,6 @@
 """A release's metadata.json, and the markers of retracted and removed releases."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from latentry.schemas.base import LenientModel, Name, Stored, Version, now
 from latentry.schemas.checkpoint import AnyCheckpoint, Checkpoint, FileDigest
 from latentry.schemas.features import ClassLabel, Schema, tensors_in
 from latentry.schemas.framing import Buckets, Views
-from latentry.schemas.latent_key import LatentKey, TextKey
+from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_POOLED, LatentKey, TextKey
 from latentry.schemas.recipe import Recipe
 from latentry.support.messages import counted
 
@@ -93,6 +94,7 @@ class Lineage(LenientModel):
     dagster_run: str | None = None
     parents: tuple[Parent, ...] = ()
     saved_latents: dict[str, LatentColumn] = Field(default_factory=dict)  # by column
+    saved_text: dict[str, TextKey] = Field(default_factory=dict)  # by column
 
     @property
     def key(self) -> LatentKey | None:
@@ -158,21 +160,28 @@ class ReleaseMetadata(Stored):
         return {"latent": column}
 
     @property
+    def text_columns(self) -> dict[str, TextKey]:
+        """The columns that a text encoder made."""
+        if not (self.lineage.images and self.lineage.text):
+            return self.lineage.saved_text
+        made = [n for n in (TEXT_EMBEDDING, TEXT_POOLED) if n in self.record_schema.columns]
+        return dict.fromkeys(made, self.lineage.text)
+
+    @property
     def bucketed_columns(self) -> list[str]:
         """The latent columns whose shape varies, which only buckets can cause in an encoder's."""
-        features = self.record_schema.columns
-        return [
-            name
-            for name, column in self.latent_columns.items()
-            if column.images
-            and any(None in tensor.shape for tensor in tensors_in(features[name], name).values())
-        ]
+        return self._varying(name for name, each in self.latent_columns.items() if each.images)
+
+    @property
+    def token_columns(self) -> list[str]:
+        """The text columns that have a vector for each token."""
+        return self._varying(self.text_columns)
 
     @property
     def checkpoints(self) -> list[AnyCheckpoint]:
-        """The checkpoints of the latent columns, and then that of the text."""
+        """The checkpoints of the latent columns, and then those of the text."""
         checkpoints = [column.checkpoint for column in self.latent_columns.values()]
-        checkpoints += [self.lineage.text.checkpoint] if self.lineage.text else []
+        checkpoints += [key.checkpoint for key in self.text_columns.values()]
         return list({checkpoint.digest: checkpoint for checkpoint in checkpoints}.values())
 
     @property
@@ -188,6 +197,10 @@ class ReleaseMetadata(Stored):
     @property
     def size(self) -> int:
         return sum(file.size for file in (*self.shards, *self.files.values()))
+
+    def _varying(self, names: Iterable[str]) -> list[str]:
+        tensors = {name: tensors_in(self.record_schema.columns[name], name) for name in names}
+        return [n for n, each in tensors.items() if any(None in t.shape for t in each.values())]
 
 
 class Withdrawal(Stored):

@@ -49,8 +49,9 @@ class Embedder:
         column = release.metadata.latent_columns.get("latent")
         if column and column.normalized:
             raise SpecError(
-                f"{self._ref} holds normalised latents, which its encoder does not give. Embed "
-                "with its parent, and scale the result by the parent's stats."
+                f"{self._ref} holds normalised latents or sampled ones, not its encoder's. Embed "
+                f"or decode with its parent, {some([each.ref for each in lineage.parents])}. After "
+                "normalized, apply the parent's stats yourself."
             )
         if not (lineage.key and column and column.images):
             raise SpecError(f"{self._ref} is saved data, so it has no encoder to embed with.")

@@ -36,11 +36,14 @@ class Sampler:
         is_dict = isinstance(self.stored, DictOf) and not self.vae
         return DictOf(fields=tensors) if is_dict else next(iter(tensors.values()))
 
-    def apply(self, columns: Mapping[str, Column], rows: Ints, epoch: int) -> dict[str, Column]:
-        """Replace the column's leaves. `rows` are their numbers in the release."""
+    def apply(
+        self, columns: Mapping[str, Column], rows: Ints, repeats: Ints, epoch: int
+    ) -> dict[str, Column]:
+        """Replace the column's leaves. `rows` are numbers in the release. See `View.repeats`."""
         values = rows_of(unshred_column(self.stored, self.name, columns))
         # Every column's first number is the same, so a latent and its offset are of one view.
-        randoms = (np.random.default_rng([self.seed, epoch, row]) for row in rows.tolist())
+        draws = np.stack([rows, repeats], 1).tolist()
+        randoms = (np.random.default_rng([self.seed, epoch, *draw]) for draw in draws)
         sampled = Columns({self.name: list(map(self._sample, values, randoms))})
         stored = {leaf.key for leaf in leaves_of(self.stored, self.name, 0)}
         others = {key: column for key, column in columns.items() if key not in stored}

@@ -298,10 +298,11 @@ class Split:
         draws from the mean and deviation, and applies the model's shift and scale, in float32.
 
         A row's draw depends on `seed` and on the reader's `epoch`, but not on ranks, workers or the
-        batch size. A pass that is shuffled without any seed or epoch draws afresh.
+        batch size. A pass that is shuffled without any seed or epoch draws afresh. A row that
+        `take` repeats gets another draw each time.
 
         Raises:
-            SpecError: If the set has neither views nor a VAE.
+            SpecError: If the set has neither views nor a VAE, or joined sets have different views.
         """
         return replace(self, _view=self._view.sampled(whole_number("seed", seed, 0)))
 

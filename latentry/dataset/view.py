@@ -24,10 +24,11 @@ from latentry.schemas.features import (
     children,
     tensors_in,
 )
-from latentry.schemas.latent_key import BUCKET, CROP_OFFSET, TEXT_EMBEDDING
+from latentry.schemas.latent_key import BUCKET, CROP_OFFSET
 from latentry.schemas.release import ReleaseMetadata
 from latentry.support.arrow_ops import positions_in
-from latentry.support.messages import choices
+from latentry.support.messages import choices, some
+from latentry.support.progress import log
 from latentry.support.threads import thread_map
 from latentry.tfrecord.leaves import MAX_CHANNELS, Column, Leaf, leaves_of, numpy_dtype
 from latentry.tfrecord.shards import block_rows
@@ -131,8 +132,16 @@ class View:
     @property
     def text_columns(self) -> list[str]:
         """The columns of token embeddings, which batches pad."""
-        parts = (part for part in self.parts if part.metadata.lineage.text)
-        return [name for part in parts for name in part.names_of(TEXT_EMBEDDING)]
+        return [name for part in self.parts for name in part.names_of(*part.metadata.token_columns)]
+
+    @cached_property
+    def repeats(self) -> Ints:
+        """For each position, the number of earlier ones that have the same row."""
+        rows = self.parts[0].at(np.arange(len(self)))
+        order = np.argsort(rows, kind="stable")
+        repeats = np.empty(len(rows), np.int64)
+        repeats[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+        return repeats
 
     @property
     def read_parts(self) -> list[Part]:
@@ -182,6 +191,7 @@ class View:
                 f"There is nothing to sample in these columns of {refs}. That needs the latents of "
                 "a VAE, with its mean, or of a set with views."
             )
+        _check_same_views(self.parts)
         columns = self.schema.columns | {sampler.name: sampler.feature for sampler in samplers}
         schema = Schema(features=columns, compression=self.schema.compression)
         return replace(self, schema=schema, samplers=samplers)._scaled_once()
@@ -250,7 +260,8 @@ class View:
             stored = source.read(part.at(positions), list(leaves.values()))
             columns |= {key: stored[leaf.key] for key, leaf in leaves.items()}
         for sampler in self.samplers:
-            columns = sampler.apply(columns, self.parts[0].at(positions), self.epoch)
+            rows, repeats = self.parts[0].at(positions), self.repeats[positions]
+            columns = sampler.apply(columns, rows, repeats, self.epoch)
         return columns | {key: self._scaled(key, columns) for key in self.scales}
 
     def _scaled(self, leaf: str, columns: Mapping[str, Column]) -> Column:
@@ -278,6 +289,27 @@ def _samplers(part: Part, seed: int) -> Iterator[Sampler]:
         yield Sampler(name, stored["latent"], bool(key.views), vae, seed)
     for name in part.names_of(CROP_OFFSET) if key.buckets and key.views else ():
         yield Sampler(name, stored[CROP_OFFSET], True, None, seed)
+
+
+def _check_same_views(parts: Sequence[Part]) -> None:
+    """Joined sets get the same view of a row only if they store the same views."""
+    views = {
+        part.metadata.ref: key.views
+        for part in parts
+        if (key := part.metadata.lineage.key) and part.names_of("latent", CROP_OFFSET)
+    }
+    names = {ref: str(each) for ref, each in views.items() if each}
+    if len(set(names.values())) > 1:
+        sets = " and ".join(f"{ref} ({each})" for ref, each in names.items())
+        raise SpecError(
+            f"{sets} have different views, so their samples would not match. Encode them with the "
+            "same views, which encodes only those that are missing."
+        )
+    if names and (plain := [ref for ref in views if ref not in names]):
+        log.warning(
+            f"{some(plain)} has no views, so its plain latent is paired with any view of "
+            f"{some(list(names))}. If their positions must match, give it the same views."
+        )
 
 
 def _scaled_leaves(source: IndexedRows) -> list[Leaf]:

@@ -32,7 +32,7 @@ class VitBackend(Backend):
 
         assert checkpoint.architecture
         if options.step:
-            raise SpecError(f"{checkpoint.origin} takes images of one size. Remove buckets.")
+            raise SpecError(f"{checkpoint.ref} takes images of one size. Remove buckets.")
         vit = Vit(checkpoint.architecture, dtype_policy(options.precision))
         self.load_weights(vit, folder)
         return vit_model(vit, checkpoint.recipe, options.outputs)

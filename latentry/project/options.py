@@ -51,6 +51,8 @@ def project_from_options(
         return {key: given.pop(option) for option, key in names.items() if option in given}
 
     latents = take(LatentsSpec.model_fields)
+    if "buckets" not in latents and given.keys() & _NESTED_OPTIONS["buckets"]:
+        raise SpecError("bucket_step and upscale need buckets (--buckets SIZE).")
     latents["validation"] = {**latents.get("validation", {}), **take(["thumbnails", "tolerance"])}
     for key, names in _NESTED_OPTIONS.items():
         if nested := {names[option]: value for option, value in take(names).items()}:

@@ -65,7 +65,10 @@ def thread_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # Not `cancel_futures`, which fails if a half-read iterator is closed as Python exits.
+        for future in pending:
+            future.cancel()
+        pool.shutdown()
 
 
 @cache

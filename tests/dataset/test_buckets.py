@@ -125,3 +125,32 @@ def test_saved_and_joined_views_keep_their_buckets(train):
     with pytest.raises(SpecError, match="Call sampled after join"):
         train.sampled().join(scores["train"])
     assert train.sampled().to_arrow().read_all()["latent"][3].as_py() == drawn[3]["latent"].tolist()
+
+
+def test_a_repeated_row_gets_draws_of_its_own(train):
+    repeated = train.take([3, 0] * 20).sampled()
+    latents = [row["latent"].tobytes() for row in repeated]
+    assert len(set(latents[1::2])) == 3
+    assert latents[1] == train.sampled()[0]["latent"].tobytes()
+    assert [repeated[n]["latent"].tobytes() for n in range(40)] == latents
+
+
+def test_joined_sets_are_sampled_at_one_view(caplog):
+    photos()
+    flips, plain = (in_buckets(name=f"a{flip:d}", flip=flip)[0]["train"] for flip in (True, False))
+    for row in flips.join(flips, suffix="_b").sampled():
+        np.testing.assert_array_equal(row["latent"], row["latent_b"])
+    crops = in_buckets(name="crops", crops=1)[0]["train"]
+    with pytest.raises(SpecError, match=r"a1@1.0.0 \(plain, flip\) and crops@1.0.0 \(plain, crop"):
+        flips.join(crops).sampled()
+    flips.join(crops.select("id", "original_size")).join(plain.select("id", "bucket")).sampled()
+    assert "has no views" not in caplog.text
+    flips.join(plain).sampled()
+    assert "a0@1.0.0 has no views" in caplog.text
+
+
+def test_an_export_says_where_it_puts_latents_of_several_shapes(train, caplog):
+    train.export("table", "parquet")
+    assert "varies in shape" not in caplog.text
+    train.export("arrays", "npy")
+    assert "latent varies in shape" in caplog.text

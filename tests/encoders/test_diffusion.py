@@ -257,6 +257,22 @@ def test_every_reader_pads_text(torch, save_vae, save_clip):
     assert not torch.equal(*passes)
 
 
+def test_a_saved_join_keeps_both_text_encoders(save_vae, save_clip):
+    save_vae()
+    for seed, name in enumerate("ab"):
+        save_clip(name, seed=seed)
+    a, b = (encode(name=name, text_encoder=name)[0]["train"] for name in "ab")
+    joined = a.join(b.select("id", "text_embedding"))
+    latentry.save(latentry.save(joined, name="both")["train"], name="again")
+    again = latentry.load("again", checkpoint="b_text_encoder")
+    np.testing.assert_equal(*(list(split.batches(3)) for split in (again["train"], joined)))
+    latentry.save(b.select("id", "text_pooled"), name="pooled")
+    assert latentry.load("pooled", checkpoint="b_text_encoder").version == "1.0.0"
+    assert latentry.save(a.select("id", "text_pooled"), name="pooled").version == "2.0.0"
+    with pytest.raises(SpecError, match=r"decode with its parent, a@1\.0\.0"):
+        latentry.save(a.sampled(), name="drawn").decode(a.sampled()[0]["latent"])
+
+
 def test_the_release_button_and_the_report(save_vae, save_clip):
     save_vae()
     save_clip()
@@ -285,7 +301,7 @@ def test_edm2(cli, save_vae):
     )
     options = {"buckets": None, "bucket_step": None, "size": 16, "dtype": "float16"}
     latents, _ = encode(flip=True, normalize="unit", **options)
-    assert "0..1, which suits EDM2" in cli("export", "photos", "out", "--format", "edm2").err
+    assert "in 0..1, which suits EDM2" in cli("export", "photos", "out", "--format", "edm2").err
     labels = json.loads(Path("out/train/dataset.json").read_text())["labels"]
     assert labels[11][0] == "00000/img-mean-std-00000011.npy"
     for (name, label), entry in zip(
@@ -305,7 +321,10 @@ def test_what_is_refused(diffusers, save_vae, save_clip):
     save_vae()
     save_clip()
     diffusers.AutoencoderTiny().save_config("tiny")
+    save_vae("half").save_pretrained("half", variant="fp16")
+    Path("half/diffusion_pytorch_model.safetensors").unlink()
     for options, message in [
+        ({"encoder": "half"}, r"model\.fp16\.safetensors"),
         ({"encoder": "tiny"}, "only AutoencoderKL is supported"),
         ({"bucket_step": 2}, "takes sides that are multiples of 4"),
         ({"text_encoder": "vae"}, "not a supported text encoder"),
@@ -371,6 +390,8 @@ def test_real_photos_on_workers_after_a_kill_and_in_training(
 
     example = ROOT / "examples/latent_diffusion.py"
     assert len(example.read_text().splitlines()) < 60
-    losses = [float(line.split()[3]) for line in python(example, "art", 20).out.splitlines()]
+    trained = python(example, "art", 20)
+    assert "Traceback" not in trained.err
+    losses = [float(line.split()[3]) for line in trained.out.splitlines()]
     assert np.mean(losses[-5:]) < 0.8 * losses[0]
     assert Image.open("sample.png").size[::-1] in set(map(tuple, by_id(latents, "bucket").values()))

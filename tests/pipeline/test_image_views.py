@@ -79,6 +79,7 @@ def test_adding_a_view_encodes_only_that_view(cli, paths):
     assert (
         "Views changed from plain, flip to plain, flip, crop 1." in latents.release_notes["3.0.0"]
     )
+    assert "images a second" not in cli("diff", "photos@1.0.0", "photos").out  # one encoder
     assert in_buckets(crops=1)[1].encoded_views == 0
     assert in_buckets(crops=1, crop_seed=1)[1].encoded_views == 6
 
@@ -146,6 +147,9 @@ def test_a_keras_model_of_any_size(paths):
     [
         ({"size": 16}, "buckets set each image's size and crop, so remove size"),
         ({"bucket_step": 12}, "size 32 must be a multiple of step"),
+        ({"buckets": None, "size": 16}, "bucket_step and upscale need buckets"),
+        ({"encoder": "mae", "channel_axis": None}, "an MAE takes images of one size"),
+        ({"buckets": 512, "bucket_step": 256, "upscale": False}, "Every image .* was rejected"),
         ({"crop_seed": 3}, "seed is for the crops"),
         ({"text_column": "title"}, "need a text_encoder"),
         ({"text_encoder": blocks}, "must be a Hugging Face model"),

@@ -290,3 +290,12 @@ def test_doubtful_sources_get_a_warning(tree, files, options, warning):
 def test_numbered_parts_of_a_download_are_not_classes():
     write_tree("d", "HAM10000_images_part_{1,2}/")
     assert indexed("d")[1].labels == ()
+
+
+def test_captions_that_a_table_overrules_are_named():
+    write_tree("d", "{a,b,c}.png")
+    for name in "abc":
+        Path(f"d/{name}.txt").write_text("same\n")
+    Path("d/metadata.csv").write_text("file_name,caption\na.png,same\nb.png,other\nc.png,same\n")
+    assert columns("d")["b.png"] == {"caption": "other"}
+    assert "caption file of 1 image is not used: b.png" in warned("d")

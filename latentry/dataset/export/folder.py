@@ -10,7 +10,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from latentry.dataset.export.edm2 import EDM2, check_edm2, write_edm2
-from latentry.dataset.export.writers import WRITERS, Npy, Writer, divide_columns
+from latentry.dataset.export.writers import WRITERS, IdTable, Npy, Writer, divide_columns
 from latentry.dataset.index import INDEX
 from latentry.dataset.view import View
 from latentry.errors import LatentryError, SpecError, is_full_disk
@@ -57,7 +57,19 @@ def export_views(
             f"{some(manifest.widened)} went from bfloat16 to float32, because the format has no "
             "bfloat16 for it. The values are exactly the same."
         )
+    if format_name != EDM2:
+        _warn_of_varying_shapes(next(iter(views.values())), format_name)
     return Exported(target, manifest)
+
+
+def _warn_of_varying_shapes(view: View, format_name: str) -> None:
+    in_table = divide_columns(view, WRITERS[format_name]).get(IdTable, [])
+    for name in (*view.bucketed_columns, *view.text_columns):
+        if name in in_table:
+            log.warning(
+                f"{name} varies in shape, which {format_name} cannot hold, so it is in the Parquet "
+                "table of ids."
+            )
 
 
 def _write(

@@ -102,8 +102,10 @@ class Repository:
                 if not shards or not all(shard.endswith(suffix) for shard in shards):
                     raise SpecError(f"The model's {index.name} must list {suffix} files.")
                 return {index.name: index, **{shard: self.require(shard) for shard in shards}}
+        variant = safe.replace(".", ".fp16.")
         advice = (
-            f"A {pickled} is a pickle, which could run code. To read only its tensors, "
+            f"If it has a variant such as {variant}, rename that in a local copy. If it has a "
+            f"{pickled}, that is a pickle, which could run code. To read only its tensors, "
             "with PyTorch's weights_only loader, set allow_pickle (--allow-pickle)."
         )
         if allow_pickle:

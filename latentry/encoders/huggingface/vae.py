@@ -50,7 +50,7 @@ def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescri
     settings = VaeSettings(
         scale=config.get("scaling_factor", _DEFAULT_SCALE) / _values(config, "latents_std", 1),
         shift=_values(config, "latents_mean", config.get("shift_factor") or 0),
-        pixel_range=((-mean / std).min(), ((255 - mean) / std).max()),
+        pixel_range=(((0 - mean) / std).min(), ((255 - mean) / std).max()),
         downsampling=downsampling,
     )
     return ModelDescription(

@@ -40,10 +40,10 @@ def check_rejected(store: Store, index: ImageIndex, rejected: Collection[ImageNo
     A run that stops here has no report, so the list is kept for `latentry flagged`.
     """
     if len(rejected) == index.count:
-        problem = f"No image in {index.name} can be decoded: {_summarize(rejected)}."
+        problem = f"Every image in {index.name} was rejected: {_summarize(rejected)}."
     elif len(rejected) / index.count > index.source.max_rejected:
         problem = (
-            f"{len(rejected):,} of {index.count:,} images cannot be decoded, more than the allowed "
+            f"{len(rejected):,} of {index.count:,} images were rejected, more than the allowed "
             f"fraction of {index.source.max_rejected:.4g}: {_summarize(rejected)}. "
             "Fix them, or raise max_rejected (--max-rejected). latentry flagged lists them all."
         )

@@ -91,6 +91,6 @@ def _summary(draft: Release, previous: Release | None) -> str:
             sentences += [f"Since {previous.metadata.version}:", *changes]
     for checkpoint in draft.metadata.checkpoints:
         ending = f": {checkpoint.notes}" if checkpoint.notes else "."
-        is_text = lineage.text and lineage.text.checkpoint == checkpoint
+        is_text = any(key.checkpoint == checkpoint for key in draft.metadata.text_columns.values())
         sentences.append(f"{'Text encoded' if is_text else 'Encoded'} by {checkpoint.ref}{ending}")
     return " ".join(sentences)

@@ -10,7 +10,7 @@ from latentry.dataset.view import Part, View
 from latentry.errors import SpecError
 from latentry.schemas import Lineage, Schema
 from latentry.schemas.checkpoint import AnyCheckpoint
-from latentry.schemas.latent_key import TEXT_EMBEDDING, LatentKey
+from latentry.schemas.latent_key import TEXT_EMBEDDING, LatentKey, TextKey
 from latentry.schemas.release import LatentColumn, Parent
 from latentry.support.digests import digest_arrays, digest_values
 from latentry.support.messages import counted, some
@@ -24,8 +24,10 @@ def saved_lineage(
 ) -> Lineage:
     """Return the lineage of these splits. A split that is not a view has None."""
     present = [view for view in views.values() if view is not None]
-    text = shared_text(views.values(), schema)
-    lineage = Lineage(parents=_parents(present), text=text and text.metadata.lineage.text)
+    text = _shared_text(views, schema)
+    lineage = Lineage(parents=_parents(present), saved_text=text)
+    if text_parent(present, text):
+        lineage = lineage.model_copy(update={"text": text[TEXT_EMBEDDING]})
     latents = _shared_latents(views, schema, checkpoint)
     if checkpoint and not latents:
         latents = _attributed(schema, checkpoint)
@@ -38,15 +40,11 @@ def saved_lineage(
     return lineage.model_copy(update=update)
 
 
-def shared_text(views: Iterable[View | None], schema: Schema) -> Part | None:
-    """Return a parent that gave the text embeddings, if one encoder made those of every split."""
-    found = []
-    for view in views:
-        parts = view.parts if view is not None and TEXT_EMBEDDING in schema.columns else ()
-        part = next((p for p in parts if p.columns.get(TEXT_EMBEDDING) == TEXT_EMBEDDING), None)
-        found.append((part, (key := part and part.metadata.lineage.text) and key.digest))
-    digests = {digest for _, digest in found}
-    return found[0][0] if len(digests) == 1 and None not in digests else None
+def text_parent(views: Iterable[View | None], text: Mapping[str, TextKey]) -> Part | None:
+    """Return a parent with the empty caption's embedding, by the encoder of `text_embedding`."""
+    key = text.get(TEXT_EMBEDDING)
+    parts = (part for view in views if view is not None for part in view.parts)
+    return next((part for part in parts if key and part.metadata.lineage.text == key), None)
 
 
 def channel_axes(views: Iterable[View | None]) -> dict[str, int]:
@@ -107,6 +105,24 @@ def _shared_latents(
         elif found[0] and all(found):
             shared[name] = found[0]
     return shared
+
+
+def _shared_text(views: Mapping[str, View | None], schema: Schema) -> dict[str, TextKey]:
+    """Return the columns that the same text encoder made in every split."""
+    first, *others = (
+        {
+            name: key
+            for part in (() if view is None else view.parts)
+            for name, stored in part.columns.items()
+            if name in schema.columns and (key := part.metadata.text_columns.get(stored))
+        }
+        for view in views.values()
+    )
+    return {
+        name: key
+        for name, key in first.items()
+        if all(name in other and other[name].digest == key.digest for other in others)
+    }
 
 
 def _origin(column: LatentColumn | None) -> str:

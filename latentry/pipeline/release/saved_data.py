@@ -21,7 +21,7 @@ from latentry.pipeline.release.described import (
     resolve_checkpoint,
 )
 from latentry.pipeline.release.draft import library_versions, write_draft
-from latentry.pipeline.release.provenance import channel_axes, leaks, saved_lineage, shared_text
+from latentry.pipeline.release.provenance import channel_axes, leaks, saved_lineage, text_parent
 from latentry.pipeline.release.publish import publish
 from latentry.schemas import Candidate, Lineage, Published, Report, Schema
 from latentry.schemas.base import Model, Name, Version
@@ -80,7 +80,7 @@ def save_splits(
     views = {name: _view(data, options) for name, data in splits.items()}
     typed = with_schema({n: _stream(splits[n], views[n], options) for n in splits}, schema)
     lineage = saved_lineage(views, typed.schema, made_by)
-    text = shared_text(views.values(), typed.schema)
+    text = text_parent(views.values(), lineage.saved_text)
     if options.compression:
         typed.schema = typed.schema.model_copy(update={"compression": options.compression})
     directory = store.new_work()
@@ -165,7 +165,7 @@ def _with_images(index: pa.Table, views: list[View | None]) -> pa.Table:
 def _fingerprint(schema: Schema, shards: list[Shard], lineage: Lineage) -> Fingerprint:
     latents = lineage.saved_latents.items()
     spaces = [(name, each.space) for name, each in latents]
-    spaces += [("text", lineage.text.digest)] if lineage.text else []
+    spaces += [(name, each.digest) for name, each in lineage.saved_text.items()]
     key = digest_values(schema.features.model_dump(), *spaces)
     rows = digest_values([(shard.split, shard.digest) for shard in shards])
     refs = (each.checkpoint.ref for _, each in latents)

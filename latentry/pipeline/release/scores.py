@@ -83,7 +83,9 @@ def score(old: Release, new: Release) -> Scores | str | None:
     columns = [release.metadata.latent_columns.get("latent") for release in (old, new)]
     if not (columns[0] and columns[1] and columns[0].images and columns[1].images):
         return None
-    if columns[0].space == columns[1].space:
+    keys = [release.metadata.lineage.key for release in (old, new)]
+    have_equal_plain_views = keys[0] and keys[1] and keys[0].view_digest == keys[1].view_digest
+    if columns[0].space == columns[1].space or have_equal_plain_views:
         return None
     if not find_spec("sklearn"):
         return "Their accuracy is not compared, because that needs the full install."

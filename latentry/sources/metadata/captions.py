@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from latentry.errors import SpecError
-from latentry.sources.entries import INFERRED_PREFIX, Scan, path_id
-from latentry.support.messages import some
+from latentry.sources.entries import INFERRED_PREFIX, METADATA_PREFIX, Scan, path_id
+from latentry.support.messages import counted, some
 from latentry.support.text import decode_text, guess_warning
 
+CAPTION = "caption"
 CAPTION_SUFFIXES = (".txt", ".caption")
 
 _NUMBERS = re.compile(r"[-+0-9.e\s]*")
@@ -37,7 +38,7 @@ def add_captions(
 
     texts = [text_of(*file) if file else None for file in files]
     captions = pa.array([text and text.strip() for text in texts], pa.string())
-    scan.table = scan.table.append_column(INFERRED_PREFIX + "caption", captions)
+    scan.table = scan.table.append_column(INFERRED_PREFIX + CAPTION, captions)
     scan.has_text = True
     scan.ignore("caption", unreadable, "Their encoding is unknown. Set encoding (--encoding).")
     if guessed:
@@ -53,3 +54,16 @@ def add_captions(
             "stored as the column caption."
         )
     return texts
+
+
+def warn_of_overruled_captions(scan: Scan) -> None:
+    """Name the images whose caption file says something else than the metadata's column."""
+    names = "id", INFERRED_PREFIX + CAPTION, METADATA_PREFIX + CAPTION
+    rows = zip(*(scan.table[name].to_pylist() for name in names), strict=True)
+    if ids := [id_ for id_, in_file, used in rows if in_file and in_file != str(used).strip()]:
+        scan.warn_of(ids, "its caption file is not used")
+        scan.warnings.append(
+            "The metadata has a column caption that differs, so the caption file of "
+            f"{counted(len(ids), 'image')} is not used: {some(ids, 3)}. To use the files, rename "
+            "or remove that column in its table."
+        )

@@ -16,6 +16,7 @@ from latentry.sources.entries import (
     metadata_of,
     with_column,
 )
+from latentry.sources.metadata.captions import CAPTION, warn_of_overruled_captions
 from latentry.sources.metadata.labels import LABEL_WORDS, as_labels
 from latentry.sources.names import split_word
 from latentry.support.messages import choices, counted, some
@@ -104,6 +105,8 @@ def _adopt_inferred_columns(scan: Scan, spec: ImagesSpec) -> None:
         if (name := column.removeprefix(INFERRED_PREFIX)) == column:
             continue
         if name in taken:
+            if name == CAPTION and name not in spec.rename.values():
+                warn_of_overruled_captions(scan)
             scan.table = scan.table.drop_columns(column)
         else:
             scan.table = scan.table.rename_columns({column: METADATA_PREFIX + name})
