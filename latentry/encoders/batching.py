@@ -45,6 +45,7 @@ class LoadedModel:
     device: Device = CPU
     encode_text: Callable[[list[str], str], Outputs] | None = None  # takes texts and a precision
     decode: Callable[[Any], Any] | None = None  # a VAE's: from NCHW latents to its NHWC input
+    batch_pixels: int = 0  # a batch of small images grows to about this many
 
     @staticmethod
     def on(device: Device, run: Callable[[Any], Any]) -> "LoadedModel":
@@ -109,7 +110,8 @@ class Encoder:
         precision: str = "float32",
     ) -> None:
         self.model, self.recipe, self.outputs, self.precision = model, recipe, outputs, precision
-        self.batch_size = batch_size or model.batch_size
+        filled = model.batch_pixels // (recipe.size[0] * recipe.size[1])
+        self.batch_size = batch_size or max(model.batch_size, filled)
 
     def stream(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
         """Yield batches of outputs, in the order of the images."""

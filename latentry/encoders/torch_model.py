@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
@@ -30,7 +30,8 @@ class TorchModel(LoadedModel):
     input_form: ClassVar = "a tensor of shape (batch, 3, {height}, {width})"
 
     module: Any
-    _turn: threading.Lock = field(default_factory=threading.Lock)  # to queue work on the device
+    # Held while a batch is queued on the device, and while the module's mode is switched.
+    turn: AbstractContextManager[Any] = field(default_factory=threading.Lock)
 
     def apply(
         self, pixels: Pixels, recipe: Recipe, outputs: Collection[str], precision: str
@@ -50,7 +51,7 @@ class TorchModel(LoadedModel):
                 (tensor.pin_memory() if is_cuda else tensor).to(device, non_blocking=is_cuda)
                 for tensor in (batch, statistics.float())
             )
-        with self._turn, inference(self.module, precision):
+        with self.turn, inference(self.module, precision):
             compute.wait_stream(upload)
             mean, std = statistics
             images = ((batch - mean) / std).permute(0, 3, 1, 2).to(dtype).contiguous()

@@ -76,12 +76,16 @@ def _sketches_match(own: Pixels, others: Pixels, has_tenth: Mask) -> Mask:
 
 def _details_match(first: Pixels, second: Pixels) -> Mask:
     """Return which pairs differ only slightly, and all over, unlike one scene with other marks."""
-    a, b = first.astype(np.float32), second.astype(np.float32)
+    matches = np.asarray((first == second).all((1, 2, 3)))
+    if matches.all():
+        return matches
+    a, b = first[~matches].astype(np.float32), second[~matches].astype(np.float32)
     distance = _rms((a - b).reshape(len(a), -1))
     contrast = np.minimum(a.std((1, 2)).mean(-1), b.std((1, 2)).mean(-1))
     is_marked = _largest_mark(a.mean(3, keepdims=True), b.mean(3, keepdims=True)) > _MARK
     is_marked |= _largest_mark(a, b) > _MARK / 2 + 8 * distance  # JPEG smears colours more
-    return np.asarray((distance <= _SAME_DETAIL * contrast) & ~is_marked)
+    matches[~matches] = (distance <= _SAME_DETAIL * contrast) & ~is_marked
+    return matches
 
 
 def _largest_mark(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:

@@ -376,7 +376,7 @@ def test_real_photos_on_workers_after_a_kill_and_in_training(
     assert_like_transformers(t5, transformers.AutoTokenizer.from_pretrained(T5), latents, 512)
 
     cli(*command, "--store", "workers", "--workers", 2)
-    python("-c", KILLED, *command, "--store", "killed", code=-signal.SIGKILL)
+    python("-c", KILLED, *command, "--store", "killed", "--batch-size", 1, code=-signal.SIGKILL)
     assert cli(*command, "--store", "killed").json["encoded_views"] == 2 * images - 25
     for store in (".latentry", "workers", "killed"):
         builder = tfds.builder_from_directory(latentry.load("art", store=store).path)

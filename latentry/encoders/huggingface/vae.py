@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,13 @@ from latentry.schemas.recipe import NORMALIZATIONS, Normalization, Preprocess, R
 from latentry.support.digests import digest_values
 from latentry.support.imports import import_extra, import_torch
 from latentry.support.messages import first_line, some
+from latentry.support.threads import cores
 
 _DEFAULT_SCALE = 0.18215  # diffusers' own, which the configs of Stable Diffusion 1 rely on
 _DEFAULT_SIZE = 256  # a config's sample_size is often that of a latent, or of training crops
+# Activations take about 2 kB a pixel, so batches are small.
 _GPU_BATCH = 8
+_CPU_PIXELS = 256 * 256
 
 
 def check_architecture(config: Settings) -> None:
@@ -84,8 +87,14 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
             batch = torch.tensor(latents, dtype=torch.float32, device=vae.device)
             return vae.decode(batch).sample.permute(0, 2, 3, 1).cpu().numpy()
 
-    # Activations take about 2 kB a pixel, and one image is enough to keep a CPU busy.
-    return replace(torch_model(vae, encode), decode=decode, batch_size=_GPU_BATCH if is_cuda else 1)
+    model = replace(torch_model(vae, encode), decode=decode)
+    if is_cuda:
+        return replace(model, batch_size=_GPU_BATCH)
+    # A second batch keeps the cores busy during the first one's serial steps.
+    threads = min(cores(), 2)
+    return replace(
+        model, batch_size=1, batch_pixels=_CPU_PIXELS, threads=threads, turn=nullcontext()
+    )
 
 
 def _read(folder: Path) -> Any:
