@@ -83,7 +83,11 @@ class Ui:
         return text
 
     def query(self, text):
-        return self.page.request.post(f"{self.url}/graphql", data={"query": text}).json()["data"]
+        # The server closes a connection after five idle seconds, which can race with its reuse.
+        response = self.page.request.post(
+            f"{self.url}/graphql", data={"query": text}, headers={"Connection": "close"}
+        )
+        return response.json()["data"]
 
     def unsynced(self):
         nodes = self.query("{assetNodes {assetKey {path} staleStatus}}")["assetNodes"]
