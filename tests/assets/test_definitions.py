@@ -234,6 +234,7 @@ def test_init_writes_no_path_of_this_machine(cli):
     assert "storage" not in yaml.safe_load(Path("dagster.yaml").read_text())
 
 
+@pytest.mark.extended
 def test_the_documented_ci_job_fails_on_a_blocked_set_and_keeps_its_history(cli):
     os.mkdir("first")
     with chdir("first"):
@@ -255,6 +256,7 @@ def test_the_documented_ci_job_fails_on_a_blocked_set_and_keeps_its_history(cli)
         assert [run.is_success for run in instance.get_runs()] == [True, False, True]
 
 
+@pytest.mark.extended
 def test_dg_lists_scaffolds_and_loads_the_component():
     def dg_cli(*arguments):
         code = "from dagster_dg_cli.cli import main; main()"

@@ -327,6 +327,7 @@ class Steps:
         }
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("seed", range(2 * SCALE))
 def test_the_status_agrees_with_a_dry_run_after_any_history(instance, seed):
     chance = random.Random(seed)

@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -69,6 +70,7 @@ class History(RuleBasedStateMachine):
         os.chdir("..")
 
 
+@pytest.mark.extended
 def test_any_history_gives_a_fresh_build():
     run_state_machine_as_test(
         History, settings=settings(max_examples=4 * SCALE, stateful_step_count=14)

@@ -3,6 +3,7 @@
 import tempfile
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -47,6 +48,7 @@ def test_numpy_reader(schema, seed):
         assert exact(latents["train"][3]) == exact(rows[3])
 
 
+@pytest.mark.extended
 @settings(max_examples=60 * SCALE)
 @given(schemas, st.integers(0, 2**16))
 def test_to_tf_and_stock_tfds(tfds, schema, seed):
