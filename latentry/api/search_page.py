@@ -8,6 +8,7 @@ from latentry.errors import LatentryError
 from latentry.images.pictures import thumbnail_uri
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas import ImageIndex
+from latentry.sources.entries import path_id
 from latentry.sources.queries import query_pixels
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
@@ -30,6 +31,7 @@ def search_page(
     id_: str | None,
 ) -> bytes:
     """Render the hits of a query. `image` or `id_` is the query's picture, if it has one."""
+    query, id_ = path_id(query), id_ and path_id(id_)  # arguments may be any bytes
     ids = [each for each in (id_, *(hit.id for hit in hits)) if each]
     thumbnails, picture = {}, None
     try:

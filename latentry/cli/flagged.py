@@ -58,6 +58,7 @@ def flagged(
     else:
         _print_ids(ids)
         log.info(_summary(lists, set(ids), are_named=bool(names)))
+        _warn_of_disputed_labels(lists, set(ids))
 
 
 def stopping_rejections(
@@ -94,6 +95,16 @@ def _print_ids(ids: list[str]) -> None:
     else:
         sys.stdout.buffer.write("".join(f"{id_}\n" for id_ in lines).encode())
         sys.stdout.buffer.flush()
+
+
+def _warn_of_disputed_labels(lists: Lists, dropped: set[str]) -> None:
+    """Once its copies are gone, nothing shows that an image's label was disputed."""
+    groups = lists.get("conflicting_copies", ())
+    if kept := [id_ for flag in groups for id_ in flag.ids if id_ not in dropped]:
+        log.warning(
+            f"Check the label of each image that stays though its copies have another label: "
+            f"{some(kept)}. --reasons lists them under conflicting_copies."
+        )
 
 
 def _print_reasons(lists: Lists, dropped: set[str], as_json: bool) -> None:

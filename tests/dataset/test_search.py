@@ -164,3 +164,13 @@ def test_text_queries_on_imagenette_with_siglip(real_data, transformers):
     names = [*names.split(","), "gas pump", "golf ball", "parachute"]
     for name, label in zip(names, latents.schema.columns["label"].names, strict=True):
         assert sum(hit.label == label for hit in latents.search(text=name)) >= 9, name
+
+
+def test_a_file_name_that_is_not_utf8_finds_its_row(cli):
+    name = "train/cat/\udcff.png"  # as Python reads the byte 0xff in a name or an argument
+    photo_folder()
+    put(f"photos/{name}", 50)
+    latents = encode()[0]
+    hits = latents.search(id=r"train/cat/\xff.png")
+    assert latents.search(id=name) == hits != []
+    assert hits[0].id in cli("search", "photos", "--id", name, "--html", "hits.html").out

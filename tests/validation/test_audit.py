@@ -275,3 +275,13 @@ def test_images_that_were_excluded_on_purpose_raise_no_alarm():
     encode()
     report = encode(exclude_ids="dropped.txt")[0].report
     assert (report.changes.removed, report.cautions) == (4, [])
+
+
+def test_flagged_names_the_copy_that_stays_with_a_disputed_label(cli):
+    photo_folder(count=30)
+    shutil.copy("photos/train/cat/0.png", "photos/val/dog/wrong.png")
+    encode()
+    printed = cli("flagged", "photos")
+    assert printed.out == "train/cat/0.png\n"
+    assert "copies have another label: val/dog/wrong.png" in printed.err
+    assert "another label" not in cli("flagged", "photos", "--finding", "rejected").err

@@ -67,6 +67,8 @@ class Searcher:
     def by_id(
         self, id_: str, stored: StoredTensor, k: int, allowed: Mask, exact: bool
     ) -> list[Hit]:
+        # An id has escapes for the bytes of a file's name that are not UTF-8.
+        id_ = id_.encode(errors="surrogateescape").decode(errors="backslashreplace")
         ids = self._source.table["id"]
         rows = to_numpy(pc.indices_nonzero(pc.equal(ids, id_).combine_chunks()))
         if len(rows) != 1:
