@@ -13,18 +13,21 @@ from latentry.assets import keys
 from latentry.assets.event_log import FOUND, Event, EventLog, data_version
 from latentry.assets.latents import ReleaseConfig
 from latentry.compute.local import Compute
-from latentry.encoders.backends.mae import training_recipe
 from latentry.pipeline.encoder_checkpoint.commit import write_checkpoint
 from latentry.pipeline.encoder_checkpoint.importing import import_checkpoint
 from latentry.pipeline.encoder_checkpoint.training import train_checkpoint
 from latentry.pipeline.latent_tfrecords.assemble import write_candidate
 from latentry.pipeline.latent_tfrecords.encode import encode_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
-from latentry.pipeline.preprocessed_tensors.decode import decode_images, tensors_recipe
+from latentry.pipeline.preprocessed_tensors.decode import (
+    encoding_tensors,
+    tensors_recipe,
+    training_tensors,
+)
 from latentry.pipeline.raw_images import observe_images
 from latentry.pipeline.release.publish import awaits_release
 from latentry.pipeline.validation_report.validate import validate
-from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Recipe, Report
+from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Report
 from latentry.schemas.base import Stored
 from latentry.schemas.project import LatentsSpec, MaeSpec
 from latentry.schemas.report import ValidationSettings
@@ -63,8 +66,7 @@ class CatchUp:
             )
         checkpoint = yield from self._checkpoint(spec.encoder)
         text = (yield from self._checkpoint(spec.text.encoder)) if spec.text else None
-        recipe = tensors_recipe(project, spec.images, spec.encoder, checkpoint.recipe)
-        tensors = yield from self._tensors(spec.images, spec.encoder, recipe)
+        tensors = yield from self._tensors(spec.images, spec.encoder, checkpoint)
         latents = LatentSet.of(store, name, config.applied_to(spec), checkpoint, encoder, text)
         lazy = encode_latents(self.compute, latents, tensors)
         is_blocked = report and report.verdict == "block"
@@ -81,7 +83,7 @@ class CatchUp:
         if report and report.settings == ValidationSettings.of(spec.validation):
             yield from self._record(report_key, report)
         else:
-            report = validate(store, candidate, spec, encoder)
+            report = validate(store, self.compute, candidate, spec, encoder)
             yield from self._record(report_key, report, is_new=True)
         return candidate, report
 
@@ -95,8 +97,7 @@ class CatchUp:
         if made := find_in_run(self.store, key.path, Checkpoint, self.run):
             return made
         if isinstance(spec, MaeSpec):
-            recipe = training_recipe(self.store, name, spec)
-            tensors = yield from self._tensors(spec.train_on, name, recipe)
+            tensors = yield from self._tensors(spec.train_on, name, None)
             weights = train_checkpoint(self.store, name, spec, tensors)
         else:
             weights = import_checkpoint(self.store, name, spec, self.run)
@@ -106,17 +107,22 @@ class CatchUp:
         yield from self._record(key, checkpoint)
         return checkpoint
 
-    def _tensors(self, images: str, encoder: str, recipe: Recipe) -> Stage[PreprocessedTensors]:
-        spec, key = (
-            self.events.graph.project.images[images],
-            keys.preprocessed_tensors(images, encoder),
-        )
-        index = observe_images(self.store, images, spec, self.run)
+    def _tensors(
+        self, images: str, encoder: str, checkpoint: Checkpoint | None
+    ) -> Stage[PreprocessedTensors]:
+        """Without a checkpoint, they are for training the encoder."""
+        project, key = self.events.graph.project, keys.preprocessed_tensors(images, encoder)
+        index = observe_images(self.store, images, project.images[images], self.run, self.compute)
         yield from self.events.observe_if_changed(keys.image_source(images), index.digest)
         yield from self._record(keys.raw_images(images), index)
         tensors = find_in_run(self.store, key.path, PreprocessedTensors, self.run)
-        if not (tensors and tensors.index == index and tensors.recipe == recipe.for_pixels()):
-            tensors = decode_images(self.store, self.compute, index, recipe)
+        inputs = self.store, self.compute, project, index, encoder
+        if checkpoint:
+            recipe = tensors_recipe(project, images, encoder, checkpoint.recipe).for_pixels()
+            if not (tensors and tensors.index == index and tensors.recipe == recipe):
+                tensors = encoding_tensors(*inputs, checkpoint)
+        elif not (tensors and tensors.index == index):
+            tensors = training_tensors(*inputs)
         yield from self._record(key, tensors)
         return tensors
 

@@ -57,9 +57,9 @@ def latent_assets(graph: Graph, name: str) -> list[dg.AssetsDefinition]:
         io_manager_key="manifest_io_manager",
     )
     def validation_report(
-        store: StoreResource, candidate: Candidate
+        store: StoreResource, compute: ComputeResource, candidate: Candidate
     ) -> dg.MaterializeResult[Report]:
-        report = validate(store.open(), candidate, spec, encoder)
+        report = validate(store.open(), compute.open(store), candidate, spec, encoder)
         return dg.MaterializeResult(value=report, data_version=data_version(report))
 
     return [latent_tfrecords, validation_report]

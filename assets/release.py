@@ -12,6 +12,7 @@ from latentry.assets.event_log import EventLog, data_version
 from latentry.assets.graph import Graph
 from latentry.assets.latents import ReleaseConfig
 from latentry.assets.status import list_on_checkpoint, status_after_release
+from latentry.pipeline.latent_tfrecords.stored_latents import drop_released_parts
 from latentry.pipeline.release.publish import check_unattended, release_set, unused_notes
 from latentry.resources import ComputeResource, StoreResource
 from latentry.resources.asset_metadata import report_link
@@ -43,6 +44,7 @@ def release_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
         if UNATTENDED in context.run.tags:
             check_unattended(opened, candidate, report)
         published = release_set(opened, candidate, report)
+        drop_released_parts(opened, opened.releases(name).get(published.metadata.version))
         yield from status_after_release(context, events, published)
 
         metadata = published.metadata

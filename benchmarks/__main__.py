@@ -13,7 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import diffusion, identity, inputs, leaks, million, query, remote, runs, shuffling
+from benchmarks import (
+    diffusion,
+    growth,
+    identity,
+    inputs,
+    leaks,
+    million,
+    query,
+    remote,
+    runs,
+    shuffling,
+)
 
 
 class Race(NamedTuple):
@@ -81,6 +92,10 @@ TIMED_RUNS = {
     "vae_memory": diffusion.memory,
     "start_up": runs.start_up,
     "million": million.million,
+    "append": growth.append,
+    "append_s3": growth.append_on_s3,
+    "overlap": growth.overlap,
+    "ten_million": growth.ten_million,
     "search": million.search,
     "leaks": leaks.leaks,
     "scan": runs.scan,

@@ -85,8 +85,8 @@ def small_release(folder: Path, source: Path, count: int) -> None:
     _release(folder)
 
 
-def tiny_images(folder: Path, _: Path, count: int) -> None:
-    random = np.random.default_rng(0)
-    with h5py.File(folder / "images.h5", "w") as file:
+def tiny_images(folder: Path, _: Path, count: int, name: str = "images.h5", seed: int = 0) -> None:
+    random = np.random.default_rng(seed)
+    with h5py.File(folder / name, "w") as file:
         file["images"] = random.integers(256, size=(count, 8, 8, 3), dtype=np.uint8)
         file["labels"] = random.integers(1000, size=count)

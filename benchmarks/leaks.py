@@ -35,7 +35,7 @@ def leaks(folder: Path, photos: Path, repeats: int) -> None:
         for flag in latentry.load("a", store=folder / ".latentry").report.lists["split_leaks"]
     ]
     show("Latentry, with encoding", seconds, groups)
-    show("Latentry's validation alone", runs.validation_seconds(folder), groups)
+    show("Latentry's validation alone", runs.step_seconds(folder, "validation_report"), groups)
 
     started = time.perf_counter()
     lab = Imagelab(str(root), verbose=False)

@@ -54,7 +54,7 @@ def _encode(folder: Path, label: str, count: int) -> None:
     planted = {(row, count - COPIES + row) for row in range(COPIES)}
     print(
         f"    {label}: {seconds:.1f} s, {megabytes:,.0f} MB; validation "
-        f"{runs.validation_seconds(folder):.1f} s, {report['queried']:,} queried; "
+        f"{runs.step_seconds(folder, 'validation_report'):.1f} s, {report['queried']:,} queried; "
         f"{len(found & planted):,} of {COPIES:,} copies found, and {len(found - planted)} others; "
         f"page {(release / 'report.html').stat().st_size / 1e6:.1f} MB",
         flush=True,

@@ -5,11 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from threading import Thread
 from uuid import uuid4
+
+import s3fs
 
 import latentry
 from benchmarks import inputs
@@ -28,22 +31,23 @@ print(len(train) / (time.perf_counter() - started), total)
 """
 
 
-def _delaying_proxy(port: int) -> int:
-    """Forward a new port on 127.0.0.1 to `port`, and hold back each request."""
+def proxy(port: int, on_request: Callable[[bytes], Awaitable[None]]) -> int:
+    """Forward a new port on 127.0.0.1 to `port`. Each piece of a request waits for `on_request`."""
 
-    async def forward(source: asyncio.StreamReader, to: asyncio.StreamWriter, delay: float) -> None:
+    async def forward(
+        source: asyncio.StreamReader, to: asyncio.StreamWriter, is_request: bool
+    ) -> None:
         with suppress(ConnectionError):
             while data := await source.read(1 << 20):
-                await asyncio.sleep(delay)
+                if is_request:
+                    await on_request(data)
                 to.write(data)
                 await to.drain()
         to.close()
 
     async def connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         answers, requests = await asyncio.open_connection("127.0.0.1", port, limit=1 << 20)
-        await asyncio.gather(
-            forward(reader, requests, LATENCY_SECONDS), forward(answers, writer, 0)
-        )
+        await asyncio.gather(forward(reader, requests, True), forward(answers, writer, False))
 
     loop = asyncio.new_event_loop()
     server = loop.run_until_complete(asyncio.start_server(connect, "127.0.0.1", 0))
@@ -60,20 +64,26 @@ def _install_baseline(folder: Path) -> Path:
     return target
 
 
-def shuffled_epoch(folder: Path, _: Path, repeats: int) -> None:
+def new_bucket() -> tuple[int, str] | None:
+    """Return the server's port and the URL of an empty bucket, if there is a server."""
     if not (port := os.environ.get("LATENTRY_TEST_S3")):
         print("  not run, because LATENTRY_TEST_S3 is not set")
-        return
-    import s3fs
-
+        return None
     os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
     os.environ.setdefault("AWS_ACCESS_KEY_ID", "test")
     os.environ.setdefault("AWS_SECRET_ACCESS_KEY", "test")
     s3fs.S3FileSystem().mkdir(store := f"s3://benchmark-{uuid4().hex[:8]}")
+    return int(port), store
+
+
+def shuffled_epoch(folder: Path, _: Path, repeats: int) -> None:
+    if not (server := new_bucket()):
+        return
+    port, store = server
     inputs.large_rows(folder, folder, ROWS)
     latentry.save({"latent": inputs.load_rows(folder)}, name="rows", store=store, quiet=True)
 
-    distant = f"http://127.0.0.1:{_delaying_proxy(int(port))}"
+    distant = f"http://127.0.0.1:{proxy(port, lambda _: asyncio.sleep(LATENCY_SECONDS))}"
     shared = os.environ | {"AWS_ENDPOINT_URL": distant, "XDG_CACHE_HOME": str(folder / "cache")}
     sides = {
         BASELINE: {"PYTHONPATH": str(_install_baseline(folder))},

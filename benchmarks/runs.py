@@ -87,13 +87,9 @@ def scan(folder: Path, photos: Path, repeats: int) -> None:
             path.with_suffix(".txt").write_text(f"A photo, number {path.stem}.")
 
 
-def validation_seconds(folder: Path) -> float:
+def step_seconds(folder: Path, step: str) -> float:
     import dagster as dg
 
     with dg.DagsterInstance.from_config(str(folder / ".latentry/dagster")) as instance:
         steps = instance.get_run_step_stats(instance.get_runs(limit=1)[0].run_id)
-    return next(
-        each.end_time - each.start_time
-        for each in steps
-        if each.step_key.endswith("validation_report")
-    )
+    return next(each.end_time - each.start_time for each in steps if each.step_key.endswith(step))

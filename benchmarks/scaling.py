@@ -1,6 +1,7 @@
 """One worker against two, and the numpy encoders of the runs at scale."""
 
 import os
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,16 @@ def light(images: np.ndarray) -> np.ndarray:
 def sensitive(images: np.ndarray) -> np.ndarray:
     """Like a real encoder, it moves a copy's latent further than its pixels: to cosine 0.96."""
     return light(images - 127.5) + OFFSETS[images.sum((1, 2, 3), np.int64) % len(OFFSETS)]
+
+
+def narrow(images: np.ndarray) -> np.ndarray:
+    return images.reshape(len(images), -1) @ PROJECTION[:, :32]
+
+
+def accelerator(images: np.ndarray) -> np.ndarray:
+    """It takes a set time for each image, and leaves the processor free."""
+    time.sleep(len(images) * float(os.environ["SECONDS_PER_IMAGE"]))
+    return light(images[:, 14::28, 14::28])
 
 
 def heavy(images: np.ndarray) -> np.ndarray:

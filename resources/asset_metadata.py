@@ -9,16 +9,17 @@ import dagster as dg
 import numpy as np
 
 from latentry.dataset.latents import Latents
-from latentry.errors import DamagedError
+from latentry.errors import LatentryError
 from latentry.pipeline.encoder_checkpoint.commit import training_figures
-from latentry.pipeline.raw_images import read_index
+from latentry.pipeline.raw_images import first_rows
+from latentry.pipeline.release.publish import open_candidate
 from latentry.schemas import Checkpoint, ImageIndex, PreprocessedTensors, ReleaseMetadata, Report
 from latentry.schemas.base import Stored
 from latentry.schemas.manifests import Candidate, ImageNote, Published
 from latentry.store.layout import Store
 from latentry.store.references import releases_made_from
 from latentry.store.releases import Release
-from latentry.support.messages import some
+from latentry.support.messages import counted, some
 from latentry.validation.report.server import report_url
 
 Metadata = dict[str, Any]
@@ -33,7 +34,7 @@ def asset_metadata(manifest: Stored, store: Store) -> Metadata:
 
 @asset_metadata.register
 def _index(index: ImageIndex, store: Store) -> Metadata:
-    first = read_index(store, index).select(["id", "split", "label", "image"])[:_PREVIEW_ROWS]
+    first = first_rows(store, index, ["id", "split", "label", "image"])[:_PREVIEW_ROWS]
     return {
         "dagster/row_count": index.count,
         "splits": index.splits,
@@ -54,11 +55,19 @@ def _tensors(tensors: PreprocessedTensors, store: Store) -> Metadata:
             mode="json", exclude={"normalize", "mirror", "channels"}
         ),
         "kept": tensors.kept,
+        "holds": _holdings(tensors),
         "decoded": tensors.decoded,
         "rejected": len(tensors.rejected),
         **_notes("rejected_images", tensors.rejected),
         **_notes("warnings", tensors.warnings),
     }
+
+
+def _holdings(tensors: PreprocessedTensors) -> str:
+    if not tensors.kept:
+        return "The recipe, and no pixels. Each image is decoded as it is encoded."
+    images = "the images" if tensors.cached is None else counted(tensors.cached, "distinct image")
+    return f"The recipe, and the pixels of {images}."
 
 
 @asset_metadata.register
@@ -172,12 +181,15 @@ def _release(metadata: ReleaseMetadata) -> Metadata:
 
 
 def _preview(store: Store, manifest: Candidate | Published) -> Any:
-    directory = store.root / manifest.directory
-    committed = directory.committed() if isinstance(manifest, Published) else directory
-    latents = Latents(Release(committed or directory, manifest.metadata))
     try:
-        rows = list(next(iter(latents.values())).select(*latents.schema.columns)[:3])
-    except DamagedError as error:
+        if isinstance(manifest, Candidate):
+            latents = Latents(open_candidate(store, manifest))
+        else:
+            directory = store.root / manifest.directory
+            latents = Latents(Release(directory.committed() or directory, manifest.metadata))
+        first = next(iter(latents.values())).select(*latents.schema.columns)[:3]
+        rows = [first[number] for number in range(len(first))]
+    except LatentryError as error:
         return str(error)
     with np.printoptions(precision=3, threshold=4, edgeitems=2, linewidth=200):
         return _table({key: shorten(str(row[key]), 120) for key in row} for row in rows)

@@ -4,7 +4,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from latentry.compute.cluster import Cluster
+from latentry.compute.cluster import open_compute
 from latentry.compute.local import Compute
 from latentry.project.parsing import parse_spec
 from latentry.resources.running_step import COMPUTE, project_setting
@@ -14,7 +14,7 @@ from latentry.store.layout import Store
 
 
 class ComputeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
-    """Where the decode, encode and assemble tasks run. With neither field, in this process."""
+    """Where the tasks run, from listing to validating. With neither field, in this process."""
 
     workers: int | None = Field(default=None, description="Start this many local Dask workers.")
     scheduler: str | None = Field(default=None, description="The address of a Dask scheduler.")
@@ -25,7 +25,7 @@ class ComputeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         """Return the run's executor. It is shared, so that workers load the model once."""
         key = opened, spec = store.open(), parse_spec(ComputeSpec, self._settings())
         if key not in self._opened:
-            self._opened[key] = Compute() if spec == ComputeSpec() else Cluster(opened, spec)
+            self._opened[key] = open_compute(opened, spec)
         return self._opened[key]
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:

@@ -9,18 +9,25 @@ from typing import Any
 
 from latentry.errors import LatentryError
 
+
+def _unchanged(document: Any) -> Any:
+    """Migrate to a version that only adds a feature. A document without it keeps the old number."""
+    return document
+
+
 # A migration takes and returns a JSON document's dict, or a Parquet document's table.
 MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "store": [],  # latentry-store.json, which stands for the folder layout
     "project": [],  # latentry.yaml and specs/
-    "release": [],  # metadata.json, which stands for the encoding of the shards too
+    # metadata.json, which stands for the encoding of the shards too. 2: an index for each shard
+    "release": [_unchanged],
     "release_index": [],
     "report": [],
     "checkpoint": [],
     "export": [],
     "fingerprint": [],
     "withdrawal": [],
-    "commit": [],
+    "commit": [_unchanged],  # 2: links to the files of other commits
     "manifest": [],  # what an asset hands to the next
     "image_index": [],
     "scan": [],

@@ -52,12 +52,16 @@ class ImageNote(LenientModel):
 
 
 class PreprocessedTensors(Manifest):
-    """The output of `preprocessed_tensors`. If `kept`, the pixels are cached in HDF5 packs."""
+    """The output of `preprocessed_tensors`. If `kept`, the pixels are cached in HDF5 packs.
+
+    If not, each image is decoded as it is encoded, which also finds the `rejected` ones.
+    """
 
     index: ImageIndex
     recipe: Recipe
     kept: bool
     decoded: int = 0
+    cached: int | None = None  # how many different images the packs have
     rejected: tuple[ImageNote, ...] = ()
     warnings: tuple[ImageNote, ...] = ()
 
@@ -105,6 +109,7 @@ class Candidate(Manifest):
     given_version: str | None = None
     notes: str = ""
     tensors: PreprocessedTensors | None = None
+    shared: dict[str, str] = Field(default_factory=dict)  # earlier releases' files, by name here
     unchecked_parts: tuple[str, ...] = ()  # cache files that no validation has passed yet
     retractions: int = 0  # retracted releases with its key, at the time it was written
     devices: tuple[str, ...] = ()  # those that this run encoded on

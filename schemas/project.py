@@ -75,7 +75,7 @@ class ImagesSpec(Model):
     path: str | None = None
     builtin: Literal["digits"] | None = None
     max_rejected: Fraction = 0.05
-    keep_tensors: bool = True
+    keep_tensors: bool | None = None  # by default, only if they are small or an MAE trains on them
     splits: dict[SplitName, PositiveFloat] | None = None
     classes: Annotated[tuple[ClassName, ...], Field(min_length=1)] | None = None
 
@@ -353,6 +353,7 @@ class LatentsSpec(Model):
     buckets: BucketsSpec | None = None
     views: ViewsSpec | None = None
     text: TextSpec | None = None
+    shards: Literal["sorted", "append"] = "sorted"
     batch_size: PositiveInt | None = None
     version: Version | None = None
     notes: str = ""

@@ -14,6 +14,8 @@ from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_POOLED, LatentKey, 
 from latentry.schemas.recipe import Recipe
 from latentry.support.messages import counted
 
+INDEX = "index.parquet"
+
 FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # cannot point outside the folder
 
 
@@ -89,6 +91,7 @@ class Lineage(LenientModel):
     buckets: Buckets | None = None
     views: Views | None = None
     text: TextKey | None = None
+    shards: str | None = None  # "append", if the set had that option
     libraries: dict[str, str] = Field(default_factory=dict)
     devices: tuple[str, ...] = ()  # of the rows that the releasing run encoded
     dagster_run: str | None = None
@@ -136,6 +139,11 @@ class ReleaseMetadata(Stored):
     @property
     def ref(self) -> str:
         return f"{self.name}@{self.version}"
+
+    @property
+    def appends(self) -> bool:
+        """Whether it has `shards: append`, and so an index file for each shard."""
+        return self.lineage.shards == "append"
 
     @property
     def splits(self) -> dict[str, int]:

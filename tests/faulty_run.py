@@ -11,7 +11,7 @@ import signal
 import sys
 
 from latentry.cli import main
-from latentry.pipeline.latent_tfrecords import encode
+from latentry.pipeline.latent_tfrecords import tasks
 
 fault, target = sys.argv[1], int(sys.argv[2])
 seen = 0
@@ -31,7 +31,7 @@ def watch(event, arguments):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-encode.COMMIT_EVERY_SECONDS = 0  # so that encoding has moments of its own
+tasks.COMMIT_EVERY_SECONDS = 0  # so that encoding has moments of its own
 sys.addaudithook(watch)
 sys.argv = ["latentry", "run", "--json"]
 try:

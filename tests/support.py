@@ -168,13 +168,18 @@ def by_id(latents, column="latent"):
     return {row["id"]: row[column] for split in latents.values() for row in split}
 
 
-def assert_same(first, second):
+def assert_same(first, second, arrange=lambda rows: rows):
     assert first.splits == second.splits
     assert first.schema == second.schema
     for split in first:
-        ours, theirs = first[split].to_numpy(), second[split].to_numpy()
+        ours, theirs = arrange(first[split]).to_numpy(), arrange(second[split]).to_numpy()
         np.testing.assert_allclose(ours.pop("latent"), theirs.pop("latent"), rtol=1e-4, atol=1e-5)
         np.testing.assert_equal(ours, theirs)
+
+
+def assert_same_rows(first, second):
+    """Like `assert_same`, in any order."""
+    assert_same(first, second, lambda rows: rows.take(np.argsort([row["id"] for row in rows])))
 
 
 def indexed(path, **options):

@@ -3,13 +3,14 @@
 import logging
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from uuid import uuid4
 
 import dagster as dg
 
 from latentry.api.history import open_instance
 from latentry.assets import build_definitions, keys
+from latentry.compute.cluster import open_compute
 from latentry.errors import FULL_DISK, LatentryError, is_full_disk
 from latentry.pipeline.dry_run import refuse_taken_version
 from latentry.pipeline.raw_images import observe_images
@@ -30,8 +31,9 @@ def run_set(project: Project, name: str) -> Published:
         refuse_taken_version(project, name)
         with running(store), open_instance(store, project.history) as instance:
             # Dagster may load the encoder first, and a wrong path should not wait for that.
-            for images, spec in project.only(name).images.items():
-                observe_images(store, images, spec, run)
+            with closing(open_compute(store, project.compute)) as compute:
+                for images, spec in project.only(name).images.items():
+                    observe_images(store, images, spec, run, compute)
             with _restoring_sigterm(), _without_warnings_of_skipped_checks():
                 job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
             return load_output(store, keys.release(name).path, Published, run)

@@ -58,10 +58,10 @@ def _thumbnails(release: Release, store: Store, ids: list[str]) -> dict[str, str
     if not (index := find_output(store, [column.images.name, "raw_images"], ImageIndex)):
         raise LatentryError(f"The store {store.root} does not know where its images are.")
     images = SetImages(store, index, recipe)
-    wanted = having(IndexedRows(release).table.select(["id", "image"]), "id", ids)
+    wanted = having(IndexedRows(release).columns(["id", "image"]), "id", ids)
     present = images.table.select(["id", "image"]).rename_columns(["present", "image"])
     rows = left_join(wanted, present, "image").drop_null().to_pylist()
-    made = images.thumbnails([row["present"] for row in rows], _SIDE)
+    made = images.pictures([row["present"] for row in rows], _SIDE)
     if missing := len(wanted) - len(rows):
         log.warning(f"No thumbnail of {counted(missing, 'image')} that the source no longer has.")
     return {row["id"]: made[row["present"]] for row in rows if row["present"] in made}

@@ -84,7 +84,12 @@ def encode(
         "mae: the fraction of patches to mask. Default: 0.75.", "FRACTION"
     ),
     seed: int | None = optional("mae: the random seed. Default: 0.", "N"),
-    keep_tensors: bool | None = optional("Cache decoded pixels in the store. Default: yes."),
+    keep_tensors: bool | None = optional(
+        "Cache decoded pixels in the store. Default: if they are small, or an MAE trains on them."
+    ),
+    shards: str | None = optional(
+        "sorted (the default), or append to share unchanged shards with the last release.", "MODE"
+    ),
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     store: StoreUrl = None,

@@ -59,6 +59,7 @@ def rm(
     as_json: AsJson = False,
 ) -> None:
     """Delete a release. Its version is never reused."""
+    from latentry.store.cleanup import remove_release
     from latentry.store.references import find_in_store, is_path
 
     releases, version = find_in_store(ref, store_opener(store, project))
@@ -67,9 +68,11 @@ def rm(
     if not yes:
         with stdout_to_stderr():
             typer.confirm(f"Permanently delete {releases.name}@{version}?", abort=True, err=True)
-    releases.remove(version)
+    later = (
+        "" if remove_release(releases, version) else " After the current run, gc frees its space."
+    )
     fields = {"name": releases.name, "version": version, "removed": True}
-    print_result(as_json, fields, f"Removed {releases.name}@{version}.")
+    print_result(as_json, fields, f"Removed {releases.name}@{version}.{later}")
 
 
 def gc(

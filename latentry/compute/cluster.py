@@ -40,6 +40,8 @@ class _Submitted(NamedTuple):
 class Cluster(Compute):
     """A Dask cluster, which is connected to or started only when a task needs it."""
 
+    has_workers = True
+
     def __init__(self, store: Store, spec: ComputeSpec) -> None:
         self._store, self._spec = store, spec
         self._dask = import_extra("distributed", "dask", "Running on workers")
@@ -145,6 +147,10 @@ class Cluster(Compute):
             f"The Dask scheduler {self._spec.scheduler or 'on this machine'} is gone. "
             "Restart it and run again. Finished work is kept."
         )
+
+
+def open_compute(store: Store, spec: ComputeSpec) -> Compute:
+    return Compute() if spec == ComputeSpec() else Cluster(store, spec)
 
 
 def _payload(task: object, context: object) -> bytes:

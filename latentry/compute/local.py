@@ -14,6 +14,8 @@ Task = Callable[[C, pa.Table, Advance], pa.Table]
 class Compute:
     """A runner that executes tasks one at a time in this process. Tasks use their own threads."""
 
+    has_workers = False
+
     def map(
         self, task: Task[C], context: C, parts: Iterable[pa.Table], advance: Advance
     ) -> Iterator[pa.Table]:
@@ -26,3 +28,6 @@ class Compute:
 
     def close(self) -> None:
         """Release any resources that `map` acquired."""
+
+
+IN_PROCESS = Compute()

@@ -1,6 +1,6 @@
-"""Locate a release's rows through its index.parquet, and read them with integrity checks."""
+"""Locate a release's rows through its index, and read them with integrity checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.dataset.caching import plan_cache
+from latentry.dataset.index_files import COLUMNS, RowGroups, index_names, read_index_files
 from latentry.errors import DamagedError
-from latentry.schemas.latent_key import BUCKET
-from latentry.store.documents import parse_table
 from latentry.store.fs import Disk, Location
 from latentry.store.releases import Release
 from latentry.store.shard_cache import CachedShard
+from latentry.support.arrow_ops import to_numpy
 from latentry.support.threads import thread_map
 from latentry.tfrecord import framing
 from latentry.tfrecord.codec import Codec
@@ -22,22 +22,10 @@ from latentry.tfrecord.leaves import Column, Leaf
 from latentry.tfrecord.shards import DamagedRowError, Places, read_records
 from latentry.tfrecord.spans import Buffer, Ints, MalformedError, Spans, boundaries
 
-INDEX = "index.parquet"
-INDEX_SCHEMA = pa.schema(
-    {
-        "id": pa.string(),
-        "split": pa.string(),
-        "image": pa.string(),
-        "shard": pa.string(),
-        "offset": pa.int64(),
-        "length": pa.int64(),
-        "crc": pa.uint32(),
-        "label": pa.string(),
-        "metadata_crc": pa.uint32(),
-    }
-)
-TEXT = "text"  # the digest of the encoded caption
-OPTIONAL_COLUMNS = (BUCKET, TEXT)  # strings, in a set that has buckets or text
+_PLACE = ["offset", "length", "crc"]
+# This many rows of a large release are looked up one by one, before its whole index is loaded.
+_SINGLE_ROWS = 64
+_LARGE_ROWS = 100_000
 
 
 class IndexedRows:
@@ -48,30 +36,70 @@ class IndexedRows:
         self.checksums = checksums
         self.codec = Codec(release.metadata.record_schema)
         self.shard_edges = boundaries(np.array([shard.rows for shard in release.metadata.shards]))
+        self.files = [release.directory / shard.name for shard in release.metadata.shards]
         self._stamps: dict[int, str | None] = {}  # of the shards whose size has been checked
         self._verified: set[tuple[int, str]] = set()  # shards with their stamps
         self._cached: dict[Location, CachedShard] = {}
+        self._single_rows = _SINGLE_ROWS if self.shard_edges[-1] > _LARGE_ROWS else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IndexedRows, (self.release, self.checksums)
 
+    @classmethod
+    def of_shard(cls, release: Release, number: int, index: pa.Table) -> Self:
+        """Return one shard's rows, given its part of the index."""
+        only = {"shards": (release.metadata.shards[number],), "files": {}}
+        rows = cls(release._replace(metadata=release.metadata.model_copy(update=only)))
+        rows.table, rows._single_rows = index, 0
+        return rows
+
     @cached_property
     def table(self) -> pa.Table:
-        """The contents of index.parquet, verified against the digest in the release's metadata."""
-        return parse_table(
-            "release_index", self.release.read(INDEX), self.release.directory / INDEX
-        )
+        """The release's index, without the shards' names."""
+        return self.columns(COLUMNS)
+
+    def columns(self, names: Sequence[str]) -> pa.Table:
+        """Return those of these columns that the index has, without keeping the others."""
+        if "table" in vars(self):
+            return self.table.select([name for name in names if name in self.table.column_names])
+        return read_index_files(self.release, index_names(self.release.metadata), names)
 
     @cached_property
     def places(self) -> Places:
         """The shard, byte range and checksum of every row."""
-        directory, shards = self.release.directory, self.release.metadata.shards
-        files = {shard.name: directory / shard.name for shard in shards}
-        places = Places.of(self.table, "shard", files)
-        room = np.array([shard.size for shard in shards])[places.file] - places.offset
-        invalid = (places.offset < 0) | (places.length < framing.OVERHEAD) | (places.length > room)
-        if invalid.any():
-            raise DamagedError(f"{directory / INDEX} points outside its shards.")
+        return self._checked_places(np.arange(self.shard_edges[-1]), self.columns(_PLACE))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether so few rows have been asked for that the index is better left unread."""
+        return self._single_rows > 0 and "places" not in vars(self)
+
+    def find(self, id_: str) -> list[int]:
+        """Return the rows with this id, without loading the index."""
+        self._single_rows -= 1
+        return list(self._row_groups.find(id_))
+
+    @cached_property
+    def _row_groups(self) -> RowGroups:
+        return RowGroups(self.release)
+
+    def _places_of(self, rows: Ints) -> Places:
+        self._single_rows -= len(rows)
+        if len(rows) and self.is_sparse:
+            return self._checked_places(rows, self._row_groups.take(rows, _PLACE))
+        return self.places.take(rows)
+
+    def _checked_places(self, rows: Ints, index: pa.Table) -> Places:
+        shards = np.searchsorted(self.shard_edges, rows, "right") - 1
+        places = Places(self.files, shards, *(to_numpy(index[name]) for name in _PLACE))
+        sizes = np.array([shard.size for shard in self.release.metadata.shards])
+        if (
+            len(index) != len(rows)
+            or (places.offset < 0).any()
+            or (places.length < framing.OVERHEAD).any()
+            or (places.length > sizes[shards] - places.offset).any()
+        ):
+            raise DamagedError(f"The index of {self.release.directory} points outside its shards.")
         return places
 
     @property
@@ -106,12 +134,12 @@ class IndexedRows:
             if len(rows) > 1:  # find the row, to name the right shard
                 for half in np.array_split(rows, 2):
                     self.read(half, leaves)
-            shard = self.places.files[self.places.file[rows[0]]]
+            shard = self.files[self.places.file[rows[0]]]
             raise DamagedError(f"{shard} does not match its schema: {error}.") from None
 
     def records(self, rows: Ints) -> tuple[Buffer, Spans]:
         """Read these rows as serialised Examples."""
-        places = self.places.take(rows)
+        places = self._places_of(rows)
         self._check_sizes(places)  # first, so that no buffer is allocated for an impossible length
         with self._naming_damage():
             if self._cached:
@@ -131,7 +159,7 @@ class IndexedRows:
 
         def verify(shard: int) -> None:
             self._check_size(shard)
-            file, stamp = self.places.files[shard], self._stamps[shard]
+            file, stamp = self.files[shard], self._stamps[shard]
             if (shard, stamp) in self._verified:
                 return
             if file.digest() != self.release.metadata.shards[shard].digest:
@@ -160,7 +188,7 @@ class IndexedRows:
                 list(thread_map(self._check_size, unchecked, 8 * self.threads))
 
     def _check_size(self, shard: int) -> None:
-        file, expected = self.places.files[shard], self.release.metadata.shards[shard].size
+        file, expected = self.files[shard], self.release.metadata.shards[shard].size
         if not (stat := file.stat()):
             raise DamagedRowError(file, "is missing")
         if stat.size != expected:
@@ -173,7 +201,7 @@ class IndexedRows:
         try:
             yield
         except DamagedRowError as error:
-            shard, record = self.places.files.index(error.file), ""
+            shard, record = self.files.index(error.file), ""
             if error.offset is not None:
                 offsets = self.places.offset[slice(*self.shard_edges[shard : shard + 2])]
                 record = f", at record {np.searchsorted(offsets, error.offset, 'right') - 1}"

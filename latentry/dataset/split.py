@@ -148,9 +148,16 @@ class Split:
                 repeated in this view.
             DamagedError: If a shard or the index is missing or damaged.
         """
+        part, missing = self._view.parts[0], f"{self.name} has no row with the id {id!r}."
+        # Only an encoded set's ids are known to be unique without reading them all.
+        if part.source.is_sparse and part.metadata.lineage.images and isinstance(part.rows, range):
+            for row in part.source.find(str(id)):
+                if row in part.rows:
+                    return self[part.rows.index(row)]
+            raise KeyError(missing)
         if (index := self._indices_by_id.get(str(id))) is None:
             reason = "" if self._indices_by_id else " It needs an 'id' column of unique values."
-            raise KeyError(f"{self.name} has no row with the id {id!r}.{reason}")
+            raise KeyError(missing + reason)
         return self[index]
 
     def select(self, *columns: str) -> Self:

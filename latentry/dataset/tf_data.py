@@ -69,7 +69,7 @@ def _mixed(part: Part, order: Order, as_rows: bool) -> Any:
     shards = np.flatnonzero(takes > 0)
     if source.checksums and not as_rows:
         source.verify_shards(shards.tolist())
-    paths = tf.constant([source.places.files[shard].url for shard in shards], tf.string)
+    paths = tf.constant([source.files[shard].url for shard in shards], tf.string)
     if not (order.shuffle or as_rows) and (takes[shards] == np.diff(edges)[shards]).all():
         return tf.data.TFRecordDataset(paths, buffer_size=_READ_BUFFER_BYTES)
 

@@ -61,6 +61,10 @@ def decode(
     The options apply to files and Pillow images. An array's pixels have been through them already.
     """
 
+    is_rgb = isinstance(picture, np.ndarray) and picture.shape == (*recipe.size, 3)
+    if is_rgb and resized_extent(extent := recipe.size[::-1], recipe) == extent:
+        return Decoded(np.asarray(picture))  # Pillow would only copy it
+
     def render(image: Image.Image, convert: Convert) -> Pixels:
         return np.asarray(fit(image, recipe, convert))
 

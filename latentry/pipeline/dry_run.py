@@ -8,13 +8,20 @@ from latentry.dataset.index import IndexedRows
 from latentry.encoders.backend import Observation
 from latentry.encoders.backends import observe
 from latentry.errors import DamagedError
-from latentry.pipeline.latent_tfrecords.assemble import latent_bytes, lineage_of
+from latentry.pipeline.latent_tfrecords.assemble import lineage_of
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, count_texts, plan_latents
-from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
-from latentry.pipeline.preprocessed_tensors.decode import tensors_recipe
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes, record_features
+from latentry.pipeline.latent_tfrecords.shard_plan import plan_shards
+from latentry.pipeline.preprocessed_tensors.decode import (
+    images_to_pack,
+    keeps_pixels,
+    release_by,
+    tensors_recipe,
+)
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import index_images, read_index
 from latentry.pipeline.release.changes import (
+    COMPARED_COLUMNS,
     Changes,
     differences,
     encoding_settings,
@@ -22,14 +29,16 @@ from latentry.pipeline.release.changes import (
     row_changes,
 )
 from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.features import Schema
 from latentry.schemas.manifests import Candidate, ImageIndex, ImageNote, PreprocessedTensors
 from latentry.schemas.project import Project
+from latentry.sources.entries import LOCATOR
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.outputs import find_output
 from latentry.store.releases import Release
 from latentry.store.versions import next_version
-from latentry.support.arrow_ops import first_of_each, having
+from latentry.support.arrow_ops import having, without
 
 _RECORD_OVERHEAD = 160  # bytes of framing, keys, an id and an index row
 
@@ -90,8 +99,15 @@ def describe_plan(lazy: LazyLatents) -> RunPlan:
     pixels = PixelSource(store, index.source, lazy.tensors.recipe)
     encode = 0 if placement.existing else len(lazy.missing())
     texts = 0 if placement.existing else count_texts(lazy.missing_texts())
-    located = pixels.locate(first_of_each(lazy.contents.rows, "image"))
-    decode = located["stored_in"].null_count if index.source.keep_tensors else encode
+    is_training = key.checkpoint.version not in store.checkpoints(key.checkpoint.name).versions()
+    is_training &= lazy.latents.encoder.trained_on == index.name
+    is_kept = keeps_pixels(index.source, lazy.tensors.recipe, is_training)
+    if is_kept:
+        rejected = [note.id for note in lazy.tensors.rejected]
+        table = without(read_index(store, index, LOCATOR), "id", rejected)
+        decode = len(images_to_pack(pixels, table, [release_by(store, name, key.checkpoint)])[0])
+    else:
+        decode = encode
     reasons = []
     for checkpoint in (key.checkpoint, *([key.text.checkpoint] if key.text else [])):
         if checkpoint.version not in store.checkpoints(checkpoint.name).versions():
@@ -103,12 +119,19 @@ def describe_plan(lazy: LazyLatents) -> RunPlan:
             reasons.append(repeat)
     row_bytes = latent_bytes(lazy.latents) + _RECORD_OVERHEAD
     sizes = {
-        "pixel cache": decode * pixels.image_bytes if index.source.keep_tensors else 0,
+        "pixel cache": decode * pixels.image_bytes if is_kept else 0,
         "latent cache": encode * row_bytes,
-        "release": 0 if placement.existing else len(lazy.contents.rows) * row_bytes,
+        "release": 0
+        if placement.existing
+        else _rows_to_write(lazy, placement.previous) * row_bytes,
     }
     version, up_to_date = placement.version, placement.existing is not None
     return RunPlan(name, version, up_to_date, reasons, index.count, decode, encode, sizes, texts)
+
+
+def _rows_to_write(lazy: LazyLatents, previous: Release | None) -> int:
+    schema = Schema(features=record_features(lazy.latents, lazy.contents))
+    return len(plan_shards(lazy.latents, lazy.contents.rows, schema, previous).rows)
 
 
 def refuse_taken_version(project: Project, name: str) -> None:
@@ -155,7 +178,7 @@ def _changes(previous: Release | None, lazy: LazyLatents) -> list[str]:
         return []
     ids = {}
     with suppress(DamagedError):
-        ids = row_changes(IndexedRows(previous).table, lazy.contents.rows)
+        ids = row_changes(IndexedRows(previous).columns(COMPARED_COLUMNS), lazy.contents.rows)
     before, after = map(encoding_settings, (previous.metadata.lineage, lineage_of(lazy, None)))
     comparable = previous.metadata.fingerprint.key == lazy.latents.key.digest
     return Changes(

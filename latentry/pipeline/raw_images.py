@@ -1,9 +1,12 @@
 """The `raw_images` asset: an index with one row for each image of a source."""
 
 from collections import Counter
+from collections.abc import Collection
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from latentry.compute.local import IN_PROCESS, Compute
 from latentry.errors import DamagedError
 from latentry.ingest.arrow import column_batches, null_paths, table_features
 from latentry.schemas.features import Feature, Schema
@@ -11,10 +14,10 @@ from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
 from latentry.sources.scan import scan_source
-from latentry.store.documents import parse_table, table_bytes
+from latentry.store.documents import TableFile, parse_table, table_bytes
 from latentry.store.layout import Store
 from latentry.store.outputs import find_in_run, save_in_run
-from latentry.support.arrow_ops import slices, tally
+from latentry.support.arrow_ops import slices, take_rows, tally, to_numpy
 from latentry.support.digests import Hasher, digest_bytes, digest_values
 from latentry.support.ordering import natural_order
 from latentry.support.progress import log
@@ -24,9 +27,11 @@ from latentry.tfrecord.shards import BLOCK_ROWS
 from latentry.tfrecord.shred import Columns
 
 
-def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
+def index_images(
+    store: Store, name: str, spec: ImagesSpec, compute: Compute = IN_PROCESS
+) -> ImageIndex:
     """Scan a source, write its index to the store, and return the manifest."""
-    scan = scan_source(store, spec)
+    scan = scan_source(store, spec, compute=compute)
     table = scan.table.append_column("metadata_crc", _metadata_checksums(scan.table))
     if scan.warned:
         reasons = map(scan.warned.get, table["id"].to_pylist())
@@ -34,6 +39,7 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
     data = table_bytes("image_index", table)
     file = store.indexes / f"{digest_bytes(data)}.parquet"
     file.write(data)
+    del data
     splits = tally(table["split"])
     left_out: Counter[str] = Counter()
     for item in scan.ignored:
@@ -42,7 +48,7 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
     return ImageIndex(
         name=name,
         source=spec,
-        digest=digest_values(content_digest(table.sort_by("id")), scan.labels),
+        digest=digest_values(content_digest(table, by_id=True), scan.labels),
         table=store.relative(file),
         splits={split: splits[split] for split in split_order(splits)},
         labels=scan.labels,
@@ -54,22 +60,35 @@ def index_images(store: Store, name: str, spec: ImagesSpec) -> ImageIndex:
     )
 
 
-def observe_images(store: Store, name: str, spec: ImagesSpec, run: str) -> ImageIndex:
+def observe_images(
+    store: Store, name: str, spec: ImagesSpec, run: str, compute: Compute = IN_PROCESS
+) -> ImageIndex:
     """Return the source's index. A run scans it once, however many of its steps ask."""
     if not (index := find_in_run(store, [name, "observed"], ImageIndex, run)):
-        index = index_images(store, name, spec)
+        index = index_images(store, name, spec, compute)
         save_in_run(store, [name, "observed"], index, run)
         for warning in index.warnings:
             log.warning(warning)
     return index
 
 
-def read_index(store: Store, index: ImageIndex) -> pa.Table:
-    file = store.root / index.table
-    data = file.read() if file.is_file() else b""
+def read_index(store: Store, index: ImageIndex, columns: Collection[str] | None = None) -> pa.Table:
+    data = file.read() if (file := store.root / index.table).is_file() else b""
     if f"{digest_bytes(data)}.parquet" != file.name:
-        raise DamagedError(f"{file} is missing or damaged. Materialise {index.name}/raw_images.")
-    return parse_table("image_index", data, file)
+        raise _damaged(store, index)
+    return parse_table("image_index", data, file, columns)
+
+
+def first_rows(store: Store, index: ImageIndex, columns: Collection[str]) -> pa.Table:
+    """Read the start of the index only."""
+    if not (stat := (file := store.root / index.table).stat()):
+        raise _damaged(store, index)
+    return TableFile("image_index", file.random_access(stat.size), file).read(0, columns)
+
+
+def _damaged(store: Store, index: ImageIndex) -> DamagedError:
+    file = store.root / index.table
+    return DamagedError(f"{file} is missing or damaged. Materialise {index.name}/raw_images.")
 
 
 def split_order(splits: dict[str, int]) -> list[str]:
@@ -77,21 +96,22 @@ def split_order(splits: dict[str, int]) -> list[str]:
     return sorted(natural_order(splits), key=lambda split: split != "train")
 
 
-def columns_digest(table: pa.Table, *names: str) -> str:
-    """Return a digest of the values in the named columns.
+def columns_digest(table: pa.Table, *names: str, by_id: bool = False) -> str:
+    """Return a digest of the values in the named columns, in the table's order or that of the ids.
 
     Arrow and Parquet bytes are not hashed, because they vary with chunking and library versions.
     """
-    hasher = Hasher()
+    hasher, order = Hasher(), to_numpy(pc.sort_indices(table["id"])) if by_id else None
     for name in names:
-        for block in slices(table.select([name]), 65536):
+        column = table.select([name])
+        for block in slices(column if order is None else take_rows(column, order), 65536):
             hasher.update(repr(block[name].to_pylist()).encode("ascii", "backslashreplace"))
     return hasher.digest()
 
 
-def content_digest(table: pa.Table) -> str:
+def content_digest(table: pa.Table, by_id: bool = False) -> str:
     """Return a digest of everything that a source contributes to a set, ignoring its location."""
-    columns = columns_digest(table, "id", "image", "split", "label", "metadata_crc")
+    columns = columns_digest(table, "id", "image", "split", "label", "metadata_crc", by_id=by_id)
     return digest_values(columns, repr(metadata_features(table)))
 
 

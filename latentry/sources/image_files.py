@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.compute.local import Compute
 from latentry.errors import AccessError
 from latentry.images.samples import PixelOptions
 from latentry.images.sniff import HEAD_BYTES, image_format
 from latentry.sources.entries import Scan, entries, path_id, with_column
 from latentry.sources.unsupported import BY_NOUN, unsupported
+from latentry.sources.workers import runner_for
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
-from latentry.store.stamps import scan_changed_files
+from latentry.store.stamps import in_one_thread, scan_changed_files
 from latentry.support.digests import digest_values, id_hashes
 from latentry.support.limits import MAX_FILE_BYTES
 from latentry.support.messages import first_line
@@ -103,7 +105,7 @@ def file_kinds(
 
     unknown = {path: stat for path, stat in files.items() if path not in kinds}
     kinds |= scan_changed_files(
-        store, root, unknown, examine, _is_readable, "kinds", REVISION, threads=1
+        store, root, unknown, examine, _is_readable, "kinds", REVISION, run=in_one_thread
     )
     return {path: kinds[path] for path in files}
 
@@ -121,7 +123,12 @@ def file_rows(kinds: Mapping[str, str]) -> pa.Table:
 
 
 def with_digests(
-    store: Store, root: Location, files: dict[str, Stat], table: pa.Table, options: PixelOptions
+    store: Store,
+    root: Location,
+    files: dict[str, Stat],
+    table: pa.Table,
+    options: PixelOptions,
+    compute: Compute,
 ) -> pa.Table:
     """Hash the image files among the rows. Only new and changed ones are read."""
     is_file = pc.equal(table["reader"], "file")
@@ -131,7 +138,14 @@ def with_digests(
     rows = rows.take(np.argsort(id_hashes(rows["id"].to_pylist())))
     paths = list(map(os.fsdecode, rows["file"].to_pylist()))
     results = scan_changed_files(
-        store, root, files, _digest, _is_readable, revision=REVISION, wanted=paths
+        store,
+        root,
+        files,
+        _digest,
+        _is_readable,
+        revision=REVISION,
+        wanted=paths,
+        run=runner_for(compute),
     )
     problems = {path: results[path][1:] for path in paths if not _is_readable(results[path])}
     digests = [

@@ -6,8 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from latentry.compute.local import IN_PROCESS, Compute
 from latentry.errors import AccessError, SpecError
 from latentry.schemas.project import ImagesSpec
+from latentry.sources import workers
 from latentry.sources.digits import digits_folder
 from latentry.sources.image_files import is_hidden
 from latentry.store.fs import Location, Stat, locate
@@ -29,6 +31,7 @@ class Listing:
     glob: str = ""
     is_list: bool = False
     consumed: set[str] = field(default_factory=set)  # the files that were read, or accounted for
+    compute: Compute = IN_PROCESS  # where to read its containers
 
     @cached_property
     def nearby(self) -> Collection[str]:
@@ -67,7 +70,7 @@ def source_root(store: Store, spec: ImagesSpec) -> Location:
     return location
 
 
-def list_source(store: Store, spec: ImagesSpec) -> Listing:
+def list_source(store: Store, spec: ImagesSpec, compute: Compute = IN_PROCESS) -> Listing:
     root = source_root(store, spec)
     location = locate(spec.path) if spec.path else root
     if spec.files:
@@ -77,11 +80,11 @@ def list_source(store: Store, spec: ImagesSpec) -> Listing:
             root, _named_files(root, read_lines(spec.files, spec.encoding)), is_list=True
         )
     if location == root:
-        return Listing(root, _walk(root), is_folder=True)
+        return Listing(root, _walk(root, compute), is_folder=True)
     if stat := location.stat():
         return Listing(root, {location.name: stat}, is_one_file=True)
     glob = location.url.removeprefix(root.url).lstrip("/")
-    if not (files := _matching_files(root, glob)):
+    if not (files := _matching_files(root, glob, compute)):
         if has_wildcard(glob):
             raise SpecError(f"No file matches {location}. {GLOB_HINT}")
         raise SpecError(f"{location} does not exist. Pass a folder or file of images.")
@@ -105,9 +108,9 @@ def scope(path: str) -> str:
     return path[: path.rfind("/") + 1]
 
 
-def _walk(root: Location) -> dict[str, Stat]:
+def _walk(root: Location, compute: Compute = IN_PROCESS) -> dict[str, Stat]:
     """Return the folder's files, except hidden ones and those of a Latentry store."""
-    files = {path: stat for path, stat in root.walk(hidden=False) if not is_hidden(path)}
+    files = {path: stat for path, stat in workers.walk(compute, root) if not is_hidden(path)}
     stores = [scope(path) for path in files if path.rpartition("/")[2] == MARKER]
     own = "|".join([*(f"{name}/" for name in FOLDERS), "inputs/[0-9a-f]{32}/", re.escape(MARKER)])
     for store in stores:
@@ -137,15 +140,17 @@ def _named_files(root: Location, paths: list[str]) -> dict[str, Stat]:
     return files
 
 
-def _matching_files(root: Location, text: str) -> dict[str, Stat]:
+def _matching_files(root: Location, text: str, compute: Compute) -> dict[str, Stat]:
     """Return the files that match a glob, or else those in the folders that match it."""
     if not has_wildcard(text):
         names = expand_braces(text)
         return _named_files(root, names) if names != [text] else {}
     glob = Glob(text)
     if "/" in text or "**" in text:
-        files = {path: stat for path, stat in _walk(root).items() if glob.match(path)}
+        files = {path: stat for path, stat in _walk(root, compute).items() if glob.match(path)}
     else:
         files = _stats(root, [n for n in root.names() if glob.match(n) and not is_hidden(n)])
     inside = Glob(f"{text}/**")
-    return files or {path: stat for path, stat in _walk(root).items() if inside.match(path)}
+    return files or {
+        path: stat for path, stat in _walk(root, compute).items() if inside.match(path)
+    }

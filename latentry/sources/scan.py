@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.compute.local import IN_PROCESS, Compute
 from latentry.errors import SpecError
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.bulk import find_images
@@ -33,7 +34,7 @@ from latentry.sources.unsupported import BY_NOUN
 from latentry.store.fs import locate
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import repeated
-from latentry.support.digests import id_hashes
+from latentry.support.digests import column_hashes
 from latentry.support.messages import some
 
 _TFDS_FILES = ("dataset_info.json", "features.json", ".labels.txt")
@@ -48,14 +49,18 @@ _PURPOSES = {
 }
 
 
-def scan_source(store: Store, spec: ImagesSpec, hashes: bool = True) -> Scan:
+def scan_source(
+    store: Store, spec: ImagesSpec, hashes: bool = True, compute: Compute = IN_PROCESS
+) -> Scan:
     """Return a row for every selected image of the source, with its split, label and metadata.
 
     Without `hashes` the rows have no digests, and images are not read where that can be avoided.
     """
-    everything, selection = list_source(store, spec), PathSelection(spec)
+    everything, selection = list_source(store, spec, compute), PathSelection(spec)
     excluded = Scan(ENTRY.empty_table())
-    listing = replace(everything, files=selection.exclude_files(excluded, everything))
+    listing = replace(
+        everything, files=selection.exclude_files(excluded, everything), compute=compute
+    )
     kinds = file_kinds(store, listing.root, listing.files, identify)
     scan = find_images(store, listing, kinds, selection, spec, hashes)
     scan.ignored[:0] = excluded.ignored
@@ -91,7 +96,7 @@ def scan_source(store: Store, spec: ImagesSpec, hashes: bool = True) -> Scan:
         pin_classes(scan, spec.classes)
     if hashes:
         scan.table = with_digests(
-            store, listing.root, everything.files, scan.table, file_options(spec)
+            store, listing.root, everything.files, scan.table, file_options(spec), compute
         )
     if duplicates := repeated(scan.table["id"]):
         raise SpecError(f"{spec.path} has duplicate image ids: {some(duplicates)}. Rename them.")
@@ -177,6 +182,6 @@ def _final_splits(table: pa.Table, spec: ImagesSpec) -> pa.ChunkedArray:
     # Hash the id, so that an image keeps its split when others are added or removed.
     names = sorted(spec.splits)
     shares = np.cumsum([spec.splits[name] for name in names])
-    draws = id_hashes(table["id"].to_pylist(), "split:") / 2.0**64 * shares[-1]
+    draws = column_hashes(table["id"], "split:") / 2.0**64 * shares[-1]
     drawn = pa.array(names).take(np.searchsorted(shares[:-1], draws, "right"))
     return pc.if_else(pc.equal(splits, "train"), drawn, splits)

@@ -11,7 +11,7 @@ from latentry.sources.entries import METADATA_PREFIX, Scan, metadata_of
 from latentry.sources.listing import Listing, read_lines
 from latentry.store.fs.location import Stat
 from latentry.support.conditions import where_mask
-from latentry.support.digests import id_hashes
+from latentry.support.digests import column_hashes
 from latentry.support.globs import Glob, nfc
 from latentry.support.messages import choices, some
 
@@ -85,7 +85,7 @@ def select_rows(scan: Scan, spec: ImagesSpec) -> None:
     if spec.limit and spec.limit < len(scan.table):
         # The lowest hashes, so that a larger sample holds every smaller one.
         unwanted = np.ones(len(scan.table), bool)
-        unwanted[np.argsort(id_hashes(_ids(scan), "limit:"))[: spec.limit]] = False
+        unwanted[np.argsort(column_hashes(scan.table["id"], "limit:"))[: spec.limit]] = False
         scan.drop(unwanted, "image", option="limit")
 
 

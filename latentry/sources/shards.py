@@ -3,6 +3,8 @@
 import posixpath
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from itertools import groupby
 
 from latentry.errors import DamagedError, LatentryError
@@ -16,7 +18,11 @@ from latentry.sources.layout.paths import CONTAINER_SUFFIX
 from latentry.sources.listing import Listing, scope
 from latentry.sources.metadata.columns import with_common_lists
 from latentry.sources.metadata.labels import LABEL_WORDS, concatenated, take_label
+from latentry.sources.workers import runner_for
+from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
+from latentry.store.stamps import scan_changed_files
+from latentry.support.digests import digest_values
 from latentry.support.globs import Glob
 from latentry.support.messages import some
 from latentry.support.progress import bar
@@ -32,6 +38,8 @@ def scan_shards(
     """Scan the files and concatenate them. Those without images are ignored, unless all are."""
     label_files = _label_files(listing, paths, spec)
     paths = sorted(set(paths) - set(label_files.values()), key=lambda path: path.split("/"))
+    if hashes and listing.compute.has_workers and len(paths) > 1 and not spec.follow_external:
+        _scan_on_workers(store, listing, paths, spec)
     scans, empty = {}, {}
     with bar("Indexing", 0 if listing.is_one_file else len(paths)) as advance:
         for path in paths:
@@ -63,6 +71,23 @@ def scan_shards(
     combined.ignore("file", list(empty), "No images were found in them.")
     listing.consumed.update(paths)
     return combined
+
+
+def _scan_on_workers(store: Store, listing: Listing, paths: list[str], spec: ImagesSpec) -> None:
+    """Have the workers scan the new and changed files. They leave their results in the cache."""
+    files, topic = {path: listing.files[path] for path in paths}, f"scanned {digest_values(spec)}"
+    scan = partial(_scan_into_cache, store, listing.root, spec)
+    scan_changed_files(
+        store, listing.root, files, scan, topic=topic, run=runner_for(listing.compute)
+    )
+
+
+def _scan_into_cache(
+    store: Store, root: Location, spec: ImagesSpec, file: Location, stat: Stat
+) -> str:
+    with suppress(LatentryError):  # the coordinator meets it too, and knows whether it matters
+        scan_container(store, root, file.url.removeprefix(root.url).lstrip("/"), stat, spec, True)
+    return "scanned"
 
 
 def check_shards(

@@ -14,7 +14,7 @@ from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions
 from latentry.sources.metadata.join import MetadataFile
 from latentry.store.fs import Location, Stat, locate
 from latentry.store.layout import Store
-from latentry.store.stamps import scan_changed_files
+from latentry.store.stamps import in_one_thread, scan_changed_files
 from latentry.support.arrow_ops import having, without
 from latentry.support.limits import MAX_SIDECAR_BYTES
 from latentry.support.messages import some
@@ -54,7 +54,7 @@ def read_captions(store: Store, listing: Listing, scan: Scan, encoding: str | No
     stats = listing.stats(list(filter(None, paths)))
     # The cache holds text, and Latin-1 keeps any bytes as they are.
     texts = scan_changed_files(
-        store, listing.root, stats, _read_caption, topic="captions", threads=1
+        store, listing.root, stats, _read_caption, topic="captions", run=in_one_thread
     )
     files = [(p, texts[p][1:].encode("latin-1")) if p and texts.get(p) else None for p in paths]
     listing.consumed.update(file[0] for file in files if file)

@@ -8,8 +8,11 @@ concurrent writers cannot conflict, and damage to either file is detected.
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from latentry.errors import DamagedError
@@ -19,16 +22,16 @@ from latentry.store.fs import Location
 from latentry.support.arrow_ops import conform
 from latentry.support.digests import digest_bytes
 from latentry.support.progress import log
+from latentry.support.spill import concat_spilling
 from latentry.support.threads import thread_map
 
-CATALOGUE = pa.schema(
+LISTING = pa.schema(
     {
         "image": pa.string(),
         "offset": pa.int64(),
         "length": pa.int64(),
         "crc": pa.uint32(),
         "note": pa.string(),
-        "stored_in": pa.string(),
     }
 )
 
@@ -52,46 +55,46 @@ class Cache:
     folder: Location
     suffix: str
 
-    def add(self, data: Path, rows: pa.Table) -> pa.Table:
-        """Commit a finished data file, and return its rows of the catalogue."""
+    def add(self, data: Path, rows: pa.Table) -> None:
+        """Commit a finished data file, and the listing of its rows."""
         listing = table_bytes("cache", rows)
         name = digest_bytes(listing)
         (self.folder / f"{name}{self.suffix}").adopt(data)
         (self.folder / f"{name}.parquet").write(listing)
         (self.folder / f"{name}{self.suffix}{_QUARANTINED}").remove()  # the same rows came again
-        return self._entry(name, rows)
 
     def catalogue(self) -> pa.Table:
         """Return the location of every cached row, discarding damaged entries.
 
-        The `stored_in` column is the URL of the row's data file.
+        The `stored_in` column is the URL of the row's data file, dictionary-encoded.
         """
         sizes = {name: stat.size for name, stat in self.folder.walk(hidden=False)}
-
-        def read(name: str) -> pa.Table:
-            try:
-                listing = (self.folder / f"{name}.parquet").read()
-            except FileNotFoundError:
-                return CATALOGUE.empty_table()
-            if digest_bytes(listing) == name:
-                rows = parse_table("cache", listing, name)
-                end = rows["offset"][-1].as_py() + rows["length"][-1].as_py()
-                if sizes[name + self.suffix] >= end:
-                    return self._entry(name, rows)
-            self.discard((self.folder / f"{name}{self.suffix}").url)
-            return CATALOGUE.empty_table()
-
         usable = [name for name in sizes if name + _QUARANTINED not in sizes]
         names = [name.removesuffix(self.suffix) for name in usable if name.endswith(self.suffix)]
         listed = [name for name in names if f"{name}.parquet" in sizes]
-        return pa.concat_tables([CATALOGUE.empty_table(), *thread_map(read, listed, _IO_THREADS)])
+        urls = pa.array(
+            [(self.folder / f"{name}{self.suffix}").url for name in listed], pa.string()
+        )
+
+        def read(number: int) -> pa.Table:
+            rows = self._listing(name := listed[number], sizes[name + self.suffix])
+            return with_urls(conform(rows, LISTING), urls, np.full(len(rows), number))
+
+        empty = with_urls(LISTING.empty_table(), urls, [])
+        return concat_spilling(chain([empty], thread_map(read, range(len(listed)), _IO_THREADS)))
 
     def discard(self, url: str) -> None:
         """Delete a damaged entry, with a warning."""
         log.warning(f"The cache file {url} cannot be trusted, so its rows will be recomputed.")
-        name = url.rpartition("/")[2].removesuffix(self.suffix)
-        for suffix in (self.suffix + _APPROVED, ".parquet", self.suffix):
-            (self.folder / f"{name}{suffix}").remove()
+        self.remove([url])
+
+    def remove(self, urls: Iterable[str]) -> None:
+        def remove_entry(url: str) -> None:
+            name = url.rpartition("/")[2].removesuffix(self.suffix)
+            for suffix in (".parquet", self.suffix, self.suffix + _APPROVED):
+                (self.folder / f"{name}{suffix}").remove()
+
+        list(thread_map(remove_entry, urls, _IO_THREADS))
 
     def quarantine(self, urls: Iterable[str], error: float | None = None) -> None:
         """Keep these entries, but stop using them. `error` is how far they were off, if known."""
@@ -117,6 +120,17 @@ class Cache:
         names = self.folder.names()
         return {name.removesuffix(_APPROVED) for name in names if name.endswith(_APPROVED)}
 
-    def _entry(self, name: str, rows: pa.Table) -> pa.Table:
-        url = pa.repeat((self.folder / f"{name}{self.suffix}").url, len(rows))
-        return conform(rows.append_column("stored_in", url), CATALOGUE)
+    def _listing(self, name: str, data_size: int) -> pa.Table:
+        with suppress(FileNotFoundError):
+            if digest_bytes(listing := (self.folder / f"{name}.parquet").read()) == name:
+                rows = parse_table("cache", listing, name)
+                if data_size >= rows["offset"][-1].as_py() + rows["length"][-1].as_py():
+                    return rows
+            self.discard((self.folder / f"{name}{self.suffix}").url)
+        return LISTING.empty_table()
+
+
+def with_urls(rows: pa.Table, urls: pa.Array, numbers: Any) -> pa.Table:
+    """Add the column `stored_in`, which has `urls[number]` for each row."""
+    column = pa.DictionaryArray.from_arrays(np.asarray(numbers, np.int32), urls)
+    return rows.append_column("stored_in", column)

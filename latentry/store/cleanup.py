@@ -15,17 +15,20 @@ from latentry.store.fs.disk import UNFINISHED, Disk
 from latentry.store.layout import FOLDERS, Store
 from latentry.store.leases import holders, is_live, lease
 from latentry.store.outputs import find_output
-from latentry.store.releases import foreign_files
+from latentry.store.releases import Releases
 from latentry.store.versions import sorted_versions
+from latentry.support.threads import thread_map
 
 _ID = "[0-9a-f]{32}"
 _UNFINISHED = re.escape(UNFINISHED) + _ID
 _CACHE_FILE = rf"{_ID}\.(h5|parquet|tfrecord(\.approved|\.quarantined)?)|{_UNFINISHED}"
 _CACHES = {
     "pixels": rf"{_ID}/({_CACHE_FILE})",
-    "latents": rf"{_ID}-[0-9]+/({_CACHE_FILE})",
+    "previews": rf"{_ID}/({_CACHE_FILE})",
+    "latents": rf"{_ID}-[0-9]+/({_CACHE_FILE}|[a-z0-9_]+@[0-9.]+\.released)",
+    "summaries": rf"{_ID}\.(json|parquet)|{_UNFINISHED}",
     "unpacked": rf"{_ID}|{_UNFINISHED}",
-    "neighbours": rf"[a-z0-9_]+-{_ID}\.parquet|{_UNFINISHED}",
+    "neighbours": rf"[a-z0-9_]+-{_ID}(-[0-9]+)?\.parquet|{_UNFINISHED}",
     "search": rf"{_ID}/((vectors\.f32|codes\.faiss)(\.json|\.lock)?|{_UNFINISHED})",
     "training": rf"[a-z0-9_]+-{_ID}|{_UNFINISHED}",
 }
@@ -54,6 +57,18 @@ def collect_garbage(store: Store, dry_run: bool) -> GcResult:
     return GcResult(sizes, busy=False)
 
 
+def remove_release(releases: Releases, version: str) -> bool:
+    """Remove a release. Return False if its files are left for `gc`, since a run is in progress."""
+    releases.remove(version)
+    if isinstance(releases.root, Disk):
+        return True
+    with lease(store := Store(releases.root), "gc"):
+        if holders(store, "run"):
+            return False
+        list(thread_map(lambda leftover: leftover.remove(), releases.leftovers(), 16))
+    return True
+
+
 def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     """Yield the kind and location of everything that can be deleted."""
     for name, pattern in _CACHES.items():
@@ -71,18 +86,15 @@ def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     for name in (store.root / "reports").names():
         abandoned += _old_report_pages(store, name)
     folders = [store.root, store.inputs, *(store.root / name for name in FOLDERS)]
-    for parent in (store.root / "releases", store.root / "checkpoints"):
-        for folder in (parent / name for name in parent.names()):
-            folders.append(folder)
-            removed = store.releases(folder.name).removed() if parent.name == "releases" else {}
-            for version in sorted_versions(folder.names()):
-                if version in removed and not foreign_files(folder / version):
-                    abandoned.append(folder / version)
-                abandoned += [
-                    attempt
-                    for attempt in (folder / version).uncommitted()
-                    if re.fullmatch(_ID, attempt.name)
-                ]
+    for releases in map(store.releases, (store.root / "releases").names()):
+        folders.append(releases.folder)
+        abandoned += releases.leftovers()
+    for folder in (store.checkpoints(name).folder for name in (store.root / "checkpoints").names()):
+        folders.append(folder)
+        attempts = (
+            each for v in sorted_versions(folder.names()) for each in (folder / v).uncommitted()
+        )
+        abandoned += [attempt for attempt in attempts if re.fullmatch(_ID, attempt.name)]
     abandoned += [entry for folder in folders for entry in _entries(folder, _UNFINISHED)]
     yield from (("abandoned work", location) for location in abandoned)
 

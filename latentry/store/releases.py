@@ -21,9 +21,10 @@ REPORT_JSON = "report.json"
 REPORT_PAGE = "report.html"
 EMPTY_TEXT = "empty_text.npz"
 
+_PREFIX = re.compile("[0-9a-f]{32}")  # of a release's files, in an object store
 _RELEASE_FILE = re.compile(
-    r"([0-9a-f]{32}/)?"  # an object store's prefix
-    r"((metadata|dataset_info|features|report|commit)\.json|report\.html|index\.parquet"
+    rf"({_PREFIX.pattern}/)?"
+    r"((metadata|dataset_info|features|report|commit)\.json|report\.html|index(-[0-9]+)?\.parquet"
     r"|empty_text\.npz|[^/]+\.labels\.txt|[^/]+\.tfrecord-[0-9]+-of-[0-9]+|\.DS_Store)"
 )
 
@@ -31,6 +32,8 @@ _RELEASE_FILE = re.compile(
 def metadata_bytes(metadata: ReleaseMetadata) -> bytes:
     """Serialise metadata.json with its own checksum, because no other file holds its digest."""
     fields = metadata.model_dump(mode="json")
+    if not metadata.appends:  # so that an older Latentry still reads it
+        fields["format_version"] = 1
     return json.dumps({**fields, "checksum": digest_values(fields)}, indent=1).encode()
 
 
@@ -175,7 +178,10 @@ class Releases:
             raise SpecError(f"{self.name}@{version} is already retracted: {earlier}")
 
     def remove(self, version: str) -> None:
-        """Delete a release and reserve its version. Refuse if its folder holds other files."""
+        """Delete a release and reserve its version. Refuse if its folder holds other files.
+
+        In an object store, its files become `leftovers`.
+        """
         folder = self.folder / version
         if foreign := foreign_files(folder):
             raise SpecError(
@@ -192,6 +198,27 @@ class Releases:
                 (folder / name).remove()
             self._record_withdrawal("removals", version, "removed")
         folder.discard()
+
+    def leftovers(self) -> list[Location]:
+        """Return what removed releases and failed commits have left, unless a release links to it.
+
+        A run in progress may be about to link to more.
+        """
+        removed, folders = self.removed(), []
+        for version in sorted_versions(self.folder.names()):
+            folder = self.folder / version
+            if version in removed and not foreign_files(folder):
+                folders.append(folder)
+            else:
+                folders += [each for each in folder.uncommitted() if _PREFIX.fullmatch(each.name)]
+        live = ((self.folder / version).committed() for version in self.versions() if folders)
+        used = {url for directory in live if directory for url in directory.references()}
+        leftovers = []
+        for folder in folders:
+            files = [folder / path for path, _ in folder.walk()]
+            unused = [file for file in files if file.url not in used]
+            leftovers += [folder] if unused == files else unused
+        return leftovers
 
     def _record_withdrawal(self, kind: str, version: str, reason: str) -> bool:
         """Record a retraction or removal. Return False if one is already recorded."""

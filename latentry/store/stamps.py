@@ -1,7 +1,8 @@
 """Cache the result of scanning a file, for as long as the file's stamp is unchanged."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 import pyarrow as pa
 
@@ -12,6 +13,9 @@ from latentry.store.layout import Store
 from latentry.support.digests import digest_bytes
 from latentry.support.progress import bar
 from latentry.support.threads import chunked, thread_map
+
+Examine = Callable[[Location, Stat], str]
+Runner = Callable[[Examine, Location, Mapping[str, Stat]], Iterable[dict[str, str]]]
 
 _SCHEMA = pa.schema({"path": pa.binary(), "stamp": pa.string(), "result": pa.string()})
 _MIN_FILES_FOR_BAR = 100
@@ -30,16 +34,32 @@ def write_scan(file: Location, table: pa.Table, revision: int) -> None:
     file.write(table_bytes("scan", table, revision=str(revision)))
 
 
+def examine_in_threads(
+    examine: Examine, root: Location, files: Mapping[str, Stat], threads: int | None = None
+) -> Iterator[dict[str, str]]:
+    def examine_all(paths: list[str]) -> dict[str, str]:
+        return {path: examine(root / path, files[path]) for path in paths}
+
+    count = threads if isinstance(root, Disk) else 32  # remote reads are latency-bound
+    with bar("Indexing", len(files) if len(files) >= _MIN_FILES_FOR_BAR else 0) as advance:
+        for examined in thread_map(examine_all, chunked(files, 32), count):
+            yield examined
+            advance(len(examined))
+
+
+in_one_thread = partial(examine_in_threads, threads=1)  # for work that holds the GIL
+
+
 def scan_changed_files(
     store: Store,
     root: Location,
     files: Mapping[str, Stat],
-    examine: Callable[[Location, Stat], str],
+    examine: Examine,
     keep: Callable[[str], bool] = bool,
     topic: str = "",
     revision: int = 1,
     wanted: Iterable[str] | None = None,
-    threads: int | None = None,
+    run: Runner = examine_in_threads,
 ) -> dict[str, str]:
     """Return the result of `examine` for each file under `root`, reading only changed files.
 
@@ -56,16 +76,8 @@ def scan_changed_files(
                 results[path] = result
     if not (new := [path for path in (files if wanted is None else wanted) if path not in results]):
         return results
-
-    def examine_all(paths: list[str]) -> dict[str, str]:
-        return {path: examine(root / path, files[path]) for path in paths}
-
-    with bar("Indexing", len(new) if len(new) >= _MIN_FILES_FOR_BAR else 0) as advance:
-        # Remote reads are latency-bound.
-        count = threads if isinstance(root, Disk) else 32
-        for examined in thread_map(examine_all, chunked(new, 32), count):
-            results |= examined
-            advance(len(examined))
+    for examined in run(examine, root, {path: files[path] for path in new}):
+        results |= examined
     kept = [path for path, result in results.items() if files[path].stamp and keep(result)]
     columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
     write_scan(cache_file, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)

@@ -1,16 +1,22 @@
 """`latentry verify`: check every file of a release against its digest."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Collection, Mapping
+from itertools import compress
+
+import pyarrow as pa
 
 from latentry.schemas.checkpoint import FileDigest
+from latentry.schemas.release import Shard
 from latentry.store.fs.disk import FINEST_TICK_NS
-from latentry.store.fs.location import Location, Stat
+from latentry.store.fs.location import Location
 from latentry.store.layout import Store
 from latentry.store.releases import Release
-from latentry.store.stamps import scan_changed_files
+from latentry.store.stamps import read_scan, write_scan
 from latentry.support.progress import bar
 from latentry.support.threads import thread_map
+
+_REVISION = 1
 
 
 def expected_files(release: Release) -> dict[str, FileDigest]:
@@ -45,27 +51,53 @@ def verify(release: Release) -> dict[str, str]:
     return problems | dict.fromkeys(extra, "is not a shard of this release")
 
 
-def changed_shards(store: Store, release: Release) -> list[str]:
-    """Return the shards that no longer match their digests.
+def changed_shards(
+    store: Store, release: Release, names: Collection[str] | None = None
+) -> list[str]:
+    """Return the shards, of all or of those named, that no longer match their digests.
 
     A shard is read only if its size, times or ETag differ from when it last matched.
     """
-    digests = _shard_digests(store, release, lambda file, _: file.digest())
-    return [
-        shard.name for shard in release.metadata.shards if digests.get(shard.name) != shard.digest
-    ]
+    stamps = _stamps(release, names)
+    known = _known_stamps(store, release)
+    doubtful = [s for s, stamp in stamps.items() if not stamp or known.get(s.digest) != stamp]
+
+    def is_changed(shard: Shard) -> bool:
+        file = release.directory / shard.name
+        return not file.is_file() or file.digest() != shard.digest
+
+    changed = list(compress(doubtful, thread_map(is_changed, doubtful)))
+    _note_stamps(store, release, {s: stamps[s] for s in doubtful if s not in changed})
+    return [shard.name for shard in changed]
 
 
-def trust_files(store: Store, release: Release) -> None:
-    """Note the stamps of a release that was just validated, so that no run reads it again."""
-    digests = {shard.name: shard.digest for shard in release.metadata.shards}
+def trust_files(store: Store, release: Release, names: Collection[str] | None = None) -> None:
+    """Note the stamps of shards that are known to be intact, so that no run reads them again.
+
+    Making or removing a hard link changes a file's stamp.
+    """
     time.sleep(FINEST_TICK_NS / 1e9)  # a file has no stamp until the clock has moved on
-    _shard_digests(store, release, lambda file, _: digests[file.name])
+    _note_stamps(store, release, _stamps(release, names))
 
 
-def _shard_digests(
-    store: Store, release: Release, digest: Callable[[Location, Stat], str]
-) -> dict[str, str]:
-    names = {shard.name for shard in release.metadata.shards}
-    stats = {name: stat for name, stat in release.directory.walk() if name in names}
-    return scan_changed_files(store, release.directory, stats, digest, topic="shards:")
+def _stamps(release: Release, names: Collection[str] | None) -> dict[Shard, str | None]:
+    shards = [shard for shard in release.metadata.shards if names is None or shard.name in names]
+    stats = thread_map(lambda shard: (release.directory / shard.name).stat(), shards, 16)
+    return {shard: stat.stamp if stat else None for shard, stat in zip(shards, stats, strict=True)}
+
+
+def _stamps_file(store: Store, release: Release) -> Location:
+    """One file serves all of a set's releases, since they may share shards."""
+    return store.scans / f"shards-{release.metadata.name}.parquet"
+
+
+def _known_stamps(store: Store, release: Release) -> dict[str, str]:
+    table = read_scan(_stamps_file(store, release), _REVISION)
+    return dict(zip(*table.to_pydict().values(), strict=True)) if table else {}
+
+
+def _note_stamps(store: Store, release: Release, stamps: Mapping[Shard, str | None]) -> None:
+    if new := {shard.digest: stamp for shard, stamp in stamps.items() if stamp}:
+        known = _known_stamps(store, release) | new
+        table = pa.table({"digest": list(known), "stamp": list(known.values())})
+        write_scan(_stamps_file(store, release), table, _REVISION)

@@ -66,3 +66,9 @@ def id_hashes(ids: Iterable[str], purpose: str = "") -> NDArray[np.uint64]:
     """Return a stable, uniform 64-bit hash of each id, independent for each `purpose`."""
     joined = b"".join(blake3(f"{purpose}{id_}".encode()).digest(8) for id_ in ids)
     return np.frombuffer(joined, "<u8")
+
+
+def column_hashes(ids: Any, purpose: str = "") -> NDArray[np.uint64]:
+    """Like `id_hashes`, for an Arrow column, of which it converts one block at a time."""
+    blocks = (ids.slice(start, 65536).to_pylist() for start in range(0, len(ids) + 1, 65536))
+    return np.concatenate([id_hashes(block, purpose) for block in blocks])

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from itertools import islice
+from itertools import islice, repeat, takewhile
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -69,6 +69,13 @@ def thread_map(
         for future in pending:
             future.cancel()
         pool.shutdown()
+
+
+def read_ahead(items: Iterable[T], count: int) -> Iterator[T]:
+    """Yield the items, while another thread produces up to `count` of the next ones."""
+    iterator, end = iter(items), object()
+    produced: Iterator[Any] = thread_map(lambda _: next(iterator, end), repeat(None), 1, count)
+    yield from takewhile(lambda item: item is not end, produced)
 
 
 @cache

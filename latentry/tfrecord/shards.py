@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from latentry.errors import DamagedError
 from latentry.schemas.checkpoint import FileDigest
-from latentry.store.fs import Disk, Location
+from latentry.store.fs import Disk, Location, locate
 from latentry.support.arrow_ops import to_numpy
 from latentry.support.digests import Hasher
 from latentry.support.threads import shared_pool, thread_map
@@ -69,13 +69,12 @@ class Places(NamedTuple):
     crc: framing.Checksums
 
     @classmethod
-    def of(cls, rows: pa.Table, column: str, files: dict[str, Location]) -> "Places":
-        """Build from an index table. `files` maps each value of `column` to its location."""
-        numbers = {name: number for number, name in enumerate(files)}
-        names = rows[column].combine_chunks().dictionary_encode()
-        file = np.array([numbers[name] for name in names.dictionary.to_pylist()], np.int64)
-        ranges = (to_numpy(rows[name]) for name in ("offset", "length", "crc"))
-        return cls(list(files.values()), file[to_numpy(names.indices)], *ranges)
+    def of(cls, rows: pa.Table) -> "Places":
+        """Build from a table whose column `stored_in` has each row's URL, dictionary-encoded."""
+        urls = rows["stored_in"].combine_chunks()
+        used, file = np.unique(to_numpy(urls.indices), return_inverse=True)
+        files = list(map(locate, urls.dictionary.take(used).to_pylist()))
+        return cls(files, file, *(to_numpy(rows[name]) for name in ("offset", "length", "crc")))
 
     def take(self, rows: Any) -> "Places":
         per_row = (self.file, self.offset, self.length, self.crc)

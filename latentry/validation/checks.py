@@ -9,7 +9,8 @@ from latentry.schemas.manifests import Counts
 from latentry.schemas.report import Check, CheckName
 from latentry.support.arrow_ops import repeated
 from latentry.support.messages import counted, some
-from latentry.validation.readback import ReadBack
+from latentry.validation.readback import ReadBack, relative_spread
+from latentry.validation.sample import Sample
 
 _FLOAT_DRIFT = 1e-5
 _UNREADABLE = "a shard cannot be read"
@@ -47,7 +48,10 @@ def integrity(readback: ReadBack) -> Check:
     """Check that every record is readable and is where the index says it is."""
     if readback.damage:
         return Check(name="integrity", passed=False, summary=readback.damage)
-    success = f"{counted(readback.rows, 'record')} read back with correct checksums and shapes."
+    read = counted(readback.rows - readback.reused, "record")
+    success = f"{read} read back with correct checksums and shapes."
+    if readback.reused:
+        success += f" The other {readback.reused:,} are in unchanged shards that passed earlier."
     return _check("integrity", readback.misplaced, success, "The index points to the wrong record")
 
 
@@ -63,14 +67,15 @@ def unique_ids(index: pa.Table) -> Check:
     return _check("unique_ids", repeated(index["id"]), "Every id is unique.", "Repeated ids")
 
 
-def distinct(readback: ReadBack, different: Sequence[str]) -> Check:
+def distinct(readback: ReadBack, sample: Sample | None, different: Sequence[str]) -> Check:
     """Check that different images do not all have the same latent.
 
     `different` lists images whose pixels differ from each other, if there are any.
     """
     if readback.damage:
         return skipped("distinct", _UNREADABLE)
-    if readback.spread > _FLOAT_DRIFT:
+    across_shards = relative_spread(sample.vectors, sample.vectors[0]) if sample else 0
+    if max(readback.spread, across_shards) > _FLOAT_DRIFT:
         return Check(name="distinct", passed=True, summary="The latents differ between images.")
     if not different:
         return skipped("distinct", "no two sampled images with finite latents differ")

@@ -9,10 +9,12 @@ import pyarrow as pa
 
 from latentry.schemas.project import FindingName
 from latentry.schemas.report import Flag
-from latentry.support.arrow_ops import conform, having, left_join, positions_in
+from latentry.support.arrow_ops import conform, first_positions, having, left_join, take_rows
 from latentry.support.messages import counted, some
 from latentry.validation.findings import Measure, Skipped
 from latentry.validation.graph import Graph, components
+
+Source = Callable[[], pa.Table]
 
 _FROM_SOURCE = pa.schema({"id": pa.string(), "size": pa.int64(), "warning": pa.string()})
 
@@ -30,10 +32,10 @@ class _Row(NamedTuple):
 _Group = list[_Row]  # the one that stays comes first
 
 
-def duplicates(index: pa.Table, graph: Graph, source: pa.Table) -> Iterator[Measure | Skipped]:
+def duplicates(index: pa.Table, graph: Graph, source: Source) -> Iterator[Measure | Skipped]:
     """Measure duplicates and leaks, as the number of images that would have to go.
 
-    `index` is the set's, and `source` is that of its images.
+    `index` is the set's, and `source` reads that of its images.
     """
     groups = [_ranked(group, index, graph) for group in _groups(index, graph, source)]
     identical = [same for group in groups for same in _by_file(group)]
@@ -51,15 +53,17 @@ def duplicates(index: pa.Table, graph: Graph, source: pa.Table) -> Iterator[Meas
         yield Skipped("conflicting_copies", "the set has no labels")
 
 
-def _groups(index: pa.Table, graph: Graph, source: pa.Table) -> Iterable[_Group]:
+def _groups(index: pa.Table, graph: Graph, source: Source) -> Iterable[_Group]:
     """Return the connected groups of two or more rows, over identical files and copies."""
-    first_alike = positions_in(index["image"], index["image"])
+    first_alike = first_positions(index["image"])
     repeats = np.flatnonzero(first_alike != np.arange(len(index)))
     pairs = np.concatenate([[repeats, first_alike[repeats]], graph.row_of[graph.copies]], axis=1)
-    table = index.select(["id", "split", "label", "image"]).take(rows := np.unique(pairs))
-    table = left_join(table, conform(having(source, "id", table["id"]), _FROM_SOURCE), "id")
+    table = take_rows(index.select(["id", "split", "label", "image"]), rows := np.unique(pairs))
+    if not len(rows):
+        return []
+    table = left_join(table, conform(having(source(), "id", table["id"]), _FROM_SOURCE), "id")
     groups: dict[int, _Group] = {}
-    numbers = components(pairs, len(index))[rows].tolist()
+    numbers = components(np.searchsorted(rows, pairs), len(rows)).tolist()
     for number, *fields in zip(numbers, *table.to_pydict().values(), rows.tolist(), strict=True):
         groups.setdefault(number, []).append(_Row(*fields))
     return groups.values()

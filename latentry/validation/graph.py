@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentry.tfrecord.spans import Ints
-from latentry.validation.copies import SKETCH
 from latentry.validation.neighbours import NEIGHBOURS
 
 # Latents are centred, because many encoders' fall in a narrow cone, and then compared by direction.
@@ -18,7 +17,7 @@ NODE = np.dtype(
         ("neighbours", "<i4", NEIGHBOURS),  # nearest first, and -1 where there are too few
         ("distances", "<f4", NEIGHBOURS),  # squared, between unit vectors
         ("copies", "<i4", NEIGHBOURS),  # nodes with nearly the same pixels, or -1
-        ("sketch", "u1", SKETCH * SKETCH),
+        ("cell", "<u2"),  # see `Cells`
     ]
 )
 
@@ -41,6 +40,14 @@ class Graph:
     def row_of(self) -> Ints:
         """The first row of each node."""
         return np.asarray(self.rows[np.unique(self.node_of[self.rows], return_index=True)[1]])
+
+
+def renumber(nodes: NDArray[Any], numbers: Ints) -> NDArray[Any]:
+    """Make the nodes refer to each node `n` as `numbers[n]`, in place."""
+    numbers = np.append(numbers, -1).astype(np.int32)  # the last entry maps -1 to itself
+    for field in ("neighbours", "copies"):
+        nodes[field] = numbers[nodes[field]]
+    return nodes
 
 
 def components(pairs: Ints, count: int) -> Ints:

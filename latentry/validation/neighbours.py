@@ -6,7 +6,8 @@ of a cell into one matrix product, which is several times as fast as `IndexIVF` 
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from latentry.tfrecord.spans import Ints
 
 NEIGHBOURS = 10
 EXACT_PAIRS = 20_000**2
+NO_CELL = 0xFFFF
 
 _PROBES = 12  # enough to find 98% of the pairs at cosine 0.96 in a million rows with no clusters
 _TRAINING_ROWS_PER_CELL = 40
@@ -26,6 +28,46 @@ _BLOCK_ROWS = 4096
 
 Block = tuple[Ints, Ints]  # queries, and the rows to compare them with
 Nearest = tuple[Vectors, Ints]  # squared distances and rows, nearest first
+
+
+@dataclass
+class Cells:
+    """The inverted file: its centroids, and each row's nearest. Both are filled in when needed."""
+
+    centroids: Vectors
+    of_row: NDArray[np.uint16]
+
+    @classmethod
+    def untrained(cls, vectors: NDArray[Any]) -> Self:
+        centroids = np.empty((0, vectors.shape[1]), np.float32)
+        return cls(centroids, np.full(len(vectors), NO_CELL, np.uint16))
+
+    def visits(self, vectors: NDArray[Any], queries: Ints) -> list[Block]:
+        """Return for each cell the queries that probe it, and its members."""
+        if not 0.5 < len(self.centroids) ** 2 / len(vectors) < 2:
+            self._train(vectors)
+        count, rows = len(self.centroids), np.arange(len(vectors), dtype=np.int32)
+        probes = self._nearest(vectors, queries, min(_PROBES, count))
+        self.of_row[queries] = probes[:, 0]
+        unplaced = rows[self.of_row == NO_CELL]
+        self.of_row[unplaced] = self._nearest(vectors, unplaced, 1)[:, 0]
+        visitors = _by_cell(rows[queries], probes, count)
+        return list(zip(visitors, _by_cell(rows, self.of_row[:, None], count), strict=True))
+
+    def _train(self, vectors: NDArray[Any]) -> None:
+        count = math.isqrt(len(vectors))
+        step = max(len(vectors) // (count * _TRAINING_ROWS_PER_CELL), 1)
+        options = {"niter": 8, "spherical": True, "min_points_per_centroid": 1}
+        kmeans = import_faiss().Kmeans(vectors.shape[1], count, **options)
+        kmeans.train(vectors[::step])
+        self.centroids, self.of_row[:] = kmeans.centroids, NO_CELL
+
+    def _nearest(self, vectors: NDArray[Any], rows: Ints, count: int) -> NDArray[np.uint16]:
+        def search(block: Ints) -> NDArray[np.uint16]:
+            cells = import_faiss(threads=1).knn(vectors[block], self.centroids, count)[1]
+            return np.asarray(cells, np.uint16)
+
+        return np.concatenate([np.empty((0, count), np.uint16), *thread_map(search, _blocks(rows))])
 
 
 def nearest_neighbours(vectors: NDArray[Any]) -> Ints:
@@ -36,7 +78,11 @@ def nearest_neighbours(vectors: NDArray[Any]) -> Ints:
 
 
 def update_neighbours(
-    vectors: NDArray[Any], queried: NDArray[np.bool_], new: NDArray[np.bool_], known: Nearest
+    vectors: NDArray[Any],
+    queried: NDArray[np.bool_],
+    new: NDArray[np.bool_],
+    known: Nearest,
+    cells: Cells | None = None,
 ) -> Nearest:
     """Find the neighbours of the `queried` rows, which include the `new` ones.
 
@@ -48,16 +94,20 @@ def update_neighbours(
     def both_ways(queries: Ints, members: Ints) -> list[Block]:
         return [(queries, members), (members[~queried[members]], queries[new[queries]])]
 
-    for rows, nearest in _compare(vectors, np.flatnonzero(queried), both_ways):
+    for rows, nearest in _compare(
+        vectors, cells or Cells.untrained(vectors), np.flatnonzero(queried), both_ways
+    ):
         heap.add_result_subset(rows.astype(np.int64), *nearest)
     heap.finalize()
     return heap.D, heap.I
 
 
-def nearest_among(vectors: NDArray[Any], queries: Ints, among: NDArray[np.bool_]) -> Ints:
+def nearest_among(
+    vectors: NDArray[Any], cells: Cells, queries: Ints, among: NDArray[np.bool_]
+) -> Ints:
     """Return the neighbours of some rows, which are sorted, among only some others."""
     heap = import_faiss().ResultHeap(len(queries), NEIGHBOURS)
-    for rows, nearest in _compare(vectors, queries, lambda a, b: [(a, b[among[b]])]):
+    for rows, nearest in _compare(vectors, cells, queries, lambda a, b: [(a, b[among[b]])]):
         heap.add_result_subset(np.searchsorted(queries, rows), *nearest)
     heap.finalize()
     return np.asarray(heap.I)
@@ -68,7 +118,10 @@ def is_exact_search(queries: int, rows: int) -> bool:
 
 
 def _compare(
-    vectors: NDArray[Any], queries: Ints, searches: Callable[[Ints, Ints], list[Block]]
+    vectors: NDArray[Any],
+    cells: Cells,
+    queries: Ints,
+    searches: Callable[[Ints, Ints], list[Block]],
 ) -> Iterator[tuple[Ints, Nearest]]:
     """Pair blocks of queries with blocks of rows near them, and run each pair's `searches`."""
 
@@ -76,8 +129,8 @@ def _compare(
         return [(a, _search(vectors, a, b)) for a, b in searches(*block) if len(a) and len(b)]
 
     is_exact = is_exact_search(len(queries), len(vectors))
-    cells = [(queries, np.arange(len(vectors)))] if is_exact else _cells(vectors, queries)
-    blocks = [(a, b) for rows, members in cells for a in _blocks(rows) for b in _blocks(members)]
+    visits = [(queries, np.arange(len(vectors)))] if is_exact else cells.visits(vectors, queries)
+    blocks = [(a, b) for rows, members in visits for a in _blocks(rows) for b in _blocks(members)]
     with bar("Comparing", 0 if is_exact else len(blocks)) as advance:
         for results in thread_map(run, blocks):
             yield from results
@@ -90,24 +143,6 @@ def _search(vectors: NDArray[Any], queries: Ints, members: Ints) -> Nearest:
     rows = members[places].astype(np.int64)
     distances[rows == queries[:, None]] = np.inf  # a row is not its own neighbour
     return distances, rows
-
-
-def _cells(vectors: NDArray[Any], queries: Ints) -> list[Block]:
-    """Cluster the rows, and return for each cell the queries that probe it and its members."""
-    count = math.isqrt(len(vectors))
-    step = max(len(vectors) // (count * _TRAINING_ROWS_PER_CELL), 1)
-    options = {"niter": 8, "spherical": True, "min_points_per_centroid": 1}
-    kmeans = import_faiss().Kmeans(vectors.shape[1], count, **options)
-    kmeans.train(vectors[::step])
-
-    def nearest_cells(rows: Ints) -> NDArray[Any]:
-        cells = import_faiss(threads=1).knn(vectors[rows], kmeans.centroids, min(_PROBES, count))[1]
-        return np.asarray(cells, np.uint16)
-
-    rows = np.arange(len(vectors), dtype=np.int32)
-    probes = np.concatenate(list(thread_map(nearest_cells, _blocks(rows))))
-    visitors = _by_cell(rows[queries], probes[queries], count)
-    return list(zip(visitors, _by_cell(rows, probes[:, :1], count), strict=True))
 
 
 def _by_cell(rows: NDArray[Any], cells: NDArray[Any], count: int) -> list[Ints]:

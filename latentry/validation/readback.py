@@ -1,16 +1,19 @@
-"""Read every row of a set back once, and collect what the checks and findings need."""
+"""Read a set back, shard by shard, and collect what the checks and findings need."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import ConfigDict
 
+from latentry.compute.local import IN_PROCESS, Compute
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.tensors import latent_tensors, stored_tensors
-from latentry.dataset.vectors import summary_vectors
 from latentry.errors import DamagedError
+from latentry.schemas.base import Stored
 from latentry.schemas.latent_key import (
     BUCKET,
     ORIGINAL_SIZE,
@@ -18,48 +21,118 @@ from latentry.schemas.latent_key import (
     TEXT_POOLED,
     TEXT_TRUNCATED,
 )
-from latentry.schemas.release import ColumnStats
-from latentry.support.progress import bar
+from latentry.schemas.release import ColumnStats, ReleaseMetadata
+from latentry.store.documents import parse_stored
+from latentry.store.releases import Release
+from latentry.support.progress import Advance, bar
 from latentry.support.threads import cores, thread_map
 from latentry.tfrecord.leaves import Column, Leaf
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.spans import Ints, sum_by
-from latentry.validation.sample import sample_rows
 from latentry.validation.statistics import Moments, as_floats
+
+Axes = Mapping[str, int]  # the channel axes that are not last, by leaf key
 
 
 @dataclass
 class ReadBack:
     rows: int = 0
+    reused: int = 0  # of the rows, those in shards that an earlier run read
     damage: str | None = None
     misplaced: list[str] = field(default_factory=list)  # ids whose record has another id
     not_finite: list[str] = field(default_factory=list)
-    spread: float = 0.0  # the largest relative difference between any finite latent and the first
+    spread: float = 0.0  # the largest relative difference between two finite latents of a shard
     stats: dict[str, ColumnStats] = field(default_factory=dict)
     small: dict[str, NDArray[Any]] = field(default_factory=dict)  # whole columns, for the report
-    sample: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    vectors: NDArray[np.float32] = field(default_factory=lambda: np.empty((0, 0), np.float32))
 
 
-def read_back(source: IndexedRows, sample_size: int, axes: Mapping[str, int]) -> ReadBack:
-    """Read and measure all rows. `axes` has the channel axes that are not last, by leaf key."""
-    reader = _Reader(source, sample_size, axes)
+class ShardSummary(Stored):
+    """One shard's part of a `ReadBack`."""
+
+    document_kind = "cache"
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    rows: int
+    damage: str | None
+    misplaced: list[str]
+    not_finite: list[str]
+    spread: float
+    moments: dict[str, dict[str, Any]]
+    small: dict[str, list[Any]]
+
+
+def read_back(source: IndexedRows, axes: Axes) -> ReadBack:
+    """Read and measure all rows in this process."""
     metadata = source.release.metadata
-    step = block_rows(metadata.size / metadata.rows)
-    split_rows = {split: source.split_rows(split) for split in metadata.splits}
+    return combine(metadata, summarize(IN_PROCESS, source, range(len(metadata.shards)), axes), axes)
+
+
+def summarize(
+    compute: Compute, source: IndexedRows, shards: Sequence[int], axes: Axes
+) -> dict[int, ShardSummary]:
+    """Read and measure these shards, with a task for each."""
+    metadata = source.release.metadata
+    index = source.table.select(["id", "offset", "length", "crc"])
+    sizes = {number: metadata.shards[number].rows for number in shards}
+    parts = (
+        index.slice(source.shard_edges[n], rows).append_column("number", [np.full(rows, n)])
+        for n, rows in sizes.items()
+    )
+    with bar("Validating", sum(sizes.values()) if metadata.lineage.images else 0) as advance:
+        results = list(compute.map(_summarize_shard, (source.release, axes), parts, advance))
+    return {
+        result["number"][0].as_py(): parse_stored(ShardSummary, result["json"][0].as_py(), "a task")
+        for result in results
+    }
+
+
+def combine(metadata: ReleaseMetadata, shards: Mapping[int, ShardSummary], axes: Axes) -> ReadBack:
+    summaries = [shards[number] for number in sorted(shards)]
+    readback = ReadBack(
+        rows=sum(each.rows for each in summaries),
+        damage=next((each.damage for each in summaries if each.damage), None),
+        misplaced=[id_ for each in summaries for id_ in each.misplaced],
+        not_finite=[id_ for each in summaries for id_ in each.not_finite],
+        spread=max(each.spread for each in summaries),
+    )
+    axis_of = {t.leaves[0].key: t.axis for t in stored_tensors(metadata, axes).values()}
+    for key in summaries[0].moments:
+        total, *others = (Moments.from_fields(each.moments[key]) for each in summaries)
+        for moments in others:
+            total.include(moments)
+        readback.stats[key] = total.result(measured_split(metadata), axis_of.get(key, -1))
+    for name in () if readback.damage else summaries[0].small:
+        readback.small[name] = np.concatenate([each.small[name] for each in summaries])
+    return readback
+
+
+def measured_split(metadata: ReleaseMetadata) -> str:
+    """Return the split that statistics are taken from."""
+    return "train" if "train" in metadata.splits else next(iter(metadata.splits))
+
+
+def relative_spread(rows: NDArray[Any], first: NDArray[Any]) -> float:
+    """Return the largest difference between the rows and `first`, as a share of its size."""
+    with np.errstate(all="ignore"):
+        return float(np.abs(rows - first).max()) / max(float(np.abs(first).max()), 1e-30)
+
+
+def _summarize_shard(context: tuple[Release, Axes], index: pa.Table, advance: Advance) -> pa.Table:
+    (release, axes), number, damage = context, index["number"][0].as_py(), None
+    shard = release.metadata.shards[number]
+    is_measured = shard.split == measured_split(release.metadata)
+    reader = _Reader(IndexedRows.of_shard(release, number, index), is_measured, axes)
+    step = block_rows(shard.size / shard.rows)
     blocks = (
-        (split, np.arange(start, min(start + step, rows.stop)))
-        for split, rows in split_rows.items()
-        for start in rows[::step]
+        np.arange(start, min(start + step, shard.rows)) for start in range(0, shard.rows, step)
     )
     try:
-        with bar("Validating", metadata.rows if reader.is_encoded else 0) as advance:
-            for block in thread_map(lambda task: reader.read(*task), blocks, min(cores(), 4)):
-                reader.add(block)
-                advance(len(block.rows))
+        for block in thread_map(reader.read, blocks, min(cores(), 4)):
+            reader.add(block)
+            advance(len(block.rows))
     except DamagedError as error:
-        reader.readback.damage = str(error)
-    return reader.result()
+        damage = str(error)
+    return pa.table({"number": [number], "json": [reader.summary(damage).model_dump_json()]})
 
 
 class _Block(NamedTuple):
@@ -72,11 +145,10 @@ class _Block(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, source: IndexedRows, sample_size: int, axes: Mapping[str, int]) -> None:
+    def __init__(self, source: IndexedRows, is_measured: bool, axes: Axes) -> None:
         metadata = source.release.metadata
-        self.source, self.readback = source, ReadBack()
+        self.source, self.is_measured, self.readback = source, is_measured, ReadBack()
         self.is_encoded = metadata.lineage.images is not None
-        self.measured = "train" if "train" in metadata.splits else next(iter(metadata.splits))
         self.tensors = {t.leaves[0].key: t for t in stored_tensors(metadata, axes).values()}
         self.moments = {
             leaf.key: Moments(self._channels(leaf)) for leaf in source.codec.leaves if leaf.channels
@@ -87,24 +159,21 @@ class _Reader:
         self.encoded = source.codec.leaves_for(columns if self.is_encoded else [])
         small = [BUCKET, ORIGINAL_SIZE] if metadata.lineage.buckets else []
         small += [TEXT_TRUNCATED] if metadata.lineage.text else []
-        self.small: dict[str, list[NDArray[Any]]] = {name: [] for name in small if self.is_encoded}
+        self.small: dict[str, list[Any]] = {name: [] for name in small if self.is_encoded}
         self.first: list[NDArray[Any]] = []
-        self.vectors: list[NDArray[np.float32]] = []
-        if self.is_encoded:
-            self.readback.sample = sample_rows(source, sample_size)
 
     def _channels(self, leaf: Leaf) -> int:
         tensor = self.tensors.get(leaf.key)
         return tensor.channels if tensor and (tensor.varies or tensor.axis < -1) else leaf.channels
 
-    def read(self, split: str, rows: Ints) -> _Block:
+    def read(self, rows: Ints) -> _Block:
         """Read and measure a block of rows. Unlike `add`, this is thread-safe."""
         columns = self.source.read(rows, self.source.codec.leaves)
         by_channel = {key: t.by_channel(t.rows(columns)) for key, t in self.tensors.items()}
         floats = {key: as_floats(by_channel.get(key, columns[key].values)) for key in self.moments}
         moments = {key: Moments(len(total.mean)) for key, total in self.moments.items()}
         for key, values in floats.items():
-            if split == self.measured:
+            if self.is_measured:
                 moments[key].add(values)
             else:
                 moments[key].not_finite = int(np.count_nonzero(~np.isfinite(values)))
@@ -120,21 +189,16 @@ class _Reader:
         for key, moments in block.moments.items():
             self.moments[key].include(moments)
         if block.latents and block.ids:
-            with np.errstate(all="ignore"):
-                self._add_latents(block, block.ids)
+            self._add_latents(block, block.ids)
         for name, values in block.small.items():
-            self.small[name].append(values)
+            self.small[name] += values.tolist()
         self.readback.rows += len(block.rows)
 
-    def result(self) -> ReadBack:
-        for key, moments in self.moments.items():
-            axis = self.tensors[key].axis if key in self.tensors else -1
-            self.readback.stats[key] = moments.result(self.measured, axis)
-        if not self.readback.damage:
-            self.readback.small = {name: np.concatenate(x) for name, x in self.small.items()}
-        if self.vectors:
-            self.readback.vectors = np.concatenate(self.vectors)
-        return self.readback
+    def summary(self, damage: str | None) -> ShardSummary:
+        moments = {key: moments.fields() for key, moments in self.moments.items()}
+        return ShardSummary(
+            **vars(self.readback) | {"damage": damage, "moments": moments, "small": self.small}
+        )
 
     def _add_latents(self, block: _Block, stored_ids: Column) -> None:
         rows, latents, finite = block.rows, block.latents, block.finite
@@ -146,11 +210,7 @@ class _Reader:
             flat = [values[finite] for values in flat]
             self.first = self.first or [values[0].copy() for values in flat]
             for values, first in zip(flat, self.first, strict=True):
-                scale = max(float(np.abs(first).max()), 1e-30)
-                difference = float(np.abs(values - first).max()) / scale
-                self.readback.spread = max(self.readback.spread, difference)
-        if (sampled := np.isin(rows, self.readback.sample)).any():
-            self.vectors.append(summary_vectors([values[sampled] for values in latents]))
+                self.readback.spread = max(self.readback.spread, relative_spread(values, first))
 
 
 def _finite_rows(column: Column) -> NDArray[np.bool_]:

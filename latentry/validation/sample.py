@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from latentry.dataset.index import IndexedRows
+from latentry.dataset.index_files import HASH
 from latentry.dataset.vectors import Vectors
-from latentry.support.arrow_ops import positions_in
+from latentry.support.arrow_ops import positions_in, tally, to_numpy
 from latentry.tfrecord.spans import Ints
 
 
@@ -27,20 +27,28 @@ class Sample:
         return len(self.ids)
 
 
-def sample_rows(source: IndexedRows, size: int) -> Ints:
-    """Choose up to `size` rows of a set of latents.
+def sample_rows(index: pa.Table, size: int) -> Ints:
+    """Choose up to `size` rows of an index, and return them by split and then by hash.
 
-    Rows are ordered by hash, so the first rows of a split are a random sample.
+    They are those with the lowest hashes, so the order of the shards makes no difference.
     """
-    return shared_equally([source.split_rows(s) for s in source.release.metadata.splits], size)
+    has_hashes = HASH in index.column_names  # an index without them is in their order
+    hashes = to_numpy(index[HASH]) if has_hashes else np.arange(len(index))
+    sizes, splits = list(tally(index["split"]).values()), []
+    for start, count in zip(np.cumsum([0, *sizes]), sizes, strict=False):
+        own = hashes[start : start + count]
+        lowest = np.argpartition(own, size)[:size] if size < count else np.arange(count)
+        splits.append(start + lowest[np.argsort(own[lowest])])
+    return shared_equally(splits, size)
 
 
-def shared_equally(splits: Sequence[range | Ints], size: int) -> Ints:
+def shared_equally(splits: Sequence[Ints], size: int) -> Ints:
     """Take the first rows of each split, `size` in all. Small splits are taken whole."""
-    chosen: list[int] = []
-    for done, rows in enumerate(sorted(splits, key=len)):
-        chosen.extend(rows[: (size - len(chosen)) // (len(splits) - done)])
-    return np.sort(np.array(chosen, np.int64))
+    counts: dict[int, int] = {}
+    for number in sorted(range(len(splits)), key=lambda number: len(splits[number])):
+        share = (size - sum(counts.values())) // (len(splits) - len(counts))
+        counts[number] = min(share, len(splits[number]))
+    return np.concatenate([rows[: counts[number]] for number, rows in enumerate(splits)])
 
 
 def label_numbers(index: pa.Table) -> Ints:

@@ -1,6 +1,6 @@
 """Compute each channel's mean and standard deviation, one block at a time."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,17 @@ class Moments:
         self.count, self.mean, self.squares = np.zeros((3, channels))
         self.not_finite = 0
         self.minimum, self.maximum = np.inf, -np.inf
+
+    def fields(self) -> dict[str, Any]:
+        """Return the state as plain numbers and lists."""
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        moments = cls(0)
+        for name, value in fields.items():
+            setattr(moments, name, np.array(value) if isinstance(value, list) else value)
+        return moments
 
     def add(self, floats: NDArray[Any]) -> None:
         if not floats.size:

@@ -349,8 +349,8 @@ def test_a_vit_takes_buckets_through_its_own_library(torch, transformers, paths)
 KILLED = """
 import os, signal
 from latentry.cli import main
-from latentry.pipeline.latent_tfrecords import encode, items
-encode.COMMIT_EVERY_SECONDS, commit, parts = 0, items.Items.commit, []
+from latentry.pipeline.latent_tfrecords import items, tasks
+tasks.COMMIT_EVERY_SECONDS, commit, parts = 0, items.Items.commit, []
 def dying(*arguments):
     parts.append(commit(*arguments))
     if len(parts) == 25:

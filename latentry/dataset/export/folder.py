@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 
 from latentry.dataset.export.edm2 import EDM2, check_edm2, write_edm2
 from latentry.dataset.export.writers import WRITERS, IdTable, Npy, Writer, divide_columns
-from latentry.dataset.index import INDEX
 from latentry.dataset.view import View
 from latentry.errors import LatentryError, SpecError, is_full_disk
 from latentry.schemas.export import ExportManifest, ExportSource
+from latentry.schemas.release import INDEX
 from latentry.store.fs import Disk, locate
 from latentry.store.releases import METADATA
 from latentry.support.messages import choices, some

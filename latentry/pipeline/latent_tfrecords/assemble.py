@@ -4,24 +4,27 @@ This is the second half of the `latent_tfrecords` asset, after `encode`.
 """
 
 import io
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.dataset.arrow_data import without_bfloat16
-from latentry.dataset.index import TEXT
+from latentry.dataset.index import IndexedRows
+from latentry.dataset.index_files import HASH, TEXT, index_bytes, shard_index_name
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Outputs
-from latentry.encoders.casting import output_tensors, stack_views
+from latentry.encoders.casting import stack_views
 from latentry.errors import DamagedError
 from latentry.ingest.arrow import column_batches
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents
 from latentry.pipeline.latent_tfrecords.items import EMPTY_CAPTION, ITEM
-from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, record_features
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes, record_features
+from latentry.pipeline.latent_tfrecords.shard_plan import PlannedShard, plan_shards, suggest_append
 from latentry.pipeline.latent_tfrecords.stored_latents import (
     IN_A_PART,
     PLACE,
@@ -29,25 +32,27 @@ from latentry.pipeline.latent_tfrecords.stored_latents import (
     StoredItems,
 )
 from latentry.pipeline.release.draft import library_versions, write_draft
+from latentry.schemas.checkpoint import FileDigest
 from latentry.schemas.features import Schema
 from latentry.schemas.latent_key import BUCKET, TEXT_TRUNCATED
 from latentry.schemas.manifests import Candidate, Counts
-from latentry.schemas.release import ImagesLineage, Lineage, Shard
+from latentry.schemas.release import INDEX, ImagesLineage, Lineage, Shard
 from latentry.sources.entries import METADATA_PREFIX, metadata_of
-from latentry.store.fs import Location
-from latentry.store.releases import EMPTY_TEXT
-from latentry.support.arrow_ops import having, left_join, slices, tally, to_numpy
+from latentry.store.fs import Disk, Location, locate
+from latentry.store.releases import EMPTY_TEXT, Release
+from latentry.store.verification import trust_files
+from latentry.support.arrow_ops import constant, having, left_join, positions_in, slices
+from latentry.support.digests import column_hashes
 from latentry.support.progress import Advance, bar, log
-from latentry.tfrecord import shards
 from latentry.tfrecord.codec import Codec
-from latentry.tfrecord.leaves import numpy_dtype
 from latentry.tfrecord.shards import DamagedRowError, block_rows, write_records
 from latentry.tfrecord.shred import Columns
 from latentry.tfrecord.spans import Strings
-from latentry.tfrecord.tfds import shard_name
 
-_INDEXED = ["id", "split", "image", "label", "metadata_crc", TEXT]
-_TYPICAL_TOKENS = 64
+# Stored latents are scattered over many files, so many are fetched at once.
+_READ_BYTES = 32 << 20
+_REMOTE_READ_BYTES = 128 << 20
+_MAX_READ_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -59,32 +64,29 @@ class _Context:
     directory: Location
 
 
+class _Written(NamedTuple):
+    shards: list[Shard]
+    files: dict[str, bytes | FileDigest]  # the release's other files
+    shared: dict[str, Location]  # those of both kinds that an earlier release has
+    parts: set[str]  # the names of the cached parts that rows came from
+
+
+class _DamagedInputsError(Exception):
+    """Its argument is the URLs of the files whose stored results turned out to be damaged."""
+
+
 def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
     """Write the set as a candidate for release.
 
     If a release already has this content, nothing is written and that release is the candidate.
     """
     latents, store = lazy.latents, lazy.latents.store
-    unchecked: set[str] = set()
+    unchecked, shared = set[str](), dict[str, Location]()
     retractions = store.retractions(*latents.key.cache_digests)
     if not (release := lazy.place().existing):
-        directory = store.new_work()
-        schema = Schema(features=record_features(latents, lazy.contents))
-        written, index, parts, files = _write_shards(lazy, schema, directory)
-        unchecked = parts.difference(*(items.parts.approved() for items in latents.items))
-        release = write_draft(
-            directory,
-            name=latents.name,
-            description=latents.spec.description,
-            notes=latents.spec.notes,
-            placement=lazy.place(),
-            fingerprint=lazy.contents.fingerprint,
-            schema=schema,
-            shards=written,
-            index=index,
-            lineage=lineage_of(lazy, run),
-            files=files,
-        )
+        release, written = _write_draft(lazy, run)
+        unchecked = written.parts.difference(*(items.parts.approved() for items in latents.items))
+        shared = written.shared
     rows, rejected = len(lazy.contents.rows), len(lazy.tensors.rejected)
     images, encoded = lazy.tensors.index.count, min(lazy.encoded, rows)
     return Candidate(
@@ -101,6 +103,7 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
         given_version=latents.spec.version,
         notes=latents.spec.notes,
         tensors=lazy.tensors,
+        shared={name: store.relative(file) for name, file in shared.items()},
         unchecked_parts=sorted(unchecked),
         retractions=retractions,
         devices=lazy.device_names,
@@ -109,76 +112,103 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
     )
 
 
-def latent_bytes(latents: LatentSet) -> int:
-    """Return the bytes that are encoded for one row. With buckets or text, it is an estimate."""
-    key, size = latents.key, 0
-    growth = math.prod(key.recipe.size) / math.prod(key.checkpoint.recipe.size)
-    for name, tensor in output_tensors(key).items():
-        values = math.prod(filter(None, key.checkpoint.outputs[name].shape))
-        values = math.ceil(values * growth) if None in tensor.shape else values
-        size += values * numpy_dtype(tensor.dtype).itemsize * len(key.view_names)
-    for tensor in latents.texts.tensors.values() if latents.texts else ():
-        values = math.prod(side or _TYPICAL_TOKENS for side in tensor.shape)
-        size += values * numpy_dtype(tensor.dtype).itemsize
-    return size
+def _write_draft(lazy: LazyLatents, run: str | None) -> tuple[Release, _Written]:
+    """Write the set, re-encoding the items whose stored results turn out to be damaged."""
+    latents, store = lazy.latents, lazy.latents.store
+    schema = Schema(features=record_features(latents, lazy.contents))
+    while True:
+        directory, previous = store.new_work(), lazy.place().previous
+        try:
+            written = _write_shards(lazy, schema, directory, previous)
+            break
+        except _DamagedInputsError as error:
+            directory.remove()
+            _reencode_damaged(lazy, error.args[0])
+    draft = write_draft(
+        directory.link(written.shared),
+        name=latents.name,
+        description=latents.spec.description,
+        notes=latents.spec.notes,
+        placement=lazy.place(),
+        fingerprint=lazy.contents.fingerprint,
+        schema=schema,
+        shards=written.shards,
+        lineage=lineage_of(lazy, run),
+        files=written.files,
+    )
+    trust_files(store, draft, written.shared)
+    suggest_append(latents, lazy.contents.rows, draft.metadata, previous)
+    return draft, written
 
 
 def _write_shards(
-    lazy: LazyLatents, schema: Schema, directory: Location
-) -> tuple[list[Shard], pa.Table, set[str], dict[str, bytes]]:
-    """Write every shard, re-encoding the items whose stored results turn out to be damaged.
+    lazy: LazyLatents, schema: Schema, directory: Location, previous: Release | None
+) -> _Written:
+    latents = lazy.latents
+    plan = plan_shards(latents, lazy.contents.rows, schema, previous)
+    rows, stored = _locate_items(lazy, plan.rows)
+    new = dict(_by_shard(plan.shards, rows))
+    schemas = [each.schemas for each in stored]
+    context = _Context(latents, schema, lazy.tensors.index.labels, schemas, directory)
+    with bar("Writing", len(rows)) as advance:
+        results = list(lazy.compute.map(_write_shard, context, new.values(), advance))
+    damaged = {each["damaged"][0].as_py() for each in results if "damaged" in each.column_names}
+    written = _Written([], {}, {}, _cached_parts(rows))
+    try:
+        if latents.texts:
+            written.files[EMPTY_TEXT] = _empty_text(latents, stored[-1])
+    except DamagedRowError as error:
+        damaged.add(error.file.url)
+    if damaged:
+        raise _DamagedInputsError(damaged)
 
-    Return the shards, the row index, the names of the cached parts that rows came from, and the
-    release's other files.
-    """
-    latents, labels = lazy.latents, lazy.tensors.index.labels
-    while True:
-        rows, stored = _locate_items(lazy)
-        schemas = [each.schemas for each in stored]
-        context = _Context(latents, schema, labels, schemas, directory)
-        with bar("Writing", len(rows)) as advance:
-            results = list(
-                lazy.compute.map(_write_shard, context, _by_shard(latents, rows), advance)
-            )
-        failures = [result for result in results if "damaged" in result.column_names]
-        damaged = {result["damaged"][0].as_py() for result in failures}
-        try:
-            files = {EMPTY_TEXT: _empty_text(latents, stored[-1])} if latents.texts else {}
-        except DamagedRowError as error:
-            damaged.add(error.file.url)
-        if not damaged:
-            break
-        _reencode_damaged(lazy, damaged)
-    by_name = {result["shard"][0].as_py(): result for result in results}
-    parts = [(part, by_name[part["shard"][0].as_py()]) for part in _by_shard(latents, rows)]
-    places = pa.concat_tables(result for _, result in parts)
-    index = rows.select([name for name in rows.column_names if name in _INDEXED])
-    for name in places.column_names:
-        index = index.append_column(name, places[name])
-    cached = (each.table.filter(pc.equal(each.table["schema"], IN_A_PART)) for each in stored)
-    urls = [url for table in cached for url in table["stored_in"].unique().to_pylist()]
-    names = {url.rpartition("/")[2] for url in urls}
-    return [_shard(*pair) for pair in parts], index, names, files
+    by_name, indexes = {result["shard"][0].as_py(): result for result in results}, []
+    earlier = IndexedRows(previous) if previous else None
+    for number, planned in enumerate(plan.shards):
+        if earlier and planned.kept is not None:
+            _keep_shard(written, earlier, planned, number)
+            continue
+        written.shards.append(_shard(planned, result := by_name[planned.name]))
+        index = new[planned.name]
+        for name in result.drop_columns(["shard", "digest"]).column_names:
+            index = index.append_column(name, result[name])
+        if latents.spec.shards == "append":
+            written.files[shard_index_name(number)] = index_bytes(index, of_one_shard=True)
+        else:
+            indexes.append(index)
+    if indexes:
+        written.files[INDEX] = index_bytes(pa.concat_tables(indexes))
+    return written
 
 
-def _locate_items(lazy: LazyLatents) -> tuple[pa.Table, list[StoredItems]]:
+def _keep_shard(written: _Written, earlier: IndexedRows, shard: PlannedShard, number: int) -> None:
+    """Share a shard of the earlier release, and its index file if it has one."""
+    directory, metadata = earlier.release
+    assert shard.kept is not None
+    written.shards.append(metadata.shards[shard.kept].model_copy(update={"name": shard.name}))
+    written.shared[shard.name] = earlier.files[shard.kept]
+    name, earlier_name = shard_index_name(number), shard_index_name(shard.kept)
+    if metadata.appends:
+        written.shared[name] = directory / earlier_name
+        written.files[name] = metadata.files[earlier_name]
+    else:
+        index = earlier.table.slice(earlier.shard_edges[shard.kept], shard.rows)
+        if HASH not in index.column_names:
+            index = index.append_column(HASH, [column_hashes(index["id"])])
+        written.files[name] = index_bytes(index, of_one_shard=True)
+
+
+def _locate_items(lazy: LazyLatents, rows: pa.Table) -> tuple[pa.Table, list[StoredItems]]:
     """Return the rows with the place of each of their items, and what was found of each kind.
 
     The columns of a place start with the number of its view, or with `TEXT`.
     """
-    latents, contents, views = lazy.latents, lazy.contents.rows, lazy.view_items()
+    latents, views = lazy.latents, lazy.view_items(rows)
     stored = [lazy.stored(latents.views, *views)]
     wanted = {str(number): (names, stored[0]) for number, names in enumerate(views)}
     if latents.texts:
-        stored.append(lazy.stored_texts())
-        wanted[TEXT] = contents[TEXT], stored[1]
-    rows = contents.select(
-        [
-            name
-            for name in contents.column_names
-            if name in _INDEXED or name.startswith(METADATA_PREFIX)
-        ]
-    )
+        stored.append(lazy.stored_texts(rows))
+        wanted[TEXT] = rows[TEXT], stored[1]
     for prefix, (names, found) in wanted.items():
         places = left_join(pa.table({ITEM: names}), found.table, ITEM)
         if places["stored_in"].null_count:
@@ -186,6 +216,17 @@ def _locate_items(lazy: LazyLatents) -> tuple[pa.Table, list[StoredItems]]:
         for name in PLACE:
             rows = rows.append_column(f"{prefix}/{name}", places[name])
     return rows, stored
+
+
+def _cached_parts(rows: pa.Table) -> set[str]:
+    """Return the names of the cached parts among the places that `_locate_items` added."""
+    names = (name for name in rows.column_names if not name.startswith(METADATA_PREFIX))
+    prefixes = [name.removesuffix("/schema") for name in names if name.endswith("/schema")]
+    urls = (
+        rows[f"{prefix}/stored_in"].filter(pc.equal(rows[f"{prefix}/schema"], IN_A_PART))
+        for prefix in prefixes
+    )
+    return {url.rpartition("/")[2] for column in urls for url in column.unique().to_pylist()}
 
 
 def _vanished(latents: LatentSet) -> DamagedError:
@@ -212,24 +253,21 @@ def _reencode_damaged(lazy: LazyLatents, damaged: set[str]) -> None:
         if url in lazy.distrusted:
             raise DamagedError(f"{url} is still damaged after being rewritten. Check the disk.")
         if parts := next((cache for cache in caches if url.startswith(cache.folder.url)), None):
-            parts.discard(url)
+            if locate(url).is_file():  # or another run has just released its rows
+                parts.discard(url)
         else:
             log.warning(f"{url} is damaged, so no rows are reused from it.")
     lazy.distrusted |= damaged
     lazy.encode_missing()
 
 
-def _by_shard(latents: LatentSet, rows: pa.Table) -> Iterator[pa.Table]:
-    """Yield the rows of each shard, with its file name in a `shard` column."""
+def _by_shard(planned: list[PlannedShard], rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    """Yield the name and the rows of each shard to write. The column `shard` has the name too."""
     start = 0
-    for split, count in tally(rows["split"]).items():
-        total = min(math.ceil(count * latent_bytes(latents) / shards.SHARD_BYTES), count)
-        for number in range(total):
-            first, stop = (count * n // total for n in (number, number + 1))
-            name = shard_name(latents.name, split, number, total)
-            part = rows.slice(start + first, stop - first)
-            yield part.append_column("shard", pa.repeat(name, len(part)))
-        start += count
+    for shard in (shard for shard in planned if shard.kept is None):
+        names = constant(shard.name, shard.rows)
+        yield shard.name, rows.slice(start, shard.rows).append_column("shard", names)
+        start += shard.rows
 
 
 def _write_shard(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
@@ -239,40 +277,43 @@ def _write_shard(context: _Context, rows: pa.Table, advance: Advance) -> pa.Tabl
     """
     latents, codec = context.latents, Codec(context.schema)
     readers = list(map(ItemReader, latents.items, context.stored_schemas))
-    by_view, buckets = latents.keys_by_view, list[str]()
+    by_view, buckets, row_bytes = latents.keys_by_view, list[str](), latent_bytes(latents)
 
     def read(reader: ItemReader, block: pa.Table, prefix: object) -> Outputs:
         return reader.read(pa.table({name: block[f"{prefix}/{name}"] for name in PLACE}))
 
-    def records(block: pa.Table) -> Strings:
+    def records(block: pa.Table) -> Iterator[Strings]:
         views = [read(readers[0], block, n) for n in range(len(latents.key.view_names))]
         encoded = views[0] | {key: stack_views([view[key] for view in views]) for key in by_view}
         encoded |= read(readers[1], block, TEXT) if latents.key.text else {}
         buckets.extend(f"{height}x{width}" for height, width in encoded.get(BUCKET, ()))
-        columns = {"id": block["id"].to_pylist(), **latents.nested(encoded, Columns)}
-        if context.labels:
-            indices = pc.index_in(block["label"], pa.array(context.labels))
-            columns["label"] = to_numpy(indices.fill_null(-1))
-        advance(len(block))
-        return codec.encode(Columns({**columns, **column_batches(metadata_of(block))}))
+        for start in range(0, len(block), step := block_rows(row_bytes)):
+            part = block.slice(start, step)
+            values = {key: array[start : start + step] for key, array in encoded.items()}
+            columns = {"id": part["id"].to_pylist(), **latents.nested(values, Columns)}
+            if context.labels:
+                columns["label"] = positions_in(part["label"], pa.array(context.labels))
+            advance(len(part))
+            yield codec.encode(Columns({**columns, **column_batches(metadata_of(part))}))
 
     shard = context.directory / rows["shard"][0].as_py()
+    at_once = _READ_BYTES if isinstance(shard, Disk) else _REMOTE_READ_BYTES
     with shard.scratch() as path:
-        blocks = slices(rows, block_rows(latent_bytes(latents)))
+        blocks = slices(rows, min(at_once // row_bytes + 1, _MAX_READ_ROWS))
         try:
-            written = write_records(path, map(records, blocks))
+            written = write_records(path, chain.from_iterable(map(records, blocks)))
         except DamagedRowError as error:
             return pa.table({"damaged": [error.file.url]})
         shard.adopt(path)
-    digests = pa.repeat(written.file.digest, len(rows))
+    digests = constant(written.file.digest, len(rows))
     result = written.rows.append_column("shard", rows["shard"]).append_column("digest", digests)
     return result.append_column(BUCKET, pa.array(buckets)) if buckets else result
 
 
-def _shard(rows: pa.Table, result: pa.Table) -> Shard:
+def _shard(planned: PlannedShard, result: pa.Table) -> Shard:
     return Shard(
-        name=result["shard"][0].as_py(),
-        split=rows["split"][0].as_py(),
+        name=planned.name,
+        split=planned.split,
         rows=len(result),
         size=pc.sum(result["length"]).as_py(),
         digest=result["digest"][0].as_py(),
@@ -299,5 +340,6 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
         libraries=library_versions("dagster", "pillow", *libraries),
         devices=lazy.device_names,
         dagster_run=run,
+        shards="append" if latents.spec.shards == "append" else None,
         **dict(latents.key),
     )

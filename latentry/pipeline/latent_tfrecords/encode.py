@@ -3,30 +3,19 @@
 This is the first half of the `latent_tfrecords` asset, before `assemble`.
 """
 
-import time
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.compute.local import Compute
-from latentry.dataset.index import TEXT
-from latentry.encoders.batching import Outputs, concat_outputs
-from latentry.encoders.casting import cast_outputs
+from latentry.dataset.index_files import TEXT
 from latentry.encoders.devices import Device
-from latentry.encoders.loading import load_text_model
-from latentry.images.views import Frame
 from latentry.pipeline.latent_tfrecords.input_warnings import input_warnings
-from latentry.pipeline.latent_tfrecords.items import (
-    EMPTY_CAPTION,
-    ITEM,
-    Items,
-    view_item,
-    view_items,
-)
+from latentry.pipeline.latent_tfrecords.items import EMPTY_CAPTION, ITEM, Items, view_items
 from latentry.pipeline.latent_tfrecords.latent_set import (
     Contents,
     LatentSet,
@@ -34,32 +23,34 @@ from latentry.pipeline.latent_tfrecords.latent_set import (
     plan_contents,
 )
 from latentry.pipeline.latent_tfrecords.stored_latents import StoredItems, find_stored
+from latentry.pipeline.latent_tfrecords.tasks import (
+    IS_SAMPLED,
+    Context,
+    encode_captions,
+    encode_views,
+)
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
-from latentry.store.cache import Cache
+from latentry.schemas.manifests import PreprocessedTensors, Speed
+from latentry.sources.entries import LOCATOR
 from latentry.store.releases import Placement
 from latentry.support.arrow_ops import (
+    filter_rows,
     first_of_each,
     having,
     positions_in,
     slices,
+    take_rows,
     to_numpy,
     without,
 )
-from latentry.support.progress import Advance, bar, log
-from latentry.tfrecord.shred import Columns
+from latentry.support.progress import bar, log
+from latentry.validation.sample import sample_rows
 
-COMMIT_EVERY_SECONDS = 20
-
-_PART_BYTES = 64 << 20
-_BUCKETED_TASK = 1024
+_IMAGES_PER_TASK = 8192
 _TEXTS_PER_TASK = 4096
-_NOTES = pa.schema([*rejections.NOTES, ("device", pa.string()), ("seconds", pa.float64())])
 _CAPTIONS = pa.schema({"id": pa.string(), ITEM: pa.string(), "caption": pa.string()})
-
-_Named = tuple[list[str], Outputs]  # the names of some items, and their results
 
 
 @dataclass
@@ -69,7 +60,6 @@ class LazyLatents:
     compute: Compute
     latents: LatentSet
     tensors: PreprocessedTensors
-    table: pa.Table
     contents: Contents
     encoded: int = 0  # images
     encoded_views: int = 0
@@ -101,37 +91,36 @@ class LazyLatents:
         classes = self.tensors.index.labels
         return releases.place(self.contents.fingerprint, classes, self.latents.spec.version)
 
-    def view_items(self) -> list[pa.ChunkedArray]:
+    def view_items(self, rows: pa.Table) -> list[pa.ChunkedArray]:
         """Return the name of each row's item, for each view."""
-        images = self.contents.rows["image"]
-        return [view_items(images, view) for view in self.latents.key.view_names]
+        return [view_items(rows["image"], view) for view in self.latents.key.view_names]
 
     def stored(self, items: Items, *wanted: pa.ChunkedArray) -> StoredItems:
         names = pa.chunked_array([chunk for each in wanted for chunk in each.chunks], pa.string())
         return find_stored(items, self.latents.name, names, self.distrusted)
 
-    def stored_texts(self) -> StoredItems:
+    def stored_texts(self, rows: pa.Table) -> StoredItems:
         assert self.latents.texts
-        empty = pa.chunked_array([[EMPTY_CAPTION]])
-        return self.stored(self.latents.texts, self.contents.rows[TEXT], empty)
+        return self.stored(self.latents.texts, rows[TEXT], pa.chunked_array([[EMPTY_CAPTION]]))
 
     def missing(self) -> pa.Table:
         """Return the images that lack a view, in source order, which is fastest to read.
 
         The column `views` has a bit for each view that is missing.
         """
-        wanted = first_of_each(having(self.table, "image", self.contents.rows["image"]), "image")
-        stored = self.stored(self.latents.views, *self.view_items()).table[ITEM]
-        bits = np.zeros(len(wanted), np.int64)
-        for number, view in enumerate(self.latents.key.view_names):
-            bits[positions_in(view_items(wanted["image"], view), stored) < 0] |= 1 << number
-        return wanted.append_column("views", [bits]).filter(bits > 0)
+        rejected = [note.id for note in self.tensors.rejected]
+        rows = without(read_index(self.latents.store, self.tensors.index, LOCATOR), "id", rejected)
+        stored = self.stored(self.latents.views, *(names := self.view_items(rows))).table[ITEM]
+        bits = np.zeros(len(rows), np.int64)
+        for number, view in enumerate(names):
+            bits[positions_in(view, stored) < 0] |= 1 << number
+        return first_of_each(filter_rows(rows.append_column("views", [bits]), bits > 0), "image")
 
     def missing_texts(self) -> pa.Table:
         """Return the captions with no stored embedding, the empty one included, by length."""
         if not (text := self.latents.key.text):
             return _CAPTIONS.empty_table()
-        stored = self.stored_texts().table[ITEM]
+        stored = self.stored_texts(self.contents.rows).table[ITEM]
         rows = first_of_each(without(self.contents.rows, TEXT, stored), TEXT)
         found = pa.table([rows["id"], rows[TEXT], list(captions(rows, text))], schema=_CAPTIONS)
         empty = without(pa.table([[""], [EMPTY_CAPTION], [""]], schema=_CAPTIONS), ITEM, stored)
@@ -148,41 +137,57 @@ class LazyLatents:
         for warning in input_warnings(self.latents, self.tensors.index):
             log.warning(warning)
         pixels, reasons = self.pixels, []
-        context = _Context(self.latents, pixels, self.latents.views.parts, self.devices)
-        # With buckets, a task ends with a short batch of each.
-        most = max(4 * pixels.images_per_pack, _BUCKETED_TASK if self.latents.key.buckets else 0)
+        context = Context(self.latents, pixels, self.latents.views.parts, self.devices)
         located = pixels.locate(missing).append_column("views", missing["views"])
+        if not (self.tensors.kept or self.latents.key.buckets):
+            located = located.append_column(IS_SAMPLED, [self._are_sampled(missing)])
+        # Large, since a task starts with an idle encoder and ends with a short batch of each size.
+        most = max(16 * pixels.images_per_pack, _IMAGES_PER_TASK)
         chunks = slices(located, self.compute.rows_per_task(len(missing), most))
         with bar("Encoding", count_views(missing)) as advance:
-            for result in self.compute.map(_encode, context, chunks, advance):
+            for result in self.compute.map(encode_views, context, chunks, advance):
                 reasons.append(result.select(rejections.NOTES.names).drop_null())
                 for row in result.filter(result["device"].is_valid()).to_pylist():
                     context.record(Device(row["device"], row["note"]))
                     self.seconds += row["seconds"]
-        encoded = without(missing, "image", pa.concat_tables(reasons)["image"])
+        failed = pa.concat_tables(reasons)["image"]
+        encoded = without(missing.select(["image", "views"]), "image", failed)
         self.encoded += len(encoded)
         self.encoded_views += count_views(encoded)
-        if rejected := rejections.notes_by_id(self.table, reasons):
-            self._reject(rejected)
+        if len(failed):
+            self._reject(reasons)
+
+    def _are_sampled(self, images: pa.Table) -> Any:
+        """Return which of the images validation will take as its sample."""
+        rows = self.contents.rows
+        sample = sample_rows(rows, self.latents.spec.validation.sample)
+        return (
+            positions_in(images["image"], take_rows(rows.select(["image"]), sample)["image"]) >= 0
+        )
 
     def _encode_texts(self) -> None:
         if not (items := self.latents.texts) or not len(missing := self.missing_texts()):
             return
-        context = _Context(self.latents, self.pixels, items.parts, self.devices)
-        chunks = slices(missing, self.compute.rows_per_task(len(missing), _TEXTS_PER_TASK))
+        context = Context(self.latents, self.pixels, items.parts, self.devices)
+        # No release has a row for the empty caption, so it gets a part that stays in the cache.
+        empty, others = (keep(missing, ITEM, [EMPTY_CAPTION]) for keep in (having, without))
+        size = self.compute.rows_per_task(len(missing), _TEXTS_PER_TASK)
+        chunks = chain(slices(empty, 1), slices(others, size))
         with bar("Encoding text", len(missing)) as advance:
-            list(self.compute.map(_encode_text, context, chunks, advance))
+            list(self.compute.map(encode_captions, context, chunks, advance))
         self.encoded_texts += count_texts(missing)
 
-    def _reject(self, newly_rejected: tuple[ImageNote, ...]) -> None:
+    def _reject(self, reasons: list[pa.Table]) -> None:
         """Drop images that failed to decode.
 
         Without pixel packs, this stage is the first to decode them.
         """
-        rejected = tuple(sorted(self.tensors.rejected + newly_rejected, key=lambda note: note.id))
+        table = read_index(self.latents.store, self.tensors.index)
+        new = rejections.notes_by_id(table, reasons)
+        rejected = tuple(sorted(self.tensors.rejected + new, key=lambda note: note.id))
         rejections.check_rejected(self.latents.store, self.tensors.index, rejected)
         self.tensors = self.tensors.model_copy(update={"rejected": rejected})
-        self.contents = plan_contents(self.latents, self.tensors.index, self.table, rejected)
+        self.contents = plan_contents(self.latents, self.tensors.index, table, rejected)
 
 
 def count_views(missing: pa.Table) -> int:
@@ -197,7 +202,7 @@ def count_texts(missing: pa.Table) -> int:
 def plan_latents(compute: Compute, latents: LatentSet, tensors: PreprocessedTensors) -> LazyLatents:
     table = read_index(latents.store, tensors.index)
     contents = plan_contents(latents, tensors.index, table, tensors.rejected)
-    return LazyLatents(compute, latents, tensors, table, contents)
+    return LazyLatents(compute, latents, tensors, contents)
 
 
 def encode_latents(
@@ -211,88 +216,6 @@ def encode_latents(
     if may_reject or not lazy.place().existing:
         lazy.encode_missing()
     if not tensors.kept:  # this stage was the first to decode
-        warnings = lazy.pixels.warnings(lazy.table)
+        warnings = lazy.pixels.warnings(read_index(latents.store, tensors.index, ["id", "image"]))
         lazy.tensors = lazy.tensors.model_copy(update={"warnings": warnings})
     return lazy
-
-
-@dataclass(frozen=True)
-class _Context:
-    latents: LatentSet
-    pixels: PixelSource
-    parts: Cache
-    devices: set[Device]  # a worker has a copy
-
-    def record(self, device: Device) -> None:
-        if device not in self.devices:
-            self.devices.add(device)
-            device.announce("Encoding")
-
-
-def _encode(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
-    """Encode the rows into cached parts, and return notes on the rejected images and the device."""
-    latents, notes, warnings = context.latents, list[dict[str, object]](), {}
-    names, masks = list(enumerate(latents.key.view_names)), rows["views"].to_pylist()
-    by_mask = {mask: [name for bit, name in names if mask >> bit & 1] for mask in set(masks)}
-    wanted = [by_mask[mask] for mask in masks]
-
-    def decodable() -> Iterator[tuple[str, Frame]]:
-        results = context.pixels.read_views(rows, latents.key, wanted)
-        for image, views, (frames, note) in zip(
-            rows["image"].to_pylist(), wanted, results, strict=True
-        ):
-            if frames is None:
-                notes.append({"image": image, "note": note})
-                advance(len(views))
-                continue
-            if note:
-                warnings[image] = note
-            for view, frame in zip(views, frames, strict=True):
-                yield view_item(image, view), frame
-
-    frames = decodable()
-    if (first := next(frames, None)) is not None:  # load the model only if an image decodes
-        encoder, items = latents.load_encoder(), latents.views
-        context.record(device := encoder.model.device)
-        started = time.monotonic()
-        for part in _parts(items, latents.encode(encoder, chain([first], frames)), advance):
-            context.pixels.save_warnings(warnings)  # first, since no later run decodes these again
-            warnings.clear()
-            items.commit(context.parts, *part)
-        seconds = time.monotonic() - started
-        notes.append({"device": device.name, "note": device.warning, "seconds": seconds})
-    return pa.Table.from_pylist(notes, _NOTES)
-
-
-def _encode_text(context: _Context, rows: pa.Table, advance: Advance) -> pa.Table:
-    """Encode the captions into cached parts."""
-    key, items, names = (
-        context.latents.key.text,
-        context.latents.texts,
-        iter(rows[ITEM].to_pylist()),
-    )
-    assert key
-    assert items
-    outputs = load_text_model(items.store, key).stream(rows["caption"].to_pylist(), key)
-    batches = ((list(islice(names, len(Columns(batch)))), batch) for batch in outputs)
-    for part in _parts(items, batches, advance):
-        items.commit(context.parts, *part)
-    return _NOTES.empty_table()
-
-
-def _parts(items: Items, batches: Iterable[_Named], advance: Advance) -> Iterator[_Named]:
-    """Cast batches and group them, so that a killed run loses little work and memory is bounded.
-
-    Validation reports any overflow, with its id.
-    """
-    names, part, size, started = list[str](), list[Outputs](), 0, time.monotonic()
-    for batch_names, batch in batches:
-        advance(len(batch_names))
-        names += batch_names
-        part.append(cast := cast_outputs(batch, items.tensors))
-        size += len(batch_names) * sum(array[-1].nbytes for array in cast.values())
-        if size > _PART_BYTES or time.monotonic() - started > COMMIT_EVERY_SECONDS:
-            yield names, concat_outputs(part)
-            names, part, size, started = [], [], 0, time.monotonic()
-    if part:
-        yield names, concat_outputs(part)

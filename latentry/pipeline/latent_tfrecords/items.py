@@ -1,19 +1,21 @@
 """Work items: one view of an image, or one caption. Each is encoded once, and cached by name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentry.dataset.index import TEXT, IndexedRows
+from latentry.dataset.index_files import TEXT
 from latentry.encoders.batching import Outputs
 from latentry.schemas.features import Schema, Tensor
 from latentry.schemas.framing import PLAIN
 from latentry.schemas.release import ReleaseMetadata
-from latentry.store.cache import Cache
+from latentry.store.cache import Cache, with_urls
 from latentry.store.layout import Store
+from latentry.store.releases import Release
 from latentry.support.digests import digest_bytes
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.shards import block_rows, write_records
@@ -70,19 +72,28 @@ class Items:
         is_current = key and metadata.lineage.images and key.digest == metadata.fingerprint.key
         return bool(is_current) and self.digest in metadata.cache_digests
 
-    def of_release(self, rows: IndexedRows) -> pa.Table:
-        """List a release's items: the index row of each, with its name and its `view` number."""
+    def of_release(
+        self, release: Release, index: pa.Table, shards: Sequence[int] | None = None
+    ) -> pa.Table:
+        """List the items in the index of a release, or of some of its shards.
+
+        Each has its index row, its name, its `view` number and the URL that it is `stored_in`.
+        """
+        every = release.metadata.shards
+        chosen = every if shards is None else [every[number] for number in shards]
+        urls = pa.array([(release.directory / shard.name).url for shard in chosen])
+        numbers = np.repeat(np.arange(len(chosen), dtype=np.int32), [each.rows for each in chosen])
         return pa.concat_tables(
-            rows.table.drop_columns(ITEM)
+            with_urls(index.drop_columns(ITEM), urls, numbers)
             .append_column(ITEM, names)
-            .append_column("view", pa.repeat(pa.scalar(number, pa.int8()), len(names)))
-            for number, names in enumerate(self._names(rows))
+            .append_column("view", pa.repeat(pa.scalar(number, pa.int16()), len(names)))
+            for number, names in enumerate(self._names(release.metadata, index))
         )
 
-    def _names(self, rows: IndexedRows) -> Iterator[Any]:
-        key = rows.release.metadata.lineage.key
+    def _names(self, metadata: ReleaseMetadata, index: pa.Table) -> Iterator[Any]:
+        key = metadata.lineage.key
         assert key
         if self.digest == key.view_digest:
-            yield from (view_items(rows.table["image"], view) for view in key.view_names)
+            yield from (view_items(index["image"], view) for view in key.view_names)
         else:
-            yield rows.table[TEXT]
+            yield index[TEXT]

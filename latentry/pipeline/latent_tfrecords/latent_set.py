@@ -1,5 +1,6 @@
 """A set's key, schema, rows and fingerprint, which are all known before any latent is read."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentry.dataset.index import TEXT
+from latentry.dataset.index_files import COLUMNS, HASH, TEXT
 from latentry.dataset.padding import MASK
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, Outputs
@@ -27,13 +28,15 @@ from latentry.schemas.project import EncoderSpec, LatentsSpec
 from latentry.schemas.release import Fingerprint
 from latentry.sources.entries import METADATA_PREFIX
 from latentry.store.layout import Store
-from latentry.support.arrow_ops import slices, to_numpy, without
-from latentry.support.digests import digest_values, id_hashes
+from latentry.support.arrow_ops import slices, take_rows, to_numpy, without
+from latentry.support.digests import column_hashes, digest_values
 from latentry.support.messages import choices
+from latentry.tfrecord.leaves import numpy_dtype
 
 T = TypeVar("T")
 
 _PAIR = Tensor(dtype="int32", shape=(2,))
+_TYPICAL_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -149,9 +152,23 @@ def _text_key(spec: LatentsSpec, checkpoint: Checkpoint) -> TextKey:
     return key
 
 
+def latent_bytes(latents: LatentSet) -> int:
+    """Return the bytes that are encoded for one row. With buckets or text, it is an estimate."""
+    key, size = latents.key, 0
+    growth = math.prod(key.recipe.size) / math.prod(key.checkpoint.recipe.size)
+    for name, tensor in output_tensors(key).items():
+        values = math.prod(filter(None, key.checkpoint.outputs[name].shape))
+        values = math.ceil(values * growth) if None in tensor.shape else values
+        size += values * numpy_dtype(tensor.dtype).itemsize * len(key.view_names)
+    for tensor in latents.texts.tensors.values() if latents.texts else ():
+        values = math.prod(side or _TYPICAL_TOKENS for side in tensor.shape)
+        size += values * numpy_dtype(tensor.dtype).itemsize
+    return size
+
+
 @dataclass(frozen=True)
 class Contents:
-    rows: pa.Table  # rows of the image index, in shard order, with `TEXT` if the set has text
+    rows: pa.Table  # what the index says of each record, sorted by split and then by `HASH`
     columns: dict[str, Feature]  # the label and the metadata
     fingerprint: Fingerprint
 
@@ -161,10 +178,12 @@ def plan_contents(
 ) -> Contents:
     """Order the set's rows, without the rejected images, and compute its fingerprint."""
     rejected_ids = [note.id for note in rejected]
-    rows = without(table, "id", rejected_ids)
+    in_records = [n for n in table.column_names if n in COLUMNS or n.startswith(METADATA_PREFIX)]
+    rows = without(table.select(in_records), "id", rejected_ids)
+    rows = rows.append_column(HASH, [column_hashes(rows["id"])])
     splits = to_numpy(pc.index_in(rows["split"], pa.array(list(index.splits))))
     # Sorting by a hash of the id shuffles the classes, in an order that earlier runs cannot affect.
-    rows = rows.take(np.lexsort((id_hashes(rows["id"].to_pylist()), splits)))
+    rows = take_rows(rows, np.lexsort((to_numpy(rows[HASH]), splits)))
     labels: dict[str, Feature] = {"label": ClassLabel(names=index.labels)} if index.labels else {}
     _check_columns(latents, metadata := metadata_features(table))
     key, checkpoint = latents.key.digest, latents.key.checkpoint.ref
@@ -175,9 +194,11 @@ def plan_contents(
         rows = rows.append_column(TEXT, pa.array(names, pa.string()))
         inputs.append(TEXT)
         described += [text.checkpoint.ref, text.column]
+    if latents.spec.shards == "append":  # so that a change of order is released
+        described.append(latents.spec.shards)
     fingerprint = Fingerprint(
         key=key,
-        rows=columns_digest(rows.select(inputs).sort_by("id"), *inputs),
+        rows=columns_digest(rows, *inputs, by_id=True),
         content=digest_values(key, checkpoint, *described),
     )
     return Contents(rows, {**labels, **metadata}, fingerprint)

@@ -1,21 +1,20 @@
 """Find and read the existing results of work items, in cached parts or in a set's releases."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from latentry.dataset.index import IndexedRows
+from latentry.dataset.index_files import TEXT, index_names, read_index_files
 from latentry.encoders.batching import Outputs
 from latentry.encoders.casting import empty_outputs
 from latentry.errors import DamagedError
 from latentry.pipeline.latent_tfrecords.items import ITEM, Items
 from latentry.schemas.features import Schema, tensors_in
-from latentry.store.fs import locate
-from latentry.store.releases import Release
-from latentry.support.arrow_ops import having, to_numpy, without
+from latentry.store.layout import Store
+from latentry.store.releases import Release, Releases
+from latentry.support.arrow_ops import to_numpy, without
 from latentry.support.progress import log
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.shards import Places, read_records
@@ -26,12 +25,13 @@ IN_A_PART = 0  # the `schema` of items that are in a cached part, not in a relea
 PLACE = ["stored_in", "offset", "length", "crc", "view", "schema"]
 
 _RELEASES_SEARCHED = 8
+_RELEASED = ".released"  # after SET@X.Y.Z, marks a release that has rows of deleted parts
 
 
 @dataclass(frozen=True)
 class StoredItems:
-    table: pa.Table  # ITEM and PLACE, where `schema` is an index into `schemas`
-    schemas: tuple[Schema, ...]
+    table: pa.Table  # ITEM and PLACE, of at least the wanted ones. An item's first row counts
+    schemas: tuple[Schema, ...]  # of the records, by their `schema`
 
 
 def find_stored(
@@ -39,31 +39,70 @@ def find_stored(
 ) -> StoredItems:
     """Locate the wanted items, ignoring the release shards in `distrusted`.
 
-    The releases of the set `name` are searched before the cache, because they passed validation.
+    Releases are searched before the cache, because they passed validation.
     """
-    schemas, tables, releases = [items.schema], [], items.store.releases(name)
-    for version in releases.usable()[::-1][:_RELEASES_SEARCHED]:
+    cached = items.parts.catalogue()  # first, since another run may move its rows to a release
+    schemas, tables, searched = [items.schema], [], set[str]()
+    for releases, version in _releases_to_search(items, name) if len(wanted) else ():
         try:
             release = releases.get(version)
-            if not len(wanted) or not items.are_in(release.metadata):
-                continue
-            held = having(items.of_release(IndexedRows(release)), ITEM, wanted)
+            held = _unsearched_items(items, release, searched)
         except DamagedError as error:
-            log.warning(f"No rows are reused from {name}@{version}. {error}")
+            log.warning(f"No rows are reused from {releases.name}@{version}. {error}")
             continue
-        tables.append(without(in_release(release, held, len(schemas)), "stored_in", distrusted))
-        schemas.append(release.metadata.record_schema)
-        wanted = wanted.filter(pc.invert(pc.is_in(wanted, tables[-1][ITEM])))
-    if len(wanted) or not tables:
-        cached = having(items.parts.catalogue(), ITEM, wanted)
-        tables.append(_places(cached.append_column("view", _repeat(0, cached)), IN_A_PART))
+        if held is not None:
+            tables.append(without(as_places(held, len(schemas)), "stored_in", distrusted))
+            schemas.append(release.metadata.record_schema)
+            wanted = without(pa.table({ITEM: wanted}), ITEM, tables[-1][ITEM])[ITEM]
+        if not len(wanted):
+            break
+    tables.append(as_places(cached.append_column("view", _repeat(0, cached)), IN_A_PART))
     return StoredItems(pa.concat_tables(tables), tuple(schemas))
 
 
-def in_release(release: Release, held: pa.Table, schema: int) -> pa.Table:
-    """Convert rows of `Items.of_release` to rows of `StoredItems.table`."""
-    urls = pc.binary_join_element_wise(release.directory.url, held["shard"], "/")
-    return _places(held.append_column("stored_in", urls), schema)
+def drop_released_parts(store: Store, release: Release) -> None:
+    """Delete the cached parts whose rows are all in the release, and tell other sets of it."""
+    for items in (Items(store, digest, {}) for digest in release.metadata.cache_digests):
+        if not len(cached := items.parts.catalogue()):
+            continue
+        if (held := _unsearched_items(items, release, set())) is None:
+            continue
+        others = without(cached.select([ITEM, "stored_in"]), ITEM, held[ITEM])
+        if released := urls_in(cached) - urls_in(others):
+            (items.parts.folder / f"{release.metadata.ref}{_RELEASED}").write(b"")
+            items.parts.remove(released)
+
+
+def urls_in(table: pa.Table) -> set[str]:
+    return set(table["stored_in"].unique().to_pylist())
+
+
+def as_places(held: pa.Table, schema: int) -> pa.Table:
+    """Convert rows of a catalogue or of `Items.of_release` to rows of `StoredItems.table`."""
+    tagged = held.append_column("schema", _repeat(schema, held))
+    return tagged.select([ITEM, *PLACE]).replace_schema_metadata()
+
+
+def _releases_to_search(items: Items, name: str) -> Iterator[tuple[Releases, str]]:
+    """Yield the set's last releases, and those of any set that took rows out of the cache."""
+    markers = (each for each in items.parts.folder.names() if each.endswith(_RELEASED))
+    refs = dict.fromkeys(marker.removesuffix(_RELEASED) for marker in markers)
+    for each in dict.fromkeys([name, *(ref.partition("@")[0] for ref in refs)]):
+        usable = (releases := items.store.releases(each)).usable()[::-1]
+        marked = [version for version in usable if f"{each}@{version}" in refs]
+        own = usable[:_RELEASES_SEARCHED] if each == name else []
+        yield from ((releases, v) for v in dict.fromkeys([*own, *marked[:_RELEASES_SEARCHED]]))
+
+
+def _unsearched_items(items: Items, release: Release, searched: set[str]) -> pa.Table | None:
+    """List a release's items, but not from index files that it shares with one already searched."""
+    metadata, names = release.metadata, index_names(release.metadata)
+    new = [n for n, name in enumerate(names) if metadata.files[name].digest not in searched]
+    if not (new and items.are_in(metadata)):
+        return None
+    index = read_index_files(release, (names[n] for n in new), ["image", TEXT, *PLACE])
+    searched.update(metadata.files[name].digest for name in names)
+    return items.of_release(release, index, new if metadata.appends else None)
 
 
 class ItemReader:
@@ -73,8 +112,7 @@ class ItemReader:
 
     def read(self, rows: pa.Table) -> Outputs:
         """Read the items at rows of `StoredItems.table`, or raise `DamagedRowError`."""
-        files = {url: locate(url) for url in rows["stored_in"].unique().to_pylist()}
-        places, schema_of_row = Places.of(rows, "stored_in", files), to_numpy(rows["schema"])
+        places, schema_of_row = Places.of(rows), to_numpy(rows["schema"])
         outputs = empty_outputs(self._tensors, len(rows))
         for number in np.unique(schema_of_row).tolist():
             chosen = np.flatnonzero(schema_of_row == number)
@@ -100,10 +138,5 @@ class ItemReader:
         return outputs
 
 
-def _places(table: pa.Table, schema: int) -> pa.Table:
-    tagged = table.append_column("schema", _repeat(schema, table))
-    return tagged.select([ITEM, *PLACE]).replace_schema_metadata()
-
-
 def _repeat(number: int, table: pa.Table) -> pa.Array:
-    return pa.repeat(pa.scalar(number, pa.int8()), len(table))
+    return pa.repeat(pa.scalar(number, pa.int16()), len(table))

@@ -1,7 +1,6 @@
 """Read an indexed image's pixels from a cached HDF5 pack, or else decode them from the source."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentry.errors import DamagedError
 from latentry.images.decode import Decoded, Picture, Pixels, decode
 from latentry.images.views import Frame, Frames, decode_views, oriented
 from latentry.pipeline.preprocessed_tensors import rejections
@@ -21,12 +19,10 @@ from latentry.schemas.recipe import Recipe
 from latentry.sources.entries import LOCATOR, file_options
 from latentry.sources.fetch import Fetch, fetchers
 from latentry.store.cache import Cache
-from latentry.store.documents import parse_table, table_bytes
-from latentry.store.fs import locate
-from latentry.store.fs.location import Location
 from latentry.store.layout import Store
-from latentry.support.arrow_ops import left_join, slices
-from latentry.support.digests import digest_bytes, digest_values
+from latentry.store.memo import Memo
+from latentry.support.arrow_ops import left_join, slices, without
+from latentry.support.digests import digest_values
 from latentry.support.progress import log
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.framing import checksums
@@ -43,9 +39,17 @@ class PixelSource:
     recipe: Recipe
 
     @property
+    def key(self) -> str:
+        return digest_values(self.recipe.for_pixels(), OUTPUT_REVISION)
+
+    @property
     def packs(self) -> Cache:
-        key = digest_values(self.recipe.for_pixels(), OUTPUT_REVISION)
-        return Cache(self.store.cache / "pixels" / key, ".h5")
+        return Cache(self.store.cache / "pixels" / self.key, ".h5")
+
+    @property
+    def warning_notes(self) -> Memo:
+        """The warnings from decoding. They outlast the pixels, since no run decodes those again."""
+        return Memo(self.store.scans / f"warnings-{self.key}", rejections.NOTES.field("note"))
 
     @property
     def image_bytes(self) -> int:
@@ -109,26 +113,15 @@ class PixelSource:
             for is_packed, note in zip(packed.to_pylist(), rows["note"].to_pylist(), strict=True):
                 yield Decoded(next(from_packs), note) if is_packed else next(from_source)
 
-    def save_warnings(self, warnings: Mapping[str, str]) -> None:
-        """Keep decoding warnings by image digest, for images whose pixels are not kept."""
-        if warnings:
-            data = table_bytes("cache", rejections.notes_table(dict(warnings)))
-            (self._warnings_folder / f"{digest_bytes(data)}.parquet").write(data)
-
     def warnings(self, index: pa.Table) -> tuple[ImageNote, ...]:
         """Log and return the decoding warnings of the index's images, from any run."""
-        notes = [self.packs.catalogue().select(rejections.NOTES.names).drop_null()]
-        for name, _ in self._warnings_folder.walk(hidden=False):
-            with suppress(DamagedError):
-                table = parse_table("cache", (self._warnings_folder / name).read(), name)
-                notes.append(table.replace_schema_metadata())
-        if warnings := rejections.notes_by_id(index, notes):
+        saved = self.warning_notes.read()
+        packed = self.packs.catalogue().select(rejections.NOTES.names).drop_null()
+        new = without(packed, "image", saved["image"])
+        self.warning_notes.add(dict(zip(*new.to_pydict().values(), strict=True)))
+        if warnings := rejections.notes_by_id(index, [saved, new]):
             log.warning(rejections.warning_message(warnings))
         return warnings
-
-    @property
-    def _warnings_folder(self) -> Location:
-        return self.store.scans / f"warnings-{self.packs.folder.name}"
 
     def write_pack(self, images: list[str], pixels: list[Pixels], notes: list[str | None]) -> None:
         import h5py
@@ -154,8 +147,7 @@ class PixelSource:
     def _unpack(self, rows: pa.Table) -> list[Pixels]:
         if not len(rows):
             return []
-        files = {url: locate(url) for url in rows["stored_in"].unique().to_pylist()}
-        places = Places.of(rows, "stored_in", files)
+        places = Places.of(rows)
         buffer, spans = read_places(places)
         views = list(spans.views(buffer))
         if len(damaged := np.flatnonzero(checksums(views) != places.crc)):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import Field
 
 from latentry.dataset.index import IndexedRows
@@ -12,7 +12,14 @@ from latentry.schemas.base import Model
 from latentry.schemas.release import Lineage, ReleaseMetadata
 from latentry.store.releases import Release
 from latentry.store.versions import renumbered
-from latentry.support.arrow_ops import having, left_join, without
+from latentry.support.arrow_ops import (
+    differs,
+    filter_rows,
+    having,
+    positions_in,
+    take_rows,
+    without,
+)
 from latentry.support.messages import counted, some
 
 _COMPARED = {
@@ -21,6 +28,7 @@ _COMPARED = {
     "moved": "split",
     "metadata_changed": "metadata_crc",
 }
+COMPARED_COLUMNS = ["id", *_COMPARED.values()]
 _PHRASES = {"moved": "moved to another split", "metadata_changed": "with changed metadata"}
 
 
@@ -69,7 +77,7 @@ def _is_of_images(metadata: ReleaseMetadata) -> bool:
 
 
 def _image_changes(old: Release, new: Release) -> dict[str, list[str]]:
-    tables = IndexedRows(old).table, IndexedRows(new).table
+    tables = [IndexedRows(release).columns(COMPARED_COLUMNS) for release in (old, new)]
     has_gaps = any(table[name].null_count for table in tables for name in ("id", "image"))
     return {} if has_gaps else row_changes(*tables)
 
@@ -132,23 +140,25 @@ def encoding_settings(lineage: Lineage) -> dict[str, Any]:
     return {
         **lineage.key.settings,
         "the channel axis": lineage.key.channel_axes or "last",
+        "shards": lineage.shards or "sorted",
         "the number of rejected images": lineage.images.rejected,
     }
 
 
 def row_changes(old: pa.Table, new: pa.Table) -> dict[str, list[str]]:
     """Return the ids that differ between two indexes, keyed by the kind of change."""
-    new_only, old_only = without(new, "id", old["id"]), without(old, "id", new["id"])
-    tables = {
-        "added": without(new_only, "image", old_only["image"]),
-        "removed": without(old_only, "image", new_only["image"]),
-        "renamed": having(new_only, "image", old_only["image"]),
+    old, new = (table.select(COMPARED_COLUMNS) for table in (old, new))
+    positions = positions_in(new["id"], old["id"])
+    is_matched = np.zeros(len(old), bool)
+    is_matched[positions[positions >= 0]] = True
+    new_only = filter_rows(new, positions < 0)
+    old_only = without(filter_rows(old, ~is_matched), "id", new["id"])  # saved ids may repeat
+    ids = {
+        "added": without(new_only, "image", old_only["image"])["id"],
+        "removed": without(old_only, "image", new_only["image"])["id"],
+        "renamed": having(new_only, "image", old_only["image"])["id"],
     }
-    columns = list(_COMPARED.values())
-    earlier = old.select(["id", *columns]).rename_columns(["id", *(f"old {n}" for n in columns)])
-    kept = left_join(having(new.select(["id", *columns]), "id", old["id"]), earlier, "id")
+    before = take_rows(old.drop_columns("id"), positions)
     for change, name in _COMPARED.items():
-        now, before = kept[name], kept[f"old {name}"]
-        one_is_null = pc.xor(now.is_null(), before.is_null())
-        tables[change] = kept.filter(pc.coalesce(pc.not_equal(now, before), one_is_null))
-    return {change: sorted(rows["id"].to_pylist()) for change, rows in tables.items() if len(rows)}
+        ids[change] = new["id"].filter(differs(new[name], before[name]) & (positions >= 0))
+    return {change: sorted(column.to_pylist()) for change, column in ids.items() if len(column)}

@@ -7,18 +7,16 @@ from contextlib import suppress
 from functools import cache
 from importlib import metadata as packages
 
-import pyarrow as pa
-
-from latentry.dataset.index import INDEX, INDEX_SCHEMA, OPTIONAL_COLUMNS
 from latentry.errors import DamagedError
 from latentry.pipeline.release.changes import compare
+from latentry.schemas.checkpoint import FileDigest
 from latentry.schemas.features import Schema
-from latentry.schemas.release import Fingerprint, Lineage, ReleaseMetadata, Shard
-from latentry.store.documents import table_bytes
+from latentry.schemas.release import INDEX, Fingerprint, Lineage, ReleaseMetadata, Shard
 from latentry.store.fs import Location, file_digest
 from latentry.store.releases import Placement, Release
-from latentry.support.arrow_ops import conform
 from latentry.support.messages import counted
+
+_MARKER = "candidate"  # for a draft that may have no file of its own, only shared ones
 
 
 @cache
@@ -44,16 +42,20 @@ def write_draft(
     fingerprint: Fingerprint,
     schema: Schema,
     shards: list[Shard],
-    index: pa.Table,
     lineage: Lineage,
-    files: Mapping[str, bytes],
+    files: Mapping[str, bytes | FileDigest],
 ) -> Release:
-    """Write the row index and `files` next to the shards, and return an unpublished release."""
-    optional = [(name, pa.string()) for name in OPTIONAL_COLUMNS if name in index.column_names]
-    table = conform(index, pa.schema([*INDEX_SCHEMA, *optional]))
-    files = {**files, INDEX: table_bytes("release_index", table)}
+    """Write `files` next to the shards, and return an unpublished release.
+
+    A file that is given by its digest is there already.
+    """
+    digests = {}
     for file_name, data in files.items():
-        (directory / file_name).write(data)
+        if isinstance(data, bytes):
+            (directory / file_name).write(data)
+        digests[file_name] = file_digest(data) if isinstance(data, bytes) else data
+    if INDEX not in files:
+        (directory / _MARKER).write(b"")
     metadata = ReleaseMetadata(
         name=name,
         version=placement.version,
@@ -61,10 +63,15 @@ def write_draft(
         fingerprint=fingerprint,
         record_schema=schema,
         shards=shards,
-        files={file_name: file_digest(data) for file_name, data in files.items()},
+        files=digests,
         lineage=lineage,
     )
     return Release(directory, versioned_metadata(Release(directory, metadata), placement, notes))
+
+
+def holds_draft(directory: Location) -> bool:
+    """Return whether `write_draft` wrote to the folder, and nothing has deleted it since."""
+    return any((directory / name).is_file() for name in (INDEX, _MARKER))
 
 
 def versioned_metadata(draft: Release, placement: Placement, notes: str) -> ReleaseMetadata:

@@ -1,8 +1,7 @@
 """The `release` asset: publish a candidate that has passed validation."""
 
-from latentry.dataset.index import INDEX
 from latentry.errors import DamagedError, LatentryError
-from latentry.pipeline.release.draft import versioned_metadata
+from latentry.pipeline.release.draft import holds_draft, versioned_metadata
 from latentry.schemas import Candidate, Published, ReleaseMetadata, Report
 from latentry.schemas.base import now, version_numbers
 from latentry.schemas.manifests import Counts
@@ -10,9 +9,10 @@ from latentry.schemas.release import Fingerprint
 from latentry.store.fs import Disk, Location, file_digest
 from latentry.store.layout import Store
 from latentry.store.releases import METADATA, REPORT_JSON, REPORT_PAGE, Release, metadata_bytes
-from latentry.store.verification import trust_files
+from latentry.store.verification import changed_shards, trust_files
 from latentry.store.versions import next_version, renumbered, sorted_versions
 from latentry.support.progress import log
+from latentry.support.threads import thread_map
 from latentry.tfrecord.tfds import tfds_files
 from latentry.validation.report import page
 
@@ -20,8 +20,11 @@ from latentry.validation.report import page
 def open_candidate(store: Store, candidate: Candidate) -> Release:
     """Open the candidate's work folder, or its release if it has already been published."""
     directory, metadata = store.root / candidate.directory, candidate.metadata
-    if (directory / INDEX).is_file():
-        return Release(directory, metadata)
+    if holds_draft(directory):
+        is_linked = isinstance(directory, Disk)
+        return Release(
+            directory if is_linked else directory.link(_shared(store, candidate)), metadata
+        )
     releases = store.releases(metadata.name)
     for release in map(releases.get, reversed(releases.usable())):
         if release.metadata.fingerprint == metadata.fingerprint:
@@ -38,7 +41,8 @@ def awaits_release(store: Store, candidate: Candidate, fingerprint: Fingerprint)
     return (
         candidate.metadata.fingerprint == fingerprint
         and _is_unpublished(store, directory)
-        and (directory / INDEX).is_file()
+        and holds_draft(directory)
+        and not _changed_files(store, candidate, open_candidate(store, candidate))
         and store.retractions(*candidate.metadata.cache_digests) == candidate.retractions
     )
 
@@ -62,7 +66,7 @@ def as_published(store: Store, release: Release) -> Published:
 def release_set(store: Store, candidate: Candidate, report: Report) -> Published:
     """Publish a candidate that may have been validated in an earlier run.
 
-    First check that no release was retracted since, and that its local shards are unchanged.
+    First check that no release was retracted since, and that its shards are unchanged.
     """
     draft = open_candidate(store, candidate)
     _check_verdict(draft.metadata, report)
@@ -72,12 +76,26 @@ def release_set(store: Store, candidate: Candidate, report: Report) -> Published
             f"This candidate of {draft.metadata.name} may hold rows of a release that has been "
             "retracted since. Run the job again."
         )
-    if isinstance(draft.directory, Disk) and _is_unpublished(store, draft.directory):
-        for shard in draft.metadata.shards:
-            file = draft.directory / shard.name
-            if not file.is_file() or file.digest() != shard.digest:
-                raise DamagedError(f"{file} has changed since it was written. Run the job again.")
+    if _is_unpublished(store, draft.directory) and (
+        names := _changed_files(store, candidate, draft)
+    ):
+        file = draft.directory / names[0]
+        raise DamagedError(f"{file} has changed since it was written. Run the job again.")
     return publish(store, candidate, report)
+
+
+def _changed_files(store: Store, candidate: Candidate, draft: Release) -> list[str]:
+    """Check a draft's shards. In an object store, only the shared files, which `rm` may delete."""
+    if isinstance(draft.directory, Disk):
+        return changed_shards(store, draft)
+    others = [name for name in candidate.shared if name in draft.metadata.files]
+    present = thread_map(lambda name: (draft.directory / name).is_file(), others, 16)
+    missing = [name for name, is_present in zip(others, present, strict=True) if not is_present]
+    return changed_shards(store, draft, candidate.shared) + missing
+
+
+def _shared(store: Store, candidate: Candidate) -> dict[str, Location]:
+    return {name: store.root / path for name, path in candidate.shared.items()}
 
 
 def unused_notes(store: Store, candidate: Candidate, published: Published) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.index_files import index_bytes
 from latentry.dataset.split import Split, view_of
 from latentry.dataset.view import View
 from latentry.errors import SpecError
@@ -28,7 +29,7 @@ from latentry.schemas.base import Model, Name, Version
 from latentry.schemas.latent_key import BUCKET
 from latentry.schemas.manifests import Counts
 from latentry.schemas.project import Encoding, ValidationSpec, check_split
-from latentry.schemas.release import Fingerprint, ReleaseMetadata, Shard
+from latentry.schemas.release import INDEX, Fingerprint, ReleaseMetadata, Shard
 from latentry.schemas.report import ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.leases import running
@@ -92,6 +93,8 @@ def save_splits(
         placement = store.releases(options.name).place(fingerprint, (), options.version)
         if placement.previous:
             _warn_of_lost_lineage(placement.previous.metadata, lineage)
+        files = {EMPTY_TEXT: text.source.release.read(EMPTY_TEXT)} if text else {}
+        files[INDEX] = index_bytes(index)
         draft = write_draft(
             directory,
             name=options.name,
@@ -101,11 +104,10 @@ def save_splits(
             fingerprint=fingerprint,
             schema=typed.schema,
             shards=shards,
-            index=index,
             lineage=lineage.model_copy(
                 update={"libraries": library_versions(), "dagster_run": run}
             ),
-            files={EMPTY_TEXT: text.source.release.read(EMPTY_TEXT)} if text else {},
+            files=files,
         )
         candidate = Candidate(
             directory=store.relative(directory),
@@ -179,7 +181,7 @@ def _validate(draft: Release, counts: Counts, views: Mapping[str, View | None]) 
     NaNs and duplicate ids are part of the user's data here, so they only cause warnings.
     """
     rows = IndexedRows(draft)
-    readback = read_back(rows, 0, channel_axes(views.values()))
+    readback = read_back(rows, channel_axes(views.values()))
     warnings = [
         f"{key} has {counted(stats.not_finite, 'NaN or infinite value')}."
         for key, stats in readback.stats.items()

@@ -1,29 +1,25 @@
 """Build a candidate's neighbour graph, reusing the last one for unchanged images."""
 
-import json
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from latentry.dataset.index import IndexedRows
-from latentry.dataset.vectors import Vectors, read_vectors
-from latentry.errors import DamagedError
+from latentry.dataset.vectors import Vectors
+from latentry.images.decode import Pixels
+from latentry.pipeline.validation_report.graph_cache import GraphCache
 from latentry.pipeline.validation_report.set_images import SetImages
-from latentry.store.documents import parse_table, table_bytes
-from latentry.store.fs import Location
-from latentry.store.layout import Store
-from latentry.support.arrow_ops import positions_in
+from latentry.pipeline.validation_report.shard_results import ShardResults
+from latentry.support.arrow_ops import filter_rows, first_positions, positions_in, take_rows
 from latentry.support.progress import bar
 from latentry.tfrecord.spans import Ints
-from latentry.validation.copies import find_copies, sketches
-from latentry.validation.graph import NODE, Graph, components
+from latentry.validation.copies import SKETCH, Mask, find_copies
+from latentry.validation.graph import NODE, Graph, components, renumber
 from latentry.validation.neighbours import (
     NEIGHBOURS,
+    NO_CELL,
+    Cells,
     is_exact_search,
     nearest_among,
     update_neighbours,
@@ -35,67 +31,81 @@ _CROWD_ROUNDS = 3  # each can join ten times as many copies
 _MAX_CENTRE_SHIFT = 0.05  # as a share of the latents' typical distance from their mean
 
 
-class _Cached(NamedTuple):
-    images: pa.ChunkedArray
-    nodes: NDArray[Any]
-    centre: NDArray[Any]
+def build_graph(shards: ShardResults, audited: Ints, sample: Sample, images: SetImages) -> Graph:
+    """Find the neighbours and copies of the `audited` rows, which ascend and are finite."""
+    rows = shards.rows
+    table = take_rows(rows.table.select(["id", "image"]), audited)
+    first = first_positions(table["image"])
+    is_first = first == np.arange(len(first))
+    table, node_of = filter_rows(table, is_first), np.full(len(rows.table), -1)
+    node_of[audited] = (np.cumsum(is_first) - 1)[first]
 
-
-def build_graph(
-    store: Store, rows: IndexedRows, audited: Ints, sample: Sample, images: SetImages
-) -> Graph:
-    """Find the neighbours and copies of the `audited` rows, whose latents must be finite."""
-    metadata = rows.release.metadata
-    file = store.cache / "neighbours" / f"{metadata.name}-{metadata.fingerprint.key}.parquet"
-    all_digests = rows.table["image"].take(audited)
-    digests = pc.unique(all_digests)
-    row_of = audited[positions_in(digests, all_digests)]
-    node_of = np.full(len(rows.table), -1)
-    node_of[audited] = positions_in(all_digests, digests)
-
-    cached = _load(file, sample.vectors.shape[1])
-    old_node = positions_in(digests, cached.images)
-    centre = _choose_centre(sample.vectors, cached.centre)
-    nodes = np.zeros(len(digests), NODE)
-    nodes[old_node >= 0] = cached.nodes[old_node[old_node >= 0]]
-    renumbered = np.full(len(cached.nodes) + 1, -1, np.int32)  # the last entry maps -1 to itself
-    del all_digests, cached
-
-    def read_pixels(chosen: Ints) -> Any:
-        return images.small(rows.table["id"].take(row_of[chosen]))
-
-    if len(unseen := np.flatnonzero(old_node < 0)):
-        for places, pixels in images.small_blocks(rows.table["id"].take(row_of[unseen])):
-            nodes["sketch"][unseen[places]] = sketches(pixels)
-
-    pa.default_memory_pool().release_unused()  # or the tables above would add to the peak
-    directions, lengths = _directions(rows, row_of, centre)
-    # Another length means another centre, or a latent that was encoded again after a fault.
-    new = (old_node < 0) | (nodes["length"] != lengths)
-    nodes["length"] = lengths
-    renumbered[old_node[~new]] = np.flatnonzero(~new)
-    for field in ("neighbours", "copies"):
-        nodes[field] = renumbered[np.where(new[:, None], -1, nodes[field])]
+    cache = GraphCache(shards.store, rows.release.metadata, sample.vectors.shape[1])
+    numbers = positions_in(table["image"], cache.images)
+    centre = _choose_centre(sample.vectors, cache.centre)
+    directions, lengths = _directions(shards, audited[is_first], centre)
+    nodes, new = _known_nodes(cache, numbers, lengths)
+    cells = Cells(
+        cache.centroids if centre is cache.centre else directions[:0], nodes["cell"].copy()
+    )
     queried = nodes["neighbours"].min(1) < 0  # new, or a neighbour is gone
     known = nodes["distances"][~queried], nodes["neighbours"][~queried].astype(np.int64)
-    nodes["distances"], nodes["neighbours"] = update_neighbours(directions, queried, new, known)
-    del known
+    nodes["distances"], neighbours = update_neighbours(directions, queried, new, known, cells)
+    changed = queried | (neighbours != nodes["neighbours"]).any(1)
+    nodes["neighbours"] = neighbours
+    del known, neighbours
 
-    def copies_among(chosen: Ints, neighbours: Ints) -> Ints:
-        return np.where(
-            find_copies(chosen, neighbours, nodes["sketch"], read_pixels), neighbours, -1
-        )
-
+    copies_among = _CopyFinder(images, table)
     chosen = np.flatnonzero(queried)
     nodes["copies"][chosen] = copies_among(chosen, nodes["neighbours"][chosen])
-    copies = _past_crowds(_pairs(np.arange(len(nodes)), nodes["copies"]), directions, copies_among)
-    del directions
+    pairs = _pairs(np.arange(len(nodes)), nodes["copies"])
+    copies = _past_crowds(pairs, directions, cells, copies_among)
+    del directions, copies_among
     if len(chosen):
-        _save(file, digests, nodes, centre)
+        changed |= cells.of_row != nodes["cell"]
+        nodes["cell"] = cells.of_row
+        cache.save(table["image"], nodes, numbers, changed, centre, cells.centroids)
     return Graph(nodes, node_of, copies, len(chosen))
 
 
-def _past_crowds(pairs: Ints, directions: Any, copies_among: Callable[[Ints, Ints], Ints]) -> Ints:
+def _known_nodes(cache: GraphCache, numbers: Ints, lengths: Vectors) -> tuple[NDArray[Any], Mask]:
+    """Take the nodes out of the cache, in their new order. Also return which ones are new."""
+    nodes = np.zeros(len(numbers), NODE)
+    nodes[numbers >= 0] = cache.nodes[numbers[numbers >= 0]]
+    # Another length means another centre, or a latent that was encoded again after a fault.
+    new = (numbers < 0) | (nodes["length"] != lengths)
+    renumbered = np.full(len(cache.nodes), -1)
+    renumbered[numbers[~new]] = np.flatnonzero(~new)
+    cache.nodes = cache.nodes[:0].copy()  # or it would add to the peak
+    nodes["length"] = lengths
+    for field, unknown in (("neighbours", -1), ("copies", -1), ("cell", NO_CELL)):
+        nodes[field][new] = unknown
+    return renumber(nodes, renumbered), new
+
+
+class _CopyFinder:
+    """Tells which neighbours are copies. It reads the sketches of only the nodes that it meets."""
+
+    def __init__(self, images: SetImages, nodes: pa.Table) -> None:
+        self._images, self._nodes = images, nodes
+        self._sketches = np.zeros((len(nodes), SKETCH * SKETCH), np.uint8)
+        self._is_read = np.zeros(len(nodes), bool)
+
+    def __call__(self, chosen: Ints, neighbours: Ints) -> Ints:
+        """Return the neighbours, with -1 in place of those that are not copies."""
+        needed = np.zeros(len(self._nodes) + 1, bool)
+        needed[chosen] = needed[neighbours] = True
+        needed = needed[:-1] & ~self._is_read
+        self._sketches[needed] = self._images.sketches(filter_rows(self._nodes, needed))
+        self._is_read |= needed
+        is_copy = find_copies(chosen, neighbours, self._sketches, self._squares)
+        return np.where(is_copy, neighbours, -1)
+
+    def _squares(self, chosen: Ints) -> Pixels:
+        return self._images.squares(take_rows(self._nodes, chosen), remember=False)
+
+
+def _past_crowds(pairs: Ints, directions: Any, cells: Cells, copies_among: _CopyFinder) -> Ints:
     """Add the copies that a large group hides, by being all of its own members' neighbours.
 
     One node of each such group searches again, among one node of every group.
@@ -105,7 +115,8 @@ def _past_crowds(pairs: Ints, directions: Any, copies_among: Callable[[Ints, Int
         _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
         if not len(crowds := np.sort(firsts[sizes > NEIGHBOURS / 2])):
             break
-        neighbours = nearest_among(directions, crowds, np.isin(np.arange(len(groups)), firsts))
+        among = np.isin(np.arange(len(groups)), firsts)
+        neighbours = nearest_among(directions, cells, crowds, among)
         if not (found := _pairs(crowds, copies_among(crowds, neighbours))).size:
             break
         pairs = np.concatenate([pairs, found], axis=1)
@@ -124,7 +135,7 @@ def _choose_centre(sample: Vectors, cached: NDArray[Any]) -> NDArray[Any]:
     return cached if np.linalg.norm(cached - mean) <= _MAX_CENTRE_SHIFT * spread else mean
 
 
-def _directions(rows: IndexedRows, chosen: Ints, centre: NDArray[Any]) -> tuple[Any, Vectors]:
+def _directions(shards: ShardResults, chosen: Ints, centre: NDArray[Any]) -> tuple[Any, Vectors]:
     """Return the rows' centred latents as float16 unit vectors, and their lengths.
 
     In a large set, wide ones are projected at random, which changes distances by a few percent.
@@ -137,8 +148,8 @@ def _directions(rows: IndexedRows, chosen: Ints, centre: NDArray[Any]) -> tuple[
     directions, lengths = np.empty((len(chosen), width), np.float16), np.empty(len(chosen), "f4")
     done = 0
     with bar("Auditing", len(chosen)) as advance, np.errstate(all="ignore"):
-        for block in read_vectors(rows, chosen):
-            offsets = np.nan_to_num(block, copy=False) - centre  # float64, so squares are safe
+        for block in shards.vectors(chosen, len(centre)):
+            offsets = np.nan_to_num(block) - centre  # float64, so squares are safe
             norms = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
             offsets /= norms.clip(1e-300)[:, None]
             span = slice(done, done := done + len(block))
@@ -146,20 +157,3 @@ def _directions(rows: IndexedRows, chosen: Ints, centre: NDArray[Any]) -> tuple[
             lengths[span] = norms.clip(max=np.finfo(np.float32).max)
             advance(len(block))
     return directions, lengths
-
-
-def _load(file: Location, width: int) -> _Cached:
-    with suppress(FileNotFoundError, DamagedError):
-        table = parse_table("cache", file.read(), file)
-        centre = np.array(json.loads(table.schema.metadata[b"centre"]))
-        records = table["node"].combine_chunks()
-        if len(centre) == width and records.type.byte_width == NODE.itemsize:
-            return _Cached(table["image"], np.frombuffer(records.buffers()[1], NODE), centre)
-    return _Cached(pa.chunked_array([], pa.string()), np.zeros(0, NODE), np.full(width, np.inf))
-
-
-def _save(file: Location, digests: pa.Array, nodes: NDArray[Any], centre: NDArray[Any]) -> None:
-    buffers = [None, pa.py_buffer(nodes.view(np.uint8))]
-    records = pa.Array.from_buffers(pa.binary(NODE.itemsize), len(nodes), buffers)
-    table = pa.table({"image": digests, "node": records})
-    file.write(table_bytes("cache", table, centre=json.dumps(centre.tolist())))

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from latentry.dataset.index import TEXT, IndexedRows
+from latentry.dataset.index import IndexedRows
+from latentry.dataset.index_files import TEXT
 from latentry.dataset.tensors import latent_tensors
 from latentry.encoders.probe import relative_errors
 from latentry.pipeline.latent_tfrecords.items import EMPTY_CAPTION

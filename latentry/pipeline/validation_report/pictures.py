@@ -11,7 +11,7 @@ from latentry.dataset.vectors import read_vectors
 from latentry.pipeline.encoder_checkpoint.commit import LOSS_CURVE, RECONSTRUCTIONS
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.report import Flag, Pictures, Point, Report
-from latentry.support.arrow_ops import positions_in
+from latentry.support.arrow_ops import having, positions_in, take_rows
 from latentry.validation.neighbours import nearest_neighbours
 from latentry.validation.report import latent_map
 from latentry.validation.report.page import GROUP_SHOWN, THUMBNAIL_BYTES
@@ -36,7 +36,8 @@ def report_pictures(
     if report.settings.thumbnails:
         wanted = [*flagged[:_FLAGGED_POINTS], *(point.id for point in points), *flagged]
         rejected = [note.id for note in report.rejected[:_REJECTED_THUMBNAILS]]
-        made = images.rejected_thumbnails(rejected) | images.thumbnails(list(dict.fromkeys(wanted)))
+        shown = having(rows.table.select(["id", "image"]), "id", wanted)
+        made = images.rejected_thumbnails(rejected) | images.thumbnails(shown)
         room = THUMBNAIL_BYTES
         for id_ in dict.fromkeys([*rejected, *wanted]):
             if id_ in made and (room := room - len(ascii(id_)) - len(made[id_])) > 0:
@@ -74,7 +75,7 @@ def _points(rows: IndexedRows, sample: Sample, flagged: list[str]) -> list[Point
     numbers, vectors = np.concatenate([numbers, others]), np.concatenate([vectors, *blocks])
     is_finite = np.isfinite(vectors).all(1)
     unit = directions(vectors[is_finite])
-    fields = rows.table.select(["id", "split", "label"]).take(numbers[is_finite]).to_pylist()
+    fields = take_rows(rows.table.select(["id", "split", "label"]), numbers[is_finite]).to_pylist()
     places, neighbours = latent_map.layout(unit).round(4).tolist(), nearest_neighbours(unit)
     return [
         Point(**row, x=x, y=y, neighbours=nearest[nearest >= 0].tolist())

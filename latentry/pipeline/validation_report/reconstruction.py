@@ -12,6 +12,7 @@ from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.framing import PLAIN
 from latentry.schemas.report import Reconstruction, Report
+from latentry.support.arrow_ops import texts_at
 from latentry.support.digests import digest_values
 from latentry.validation.sample import Sample
 
@@ -30,7 +31,7 @@ def reconstruct(
     if not (key.checkpoint.vae and "mean" in key.output):
         return None, {}
     chosen, ids = sample.rows[:_ROWS], sample.ids[:_ROWS].tolist()
-    digests = rows.table["image"].take(chosen).to_pylist()
+    digests = texts_at(rows.table["image"], chosen)
     inputs = digest_values(latents.views.parts.folder.name, ids, digests, thumbnails)
     is_whole = last and bool(last.pictures.decoded) == thumbnails
     if last and is_whole and last.reconstruction and last.reconstruction.inputs == inputs:

@@ -11,14 +11,14 @@ from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import read_vectors
 from latentry.encoders.probe import relative_errors
 from latentry.errors import DamagedError, SpecError
-from latentry.pipeline.release.changes import row_changes
+from latentry.pipeline.release.changes import COMPARED_COLUMNS, row_changes
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.manifests import ImageChanges, ImageNote
 from latentry.schemas.project import FindingName, ImagesSpec, ValidationSpec
 from latentry.schemas.report import Comparison, Flag, Quality
 from latentry.sources.listing import read_lines
 from latentry.store.releases import Release
-from latentry.support.arrow_ops import positions_in
+from latentry.support.arrow_ops import positions_in, take_rows
 from latentry.support.globs import nfc
 from latentry.tfrecord.spans import Ints
 from latentry.validation import findings
@@ -27,27 +27,32 @@ from latentry.validation.findings import Measure, Skipped
 from latentry.validation.graph import Graph
 from latentry.validation.quality import neighbour_agreement
 from latentry.validation.readback import ReadBack
-from latentry.validation.sample import Sample, label_numbers
+from latentry.validation.sample import Sample, label_numbers, sample_rows
 
 _COMPARED_ROWS = 2000
 _ONLY_PIXELS = "a VAE's latents describe pixels, not what they show"
 
 
-def take_sample(rows: IndexedRows, readback: ReadBack, images: SetImages) -> Sample | None:
+def take_sample(
+    rows: IndexedRows, readback: ReadBack, images: SetImages, size: int
+) -> Sample | None:
     """Return the sampled rows with finite latents, if there are any and no shard is damaged."""
-    finite = np.isfinite(readback.vectors).all(1)
-    if readback.damage or readback.misplaced or not finite.any():
+    if readback.damage or readback.misplaced:
         return None
-    table = rows.table.take(chosen := readback.sample[finite])
+    chosen = sample_rows(rows.table, size)
+    vectors = np.concatenate(list(read_vectors(rows, chosen)))
+    if not (finite := np.isfinite(vectors).all(1)).any():
+        return None
+    table = take_rows(rows.table.select(["id", "split", "label", "image"]), chosen[finite])
     ids, splits = (np.array(table[name].to_pylist(), object) for name in ("id", "split"))
-    vectors, pixels = readback.vectors[finite], images.small(table["id"])
-    return Sample(chosen, ids, splits, label_numbers(table), vectors, pixels)
+    pixels = images.squares(table, remember=True)
+    return Sample(chosen[finite], ids, splits, label_numbers(table), vectors[finite], pixels)
 
 
 def audited_rows(rows: IndexedRows, readback: ReadBack, sample: Sample, limit: int | None) -> Ints:
     """Return the rows to find neighbours for: all that are finite, or else the sample."""
     if limit:
-        return sample.rows
+        return np.sort(sample.rows)
     not_finite = pa.array(readback.not_finite, pa.string())
     return np.flatnonzero(positions_in(rows.table["id"], not_finite) < 0)
 
@@ -67,7 +72,7 @@ def image_changes(
     if not (previous and previous.metadata.lineage.images):
         return None, Skipped("removed_images", "there is no earlier release of images")
     try:
-        ids = row_changes(IndexedRows(previous).table, rows.table)
+        ids = row_changes(IndexedRows(previous).columns(COMPARED_COLUMNS), rows.table)
     except DamagedError:  # a damaged release must not block its replacement
         return None, Skipped("removed_images", f"{previous.metadata.ref} is damaged")
     added, edited, removed = (ids.get(key, []) for key in ("added", "edited", "removed"))
@@ -101,7 +106,7 @@ def measure_latents(
         yield Skipped("storage_error", "this run encoded nothing")
     else:
         yield findings.storage_error(storage_error, metadata.lineage.dtype)
-    yield from duplicates(index, graph, images.table)
+    yield from duplicates(index, graph, lambda: images.table)
     yield from findings.classes(index)
     if is_vae:
         yield from (Skipped("outliers", _ONLY_PIXELS), Skipped("label_conflicts", _ONLY_PIXELS))
@@ -138,7 +143,7 @@ def compare_with(previous: Release | None, sample: Sample) -> Comparison | None:
         return None
     with suppress(DamagedError):
         rows = IndexedRows(previous)
-        old_rows = positions_in(pa.array(sample.ids.tolist()), rows.table["id"])
+        old_rows = positions_in(pa.array(sample.ids.tolist()), rows.columns(["id"])["id"])
         if len(shared := np.flatnonzero(old_rows >= 0)[:_COMPARED_ROWS]):
             blocks = read_vectors(rows, old_rows[shared])
             now, before = sample.vectors[shared], np.concatenate(list(blocks))

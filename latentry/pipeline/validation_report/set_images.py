@@ -13,6 +13,7 @@ from latentry.images.decode import Pixels, decode
 from latentry.images.pictures import thumbnail_uri
 from latentry.images.views import Frame
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
+from latentry.pipeline.preprocessed_tensors.previews import THUMBNAIL_SIDE, Kind, Previews
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas import ImageIndex, Recipe
 from latentry.schemas.latent_key import LatentKey
@@ -20,21 +21,30 @@ from latentry.schemas.manifests import ImageNote
 from latentry.sources.entries import LOCATOR
 from latentry.sources.fetch import fetchers
 from latentry.store.layout import Store
-from latentry.support.arrow_ops import positions_in
+from latentry.support.arrow_ops import (
+    filter_rows,
+    left_join,
+    positions_in,
+    take_rows,
+    texts_at,
+    to_numpy,
+)
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.spans import Ints
-from latentry.validation.copies import shrink
+from latentry.validation.copies import SKETCH
 
-_SMALL = 32
-_THUMBNAIL = 72
+_ROWS_AT_ONCE = 65536
 _BLOCK_BYTES = 4 << 20
 _END_OF_JPEG = b"\xff\xd9"
+
+_Previews = tuple[Ints, list[bytes]]  # with their positions among the rows that were asked for
 
 
 class SetImages:
     def __init__(self, store: Store, index: ImageIndex, recipe: Recipe) -> None:
         self._store, self._index = store, index
         self._pixels = PixelSource(store, index.source, recipe.for_pixels())
+        self._previews = Previews(self._pixels)
 
     def views(self, ids: Sequence[str], key: LatentKey, views: Sequence[str]) -> list[Frame]:
         """Decode one view of each image from the source, as its encoder was given it."""
@@ -48,51 +58,73 @@ class SetImages:
             frames += found
         return frames
 
-    def small(self, ids: Any) -> Pixels:
-        """Return the images as small squares, in the order of `ids`."""
-        places, pixels = map(np.concatenate, zip(*self.small_blocks(ids), strict=True))
-        return np.asarray(pixels[np.argsort(places)])
+    def sketches(self, rows: pa.Table) -> Pixels:
+        """Return a sketch for each row of a table with the columns `id` and `image`."""
+        return self._arrays("sketch", rows, (SKETCH * SKETCH,), remember=True)
 
-    def small_blocks(self, ids: Any) -> Iterator[tuple[Ints, Pixels]]:
-        """Yield positions in `ids`, and those images as small squares."""
-        size = self._pixels.recipe.size
+    def squares(self, rows: pa.Table, remember: bool) -> Pixels:
+        """Like `sketches`, as small squares in colour."""
+        side = self._previews.square_side
+        return self._arrays("square", rows, (side, side, 3), remember)
 
-        def shrunk(block: list[tuple[int, Pixels | None]]) -> tuple[Ints, Pixels]:
-            # Noise stands in for an image that no longer decodes, since it is a copy of nothing.
-            images = [
-                np.random.default_rng(place).integers(256, size=(*size, 3), dtype=np.uint8)
-                if pixels is None
-                else pixels
-                for place, pixels in block
-            ]
-            places = np.array([place for place, _ in block])
-            return places, shrink(np.stack(images), min(_SMALL, *size))
+    def thumbnails(self, rows: pa.Table) -> dict[str, str]:
+        """Like `sketches`, as data URIs by id."""
+        ids = rows["id"].to_pylist()
+        return {
+            ids[place]: uri.decode()
+            for places, uris in self._previews_of("thumbnail", rows, remember=True)
+            for place, uri in zip(places, uris, strict=True)
+        }
 
-        rows = int(np.clip(_BLOCK_BYTES // self._pixels.image_bytes, 1, 2048))
-        return thread_map(shrunk, chunked(self._read(ids), rows))
+    def pictures(self, ids: Sequence[str], side: int) -> dict[str, str]:
+        """Return thumbnails of any size, which are not kept."""
+        found = ((ids[place], pixels) for place, pixels in self._read(ids) if pixels is not None)
+        return {id_: thumbnail_uri(pixels, side) for id_, pixels in found}
 
-    def thumbnails(self, ids: Sequence[str], side: int = _THUMBNAIL) -> dict[str, str]:
-        def encode(block: list[tuple[int, Pixels | None]]) -> dict[str, str]:
-            return {
-                ids[n]: thumbnail_uri(pixels, side) for n, pixels in block if pixels is not None
-            }
+    def _arrays(self, kind: Kind, rows: pa.Table, shape: tuple[int, ...], remember: bool) -> Pixels:
+        # Noise stands in for an image that no longer decodes, since it is a copy of nothing.
+        arrays = np.random.default_rng(0).integers(256, size=(len(rows), *shape), dtype=np.uint8)
+        for places, previews in self._previews_of(kind, rows, remember):
+            arrays[places] = np.frombuffer(b"".join(previews), np.uint8).reshape(-1, *shape)
+        return arrays
 
-        blocks = thread_map(encode, chunked(self._read(ids), 32))
-        return {id_: uri for block in blocks for id_, uri in block.items()}
+    def _previews_of(self, kind: Kind, rows: pa.Table, remember: bool) -> Iterator[_Previews]:
+        """Yield the previews that were kept, and then make the others from their pixels."""
+        memo = self._previews.memo(kind)
+        kept = left_join(rows.select(["image"]), memo.read(), "image")["preview"]
+        is_kept = to_numpy(kept.is_valid().cast(pa.uint8())).view(bool)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            block = slice(start, start + _ROWS_AT_ONCE)
+            yield start + np.flatnonzero(is_kept[block]), kept[block].drop_null().to_pylist()
+        missing, positions = filter_rows(rows, ~is_kept), np.flatnonzero(~is_kept)
+        if not len(missing):
+            return
+
+        def make(block: list[tuple[int, Pixels]]) -> tuple[list[int], list[bytes]]:
+            return [place for place, _ in block], self._previews.make(kind, [p for _, p in block])
+
+        decoded = ((n, pixels) for n, pixels in self._read(missing["id"]) if pixels is not None)
+        size = int(np.clip(_BLOCK_BYTES // self._pixels.image_bytes, 1, 2048))
+        for blocks in chunked(thread_map(make, chunked(decoded, size)), _ROWS_AT_ONCE // size):
+            places = [place for block, _ in blocks for place in block]
+            previews = [preview for _, block in blocks for preview in block]
+            if remember:
+                memo.add(dict(zip(texts_at(missing["image"], places), previews, strict=True)))
+            yield positions[places], previews
 
     def rejected_thumbnails(self, ids: Sequence[str]) -> dict[str, str]:
         """Return thumbnails of the rejected images that can be partly decoded.
 
         A truncated JPEG decodes as far as its data goes once an end marker is appended.
         """
-        thumbnails, recipe = {}, Recipe(size=(_THUMBNAIL, _THUMBNAIL))
+        thumbnails, recipe = {}, Recipe(size=THUMBNAIL_SIDE)
         with suppress(LatentryError):
             fetches = fetchers(self._store, self._index.source, self._rows(ids))
             for id_, fetch in zip(ids, fetches, strict=True):
                 if isinstance(data := fetch(), bytes):
                     pixels = decode(data + _END_OF_JPEG, recipe).pixels
                     if pixels is not None:
-                        thumbnails[id_] = thumbnail_uri(pixels, _THUMBNAIL)
+                        thumbnails[id_] = thumbnail_uri(pixels, THUMBNAIL_SIDE)
         return thumbnails
 
     def source_warnings(self) -> list[ImageNote]:
@@ -105,11 +137,10 @@ class SetImages:
     @cached_property
     def table(self) -> pa.Table:
         """The source's index, without its metadata."""
-        table = read_index(self._store, self._index)
-        return table.select([name for name in table.column_names if name in (*LOCATOR, "warning")])
+        return read_index(self._store, self._index, [*LOCATOR, "warning"])
 
     def _rows(self, ids: Sequence[str]) -> pa.Table:
-        return self.table.take(self._positions(ids))
+        return take_rows(self.table, self._positions(ids))
 
     def _positions(self, ids: Any) -> Ints:
         wanted = ids if isinstance(ids, pa.ChunkedArray) else pa.array(ids, pa.string())
@@ -119,6 +150,6 @@ class SetImages:
         """Yield each position in `ids` with its pixels, in source order, which reads fastest."""
         positions = self._positions(ids)
         order = np.argsort(positions)
-        located = self._pixels.locate(self.table.take(positions[order]))
+        located = self._pixels.locate(take_rows(self.table, positions[order]))
         for place, decoded in zip(map(int, order), self._pixels.read(located), strict=True):
             yield place, decoded.pixels

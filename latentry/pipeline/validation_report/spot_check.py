@@ -16,10 +16,10 @@ from latentry.encoders.probe import relative_errors
 from latentry.errors import DamagedError
 from latentry.pipeline.latent_tfrecords.items import ITEM, Items
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
-from latentry.pipeline.latent_tfrecords.stored_latents import ItemReader, find_stored, in_release
+from latentry.pipeline.latent_tfrecords.stored_latents import ItemReader, as_places, find_stored
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.report import Check
-from latentry.support.arrow_ops import having, left_join, positions_in, without
+from latentry.support.arrow_ops import having, left_join, positions_in, take_rows, without
 from latentry.support.digests import id_hashes
 from latentry.tfrecord.shred import rows_of
 from latentry.tfrecord.values import object_array
@@ -75,11 +75,15 @@ def _check_items(
     parts, metadata = items.parts, rows.release.metadata
     names = sorted(set(unchecked) & set(parts.folder.names() if unchecked else ()))
     urls = [(parts.folder / name).url for name in names]
-    fresh = having(parts.catalogue(), "stored_in", urls)[ITEM] if urls else []
-    held = without(items.of_release(rows), "id", not_finite)
+    fresh = (
+        having(parts.catalogue().select([ITEM, "stored_in"]), "stored_in", urls)[ITEM]
+        if urls
+        else []
+    )
+    held = without(items.of_release(rows.release, rows.table), "id", not_finite)
     if not len(chosen := _sample(held, fresh, metadata.fingerprint.content)):
         return SpotCheck(checks.skipped("reproducible", "no latent is finite"), None)
-    actual = ItemReader(items, (metadata.record_schema,)).read(in_release(rows.release, chosen, 0))
+    actual = ItemReader(items, (metadata.record_schema,)).read(as_places(chosen, 0))
     storage_error, method = None, "compared with the stored rows"
     expected = None if names or must_encode else _read_stored(items, latents.name, chosen)
     if expected is None:
@@ -101,7 +105,7 @@ def _sample(held: pa.Table, fresh: pa.ChunkedArray, seed: str) -> pa.Table:
     new = np.flatnonzero(positions_in(held[ITEM], fresh) >= 0) if len(fresh) else np.empty(0, int)
     from_new = random.choice(new, min(len(new), _SAMPLE_ITEMS // 2), replace=False)
     from_all = random.choice(len(held), min(len(held), _SAMPLE_ITEMS), replace=False)
-    return held.take(np.array(list(dict.fromkeys([*from_new, *from_all]))[:_SAMPLE_ITEMS], int))
+    return take_rows(held, list(dict.fromkeys([*from_new, *from_all]))[:_SAMPLE_ITEMS])
 
 
 def _read_stored(items: Items, name: str, chosen: pa.Table) -> Outputs | None:

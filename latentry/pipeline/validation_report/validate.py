@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError
 from latentry.pipeline.encoder_checkpoint.commit import training_figures
@@ -22,6 +23,7 @@ from latentry.pipeline.validation_report.reconstruction import (
     reconstruction_warnings,
 )
 from latentry.pipeline.validation_report.set_images import SetImages
+from latentry.pipeline.validation_report.shard_results import ShardResults
 from latentry.pipeline.validation_report.spot_check import spot_check
 from latentry.schemas.manifests import Candidate, PreprocessedTensors
 from latentry.schemas.project import EncoderSpec, LatentsSpec
@@ -35,16 +37,19 @@ from latentry.support.messages import some
 from latentry.support.progress import log
 from latentry.validation import checks
 from latentry.validation.quality import measure_quality
-from latentry.validation.readback import ReadBack, read_back
+from latentry.validation.readback import ReadBack
 from latentry.validation.report import page
 
 
-def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: EncoderSpec) -> Report:
+def validate(
+    store: Store, compute: Compute, candidate: Candidate, spec: LatentsSpec, encoder: EncoderSpec
+) -> Report:
     """Run the checks on a candidate, and return its report."""
     draft = open_candidate(store, candidate)
     key = draft.metadata.lineage.key  # the project file may have changed since
     assert key
     latents, rows = LatentSet(store, draft.metadata.name, spec, key, encoder), IndexedRows(draft)
+    shards = ShardResults(store, rows)
     assert candidate.tensors
     images = SetImages(store, candidate.tensors.index, candidate.tensors.recipe)
     store.rejections(candidate.tensors.index.name).remove()  # this run got past them
@@ -72,8 +77,9 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
         damage = f"{some(changed)} changed after it was released. Restore it, or run: {command}"
         readback = ReadBack(damage=damage)
     else:
-        readback = read_back(rows, spec.validation.sample, key.channel_axes)
-    sample = review.take_sample(rows, readback, images)
+        shared = candidate.shared.keys() - changed_shards(store, draft, candidate.shared)
+        readback = shards.read_back(compute, shared)
+    sample = review.take_sample(rows, readback, images, spec.validation.sample)
     previous = _previous_release(store, draft)
     comparable = previous and previous.metadata.fingerprint.key == latents.key.digest
     alike = [released, previous.report() if previous and comparable else None]
@@ -85,11 +91,11 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
         unchecked = candidate.unchecked_parts
         spot, measured = spot_check(latents, rows, images, unchecked, needed, readback.not_finite)
         storage_error = storage_error if measured is None else measured
-    distinct = checks.distinct(readback, review.distinct_image_ids(sample))
+    distinct = checks.distinct(readback, sample, review.distinct_image_ids(sample))
     # The machine may be at fault, so make the next run encode these rows again.
     if len(suspects := readback.not_finite if distinct.passed else rows.table["id"]):
         for items in latents.items:
-            names = having(items.of_release(rows), "id", suspects)[ITEM]
+            names = having(items.of_release(draft, rows.table), "id", suspects)[ITEM]
             entries = having(items.parts.catalogue(), ITEM, names)
             items.parts.quarantine(entries["stored_in"].unique().to_pylist())
     changes, removed = review.image_changes(previous, rows, candidate.tensors.index.source)
@@ -102,7 +108,7 @@ def validate(store: Store, candidate: Candidate, spec: LatentsSpec, encoder: Enc
     ]
     if sample:
         audited = review.audited_rows(rows, readback, sample, spec.validation.limit)
-        graph = build_graph(store, rows, audited, sample, images)
+        graph = build_graph(shards, audited, sample, images)
         quality = None if key.checkpoint.vae else measure_quality(sample)
         reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
         warnings += [

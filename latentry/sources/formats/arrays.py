@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.images.decode import Picture
@@ -27,6 +28,7 @@ from latentry.sources.formats.image_arrays import (
 from latentry.sources.metadata.columns import column_of_array, scalars
 from latentry.sources.metadata.labels import LABEL_WORDS, concatenated, take_label
 from latentry.sources.names import is_plain_split, split_word, words
+from latentry.support.arrow_ops import BLOCK_ROWS, constant, slices
 from latentry.support.digests import digest_rows
 from latentry.support.messages import choices, some
 
@@ -172,9 +174,9 @@ class Arrays(Container):
             else:
                 metadata[column] = values
         columns = {
-            "id": [f"{name}/{row}".lstrip("/") for row in range(count)],
+            "id": _numbered_ids(name, count),
             "image": digests,
-            "member": pa.repeat(name, count),
+            "member": constant(name, count),
             "position": pa.array(np.arange(count)),
         }
         listed = _class_names(others, count)
@@ -205,7 +207,7 @@ class Arrays(Container):
             )
         if has_alpha and len(self.spec.channel_order) == 3:
             warnings.append(fourth_band_warning(subject))
-        return pa.concat_arrays(digests) if self.hashes else pa.repeat("", len(images)), warnings
+        return pa.chunked_array(digests) if self.hashes else constant("", len(images)), warnings
 
 
 class NumpyFile(Arrays):
@@ -222,6 +224,13 @@ class NumpyFile(Arrays):
 
     def arrays(self) -> dict[str, Any]:
         return self._arrays
+
+
+def _numbered_ids(name: str, count: int) -> Any:
+    numbers = slices(pa.table({"row": np.arange(count)}), BLOCK_ROWS)
+    prefix = f"{name}/".lstrip("/")
+    ids = (pc.binary_join_element_wise(prefix, n["row"].cast(pa.string()), "") for n in numbers)
+    return pa.chunked_array([chunk for block in ids for chunk in block.chunks], pa.string())
 
 
 def _one_per_split(names: list[str]) -> bool:

@@ -5,8 +5,6 @@ import os
 import re
 from dataclasses import replace
 
-import pyarrow as pa
-
 from latentry.errors import SpecError
 from latentry.images.sniff import failed_download
 from latentry.schemas.project import ImagesSpec
@@ -23,9 +21,11 @@ from latentry.sources.unsupported import unsupported
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
 from latentry.store.stamps import read_scan, write_scan
+from latentry.support.arrow_ops import BLOCK_ROWS, constant, slices
 from latentry.support.compression import decompressed
 from latentry.support.digests import digest_values
 from latentry.support.messages import first_line
+from latentry.support.spill import concat_spilling
 from latentry.tfrecord.foreign import file_compression
 
 # Tried in this order, because an .npz is also a zip.
@@ -73,11 +73,11 @@ def scan_container(
         reason = first_line(error)
         raise SpecError(f"{file} is damaged or truncated: {reason}. Copy it again.") from None
     count = len(scan.table)
-    table = with_column(scan.table, "file", pa.repeat(os.fsencode(path), count))
-    table = with_column(table, "reader", pa.repeat(container.name, count))
+    table = with_column(scan.table, "file", constant(os.fsencode(path), count))
+    table = with_column(table, "reader", constant(container.name, count))
     if not container.ids_are_paths:
         table = with_id_prefix(table, path)
-    return replace(scan, table=table)
+    return replace(scan, table=concat_spilling(slices(table, BLOCK_ROWS)) if count else table)
 
 
 def _cached_scan(container: Container, stat: Stat) -> Scan:

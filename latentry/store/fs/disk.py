@@ -38,9 +38,45 @@ class Disk(Location):
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def walk(self, hidden: bool = True) -> Iterator[tuple[str, Stat]]:
+    def walk(self, hidden: bool = True, under: str = "") -> Iterator[tuple[str, Stat]]:
         if self.is_dir():
-            yield from _walk(self.url, "", frozenset(), hidden)
+            for path, found in self._level(under, hidden):
+                yield from [(path, found)] if found else self.walk(hidden, path)
+
+    def level(self, under: str = "") -> Iterator[tuple[str, Stat | None]]:
+        return self._level(under, hidden=False)
+
+    def _level(self, under: str, hidden: bool) -> Iterator[tuple[str, Stat | None]]:
+        """List one folder, following symlinks but not loops of them.
+
+        A broken link, and anything that cannot be examined, is yielded as an empty file.
+        """
+        folder = self.path / under
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+            if any(map(folder.samefile, folder.parents[: under.count("/")])):  # a symlink loop
+                return
+        except FileNotFoundError:  # another process removed it just now
+            return
+        except OSError:  # yield the folder itself, so that reading it reports the error
+            if not under:
+                raise
+            yield under.removesuffix("/"), Stat(0, None)
+            return
+        for entry in entries:
+            if entry.name.startswith(".") and not hidden:
+                continue
+            try:
+                status = entry.stat()
+            except OSError as error:
+                if not isinstance(error, FileNotFoundError) or os.path.islink(entry.path):
+                    yield under + entry.name, Stat(0, None)
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                yield f"{under}{entry.name}/", None
+            elif stat.S_ISREG(status.st_mode):
+                yield under + entry.name, _stat(status)
 
     def open(self) -> IO[bytes]:
         return open(self.url, "rb")
@@ -96,6 +132,12 @@ class Disk(Location):
             else:
                 os.unlink(self.url)
 
+    def link(self, files: Mapping[str, Self]) -> Self:
+        self.path.mkdir(parents=True, exist_ok=True)
+        for name, file in files.items():
+            _link_or_copy(file.path, self.path / name)
+        return self
+
     def commit(self, files: Mapping[str, Self | bytes]) -> bool:
         with self.scratch() as staged:
             for name, content in files.items():
@@ -136,46 +178,11 @@ def _stat(status: os.stat_result) -> Stat:
     return Stat(status.st_size, stamp)
 
 
-def _walk(
-    folder: str, prefix: str, ancestors: frozenset[tuple[int, int]], hidden: bool
-) -> Iterator[tuple[str, Stat]]:
-    """Yield the files under `folder`, following symlinks but not loops of them.
-
-    A broken link, and anything that cannot be examined, is yielded as an empty file.
-    """
-    try:
-        status = os.stat(folder)
-        with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-    except FileNotFoundError:  # another process removed it just now
-        return
-    except OSError:  # yield the folder itself, so that reading it reports the error
-        if not prefix:
-            raise
-        yield prefix.removesuffix("/"), Stat(0, None)
-        return
-    if (identity := (status.st_dev, status.st_ino)) in ancestors:  # a symlink loop
-        return
-    for entry in entries:
-        if entry.name.startswith(".") and not hidden:
-            continue
-        try:
-            status = entry.stat()
-        except OSError as error:
-            if not isinstance(error, FileNotFoundError) or os.path.islink(entry.path):
-                yield prefix + entry.name, Stat(0, None)
-            continue
-        if stat.S_ISDIR(status.st_mode):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity}, hidden)
-        elif stat.S_ISREG(status.st_mode):
-            yield prefix + entry.name, _stat(status)
-
-
 def _link_or_copy(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError as error:
-        if error.errno not in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+        if error.errno not in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK):
             raise
         with source.open("rb") as original, target.open("xb") as copy:
             shutil.copyfileobj(original, copy, 1 << 22)

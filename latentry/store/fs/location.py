@@ -1,12 +1,13 @@
 """A path on a disk or in an object store, with the few atomic operations that Latentry needs."""
 
+import io
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self, cast
 
 from latentry.schemas.checkpoint import FileDigest
 from latentry.support.digests import digest_bytes, digest_stream
@@ -54,6 +55,10 @@ class Location(ABC):
         with self.open() as stream:
             return stream.read()
 
+    def random_access(self, size: int) -> IO[bytes]:
+        """Return a stream of a file of this size, which reads only what is asked for."""
+        return cast(IO[bytes], _RandomAccess(self, size))
+
     def head(self, size: int = 1024) -> bytes:
         """Return the first bytes, to recognise the file's format."""
         with self.open() as stream:
@@ -83,11 +88,16 @@ class Location(ABC):
         """Return the sorted names in the folder. A missing folder is empty."""
 
     @abstractmethod
-    def walk(self, hidden: bool = True) -> Iterator[tuple[str, Stat]]:
+    def walk(self, hidden: bool = True, under: str = "") -> Iterator[tuple[str, Stat]]:
         """Yield the relative path and stat of every file in the folder, recursively.
 
-        Names that start with a dot are skipped unless `hidden` is set.
+        Names that start with a dot are skipped unless `hidden` is set. `under` limits it to one
+        subfolder, such as `train/cat/`.
         """
+
+    @abstractmethod
+    def level(self, under: str = "") -> Iterator[tuple[str, Stat | None]]:
+        """Like `walk` without hidden names, but yield a subfolder as `path/` and None."""
 
     @abstractmethod
     def open(self) -> IO[bytes]: ...
@@ -120,12 +130,27 @@ class Location(ABC):
         """Delete the file or folder, if it exists."""
 
     @abstractmethod
+    def link(self, files: Mapping[str, Self]) -> Self:
+        """Give this folder other folders' files without copying them, and return it with them.
+
+        On a disk they are hard links. In an object store they are references, which only the
+        result knows of, until a `commit` of files from it records them.
+        """
+
+    @abstractmethod
     def commit(self, files: Mapping[str, Self | bytes]) -> bool:
-        """Atomically create this folder with these files. Return False if it already exists."""
+        """Atomically create this folder with these files. Return False if it already exists.
+
+        A file that a sibling of this folder has committed is linked, not copied.
+        """
+
+    def references(self) -> set[str]:
+        """Return the URLs of the files elsewhere that this folder cannot do without."""
+        return set()
 
     @abstractmethod
     def discard(self) -> None:
-        """Delete a committed folder, so that readers never see it partly deleted."""
+        """Undo a commit atomically. An object store keeps the files, which others may link to."""
 
     def flush(self) -> None:  # noqa: B027
         """Call fsync now, so that `commit` is faster."""
@@ -137,6 +162,26 @@ class Location(ABC):
     @abstractmethod
     def committed(self) -> Self | None:
         """Return the folder that holds the committed files, or None if there was no commit."""
+
+
+class _RandomAccess(io.RawIOBase):
+    """It holds no descriptor or connection, so it needs no closing and survives a fork."""
+
+    def __init__(self, file: Location, size: int) -> None:
+        self._file, self._size, self._position = file, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = min(len(buffer), self._size - self._position)
+        self._file.read_ranges([self._position], [count], memoryview(buffer)[:count])
+        self._position += count
+        return count
 
 
 def file_digest(content: Location | bytes) -> FileDigest:

@@ -1,13 +1,16 @@
 """Locations in an object store, through fsspec. Only S3 is tested.
 
 An object store cannot rename a folder. So `commit` uploads the files under a unique prefix, then
-writes a small manifest that names the prefix, using a put that fails if a manifest exists.
+writes a small manifest that names the prefix, using a put that fails if a manifest exists. The
+manifest also lists the files that are shared with earlier commits, which stay where they are.
 """
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +32,7 @@ T = TypeVar("T")
 
 COMMIT = "commit.json"
 
+_LINK = re.compile(r"[0-9][0-9.]*/[0-9a-f]{32}/\w[^/]*")  # VERSION/PREFIX/NAME
 _S3_RETRIES = {"mode": "standard", "total_max_attempts": 6}  # for botocore, which backs off
 _CONCURRENT_REQUESTS = 16
 _CONCURRENT_READS = 64
@@ -54,7 +58,13 @@ def _filesystem(protocol: str) -> Any:
 os.register_at_fork(after_in_child=_filesystem.cache_clear)
 
 
+@dataclass(frozen=True)
 class Remote(Location):
+    links: Mapping[str, str] = field(default_factory=dict, compare=False)  # URLs, by file name
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(self.links[name]) if name in self.links else super().__truediv__(name)
+
     @property
     def _fs(self) -> Any:
         return _filesystem(self.url.partition("://")[0])
@@ -76,11 +86,20 @@ class Remote(Location):
             return sorted({name.rstrip("/") for name in map(self._relative, paths)} - {""})
         return []
 
-    def walk(self, hidden: bool = True) -> Iterator[tuple[str, Stat]]:
-        for path, info in sorted(self._request(self._fs.find, detail=True).items()):
-            name = self._relative(path)
+    def walk(self, hidden: bool = True, under: str = "") -> Iterator[tuple[str, Stat]]:
+        folder = self / under.removesuffix("/") if under else self
+        for path, info in sorted(folder._request(self._fs.find, detail=True).items()):
+            name = folder._relative(path)
             if name and not name.endswith("/") and (hidden or "/." not in f"/{name}"):
-                yield name, _stat(info)
+                yield under + name, _stat(info)
+
+    def level(self, under: str = "") -> Iterator[tuple[str, Stat | None]]:
+        folder = self / under.removesuffix("/") if under else self
+        with suppress(FileNotFoundError):
+            for info in folder._request(self._fs.ls, detail=True):
+                if (name := folder._relative(info["name"]).rstrip("/")) and name[0] != ".":
+                    is_file = info["type"] == "file"
+                    yield (under + name, _stat(info)) if is_file else (f"{under}{name}/", None)
 
     def open(self) -> IO[bytes]:
         stream: IO[bytes] = self._request(self._fs.open, "rb", block_size=4 << 20)
@@ -135,11 +154,22 @@ class Remote(Location):
             with suppress(FileNotFoundError):
                 file._request(self._fs.rm_file)
 
-        files = [self / name for name, _ in self.walk()] or [self]
+        files = [type(self)(self.url) / name for name, _ in self.walk()] or [self]  # not links
         list(thread_map(delete, files, _CONCURRENT_REQUESTS))
 
+    def link(self, files: Mapping[str, Self]) -> Self:
+        return type(self)(self.url, {name: file.url for name, file in files.items()})
+
+    def references(self) -> set[str]:
+        return set(self.links.values())
+
     def commit(self, files: Mapping[str, Self | bytes]) -> bool:
-        prefix = self / uuid4().hex
+        prefix, siblings = self / uuid4().hex, f"{self.parent.url}/"
+        links = {
+            name: file.url.removeprefix(siblings)
+            for name, file in files.items()
+            if not isinstance(file, bytes) and file.url.startswith(siblings)
+        }
 
         def upload(name: str) -> None:
             if isinstance(content := files[name], bytes):
@@ -147,9 +177,11 @@ class Remote(Location):
             else:  # a server-side copy
                 content._request(self._fs.cp_file, (prefix / name).url)
 
-        list(thread_map(upload, files, _CONCURRENT_REQUESTS))
-        manifest = json.dumps({"format_version": current_version("commit"), "prefix": prefix.name})
-        if not (won := (self / COMMIT).create(manifest.encode())):
+        list(thread_map(upload, files.keys() - links, _CONCURRENT_REQUESTS))
+        manifest: dict[str, Any] = {"format_version": 1, "prefix": prefix.name}
+        if links:
+            manifest |= {"format_version": current_version("commit"), "links": links}
+        if not (won := (self / COMMIT).create(json.dumps(manifest).encode())):
             prefix.remove()
         return won
 
@@ -158,10 +190,13 @@ class Remote(Location):
             fields = stored_fields("commit", (self / COMMIT).read(), self / COMMIT)
         except FileNotFoundError:
             return None
-        prefix = migrate("commit", fields["format_version"], fields).get("prefix")
+        fields = migrate("commit", fields["format_version"], fields)
+        prefix, links = fields.get("prefix"), fields.get("links", {})
         if not (isinstance(prefix, str) and prefix.isalnum()):
             raise DamagedError(f"{self / COMMIT} is damaged: it has no valid prefix.")
-        return self / prefix
+        if not (isinstance(links, dict) and all(_LINK.fullmatch(str(to)) for to in links.values())):
+            raise DamagedError(f"{self / COMMIT} is damaged: it has an invalid link.")
+        return (self / prefix).link({name: self.parent / path for name, path in links.items()})
 
     def uncommitted(self) -> list[Self]:
         kept = self.committed()
@@ -169,7 +204,6 @@ class Remote(Location):
 
     def discard(self) -> None:
         (self / COMMIT).remove()
-        self.remove()
 
     def _relative(self, path: str) -> str:
         return path.lstrip("/")[len(self.url.partition("://")[2].strip("/")) + 1 :]

@@ -1,0 +1,146 @@
+"""Divide a set's rows into shards. With `shards: append`, keep those of the last release."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.dataset.index import IndexedRows
+from latentry.dataset.index_files import TEXT
+from latentry.errors import DamagedError
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes
+from latentry.schemas.features import Schema
+from latentry.schemas.release import ReleaseMetadata
+from latentry.store.releases import Release
+from latentry.store.verification import changed_shards
+from latentry.store.versions import renumbered
+from latentry.support.arrow_ops import differs, filter_rows, positions_in, take_rows, tally
+from latentry.support.messages import byte_size, counted
+from latentry.support.progress import log
+from latentry.tfrecord import shards
+from latentry.tfrecord.spans import Ints
+from latentry.tfrecord.tfds import shard_name
+
+MAX_SMALL_SHARDS = 8  # in a split. A small shard is under half the usual size
+LARGE_REWRITE_BYTES = 10**9
+
+_SMALL_CHANGE = 0.1
+_IN_A_RECORD = ["id", "split", "image", "label", "metadata_crc", TEXT]
+
+
+class PlannedShard(NamedTuple):
+    name: str
+    split: str
+    rows: int
+    kept: int | None  # its number in the previous release, unless it has to be written
+
+
+class ShardPlan(NamedTuple):
+    shards: list[PlannedShard]
+    rows: pa.Table  # those of the shards to write, in their order
+
+
+def plan_shards(
+    latents: LatentSet, rows: pa.Table, schema: Schema, previous: Release | None
+) -> ShardPlan:
+    """Plan the shards of the rows, which are sorted by split and then by hash.
+
+    In each split, the shards that are kept come first.
+    """
+    per_shard, sizes = shards.SHARD_BYTES / latent_bytes(latents), tally(rows["split"])
+    intact = {}
+    if previous and latents.spec.shards == "append":
+        intact = _intact_shards(latents, rows, schema, previous)
+    planned, to_write = [], np.ones(len(rows), bool)
+    for split, count in sizes.items():
+        own = {n: len(intact[n]) for n in intact if rows["split"][intact[n][0]].as_py() == split}
+        kept = _worth_keeping(own, count - sum(own.values()), per_shard)
+        for number in kept:
+            to_write[intact[number]] = False
+        new = _equal_parts(count - sum(kept.values()), per_shard)
+        parts = [*((size, n) for n, size in kept.items()), *((size, None) for size in new)]
+        planned += [
+            PlannedShard(shard_name(latents.name, split, number, len(parts)), split, *part)
+            for number, part in enumerate(parts)
+        ]
+    return ShardPlan(planned, filter_rows(rows, to_write))
+
+
+def suggest_append(
+    latents: LatentSet, rows: pa.Table, written: ReleaseMetadata, previous: Release | None
+) -> None:
+    """Say so, if a large set was rewritten although nearly all of it could have been shared."""
+    if written.appends or written.size <= LARGE_REWRITE_BYTES or not previous:
+        return
+    unchanged = int((_same_rows(latents, rows, written.record_schema, previous) >= 0).sum())
+    if (changed := max(len(rows), previous.metadata.rows) - unchanged) <= _SMALL_CHANGE * len(rows):
+        log.warning(
+            f"All {byte_size(written.size)} of {latents.name} were written again for a change to "
+            f"{counted(changed, 'row')}. With shards: append (--shards append), a release shares "
+            "its unchanged shards with the one before it."
+        )
+
+
+def _intact_shards(
+    latents: LatentSet, rows: pa.Table, schema: Schema, previous: Release
+) -> dict[int, Ints]:
+    """Return the positions in `rows` of each earlier shard whose file and rows are unchanged."""
+    edges = IndexedRows(previous).shard_edges
+    by_shard = np.split(_same_rows(latents, rows, schema, previous), edges[1:-1])
+    same = {n: positions for n, positions in enumerate(by_shard) if positions.min() >= 0}
+    names = {previous.metadata.shards[number].name: number for number in same}
+    for name in changed_shards(latents.store, previous, names):
+        log.warning(f"{name} of {previous.metadata.ref} is damaged, so it is written again.")
+        del same[names[name]]
+    return same
+
+
+def _same_rows(latents: LatentSet, rows: pa.Table, schema: Schema, previous: Release) -> Ints:
+    """Return where each earlier row is in `rows`, or -1 unless its record would be the same."""
+    with suppress(DamagedError):  # a damaged release must not block its replacement
+        if _has_same_encoding(latents, schema, previous.metadata):
+            before = IndexedRows(previous).columns(_IN_A_RECORD)
+            positions: Ints = positions_in(before["id"], rows["id"])
+            now = take_rows(rows.select(before.drop_columns("id").column_names), positions)
+            for name in now.column_names:
+                positions[differs(before[name], now[name])] = -1
+            return positions
+    return np.full(previous.metadata.rows, -1)
+
+
+def _has_same_encoding(latents: LatentSet, schema: Schema, earlier: ReleaseMetadata) -> bool:
+    """Return whether an unchanged image has the same record. A class may be added at the end."""
+
+    def layout(of: Schema) -> list[tuple[str, Any]]:
+        return [(name, name == "label" or feature) for name, feature in of.columns.items()]
+
+    classes = getattr(schema.columns.get("label"), "names", ())
+    return (
+        bool(earlier.lineage.images)
+        and earlier.fingerprint.key == latents.key.digest
+        and layout(earlier.record_schema) == layout(schema)
+        and not renumbered(earlier.classes, classes)
+    )
+
+
+def _worth_keeping(sizes: dict[int, int], new_rows: int, per_shard: float) -> dict[int, int]:
+    """Leave out the small shards to merge with the new rows, if a split would have too many.
+
+    Only shards of a similar size are merged, so a row is rewritten a logarithmic number of times.
+    """
+    small = sorted((n for n in sizes if sizes[n] < per_shard / 2), key=sizes.__getitem__)
+    kept = dict(sizes)
+    if new_rows and len(small) >= MAX_SMALL_SHARDS:
+        for place, number in enumerate(small):
+            if place and sizes[number] > 2 * new_rows:
+                break
+            new_rows += kept.pop(number)
+    return kept
+
+
+def _equal_parts(rows: int, per_shard: float) -> Iterator[int]:
+    total = min(math.ceil(rows / per_shard), rows)
+    return (rows * (n + 1) // total - rows * n // total for n in range(total))

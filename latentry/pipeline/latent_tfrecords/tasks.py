@@ -1,0 +1,165 @@
+"""The tasks that encode. Decoding, encoding and writing overlap, joined by bounded queues."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, repeat
+from typing import Any, NamedTuple, get_args
+
+import pyarrow as pa
+
+from latentry.encoders.batching import Outputs, concat_outputs
+from latentry.encoders.casting import cast_outputs
+from latentry.encoders.devices import Device
+from latentry.encoders.loading import load_text_model
+from latentry.images.views import Frame
+from latentry.pipeline.latent_tfrecords.items import ITEM, Items, view_item
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.preprocessed_tensors import rejections
+from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
+from latentry.pipeline.preprocessed_tensors.previews import Kind, Previews
+from latentry.schemas.framing import PLAIN
+from latentry.store.cache import Cache
+from latentry.store.memo import Memo
+from latentry.support.progress import Advance
+from latentry.support.threads import chunked, read_ahead, thread_map
+from latentry.tfrecord.shred import Columns
+
+COMMIT_EVERY_SECONDS = 20
+IS_SAMPLED = "is_sampled"  # a column of the images whose pixels validation will not find in a pack
+
+_PART_BYTES = 64 << 20
+_QUEUE_BYTES = 64 << 20  # of pixels that wait for the encoder
+_CHUNK_BYTES = 1 << 20
+_NOTES = pa.schema([*rejections.NOTES, ("device", pa.string()), ("seconds", pa.float64())])
+
+_Named = tuple[list[str], Outputs]  # the names of some items, and their results
+
+
+@dataclass(frozen=True)
+class Context:
+    latents: LatentSet
+    pixels: PixelSource
+    parts: Cache
+    devices: set[Device]  # a worker has a copy
+
+    def record(self, device: Device) -> None:
+        if device not in self.devices:
+            self.devices.add(device)
+            device.announce("Encoding")
+
+
+def encode_views(context: Context, rows: pa.Table, advance: Advance) -> pa.Table:
+    """Encode the rows into cached parts, and return notes on the rejected images and the device."""
+    latents, decoder, notes = context.latents, _Decoder(context), list[dict[str, object]]()
+
+    def commit(part: _Named) -> None:
+        decoder.save()  # first, since no later run decodes these again
+        latents.views.commit(context.parts, *part)
+
+    frames = decoder.frames(rows, advance)
+    if (first := next(frames, None)) is not None:  # load the model only if an image decodes
+        encoder = latents.load_encoder()
+        context.record(device := encoder.model.device)
+        started = time.monotonic()
+        parts = _parts(latents.views, latents.encode(encoder, chain([first], frames)), advance)
+        list(thread_map(commit, parts, threads=1, ahead=1))
+        seconds = time.monotonic() - started
+        notes.append({"device": device.name, "note": device.warning, "seconds": seconds})
+    notes += ({"image": image, "note": note} for image, note in decoder.rejected.items())
+    return pa.Table.from_pylist(notes, _NOTES)
+
+
+def encode_captions(context: Context, rows: pa.Table, advance: Advance) -> pa.Table:
+    """Encode the captions into cached parts."""
+    key, items = context.latents.key.text, context.latents.texts
+    assert key
+    assert items
+    names = iter(rows[ITEM].to_pylist())
+    outputs = load_text_model(items.store, key).stream(rows["caption"].to_pylist(), key)
+    batches = ((list(islice(names, len(Columns(batch)))), batch) for batch in outputs)
+    for part in _parts(items, batches, advance):
+        items.commit(context.parts, *part)
+    return _NOTES.empty_table()
+
+
+class _Image(NamedTuple):
+    digest: str
+    views: list[str]
+    is_sampled: bool | None
+    frames: list[Frame] | None
+    note: str | None
+
+
+class _Decoder:
+    """Decodes ahead of the encoder, and collects what later stages need to know of each image."""
+
+    def __init__(self, context: Context) -> None:
+        self._latents, self._pixels = context.latents, context.pixels
+        self._previews = Previews(context.pixels)
+        self._memos = {kind: self._previews.memo(kind) for kind in get_args(Kind)}
+        self._warnings = context.pixels.warning_notes
+        self._unsaved: dict[Memo, dict[str, Any]] = defaultdict(dict)
+        self.rejected: dict[str, str | None] = {}
+
+    def frames(self, rows: pa.Table, advance: Advance) -> Iterator[tuple[str, Frame]]:
+        """Yield the name and the pixels of each missing view."""
+        size = self._pixels.image_bytes * len(self._latents.key.view_names)
+        chunks: Iterable[list[_Image]] = chunked(self._images(rows), _CHUNK_BYTES // size + 1)
+        if IS_SAMPLED in rows.column_names:
+            chunks = thread_map(self._with_previews, chunks)
+        for chunk in read_ahead(chunks, _QUEUE_BYTES // max(size, _CHUNK_BYTES) + 1):
+            for digest, views, _, frames, note in chunk:
+                if frames is None:
+                    self.rejected[digest] = note
+                    advance(len(views))
+                    continue
+                if note:
+                    self._unsaved[self._warnings][digest] = note
+                for view, frame in zip(views, frames, strict=True):
+                    yield view_item(digest, view), frame
+
+    def save(self) -> None:
+        for memo, values in list(self._unsaved.items()):
+            memo.add(dict(values.popitem() for _ in range(len(values))))  # other threads add more
+
+    def _images(self, rows: pa.Table) -> Iterator[_Image]:
+        key, masks = self._latents.key, rows["views"].to_pylist()
+        names = list(enumerate(key.view_names))
+        by_mask = {mask: [name for bit, name in names if mask >> bit & 1] for mask in set(masks)}
+        wanted = [by_mask[mask] for mask in masks]
+        sampled = rows[IS_SAMPLED].to_pylist() if IS_SAMPLED in rows.column_names else repeat(None)
+        results = self._pixels.read_views(rows, key, wanted)
+        columns = zip(rows["image"].to_pylist(), wanted, sampled, results, strict=False)
+        for digest, views, is_sampled, result in columns:
+            yield _Image(digest, views, is_sampled, *result)
+
+    def _with_previews(self, chunk: list[_Image]) -> list[_Image]:
+        plain = [(i, i.frames[0].pixels) for i in chunk if i.frames and i.views[0] == PLAIN]
+        sampled = [(image, pixels) for image, pixels in plain if image.is_sampled]
+        shown = sampled if self._latents.spec.validation.thumbnails else []
+        wanted: dict[Kind, Any] = {"sketch": plain, "square": sampled, "thumbnail": shown}
+        for kind, pairs in wanted.items():
+            made = self._previews.make(kind, [pixels for _, pixels in pairs])
+            digests = (image.digest for image, _ in pairs)
+            self._unsaved[self._memos[kind]].update(zip(digests, made, strict=True))
+        return chunk
+
+
+def _parts(items: Items, batches: Iterable[_Named], advance: Advance) -> Iterator[_Named]:
+    """Cast batches and group them, so that a killed run loses little work and memory is bounded.
+
+    Validation reports any overflow, with its id.
+    """
+    names, part, size, started = list[str](), list[Outputs](), 0, time.monotonic()
+    for batch_names, batch in batches:
+        advance(len(batch_names))
+        names += batch_names
+        part.append(cast := cast_outputs(batch, items.tensors))
+        size += len(batch_names) * sum(array[-1].nbytes for array in cast.values())
+        if size > _PART_BYTES or time.monotonic() - started > COMMIT_EVERY_SECONDS:
+            yield names, concat_outputs(part)
+            names, part, size, started = [], [], 0, time.monotonic()
+    if part:
+        yield names, concat_outputs(part)

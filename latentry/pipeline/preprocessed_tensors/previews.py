@@ -1,0 +1,44 @@
+"""Keep the little that validation needs of an image's pixels, so that it is decoded only once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.images.decode import Pixels
+from latentry.images.pictures import thumbnail_uri
+from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
+from latentry.store.memo import Memo
+from latentry.support.digests import digest_values
+from latentry.validation.copies import shrink, sketches
+
+# The audit needs every image's sketch. The others are for the report's sample.
+Kind = Literal["sketch", "square", "thumbnail"]
+
+THUMBNAIL_SIDE = 72
+
+_SQUARE_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Previews:
+    pixels: PixelSource
+
+    @property
+    def square_side(self) -> int:
+        return min(_SQUARE_SIDE, *self.pixels.recipe.size)
+
+    def memo(self, kind: Kind) -> Memo:
+        """Return where a kind is kept. `gc` leaves the sketches, since all images have one."""
+        store, key = self.pixels.store, self.pixels.key
+        cached = store.cache / "previews" / digest_values(key, kind)
+        folder = store.scans / f"sketches-{key}" if kind == "sketch" else cached
+        return Memo(folder, pa.field("preview", pa.binary()))
+
+    def make(self, kind: Kind, images: Sequence[Pixels]) -> list[bytes]:
+        if kind == "thumbnail" or not images:
+            return [thumbnail_uri(pixels, THUMBNAIL_SIDE).encode() for pixels in images]
+        squares = shrink(np.stack(images), self.square_side)
+        return [each.tobytes() for each in (sketches(squares) if kind == "sketch" else squares)]
