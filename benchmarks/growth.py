@@ -95,7 +95,7 @@ def ten_million(folder: Path, photos: Path, repeats: int) -> None:
     (folder / "latentry.yaml").write_text(
         "images: {pics: {path: images.h5}}\n"
         "encoders: {enc: {kind: py, function: 'benchmarks.scaling:narrow', preprocess: {size: 8}}}\n"
-        "latents: {a: {images: pics, encoder: enc, validation: {sample: 5000}}}\n"
+        "latents: {a: {images: pics, encoder: enc, batch_size: 1024, validation: {sample: 5000}}}\n"
     )
     first = None
     for count in (MILLION, 10 * MILLION):

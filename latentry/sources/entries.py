@@ -14,7 +14,7 @@ from latentry.images.decode import Picture
 from latentry.images.samples import AS_STORED, PixelOptions
 from latentry.schemas.project import ImagesSpec
 from latentry.support.arrow_ops import conform
-from latentry.support.digests import digest_arrays, digest_bytes
+from latentry.support.digests import digest_bytes, digest_rows
 from latentry.support.messages import counted
 
 ENTRY = pa.schema(
@@ -150,7 +150,7 @@ def file_options(spec: ImagesSpec) -> PixelOptions:
 def picture_digest(picture: Picture, options: PixelOptions) -> str:
     if isinstance(picture, bytes):
         return options.key(digest_bytes(picture))
-    return digest_arrays([picture])
+    return digest_rows(picture[None])[0]
 
 
 def path_id(path: str) -> str:

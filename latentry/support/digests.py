@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -51,15 +52,20 @@ def digest_values(*values: object) -> str:
 def digest_arrays(arrays: Iterable[NDArray[Any]]) -> str:
     hasher = Hasher()
     for array in arrays:
-        hasher.update(f"{array.dtype.str}{array.shape}".encode())
+        hasher.update(_array_header(array.dtype, array.shape))
         hasher.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
     return hasher.digest()
 
 
 def digest_rows(array: NDArray[Any]) -> list[str]:
     """Return `digest_arrays([row])` for each row, several times as fast for small rows."""
-    header = f"{array.dtype.str}{array.shape[1:]}".encode()
+    header = _array_header(array.dtype, array.shape[1:])
     return [digest_bytes(header + row.tobytes()) for row in array]
+
+
+@lru_cache(maxsize=256)
+def _array_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return f"{dtype.str}{shape}".encode()
 
 
 def id_hashes(ids: Iterable[str], purpose: str = "") -> NDArray[np.uint64]:

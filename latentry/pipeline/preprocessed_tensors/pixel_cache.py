@@ -93,7 +93,7 @@ class PixelSource:
             return Decoded(None, image) if isinstance(image, str) else use(task[0], image)
 
         # Send tiny images to the threads in larger groups, or scheduling takes most of the time.
-        group_size = 32 if self.image_bytes < 4096 else 2
+        group_size = 256 if self.image_bytes < 4096 else 2
         groups = chunked(enumerate(fetchers(self.store, self.source, rows)), group_size)
         for decoded in thread_map(lambda group: list(map(decode_one, group)), groups):
             yield from decoded
@@ -126,7 +126,7 @@ class PixelSource:
     def write_pack(self, images: list[str], pixels: list[Pixels], notes: list[str | None]) -> None:
         import h5py
 
-        stacked = np.stack(pixels)
+        stacked = np.array(pixels)
         with (self.packs.folder / "pack").scratch() as path:
             # With a Python file object, a full disk raises OSError instead of an HDF5 error stack.
             with path.open("w+b") as stream, h5py.File(stream, "w") as pack:
@@ -135,11 +135,12 @@ class PixelSource:
                 pack["image"] = np.array(images, "S")
                 # Contiguous, so that any row is one byte range, on a disk or in a bucket.
                 start = pack.create_dataset("pixels", data=stacked).id.get_offset()
+            flat, size = stacked.reshape(-1).data, self.image_bytes
             rows = {
                 "image": images,
                 "offset": start + self.image_bytes * np.arange(len(images)),
                 "length": np.full(len(images), self.image_bytes),
-                "crc": checksums([image.reshape(-1).data for image in stacked]),
+                "crc": checksums(flat[at : at + size] for at in range(0, len(flat), size)),
                 "note": pa.array(notes, pa.string()),
             }
             self.packs.add(path, pa.table(rows))
@@ -152,4 +153,5 @@ class PixelSource:
         views = list(spans.views(buffer))
         if len(damaged := np.flatnonzero(checksums(views) != places.crc)):
             raise DamagedRowError(places.files[places.file[damaged[0]]], "fails its checksum")
-        return [np.frombuffer(view, np.uint8).reshape(*self.recipe.size, 3) for view in views]
+        images = buffer.reshape(-1, *self.recipe.size, 3)
+        return list(images[spans.starts // self.image_bytes])
