@@ -150,7 +150,7 @@ def _tensors_spec(project: Project, images: str, encoder: str, group: str) -> dg
     return dg.AssetSpec(
         keys.preprocessed_tensors(images, encoder),
         deps=deps,
-        description=f"The images `{images}` as {form}.",
+        description=f"The images `{images}` as {form}. Only the recipe, if pixels are not kept.",
         group_name=group,
         kinds={"hdf5"},
         code_version=code_version,

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import absl.logging
@@ -103,6 +104,17 @@ def s3(tmp_path_factory):
         remote._filesystem.cache_clear()
         s3fs.S3FileSystem.clear_instance_cache()
         yield
+
+
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.extended)])
+def new_store(request):
+    """Makes empty stores, on the disk and then in buckets."""
+    from support import bucket
+
+    if request.param == "disk":
+        return lambda: tempfile.mkdtemp(dir=os.getcwd())
+    request.getfixturevalue("s3")
+    return lambda: bucket().url
 
 
 @pytest.fixture(scope="session")

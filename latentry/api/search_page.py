@@ -6,6 +6,7 @@ from latentry.dataset.index import IndexedRows
 from latentry.dataset.search.query import Hit
 from latentry.errors import LatentryError
 from latentry.images.pictures import thumbnail_uri
+from latentry.pipeline.raw_images import read_index
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas import ImageIndex
 from latentry.sources.entries import path_id
@@ -59,7 +60,7 @@ def _thumbnails(release: Release, store: Store, ids: list[str]) -> dict[str, str
         raise LatentryError(f"The store {store.root} does not know where its images are.")
     images = SetImages(store, index, recipe)
     wanted = having(IndexedRows(release).columns(["id", "image"]), "id", ids)
-    present = images.table.select(["id", "image"]).rename_columns(["present", "image"])
+    present = read_index(store, index, ["id", "image"]).rename_columns(["present", "image"])
     rows = left_join(wanted, present, "image").drop_null().to_pylist()
     made = images.pictures([row["present"] for row in rows], _SIDE)
     if missing := len(wanted) - len(rows):

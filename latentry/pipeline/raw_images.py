@@ -14,7 +14,7 @@ from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
 from latentry.sources.scan import scan_source
-from latentry.store.documents import TableFile, parse_table, table_bytes
+from latentry.store.documents import TableFile, table_bytes
 from latentry.store.layout import Store
 from latentry.store.outputs import find_in_run, save_in_run
 from latentry.support.arrow_ops import slices, take_rows, tally, to_numpy
@@ -73,10 +73,14 @@ def observe_images(
 
 
 def read_index(store: Store, index: ImageIndex, columns: Collection[str] | None = None) -> pa.Table:
+    return open_index(store, index).read_all(columns)
+
+
+def open_index(store: Store, index: ImageIndex) -> TableFile:
     data = file.read() if (file := store.root / index.table).is_file() else b""
     if f"{digest_bytes(data)}.parquet" != file.name:
         raise _damaged(store, index)
-    return parse_table("image_index", data, file, columns)
+    return TableFile("image_index", pa.BufferReader(data), file)
 
 
 def first_rows(store: Store, index: ImageIndex, columns: Collection[str]) -> pa.Table:

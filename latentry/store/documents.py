@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
@@ -72,8 +73,7 @@ def parse_table(
 
     Of `columns`, it returns those that the table has.
     """
-    file = TableFile(kind, pa.BufferReader(data), source)
-    return concat_spilling(file.read(group, columns) for group in range(len(file.groups)))
+    return TableFile(kind, pa.BufferReader(data), source).read_all(columns)
 
 
 class TableFile:
@@ -97,6 +97,16 @@ class TableFile:
             )
         table = migrate(self._kind, self._version, table)
         return table.select([n for n in table.column_names if columns is None or n in columns])
+
+    def read_all(self, columns: Collection[str] | None = None) -> pa.Table:
+        return concat_spilling(self.read(group, columns) for group in range(len(self.groups)))
+
+    def take(self, rows: Any, columns: Collection[str]) -> pa.Table:
+        """Read the rows at these ascending positions, from only the row groups that have any."""
+        edges = np.cumsum([0, *(group.num_rows for group in self.groups)])
+        by_group = list(enumerate(np.split(rows, np.searchsorted(rows, edges[1:-1]))))
+        wanted = [(group, own) for group, own in by_group if len(own)] or by_group[:1]
+        return concat_spilling(self.read(n, columns).take(own - edges[n]) for n, own in wanted)
 
     def bounds(self, group: int, column: str) -> tuple[Any, Any] | None:
         """Return the lowest and highest value of a column in a row group, if it has the column."""

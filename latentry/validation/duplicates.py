@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from latentry.schemas.project import FindingName
 from latentry.schemas.report import Flag
-from latentry.support.arrow_ops import conform, first_positions, having, left_join, take_rows
+from latentry.support.arrow_ops import conform, first_positions, left_join, take_rows
 from latentry.support.messages import counted, some
 from latentry.validation.findings import Measure, Skipped
 from latentry.validation.graph import Graph, components
 
-Source = Callable[[], pa.Table]
+Source = Callable[[pa.ChunkedArray], pa.Table]
 
 _FROM_SOURCE = pa.schema({"id": pa.string(), "size": pa.int64(), "warning": pa.string()})
 
@@ -35,7 +35,7 @@ _Group = list[_Row]  # the one that stays comes first
 def duplicates(index: pa.Table, graph: Graph, source: Source) -> Iterator[Measure | Skipped]:
     """Measure duplicates and leaks, as the number of images that would have to go.
 
-    `index` is the set's, and `source` reads that of its images.
+    `index` is the set's, and `source` reads that of its images, for some ids.
     """
     groups = [_ranked(group, index, graph) for group in _groups(index, graph, source)]
     identical = [same for group in groups for same in _by_file(group)]
@@ -61,7 +61,7 @@ def _groups(index: pa.Table, graph: Graph, source: Source) -> Iterable[_Group]:
     table = take_rows(index.select(["id", "split", "label", "image"]), rows := np.unique(pairs))
     if not len(rows):
         return []
-    table = left_join(table, conform(having(source(), "id", table["id"]), _FROM_SOURCE), "id")
+    table = left_join(table, conform(source(table["id"]), _FROM_SOURCE), "id")
     groups: dict[int, _Group] = {}
     numbers = components(np.searchsorted(rows, pairs), len(rows)).tolist()
     for number, *fields in zip(numbers, *table.to_pydict().values(), rows.tolist(), strict=True):

@@ -34,12 +34,9 @@ def ids(monkeypatch):
     return photo_folder(count=18)
 
 
-@pytest.fixture(params=["disk", "s3"])
-def store(request):
-    if request.param == "disk":
-        return ".latentry"
-    request.getfixturevalue("s3")
-    return bucket().url
+@pytest.fixture
+def store(new_store):
+    return new_store()
 
 
 def append(**options):
@@ -105,6 +102,7 @@ def test_rm_and_gc_free_all_but_what_a_release_uses(store, cli):
     assert stored_shards() == []
 
 
+@pytest.mark.extended
 def test_rm_leaves_the_files_that_a_run_in_progress_may_link_to(s3, cli):
     first = append(store=(store := bucket().url))
     with running(Store.at(store)):
@@ -127,9 +125,10 @@ def test_a_candidate_outlives_rm_of_the_release_that_it_shares_with(store, cli):
 
 
 def test_a_commit_cannot_link_to_a_file_outside_its_set(s3):
-    append(store=(store := bucket().url))
-    put("photos/train/cat/new.png", 50)
-    manifest = locate(append(store=store).path) / remote.COMMIT
+    saved = latentry.save([1], name="photos", store=(store := bucket().url))
+    shard, manifest = saved._rows.files[0], locate(saved.path).parent / "2.0.0" / remote.COMMIT
+    manifest.parent.commit({"linked": shard})
+    assert manifest.parent.committed() / "linked" == shard
     fields = json.loads(manifest.read())
     assert fields["format_version"] == 2
     fields["links"] = dict.fromkeys(fields["links"], "../../latentry-store.json")

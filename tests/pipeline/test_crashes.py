@@ -12,9 +12,11 @@ import pytest
 import yaml
 
 import latentry
+from latentry.store.fs import locate
 from support import (
     ROOT,
     assert_same,
+    assert_same_rows,
     background,
     numpy_project,
     photo_folder,
@@ -68,6 +70,82 @@ def survive(cli, fault, points):
 def test_sigkill_anywhere(cli, points):
     encoded_again = {encoded for _, encoded, _ in survive(cli, "kill", points)}
     assert {0, 13} <= encoded_again
+
+
+def copy_of(store, target):
+    """On a disk, files that were hard links to each other become separate."""
+    for name, _ in locate(store).walk():
+        (locate(target) / name).copy_from(locate(store) / name)
+    return target
+
+
+def two_releases_and_a_change(cli, store):
+    photo_folder()
+    numpy_project(shards="append")
+    for seed in (50, 51):
+        cli("run", "--store", store)
+        put(f"photos/train/cat/{seed}.png", seed)
+    cli("run", "--store", "fresh")
+
+
+def assert_recovers(cli, store):
+    for _ in range(2):
+        for release in cli("ls", "--json", "--store", store).json:
+            cli("verify", f"photos@{release['version']}", "--store", store)
+        cli("run", "--store", store)
+        assert not cli("gc", "--json", "--store", store).json["run_in_progress"]
+    assert_same_rows(latentry.load("photos", store=store), latentry.load("photos", store="fresh"))
+
+
+@pytest.mark.parametrize(
+    "points",
+    [pytest.param(1, marks=pytest.mark.extended), pytest.param(12, marks=pytest.mark.slow)],
+)
+def test_sigkill_while_appending_removing_or_cleaning_up(cli, new_store, points):
+    two_releases_and_a_change(cli, before := new_store())
+    for command in (["run"], ["rm", "photos@1.0.0", "--yes"], ["gc"]):
+        after = copy_of(before, new_store())
+        moments = int(python(FAULTY, "kill", 0, *command, "--store", after).err.split()[-1])
+        for point in np.linspace(1, moments, points + 2)[1:-1].round():
+            store = copy_of(before, new_store())
+            python(FAULTY, "kill", int(point), *command, "--store", store, code=-signal.SIGKILL)
+            assert_recovers(cli, store)
+        before = after
+
+
+@pytest.mark.extended
+def test_appending_runs_race_each_other_and_rm_retract_and_gc(cli, new_store):
+    two_releases_and_a_change(cli, store := new_store())
+    # Each run stops once it has chosen the shards to share, until the others have had their turn.
+    pausing = (
+        "import os, time; from latentry.cli import main\n"
+        "from latentry.pipeline.latent_tfrecords import assemble as a; plain = a._write_shard\n"
+        "def write(*arguments):\n"
+        "    open(f'waiting/{os.getpid()}', 'w').close()\n"
+        "    while not os.path.exists('go'): time.sleep(0.01)\n"
+        "    return plain(*arguments)\n"
+        "a._write_shard = write; main()"
+    )
+    Path("waiting").mkdir()
+    command, pipe = ("-c", pausing, "run", "--json", "--store", store), {"stdout": subprocess.PIPE}
+    with background(*command, **pipe) as a, background(*command, **pipe) as b:
+        wait_for(lambda: len(os.listdir("waiting")) == 2)
+        for version in ("1.0.0", "1.1.0"):
+            cli("rm", f"photos@{version}", "--yes", "--store", store)
+        assert cli("gc", "--json", "--store", store).json["run_in_progress"]
+        Path("go").touch()
+        summaries = [json.loads(each.communicate(timeout=200)[0]) for each in (a, b)]
+    assert sorted(each["published"] for each in summaries) == [False, True]
+    assert_recovers(cli, store)
+
+    put("photos/val/cat/late.png", 52)
+    Path("go").unlink()
+    with background(*command, stderr=subprocess.PIPE, text=True) as late:
+        wait_for(lambda: len(os.listdir("waiting")) == 3)
+        cli("retract", "photos", "--reason", "Faulty.", "--store", store)
+        Path("go").touch()
+        assert "has been retracted since" in late.communicate(timeout=200)[1]
+    assert cli("run", "--json", "--store", store).json["encoded"] == 15
 
 
 @pytest.mark.extended

@@ -87,9 +87,10 @@ def test_adding_a_view_encodes_only_that_view(cli, paths):
 def test_retracted_and_damaged_views_are_not_reused(cli, paths):
     in_buckets(flip=True)
     cli("retract", "photos@1.0.0", "--reason", "bad")
-    assert in_buckets(name="plain")[1].encoded == 6
-    [part] = Path(".latentry/cache/latents").glob("*-1/*.tfrecord")
-    flip_bit(part, 100)
+    plain, counts = in_buckets(name="plain")
+    assert counts.encoded == 6
+    [shard] = plain.path.glob("*.tfrecord-*")
+    flip_bit(shard, 100)
     latents, counts = in_buckets(name="again", flip=True)
     assert counts.encoded_views == 12
     assert_from_its_pixels(latents, paths)

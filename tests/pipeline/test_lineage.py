@@ -171,7 +171,7 @@ def test_a_copied_release_stands_alone_and_a_newer_format_is_refused(run, cli):
     file.write_text(json.dumps({**fields, "description": "edited"}))
     with pytest.raises(DamagedError, match="checksum"):
         latentry.load("./copy")
-    file.write_text(json.dumps({**fields, "format_version": 2}))
+    file.write_text(json.dumps({**fields, "format_version": 3}))
     with pytest.raises(LatentryError, match=r"newer.*Upgrade"):
         latentry.load("./copy")
 
@@ -215,13 +215,13 @@ def invert_first_image(pack):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["cache/pixels/*/*.h5", "cache/*/*/*.tfrecord", "cache/*/*/*.parquet", "scans/*"]
+    "pattern", ["cache/pixels/*/*.h5", "cache/*/*/*.tfrecord", "cache/*/*/*.parquet", "scans/**/*"]
 )
 def test_a_damaged_cache_file_is_rebuilt(run, cli, pattern):
     expected = latentry.load(shutil.move(".latentry/releases/photos/1.0.0", "./expected"))
-    if "pixels" in pattern:
-        shutil.rmtree(".latentry/cache/latents")
-    files = list(Path(".latentry").glob(pattern))
+    if "pixels" not in pattern:  # latents are in the cache only until they are released
+        materialise("photos/latent_tfrecords")
+    files = [path for path in Path(".latentry").glob(pattern) if path.is_file()]
     assert files
     for file in files:
         if "pixels" in pattern:

@@ -74,6 +74,31 @@ def test_an_update_gives_the_neighbours_of_a_new_search(monkeypatch, exact_pairs
         assert (np.sort(found) == np.sort(np.argsort(distances)[:, :10])).mean() > 0.99
 
 
+def test_a_large_graph_is_kept_as_changes_that_give_the_findings_of_a_new_audit(monkeypatch):
+    monkeypatch.setattr("latentry.pipeline.validation_report.graph_cache.SMALL_GRAPH", 0)
+    monkeypatch.setattr(neighbours, "EXACT_PAIRS", 100)
+    images = np.concatenate([originals := noise(1200), retouched(originals[:4])])
+
+    def copies(*gone, added=4):
+        rows = np.setdiff1d(np.arange(1200 + added), gone)
+        report = audit(images[rows])
+        pairs = groups(report, "near_duplicates")
+        firsts = [rows[min(int(id_.rpartition("/")[2]) for id_ in pair)] for pair in pairs]
+        return sorted(firsts), report.queried
+
+    assert copies(added=1) == ([0], 1201)
+    [base] = Path(".latentry/cache/neighbours").iterdir()
+    before = base.read_bytes()
+    assert copies(added=3) == ([0, 1, 2], 2)
+    assert copies(1, added=3)[0] == [0, 2]
+    assert copies() == ([0, 1, 2, 3], 2)  # one is new, and one is back
+    changes = sorted(set(base.parent.iterdir()) - {base})
+    assert (len(changes), base.read_bytes()) == (3, before)
+    assert all(file.stat().st_size < len(before) / 10 for file in changes)
+    flip_bit(changes[1], changes[1].stat().st_size // 2)
+    assert copies(0)[0] == [1, 2, 3]
+
+
 def test_after_a_small_change_only_new_rows_are_queried(cli):
     def save(names, images):
         Path("photos").mkdir(exist_ok=True)

@@ -120,12 +120,18 @@ def _write_draft(lazy: LazyLatents, run: str | None) -> tuple[Release, _Written]
         directory, previous = store.new_work(), lazy.place().previous
         try:
             written = _write_shards(lazy, schema, directory, previous)
+            linked = directory.link(written.shared)
             break
+        except (FileNotFoundError, DamagedError):
+            if lazy.place().previous == previous:  # or it was removed just now: start again
+                raise
+            directory.remove()
+            lazy.encode_missing()
         except _DamagedInputsError as error:
             directory.remove()
             _reencode_damaged(lazy, error.args[0])
     draft = write_draft(
-        directory.link(written.shared),
+        linked,
         name=latents.name,
         description=latents.spec.description,
         notes=latents.spec.notes,

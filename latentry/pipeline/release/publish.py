@@ -11,6 +11,7 @@ from latentry.store.layout import Store
 from latentry.store.releases import METADATA, REPORT_JSON, REPORT_PAGE, Release, metadata_bytes
 from latentry.store.verification import changed_shards, trust_files
 from latentry.store.versions import next_version, renumbered, sorted_versions
+from latentry.support.messages import byte_size
 from latentry.support.progress import log
 from latentry.support.threads import thread_map
 from latentry.tfrecord.tfds import tfds_files
@@ -163,10 +164,18 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         cautions=(*report.cautions, *candidate.device_warnings),
         changes=report.changes if new else None,
         noted=report.noted,
-        details=report.details,
+        details=report.details | (_sharing(candidate) if new else {}),
         accuracy=report.quality.summary if report.quality else "",
         devices=candidate.devices,
     )
+
+
+def _sharing(candidate: Candidate) -> dict[str, str]:
+    shards = candidate.metadata.shards
+    written = [shard.size for shard in shards if shard.name not in candidate.shared]
+    shared = len(shards) - len(written)
+    text = f"{len(written):,} written ({byte_size(sum(written))}), {shared:,} shared"
+    return {"shards": text} if candidate.metadata.appends else {}
 
 
 def _check_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Candidate) -> None:

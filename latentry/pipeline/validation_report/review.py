@@ -106,7 +106,7 @@ def measure_latents(
         yield Skipped("storage_error", "this run encoded nothing")
     else:
         yield findings.storage_error(storage_error, metadata.lineage.dtype)
-    yield from duplicates(index, graph, lambda: images.table)
+    yield from duplicates(index, graph, images.rows)
     yield from findings.classes(index)
     if is_vae:
         yield from (Skipped("outliers", _ONLY_PIXELS), Skipped("label_conflicts", _ONLY_PIXELS))

@@ -14,12 +14,13 @@ from latentry.images.pictures import thumbnail_uri
 from latentry.images.views import Frame
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.preprocessed_tensors.previews import THUMBNAIL_SIDE, Kind, Previews
-from latentry.pipeline.raw_images import read_index
+from latentry.pipeline.raw_images import open_index
 from latentry.schemas import ImageIndex, Recipe
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.manifests import ImageNote
 from latentry.sources.entries import LOCATOR
 from latentry.sources.fetch import fetchers
+from latentry.store.documents import TableFile
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import (
     filter_rows,
@@ -48,7 +49,7 @@ class SetImages:
 
     def views(self, ids: Sequence[str], key: LatentKey, views: Sequence[str]) -> list[Frame]:
         """Decode one view of each image from the source, as its encoder was given it."""
-        decoded = self._pixels.decode_views(self._rows(ids), key, [[view] for view in views])
+        decoded = self._pixels.decode_views(self.rows(ids), key, [[view] for view in views])
         frames = []
         for id_, (found, _) in zip(ids, decoded, strict=True):
             if not found:
@@ -119,7 +120,7 @@ class SetImages:
         """
         thumbnails, recipe = {}, Recipe(size=THUMBNAIL_SIDE)
         with suppress(LatentryError):
-            fetches = fetchers(self._store, self._index.source, self._rows(ids))
+            fetches = fetchers(self._store, self._index.source, self.rows(ids)) if ids else iter(())
             for id_, fetch in zip(ids, fetches, strict=True):
                 if isinstance(data := fetch(), bytes):
                     pixels = decode(data + _END_OF_JPEG, recipe).pixels
@@ -129,27 +130,29 @@ class SetImages:
 
     def source_warnings(self) -> list[ImageNote]:
         """Return the images that reading the source warned about."""
-        if "warning" not in self.table.column_names:
+        if "warning" not in self._file.read(0).column_names:
             return []
-        rows = self.table.select(["id", "warning"]).drop_null().to_pylist()
+        rows = self._file.read_all(["id", "warning"]).drop_null().to_pylist()
         return [ImageNote(id=row["id"], reason=row["warning"]) for row in rows]
 
+    def rows(self, ids: Any) -> pa.Table:
+        """Return the source's index rows for these ids, in their order and without metadata."""
+        order, rows = self._in_source_order(ids)
+        return take_rows(rows, np.argsort(order))
+
     @cached_property
-    def table(self) -> pa.Table:
-        """The source's index, without its metadata."""
-        return read_index(self._store, self._index, [*LOCATOR, "warning"])
+    def _file(self) -> TableFile:
+        return open_index(self._store, self._index)
 
-    def _rows(self, ids: Sequence[str]) -> pa.Table:
-        return take_rows(self.table, self._positions(ids))
-
-    def _positions(self, ids: Any) -> Ints:
+    def _in_source_order(self, ids: Any) -> tuple[Ints, pa.Table]:
+        """Return the ids' index rows in the order that reads fastest, and their places in `ids`."""
         wanted = ids if isinstance(ids, pa.ChunkedArray) else pa.array(ids, pa.string())
-        return np.asarray(positions_in(wanted, self.table["id"]))
+        positions = positions_in(wanted, self._file.read_all(["id"])["id"])
+        order = np.argsort(positions)
+        return order, self._file.take(positions[order], [*LOCATOR, "warning"])
 
     def _read(self, ids: Any) -> Iterator[tuple[int, Pixels | None]]:
-        """Yield each position in `ids` with its pixels, in source order, which reads fastest."""
-        positions = self._positions(ids)
-        order = np.argsort(positions)
-        located = self._pixels.locate(take_rows(self.table, positions[order]))
-        for place, decoded in zip(map(int, order), self._pixels.read(located), strict=True):
-            yield place, decoded.pixels
+        """Yield each position in `ids` with its pixels, in source order."""
+        order, rows = self._in_source_order(ids)
+        decoded = self._pixels.read(self._pixels.locate(rows))
+        return zip(map(int, order), (each.pixels for each in decoded), strict=True)

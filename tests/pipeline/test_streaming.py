@@ -1,0 +1,132 @@
+"""Each image is decoded once, as it is encoded, and each latent is stored once."""
+
+import json
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import latentry
+from latentry.pipeline.latent_tfrecords import tasks
+from latentry.pipeline.preprocessed_tensors import pixel_cache
+from latentry.schemas import PreprocessedTensors
+from latentry.store.layout import Store
+from latentry.store.outputs import find_output
+from support import TINY_MAE, assert_same, encode, photo_folder, picture, put, wait_for
+
+LARGE = 112
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Counts how often each file is decoded, apart from the rows that `reproducible` checks."""
+    counts, decode = Counter(), pixel_cache.decode
+
+    def counting(data, *options):
+        counts[data] += 1
+        return decode(data, *options)
+
+    monkeypatch.setattr(pixel_cache, "decode", counting)
+    return counts
+
+
+def cached(pattern):
+    return list(Path(".latentry/cache").glob(pattern))
+
+
+def tensors():
+    key = ["photos_images", "photos_encoder", "preprocessed_tensors"]
+    return find_output(Store.at(".latentry"), key, PreprocessedTensors)
+
+
+@pytest.mark.parametrize("size", [16, LARGE])
+def test_only_images_without_latents_are_decoded_even_after_gc(cli, decoded, size):
+    photo_folder()
+    picture(40).save("photos/train/cat/two.gif", save_all=True, append_images=[picture(41)])
+    encode(size=size)
+    assert list(decoded.values()) == [1] * 13
+    assert (tensors().kept, bool(cached("pixels/*/*.h5"))) == (size < LARGE,) * 2
+    assert tensors().recipe.size == (size, size)
+
+    put("photos/val/cat/new.png", 50)
+    encode(size=size)
+    assert list(decoded.values()) == [1] * 14
+    cli("gc")
+    assert encode(size=size)[0].version == "1.1.0"
+    assert decoded.total() == 14
+    put("photos/val/cat/newer.png", 51)
+    assert "only the first of its frames" in " ".join(encode(size=size)[0].report.warnings)
+
+
+def test_the_report_is_the_same_whether_or_not_pixels_are_kept(decoded):
+    photo_folder(count=30)
+    Image.open("photos/train/cat/0.png").resize((20, 20)).save("photos/val/cat/copy.png")
+    streamed = encode(size=LARGE, validation={"sample": 16}, store="a")[0]
+    kept = encode(size=LARGE, validation={"sample": 16}, keep_tensors=True)[0]
+    assert (tensors().kept, tensors().cached) == (True, 31)
+    assert_same(streamed, kept)
+    assert (streamed.report.quality, streamed.report.findings) == (
+        kept.report.quality,
+        kept.report.findings,
+    )
+    reports = (Path(store, "outputs/photos/validation_report.json") for store in ("a", ".latentry"))
+    ours, theirs = (json.loads(file.read_text())["pictures"]["thumbnails"] for file in reports)
+    assert ours == theirs != {}
+
+
+@pytest.mark.extended
+def test_large_pixels_are_kept_for_an_mae_to_train_on(cli, decoded):
+    photo_folder()
+    options = {"encoder": TINY_MAE | {"patch": LARGE // 2}, "size": LARGE}
+    encode(**options)
+    assert (tensors().cached, list(decoded.values())) == (12, [1] * 12)
+    cli("gc")
+    encode(**options)
+    assert decoded.total() == 12
+
+
+def test_decoding_runs_ahead_of_the_encoder_but_not_far(decoded, monkeypatch):
+    monkeypatch.setenv("LATENTRY_THREADS", "1")
+    monkeypatch.setattr(tasks, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(tasks, "_QUEUE_BYTES", 20 * LARGE**2 * 3)
+    photo_folder(count=60)
+    ahead, encode_batch = [], latentry.encoders.batching.Encoder.encode
+
+    def stalling(encoder, pixels):
+        if len(pixels) == 4 and not ahead:
+            wait_for(lambda: decoded.total() >= 24, seconds=30)
+            time.sleep(0.3)
+            ahead.append((decoded.total(), threading.current_thread()))
+        return encode_batch(encoder, pixels)
+
+    monkeypatch.setattr(latentry.encoders.batching.Encoder, "encode", stalling)
+    encode(size=LARGE, batch_size=4)
+    [(count, thread)] = ahead
+    assert count < 45
+    assert thread is threading.current_thread()  # a user's model may need that
+
+
+def test_released_latents_leave_the_cache_but_other_sets_still_reuse_them(cli):
+    photo_folder()
+    first, _ = encode()
+    assert cached("latents/*/*.tfrecord") == []
+    twin, counts = encode(name="twin")
+    assert counts.encoded == 0
+    assert_same(twin, first)
+    cli("retract", "photos", "--reason", "Faulty.")
+    assert encode(name="third")[1].encoded == 12
+
+
+def test_a_part_stays_while_it_has_a_row_that_no_release_has():
+    photo_folder()
+    Image.new("RGB", (16, 16), "white").save("photos/train/cat/white.png")
+    blocking = {"block": {"class_imbalance": 1}}
+    with pytest.raises(latentry.LatentryError, match="class_imbalance"):
+        encode(validation=blocking)
+    assert encode(exclude="white.png", validation=blocking)[1].encoded == 0
+    assert len(cached("latents/*/*.tfrecord")) == 1
+    assert encode()[1].encoded == 0
+    assert cached("latents/*/*.tfrecord") == []
