@@ -26,6 +26,8 @@ from latentry.tfrecord.framing import checksums
 from latentry.tfrecord.shards import BLOCK_ROWS
 from latentry.tfrecord.shred import Columns
 
+_UNESCAPED = bytes(code for code in range(32, 127) if chr(code) not in "'\\")
+
 
 def index_images(
     store: Store, name: str, spec: ImagesSpec, compute: Compute = IN_PROCESS
@@ -109,8 +111,18 @@ def columns_digest(table: pa.Table, *names: str, by_id: bool = False) -> str:
     for name in names:
         column = table.select([name])
         for block in slices(column if order is None else take_rows(column, order), 65536):
-            hasher.update(repr(block[name].to_pylist()).encode("ascii", "backslashreplace"))
+            hasher.update(_list_repr(block[name].combine_chunks()))
     return hasher.digest()
+
+
+def _list_repr(values: pa.Array) -> bytes:
+    """Return `ascii(values.to_pylist())`, which Arrow can spell out if nothing needs an escape."""
+    if values.type == pa.string() and not values.null_count:
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "', '")
+        text = bytes(joined[0].as_buffer())
+        if text.translate(None, _UNESCAPED) == b"''" * (len(values) - 1):
+            return b"['" + text + b"']"
+    return ascii(values.to_pylist()).encode()
 
 
 def content_digest(table: pa.Table, by_id: bool = False) -> str:

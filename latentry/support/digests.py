@@ -70,7 +70,7 @@ def _array_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 def id_hashes(ids: Iterable[str], purpose: str = "") -> NDArray[np.uint64]:
     """Return a stable, uniform 64-bit hash of each id, independent for each `purpose`."""
-    joined = b"".join(blake3(f"{purpose}{id_}".encode()).digest(8) for id_ in ids)
+    joined = b"".join([blake3((purpose + id_).encode()).digest(8) for id_ in ids])
     return np.frombuffer(joined, "<u8")
 
 

@@ -7,7 +7,7 @@ of a cell into one matrix product, which is several times as fast as `IndexIVF` 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,31 @@ _BLOCK_ROWS = 4096
 
 Block = tuple[Ints, Ints]  # queries, and the rows to compare them with
 Nearest = tuple[Vectors, Ints]  # squared distances and rows, nearest first
+Results = list[tuple[Ints, Nearest]]  # queries, and what was found for them
+
+
+class _Rows(NamedTuple):
+    numbers: Ints
+    vectors: Vectors
+
+    @classmethod
+    def of(cls, vectors: NDArray[Any], numbers: Ints) -> Self:
+        if vectors.dtype != np.float16:
+            return cls(numbers, vectors[numbers].astype(np.float32, copy=False))
+        return cls(numbers, _halves(vectors.shape[1]).decode(vectors[numbers].view(np.uint8)))
+
+    def where(self, mask: NDArray[np.bool_]) -> "_Rows":
+        return _Rows(self.numbers[mask], self.vectors[mask])
+
+
+def as_float16(vectors: NDArray[Any]) -> NDArray[np.float16]:
+    return np.asarray(_halves(vectors.shape[1]).compute_codes(vectors).view(np.float16))
+
+
+def _halves(width: int) -> Any:
+    """Return a converter to and from float16. FAISS's is several times as fast as numpy's."""
+    faiss = import_faiss(threads=1)
+    return faiss.ScalarQuantizer(width, faiss.ScalarQuantizer.QT_fp16)
 
 
 @dataclass
@@ -64,7 +89,9 @@ class Cells:
 
     def _nearest(self, vectors: NDArray[Any], rows: Ints, count: int) -> NDArray[np.uint16]:
         def search(block: Ints) -> NDArray[np.uint16]:
-            cells = import_faiss(threads=1).knn(vectors[block], self.centroids, count)[1]
+            cells = import_faiss(threads=1).knn(
+                _Rows.of(vectors, block).vectors, self.centroids, count
+            )[1]
             return np.asarray(cells, np.uint16)
 
         return np.concatenate([np.empty((0, count), np.uint16), *thread_map(search, _blocks(rows))])
@@ -91,12 +118,20 @@ def update_neighbours(
     heap = import_faiss().ResultHeap(len(vectors), NEIGHBOURS)
     heap.add_result_subset(np.flatnonzero(~queried), *map(np.ascontiguousarray, known))
 
-    def both_ways(queries: Ints, members: Ints) -> list[Block]:
-        return [(queries, members), (members[~queried[members]], queries[new[queries]])]
+    farthest = np.full(len(vectors), -np.inf, np.float32)
+    farthest[~queried] = known[0].max(1)
 
-    for rows, nearest in _compare(
-        vectors, cells or Cells.untrained(vectors), np.flatnonzero(queried), both_ways
-    ):
+    def both_ways(queries: _Rows, members: _Rows) -> Results:
+        results = [_search(queries, members)]
+        newcomers, limits = queries.where(new[queries.numbers]), farthest[members.numbers]
+        if len(newcomers.numbers) and (limits > -np.inf).any():
+            nearest = import_faiss(threads=1).knn(members.vectors, newcomers.vectors, 1)[0][:, 0]
+            if (is_closer := nearest < limits).any():
+                results.append(_search(members.where(is_closer), newcomers))
+        return results
+
+    cells = cells or Cells.untrained(vectors)
+    for rows, nearest in _compare(vectors, cells, np.flatnonzero(queried), both_ways):
         heap.add_result_subset(rows.astype(np.int64), *nearest)
     heap.finalize()
     return heap.D, heap.I
@@ -107,7 +142,12 @@ def nearest_among(
 ) -> Ints:
     """Return the neighbours of some rows, which are sorted, among only some others."""
     heap = import_faiss().ResultHeap(len(queries), NEIGHBOURS)
-    for rows, nearest in _compare(vectors, cells, queries, lambda a, b: [(a, b[among[b]])]):
+
+    def one_way(queries: _Rows, members: _Rows) -> Results:
+        allowed = among[members.numbers]
+        return [_search(queries, members.where(allowed))] if allowed.any() else []
+
+    for rows, nearest in _compare(vectors, cells, queries, one_way):
         heap.add_result_subset(np.searchsorted(queries, rows), *nearest)
     heap.finalize()
     return np.asarray(heap.I)
@@ -118,15 +158,12 @@ def is_exact_search(queries: int, rows: int) -> bool:
 
 
 def _compare(
-    vectors: NDArray[Any],
-    cells: Cells,
-    queries: Ints,
-    searches: Callable[[Ints, Ints], list[Block]],
+    vectors: NDArray[Any], cells: Cells, queries: Ints, search: Callable[[_Rows, _Rows], Results]
 ) -> Iterator[tuple[Ints, Nearest]]:
-    """Pair blocks of queries with blocks of rows near them, and run each pair's `searches`."""
+    """Pair blocks of queries with blocks of rows near them, and `search` each pair."""
 
-    def run(block: Block) -> list[tuple[Ints, Nearest]]:
-        return [(a, _search(vectors, a, b)) for a, b in searches(*block) if len(a) and len(b)]
+    def run(block: Block) -> Results:
+        return search(*(_Rows.of(vectors, numbers) for numbers in block))
 
     is_exact = is_exact_search(len(queries), len(vectors))
     visits = [(queries, np.arange(len(vectors)))] if is_exact else cells.visits(vectors, queries)
@@ -137,12 +174,12 @@ def _compare(
             advance(1)
 
 
-def _search(vectors: NDArray[Any], queries: Ints, members: Ints) -> Nearest:
-    count = min(NEIGHBOURS + 1, len(members))
-    distances, places = import_faiss(threads=1).knn(vectors[queries], vectors[members], count)
-    rows = members[places].astype(np.int64)
-    distances[rows == queries[:, None]] = np.inf  # a row is not its own neighbour
-    return distances, rows
+def _search(queries: _Rows, members: _Rows) -> tuple[Ints, Nearest]:
+    count = min(NEIGHBOURS + 1, len(members.numbers))
+    distances, places = import_faiss(threads=1).knn(queries.vectors, members.vectors, count)
+    rows = members.numbers[places].astype(np.int64)
+    distances[rows == queries.numbers[:, None]] = np.inf  # a row is not its own neighbour
+    return queries.numbers, (distances, rows)
 
 
 def _by_cell(rows: NDArray[Any], cells: NDArray[Any], count: int) -> list[Ints]:

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 import latentry
 from latentry.dataset import index
+from latentry.pipeline.raw_images import columns_digest
 from latentry.support import arrow_ops, spill
+from latentry.support.digests import digest_bytes
 from support import ROOT, encode, flip_bit, photo_folder, put
 
 texts = st.lists(st.none() | st.text("ab é", max_size=3), max_size=30)
@@ -43,6 +45,12 @@ def test_joins_in_parts_equal_arrows_own(values, among):
     assert arrow_ops.without(table, "key", in_chunks(values))["key"].to_pylist() == [
         key for key in among if key not in values
     ]
+
+
+@given(st.lists(st.none() | st.text("a', \\\"é\n\x7f", max_size=4), min_size=1, max_size=3))
+def test_a_columns_digest_is_that_of_its_python_repr(values):
+    expected = digest_bytes(repr(values).encode("ascii", "backslashreplace"))
+    assert columns_digest(pa.table({"id": in_chunks(values)}), "id") == expected
 
 
 def test_a_spilled_table_takes_no_memory_of_its_own(monkeypatch):

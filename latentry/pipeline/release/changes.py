@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.index_files import index_names
 from latentry.schemas.base import Model
 from latentry.schemas.release import Lineage, ReleaseMetadata
 from latentry.store.releases import Release
@@ -30,6 +31,8 @@ _COMPARED = {
 }
 COMPARED_COLUMNS = ["id", *_COMPARED.values()]
 _PHRASES = {"moved": "moved to another split", "metadata_changed": "with changed metadata"}
+
+_last_changes: dict[object, dict[str, list[str]]] = {}
 
 
 class Changes(Model):
@@ -68,7 +71,7 @@ def compare(old: Release, new: Release) -> Changes:
             if each.lineage.parents
         },
         settings=differences(before, after),
-        ids=_image_changes(old, new) if both_of_images else {},
+        ids=image_changes(old, new) if both_of_images else {},
     )
 
 
@@ -76,10 +79,17 @@ def _is_of_images(metadata: ReleaseMetadata) -> bool:
     return any(column.images for column in metadata.latent_columns.values())
 
 
-def _image_changes(old: Release, new: Release) -> dict[str, list[str]]:
-    tables = [IndexedRows(release).columns(COMPARED_COLUMNS) for release in (old, new)]
-    has_gaps = any(table[name].null_count for table in tables for name in ("id", "image"))
-    return {} if has_gaps else row_changes(*tables)
+def image_changes(old: Release, new: Release) -> dict[str, list[str]]:
+    """Like `row_changes`. A run asks for the same pair three times, so the last result is kept."""
+    pair = old.metadata, new.metadata
+    key = tuple(tuple(each.files[name].digest for name in index_names(each)) for each in pair)
+    if (changes := _last_changes.get(key)) is None:
+        tables = [IndexedRows(release).columns(COMPARED_COLUMNS) for release in (old, new)]
+        has_gaps = any(table[name].null_count for table in tables for name in ("id", "image"))
+        changes = {} if has_gaps else row_changes(*tables)
+        _last_changes.clear()
+        _last_changes[key] = changes
+    return changes
 
 
 def _comparable(old: ReleaseMetadata, new: ReleaseMetadata) -> bool | None:

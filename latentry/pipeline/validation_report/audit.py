@@ -13,6 +13,7 @@ from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.pipeline.validation_report.shard_results import ShardResults
 from latentry.support.arrow_ops import filter_rows, first_positions, positions_in, take_rows
 from latentry.support.progress import bar
+from latentry.support.threads import cores, thread_map
 from latentry.tfrecord.spans import Ints
 from latentry.validation.copies import SKETCH, Mask, find_copies
 from latentry.validation.graph import NODE, Graph, components, renumber
@@ -20,6 +21,7 @@ from latentry.validation.neighbours import (
     NEIGHBOURS,
     NO_CELL,
     Cells,
+    as_float16,
     is_exact_search,
     nearest_among,
     update_neighbours,
@@ -146,14 +148,20 @@ def _directions(shards: ShardResults, chosen: Ints, centre: NDArray[Any]) -> tup
         projection = np.linalg.qr(gaussian)[0] * np.sqrt(len(centre) / _MAX_WIDTH)
     width = len(centre) if projection is None else _MAX_WIDTH
     directions, lengths = np.empty((len(chosen), width), np.float16), np.empty(len(chosen), "f4")
-    done = 0
-    with bar("Auditing", len(chosen)) as advance, np.errstate(all="ignore"):
-        for block in shards.vectors(chosen, len(centre)):
-            offsets = np.nan_to_num(block) - centre  # float64, so squares are safe
+
+    def normalise(block: Vectors) -> tuple[Any, Any]:
+        with np.errstate(all="ignore"):
+            finite = block if np.isfinite(block).all() else np.nan_to_num(block)
+            offsets = finite - centre  # float64, so squares are safe
             norms = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
-            offsets /= norms.clip(1e-300)[:, None]
-            span = slice(done, done := done + len(block))
-            directions[span] = offsets if projection is None else offsets @ projection
-            lengths[span] = norms.clip(max=np.finfo(np.float32).max)
-            advance(len(block))
+            offsets *= 1 / norms.clip(1e-300)[:, None]
+            unit = offsets if projection is None else offsets @ projection
+        return as_float16(unit.astype(np.float32)), norms.clip(max=np.finfo(np.float32).max)
+
+    done, blocks = 0, shards.vectors(chosen, len(centre))
+    with bar("Auditing", len(chosen)) as advance:
+        for unit, norms in thread_map(normalise, blocks, min(cores(), 4)):
+            span = slice(done, done := done + len(unit))
+            directions[span], lengths[span] = unit, norms
+            advance(len(unit))
     return directions, lengths

@@ -11,7 +11,7 @@ from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import read_vectors
 from latentry.encoders.probe import relative_errors
 from latentry.errors import DamagedError, SpecError
-from latentry.pipeline.release.changes import COMPARED_COLUMNS, row_changes
+from latentry.pipeline.release.changes import image_changes
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.manifests import ImageChanges, ImageNote
 from latentry.schemas.project import FindingName, ImagesSpec, ValidationSpec
@@ -65,14 +65,14 @@ def distinct_image_ids(sample: Sample | None) -> list[str]:
     return [sample.ids[0], *sample.ids[differs][:4]] if differs.any() else []
 
 
-def image_changes(
+def count_changes(
     previous: Release | None, rows: IndexedRows, source: ImagesSpec
 ) -> tuple[ImageChanges | None, Measure | Skipped]:
     """Count the images that differ from the previous release's, and measure the removed ones."""
     if not (previous and previous.metadata.lineage.images):
         return None, Skipped("removed_images", "there is no earlier release of images")
     try:
-        ids = row_changes(IndexedRows(previous).columns(COMPARED_COLUMNS), rows.table)
+        ids = image_changes(previous, rows.release)
     except DamagedError:  # a damaged release must not block its replacement
         return None, Skipped("removed_images", f"{previous.metadata.ref} is damaged")
     added, edited, removed = (ids.get(key, []) for key in ("added", "edited", "removed"))

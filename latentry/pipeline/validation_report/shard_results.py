@@ -50,7 +50,8 @@ class ShardResults:
             yield from read_vectors(self.rows, chosen)
             return
         for number, rows in enumerate(np.split(chosen, np.searchsorted(chosen, edges[1:-1]))):
-            yield self._shard_vectors(number).reshape(-1, width)[rows - edges[number]]
+            if len(rows):
+                yield self._shard_vectors(number).reshape(-1, width)[rows - edges[number]]
 
     def _shard_vectors(self, number: int) -> Vectors:
         file = self._file(number, "parquet")

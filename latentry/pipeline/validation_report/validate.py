@@ -98,7 +98,7 @@ def validate(
             names = having(items.of_release(draft, rows.table), "id", suspects)[ITEM]
             entries = having(items.parts.catalogue(), ITEM, names)
             items.parts.quarantine(entries["stored_in"].unique().to_pylist())
-    changes, removed = review.image_changes(previous, rows, candidate.tensors.index.source)
+    changes, removed = review.count_changes(previous, rows, candidate.tensors.index.source)
     results, graph, quality, reconstruction = [removed], None, None, None
     decoded: Decoded = {}
     captions, of_captions = details.caption_use(key, rows, readback)
