@@ -75,7 +75,7 @@ def _grow(folder: Path, photos: Path, flags: str, what: str, total: Callable[[],
 
 def overlap(folder: Path, photos: Path, repeats: int) -> None:
     """An encoder that sleeps for as long as decoding takes, against decoding alone."""
-    inputs.photos(folder, photos, PHOTOS)
+    inputs.different_photos(folder, photos, PHOTOS)
     runs.timed(folder, "-c", _DECODE)
     alone = float((folder / "log").read_text().split()[-1])
     os.environ["SECONDS_PER_IMAGE"] = str(alone / PHOTOS)

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -29,6 +30,22 @@ def _plain_jpegs(source: Path) -> list[Path]:
 
 def photos(folder: Path, source: Path, count: int) -> None:
     _copies(folder, [each.read_bytes() for each in _plain_jpegs(source)], count)
+
+
+def different_photos(folder: Path, source: Path, count: int) -> None:
+    """Random crops, each saved at its photo's size, so that the audit finds few copies."""
+    (folder / "photos").mkdir()
+    originals = [Image.open(each).convert("RGB") for each in _plain_jpegs(source)]
+
+    def save(number: int) -> None:
+        photo, random = originals[number % len(originals)], np.random.default_rng(number)
+        sides = photo.size * random.uniform(0.4, 0.9, 2)
+        corner = random.uniform(0, photo.size - sides)
+        crop = photo.resize(photo.size, box=(*corner, *(corner + sides)))
+        crop.save(folder / f"photos/{number:06}.jpg", quality=95, subsampling=0)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(save, range(count)))
 
 
 def large_photos(folder: Path, source: Path, count: int) -> None:

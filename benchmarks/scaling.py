@@ -33,7 +33,7 @@ def narrow(images: np.ndarray) -> np.ndarray:
 def accelerator(images: np.ndarray) -> np.ndarray:
     """It takes a set time for each image, and leaves the processor free."""
     time.sleep(len(images) * float(os.environ["SECONDS_PER_IMAGE"]))
-    return light(images[:, 14::28, 14::28])
+    return images[:, 14::28, 14::28].reshape(len(images), -1)  # no BLAS, whose threads spin
 
 
 def heavy(images: np.ndarray) -> np.ndarray:

@@ -42,8 +42,13 @@ def shrink(images: NDArray[Any], side: int) -> NDArray[Any]:
     for axis in (1, 2):
         if (length := images.shape[axis]) != side:
             starts = np.arange(side) * length // side
-            sums = np.add.reduceat(sums, starts, axis, np.uint32)
-            area = area * np.expand_dims(np.diff(starts, append=length).clip(1), 2 - axis)
+            sizes = np.diff(starts, append=length).clip(1)
+            if axis == 1 and length % side == 0:  # ten times as fast as reduceat
+                boxes = sums.reshape(len(sums), side, length // side, *sums.shape[2:])
+                sums = boxes.sum(2, np.uint32)
+            else:
+                sums = np.add.reduceat(sums, starts, axis, np.uint32)
+            area = area * np.expand_dims(sizes, 2 - axis)
     return np.asarray((sums + area[..., None] // 2) // area[..., None], images.dtype)
 
 

@@ -24,13 +24,14 @@ from latentry.pipeline.latent_tfrecords.latent_set import (
 )
 from latentry.pipeline.latent_tfrecords.stored_latents import StoredItems, find_stored
 from latentry.pipeline.latent_tfrecords.tasks import (
-    IS_SAMPLED,
+    PREVIEWS,
     Context,
     encode_captions,
     encode_views,
 )
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
+from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
@@ -140,7 +141,7 @@ class LazyLatents:
         context = Context(self.latents, pixels, self.latents.views.parts, self.devices)
         located = pixels.locate(missing).append_column("views", missing["views"])
         if not (self.tensors.kept or self.latents.key.buckets):
-            located = located.append_column(IS_SAMPLED, [self._are_sampled(missing)])
+            located = located.append_column(PREVIEWS, [self._count_previews(missing)])
         # Large, since a task starts with an idle encoder and ends with a short batch of each size.
         most = max(16 * pixels.images_per_pack, _IMAGES_PER_TASK)
         chunks = slices(located, self.compute.rows_per_task(len(missing), most))
@@ -157,13 +158,14 @@ class LazyLatents:
         if len(failed):
             self._reject(reasons)
 
-    def _are_sampled(self, images: pa.Table) -> Any:
-        """Return which of the images validation will take as its sample."""
-        rows = self.contents.rows
-        sample = sample_rows(rows, self.latents.spec.validation.sample)
-        return (
-            positions_in(images["image"], take_rows(rows.select(["image"]), sample)["image"]) >= 0
-        )
+    def _count_previews(self, images: pa.Table) -> Any:
+        """Return how many kinds of preview validation will need of each image."""
+        rows, settings = self.contents.rows, self.latents.spec.validation
+        counts, mapped = np.ones(len(images), np.int8), min(MAPPED_ROWS, settings.sample)
+        for size in (settings.sample, mapped) if settings.thumbnails else (settings.sample,):
+            chosen = take_rows(rows.select(["image"]), sample_rows(rows, size))
+            counts += positions_in(images["image"], chosen["image"]) >= 0
+        return counts
 
     def _encode_texts(self) -> None:
         if not (items := self.latents.texts) or not len(missing := self.missing_texts()):

@@ -27,11 +27,11 @@ from latentry.support.threads import chunked, read_ahead, thread_map
 from latentry.tfrecord.shred import Columns
 
 COMMIT_EVERY_SECONDS = 20
-IS_SAMPLED = "is_sampled"  # a column of the images whose pixels validation will not find in a pack
+PREVIEWS = "previews"  # a column, if the pixels are not kept: how many kinds of preview to make
 
 _PART_BYTES = 64 << 20
 _QUEUE_BYTES = 64 << 20  # of pixels that wait for the encoder
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 2 << 20
 _NOTES = pa.schema([*rejections.NOTES, ("device", pa.string()), ("seconds", pa.float64())])
 
 _Named = tuple[list[str], Outputs]  # the names of some items, and their results
@@ -87,7 +87,7 @@ def encode_captions(context: Context, rows: pa.Table, advance: Advance) -> pa.Ta
 class _Image(NamedTuple):
     digest: str
     views: list[str]
-    is_sampled: bool | None
+    previews: int
     frames: list[Frame] | None
     note: str | None
 
@@ -107,7 +107,7 @@ class _Decoder:
         """Yield the name and the pixels of each missing view."""
         size = self._pixels.image_bytes * len(self._latents.key.view_names)
         chunks: Iterable[list[_Image]] = chunked(self._images(rows), _CHUNK_BYTES // size + 1)
-        if IS_SAMPLED in rows.column_names:
+        if PREVIEWS in rows.column_names:
             chunks = thread_map(self._with_previews, chunks)
         for chunk in read_ahead(chunks, _QUEUE_BYTES // max(size, _CHUNK_BYTES) + 1):
             for digest, views, _, frames, note in chunk:
@@ -129,21 +129,18 @@ class _Decoder:
         names = list(enumerate(key.view_names))
         by_mask = {mask: [name for bit, name in names if mask >> bit & 1] for mask in set(masks)}
         wanted = [by_mask[mask] for mask in masks]
-        sampled = rows[IS_SAMPLED].to_pylist() if IS_SAMPLED in rows.column_names else repeat(None)
+        counts = rows[PREVIEWS].to_pylist() if PREVIEWS in rows.column_names else repeat(0)
         results = self._pixels.read_views(rows, key, wanted)
-        columns = zip(rows["image"].to_pylist(), wanted, sampled, results, strict=False)
-        for digest, views, is_sampled, result in columns:
-            yield _Image(digest, views, is_sampled, *result)
+        columns = zip(rows["image"].to_pylist(), wanted, counts, results, strict=False)
+        for digest, views, previews, result in columns:
+            yield _Image(digest, views, previews, *result)
 
     def _with_previews(self, chunk: list[_Image]) -> list[_Image]:
         plain = [(i, i.frames[0].pixels) for i in chunk if i.frames and i.views[0] == PLAIN]
-        sampled = [(image, pixels) for image, pixels in plain if image.is_sampled]
-        shown = sampled if self._latents.spec.validation.thumbnails else []
-        wanted: dict[Kind, Any] = {"sketch": plain, "square": sampled, "thumbnail": shown}
-        for kind, pairs in wanted.items():
-            made = self._previews.make(kind, [pixels for _, pixels in pairs])
-            digests = (image.digest for image, _ in pairs)
-            self._unsaved[self._memos[kind]].update(zip(digests, made, strict=True))
+        for rank, (kind, memo) in enumerate(self._memos.items()):
+            wanted = {image.digest: pixels for image, pixels in plain if rank < image.previews}
+            made = self._previews.make(kind, list(wanted.values()))
+            self._unsaved[memo].update(zip(wanted, made, strict=True))
         return chunk
 
 

@@ -14,9 +14,10 @@ from latentry.store.memo import Memo
 from latentry.support.digests import digest_values
 from latentry.validation.copies import shrink, sketches
 
-# The audit needs every image's sketch. The others are for the report's sample.
+# The audit needs every image's sketch, the report's sample its squares, and its map thumbnails.
 Kind = Literal["sketch", "square", "thumbnail"]
 
+MAPPED_ROWS = 2000
 THUMBNAIL_SIDE = 72
 
 _SQUARE_SIDE = 32

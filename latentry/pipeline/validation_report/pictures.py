@@ -9,6 +9,7 @@ import pyarrow as pa
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import read_vectors
 from latentry.pipeline.encoder_checkpoint.commit import LOSS_CURVE, RECONSTRUCTIONS
+from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.report import Flag, Pictures, Point, Report
 from latentry.support.arrow_ops import having, positions_in, take_rows
@@ -17,7 +18,7 @@ from latentry.validation.report import latent_map
 from latentry.validation.report.page import GROUP_SHOWN, THUMBNAIL_BYTES
 from latentry.validation.sample import Sample, directions, shared_equally
 
-_POINTS = 2000
+_POINTS = MAPPED_ROWS
 _FLAGGED_POINTS = 400
 _FLAGGED_THUMBNAILS = 3000
 _REJECTED_THUMBNAILS = 48
