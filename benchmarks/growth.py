@@ -22,7 +22,8 @@ from latentry.pipeline.raw_images import index_images, read_index
 store, source = Store.at("index"), ImagesSpec(path="photos")
 rows = read_index(store, index_images(store, "a", source))
 started = time.perf_counter()
-assert all(each.pixels is not None for each in PixelSource(store, source, Recipe(size=224)).decode(rows))
+pixels = PixelSource(store, source, Recipe(size=224))
+assert all(each.pixels is not None for each in pixels.decode(rows))
 print(time.perf_counter() - started)
 """
 # In a process of its own, because a child's peak memory starts at its parent's.
@@ -94,7 +95,8 @@ def ten_million(folder: Path, photos: Path, repeats: int) -> None:
     """Latents of 32 values, with the neighbour findings on a sample."""
     (folder / "latentry.yaml").write_text(
         "images: {pics: {path: images.h5}}\n"
-        "encoders: {enc: {kind: py, function: 'benchmarks.scaling:narrow', preprocess: {size: 8}}}\n"
+        "encoders:\n"
+        "  enc: {kind: py, function: 'benchmarks.scaling:narrow', preprocess: {size: 8}}\n"
         "latents: {a: {images: pics, encoder: enc, batch_size: 1024, validation: {sample: 5000}}}\n"
     )
     first = None

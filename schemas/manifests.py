@@ -92,12 +92,13 @@ class Speed(LenientModel):
 
 
 class ImageChanges(LenientModel):
-    """How many images differ from the previous release's. A renamed image is none of these."""
+    """How many images differ from the previous release's."""
 
     since: str
     added: int
     changed: int
     removed: int
+    others: int = 0  # renamed, relabelled, moved, or with other metadata
 
 
 class Candidate(Manifest):

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -18,6 +19,8 @@ os.environ.update(
 )
 for variable in ("LATENTRY_STORE", "LATENTRY_PROJECT", "LATENTRY_HISTORY", "DAGSTER_HOME"):
     os.environ.pop(variable, None)
+
+gc.set_threshold(100_000)  # a full collection is slow once TensorFlow and Dagster are loaded
 
 # Dagster closes all log handlers, and absl's would take pytest's captured stream with it.
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
@@ -45,8 +48,16 @@ def _run_history_in_memory():
 
     from latentry.api import run as jobs
 
+    def forgetful(*_):
+        """It is thrown away after the run, which itself reads only these events."""
+        instance = dg.DagsterInstance.ephemeral()
+        storage, store = instance.event_log_storage, instance.event_log_storage.store_event
+        kept = dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION
+        storage.store_event = lambda e: store(e) if e.dagster_event_type in kept else None
+        return instance
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jobs, "open_instance", lambda *_: dg.DagsterInstance.ephemeral())
+        patch.setattr(jobs, "open_instance", forgetful)
         yield
 
 

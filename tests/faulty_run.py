@@ -1,4 +1,4 @@
-"""Runs the project or another command, and fails at the Nth time that it touches the store or the images.
+"""Runs a command, and fails at the Nth time that it touches the store or the images.
 
     python faulty_run.py kill|full N [COMMAND ...]
 

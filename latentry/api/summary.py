@@ -20,7 +20,7 @@ def summary_fields(store: Store, published: Published) -> dict[str, Any]:
     """Return the summary as `--json` prints it."""
     metadata, path = published.metadata, (store.root / published.directory).url
     identity = {"name": metadata.name, "version": metadata.version, "path": path}
-    changes = published.changes and published.changes.model_dump()
+    changes = published.changes and published.changes.model_dump(exclude={"others"})
     outcome = {"published": published.new, "changes": changes, "warnings": published.cautions}
     outcome["devices"] = published.devices
     counts = published.counts.model_dump(exclude_none=True)
@@ -54,6 +54,10 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
         if changes := published.changes:
             facts[f"since {changes.since}"] = (
                 f"{changes.added:,} added, {changes.changed:,} changed, {changes.removed:,} removed"
+            ) + (
+                f", {changes.others:,} with another id, label, split or metadata"
+                if changes.others
+                else ""
             )
         facts["checkpoint"] = f"{checkpoint.ref}, {checkpoint.origin}"
         facts["scaling"] = str(checkpoint.vae or "")

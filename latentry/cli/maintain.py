@@ -27,6 +27,8 @@ def verify(
     if problems:
         lines = "".join(f"\n  {name} {problem}" for name, problem in problems.items())
         advice = "Copy it again, or retract it and rebuild the set."
+        for home in references.enclosing_stores(release.location)[:1]:
+            advice += verification.shared_damage(home, release, problems)
         raise DamagedError(f"{metadata.ref} is damaged. {advice}{lines}")
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from latentry.dataset.caching import plan_cache
 from latentry.dataset.index_files import COLUMNS, RowGroups, index_names, read_index_files
 from latentry.errors import DamagedError
+from latentry.schemas.release import ReleaseMetadata, Shard
 from latentry.store.fs import Disk, Location
 from latentry.store.releases import Release
 from latentry.store.shard_cache import CachedShard
@@ -46,10 +47,12 @@ class IndexedRows:
         return IndexedRows, (self.release, self.checksums)
 
     @classmethod
-    def of_shard(cls, release: Release, number: int, index: pa.Table) -> Self:
-        """Return one shard's rows, given its part of the index."""
-        only = {"shards": (release.metadata.shards[number],), "files": {}}
-        rows = cls(release._replace(metadata=release.metadata.model_copy(update=only)))
+    def of_shard(
+        cls, metadata: ReleaseMetadata, shard: Shard, file: Location, index: pa.Table
+    ) -> Self:
+        """Return the rows of one shard, which is in `file`, given its part of the index."""
+        only = {"shards": (shard.model_copy(update={"name": file.name}),)}
+        rows = cls(Release(file.parent, metadata.model_copy(update=only)))
         rows.table, rows._single_rows = index, 0
         return rows
 

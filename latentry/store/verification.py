@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from itertools import compress
 
 import pyarrow as pa
 
+from latentry.errors import LatentryError
 from latentry.schemas.checkpoint import FileDigest
 from latentry.schemas.release import Shard
 from latentry.store.fs.disk import FINEST_TICK_NS
@@ -13,6 +15,7 @@ from latentry.store.fs.location import Location
 from latentry.store.layout import Store
 from latentry.store.releases import Release
 from latentry.store.stamps import read_scan, write_scan
+from latentry.support.messages import some
 from latentry.support.progress import bar
 from latentry.support.threads import thread_map
 
@@ -69,6 +72,18 @@ def changed_shards(
     changed = list(compress(doubtful, thread_map(is_changed, doubtful)))
     _note_stamps(store, release, {s: stamps[s] for s in doubtful if s not in changed})
     return [shard.name for shard in changed]
+
+
+def shared_damage(store: Store, release: Release, names: Collection[str]) -> str:
+    """Name the set's other releases that have these damaged shards too, as a further sentence."""
+    digests = {shard.digest for shard in release.metadata.shards if shard.name in names}
+    releases, others = store.releases(release.metadata.name), []
+    for version in (v for v in releases.usable() if v != release.metadata.version):
+        with suppress(LatentryError):
+            other = releases.get(version)
+            alike = [shard.name for shard in other.metadata.shards if shard.digest in digests]
+            others += [version] if changed_shards(store, other, alike) else []
+    return f" These versions share the damage: {some(others, 20)}." if others else ""
 
 
 def trust_files(store: Store, release: Release, names: Collection[str] | None = None) -> None:

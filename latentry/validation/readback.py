@@ -13,7 +13,7 @@ from latentry.compute.local import IN_PROCESS, Compute
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.tensors import latent_tensors, stored_tensors
 from latentry.errors import DamagedError
-from latentry.schemas.base import Stored
+from latentry.schemas.base import Model, Stored
 from latentry.schemas.latent_key import (
     BUCKET,
     ORIGINAL_SIZE,
@@ -21,9 +21,9 @@ from latentry.schemas.latent_key import (
     TEXT_POOLED,
     TEXT_TRUNCATED,
 )
-from latentry.schemas.release import ColumnStats, ReleaseMetadata
+from latentry.schemas.release import ColumnStats, ReleaseMetadata, Shard
 from latentry.store.documents import parse_stored
-from latentry.store.releases import Release
+from latentry.store.fs import locate
 from latentry.support.progress import Advance, bar
 from latentry.support.threads import cores, thread_map
 from latentry.tfrecord.leaves import Column, Leaf
@@ -61,6 +61,13 @@ class ShardSummary(Stored):
     small: dict[str, list[Any]]
 
 
+class _Task(Model):
+    number: int
+    shard: Shard
+    url: str
+    is_measured: bool
+
+
 def read_back(source: IndexedRows, axes: Axes) -> ReadBack:
     """Read and measure all rows in this process."""
     metadata = source.release.metadata
@@ -73,13 +80,19 @@ def summarize(
     """Read and measure these shards, with a task for each."""
     metadata = source.release.metadata
     index = source.table.select(["id", "offset", "length", "crc"])
-    sizes = {number: metadata.shards[number].rows for number in shards}
-    parts = (
-        index.slice(source.shard_edges[n], rows).append_column("number", [np.full(rows, n)])
-        for n, rows in sizes.items()
-    )
-    with bar("Validating", sum(sizes.values()) if metadata.lineage.images else 0) as advance:
-        results = list(compute.map(_summarize_shard, (source.release, axes), parts, advance))
+    measured = measured_split(metadata)
+
+    def part(number: int) -> pa.Table:
+        shard, url = metadata.shards[number], source.files[number].url
+        task = _Task(number=number, shard=shard, url=url, is_measured=shard.split == measured)
+        rows = index.slice(source.shard_edges[number], shard.rows)
+        return rows.replace_schema_metadata({"task": task.model_dump_json()})
+
+    # Every task carries the context, so it must not grow with the number of shards.
+    context = metadata.model_copy(update={"shards": (), "files": {}, "release_notes": {}}), axes
+    total = sum(metadata.shards[number].rows for number in shards)
+    with bar("Validating", total if metadata.lineage.images else 0) as advance:
+        results = list(compute.map(_summarize_shard, context, map(part, shards), advance))
     return {
         result["number"][0].as_py(): parse_stored(ShardSummary, result["json"][0].as_py(), "a task")
         for result in results
@@ -117,11 +130,14 @@ def relative_spread(rows: NDArray[Any], first: NDArray[Any]) -> float:
         return float(np.abs(rows - first).max()) / max(float(np.abs(first).max()), 1e-30)
 
 
-def _summarize_shard(context: tuple[Release, Axes], index: pa.Table, advance: Advance) -> pa.Table:
-    (release, axes), number, damage = context, index["number"][0].as_py(), None
-    shard = release.metadata.shards[number]
-    is_measured = shard.split == measured_split(release.metadata)
-    reader = _Reader(IndexedRows.of_shard(release, number, index), is_measured, axes)
+def _summarize_shard(
+    context: tuple[ReleaseMetadata, Axes], index: pa.Table, advance: Advance
+) -> pa.Table:
+    (metadata, axes), task = context, _Task.model_validate_json(index.schema.metadata[b"task"])
+    shard, damage = task.shard, None
+    reader = _Reader(
+        IndexedRows.of_shard(metadata, shard, locate(task.url), index), task.is_measured, axes
+    )
     step = block_rows(shard.size / shard.rows)
     blocks = (
         np.arange(start, min(start + step, shard.rows)) for start in range(0, shard.rows, step)
@@ -132,7 +148,7 @@ def _summarize_shard(context: tuple[Release, Axes], index: pa.Table, advance: Ad
             advance(len(block.rows))
     except DamagedError as error:
         damage = str(error)
-    return pa.table({"number": [number], "json": [reader.summary(damage).model_dump_json()]})
+    return pa.table({"number": [task.number], "json": [reader.summary(damage).model_dump_json()]})
 
 
 class _Block(NamedTuple):

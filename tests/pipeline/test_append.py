@@ -17,7 +17,6 @@ from support import (
     assert_same_rows,
     bucket,
     encode,
-    flip_bit,
     materialise,
     numpy_project,
     photo_folder,
@@ -137,7 +136,7 @@ def test_a_commit_cannot_link_to_a_file_outside_its_set(s3):
         latentry.load("photos", store=store)
 
 
-def test_a_shard_is_shared_only_if_its_records_would_be_the_same(ids):
+def test_a_shard_is_shared_only_if_its_records_would_be_the_same(ids, capfd):
     def describe(**ages):
         rows = "".join(f"{id_},{ages.get(Path(id_).stem, 1)}\n" for id_ in ids)
         Path("photos/metadata.csv").write_text(f"file_name,age\n{rows}")
@@ -151,14 +150,19 @@ def test_a_shard_is_shared_only_if_its_records_would_be_the_same(ids):
     append()
     describe(**{"0": 2})
     assert rewritten() == 4
+    assert "0 removed, 1 with another id, label, split or metadata" in capfd.readouterr().err
     describe(**{"0": 2.5})  # every record now has a float
     assert rewritten() == 18
+    assert "because the column age has another type" in capfd.readouterr().err
+    describe(**{"0": 2.5, "1": ""})
+    assert rewritten() == 18
+    assert "because the column age now has missing values" in capfd.readouterr().err
     assert rewritten(classes=["cat", "dog", "emu"]) == 0
     assert rewritten(classes=["dog", "cat"]) == 18
     assert rewritten(classes=["dog", "cat"], dtype="float16") == 18
 
 
-def test_turning_it_on_shares_and_turning_it_off_sorts(cli):
+def test_turning_it_on_shares_and_turning_it_off_sorts(capfd):
     plain, _ = encode()
     put("photos/train/cat/new.png", 50)
     shared = append()
@@ -168,6 +172,7 @@ def test_turning_it_on_shares_and_turning_it_off_sorts(cli):
     assert [each["format_version"] for each in versions] == [1, 2]
     again, counts = encode()
     assert (again.version, counts.encoded) == ("1.1.1", 0)
+    assert "had shards: append (--shards append), but this run does not" in capfd.readouterr().err
     assert_same(again, encode(store="fresh")[0])
 
 
@@ -184,14 +189,19 @@ def test_small_shards_are_merged(monkeypatch):
     assert_fresh(latents)
 
 
-def test_a_damaged_shard_is_not_shared(cli, capfd):
-    first = append()
-    flip_bit(first._rows.files[0].url, 40)
-    put("photos/val/cat/new.png", 50)
-    second = append()
-    assert "is damaged, so it is written again" in capfd.readouterr().err
+def test_a_damaged_shard_is_traced_to_every_release_and_not_shared_further(cli):
+    numpy_project(shards="append")
+    for seed in (50, 51):
+        cli("run")
+        put(f"photos/val/cat/{seed}.png", seed)
+    with open(latentry.load("photos")._rows.files[0].url, "r+b") as shared:
+        shared.write(b"damage")
+    assert "These versions share the damage: 1.0.0." in cli("verify", "photos", code=1).err
+    assert cli("run", "--dry-run", "--json").json["encode"] == 5
+    run = cli("run", "--json")
+    assert (run.json["encoded"], run.err.count("is damaged, so it is written again")) == (5, 1)
     cli("verify", "photos")
-    assert_fresh(second)
+    assert_fresh(latentry.load("photos"))
 
 
 def test_a_shared_shard_is_not_read_again_and_the_report_is_that_of_a_fresh_build(monkeypatch):

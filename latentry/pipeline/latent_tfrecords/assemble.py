@@ -24,7 +24,7 @@ from latentry.ingest.arrow import column_batches
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents
 from latentry.pipeline.latent_tfrecords.items import EMPTY_CAPTION, ITEM
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes, record_features
-from latentry.pipeline.latent_tfrecords.shard_plan import PlannedShard, plan_shards, suggest_append
+from latentry.pipeline.latent_tfrecords.shard_plan import PlannedShard, explain_rewrite, plan_shards
 from latentry.pipeline.latent_tfrecords.stored_latents import (
     IN_A_PART,
     PLACE,
@@ -143,7 +143,7 @@ def _write_draft(lazy: LazyLatents, run: str | None) -> tuple[Release, _Written]
         files=written.files,
     )
     trust_files(store, draft, written.shared)
-    suggest_append(latents, lazy.contents.rows, draft.metadata, previous)
+    explain_rewrite(latents, lazy.contents.rows, draft.metadata, previous)
     return draft, written
 
 

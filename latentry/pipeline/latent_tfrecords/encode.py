@@ -36,6 +36,7 @@ from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
 from latentry.store.releases import Placement
+from latentry.store.verification import changed_shards
 from latentry.support.arrow_ops import (
     filter_rows,
     first_of_each,
@@ -46,6 +47,7 @@ from latentry.support.arrow_ops import (
     to_numpy,
     without,
 )
+from latentry.support.messages import some
 from latentry.support.progress import bar, log
 from latentry.validation.sample import sample_rows
 
@@ -204,7 +206,24 @@ def count_texts(missing: pa.Table) -> int:
 def plan_latents(compute: Compute, latents: LatentSet, tensors: PreprocessedTensors) -> LazyLatents:
     table = read_index(latents.store, tensors.index)
     contents = plan_contents(latents, tensors.index, table, tensors.rejected)
-    return LazyLatents(compute, latents, tensors, contents)
+    lazy = LazyLatents(compute, latents, tensors, contents)
+    if latents.spec.shards == "append":
+        lazy.distrusted |= _damaged_shards(latents, contents)
+    return lazy
+
+
+def _damaged_shards(latents: LatentSet, contents: Contents) -> set[str]:
+    """Return the URLs of the damaged shards that a new release would otherwise share."""
+    last, wanted = latents.store.releases(latents.name).latest(), contents.fingerprint
+    if (
+        not last
+        or last.metadata.fingerprint == wanted
+        or last.metadata.fingerprint.key != wanted.key
+    ):
+        return set()
+    if names := changed_shards(latents.store, last):
+        log.warning(f"{some(names)} of {last.metadata.ref} is damaged, so it is written again.")
+    return {(last.directory / name).url for name in names}
 
 
 def encode_latents(

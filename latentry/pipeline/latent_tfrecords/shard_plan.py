@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from latentry.dataset.index import IndexedRows
 from latentry.dataset.index_files import TEXT
 from latentry.errors import DamagedError
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes
-from latentry.schemas.features import Schema
+from latentry.schemas.features import Nullable, Schema
 from latentry.schemas.release import ReleaseMetadata
 from latentry.store.releases import Release
 from latentry.store.verification import changed_shards
@@ -69,12 +69,27 @@ def plan_shards(
     return ShardPlan(planned, filter_rows(rows, to_write))
 
 
-def suggest_append(
+def explain_rewrite(
     latents: LatentSet, rows: pa.Table, written: ReleaseMetadata, previous: Release | None
 ) -> None:
-    """Say so, if a large set was rewritten although nearly all of it could have been shared."""
-    if written.appends or written.size <= LARGE_REWRITE_BYTES or not previous:
+    """Say why a set with the same latents as its last release was written whole."""
+    if not previous or previous.metadata.fingerprint.key != latents.key.digest:
         return
+    if written.appends:
+        if reason := _other_encoding(written.record_schema, previous.metadata):
+            log.warning(f"No shard is shared with {previous.metadata.ref}, because {reason}.")
+    elif previous.metadata.appends:
+        log.warning(
+            f"{previous.metadata.ref} had shards: append (--shards append), but this run does not, "
+            f"so all {byte_size(written.size)} were written again."
+        )
+    elif written.size > LARGE_REWRITE_BYTES:
+        _suggest_append(latents, rows, written, previous)
+
+
+def _suggest_append(
+    latents: LatentSet, rows: pa.Table, written: ReleaseMetadata, previous: Release
+) -> None:
     unchanged = int((_same_rows(latents, rows, written.record_schema, previous) >= 0).sum())
     if (changed := max(len(rows), previous.metadata.rows) - unchanged) <= _SMALL_CHANGE * len(rows):
         log.warning(
@@ -93,7 +108,6 @@ def _intact_shards(
     same = {n: positions for n, positions in enumerate(by_shard) if positions.min() >= 0}
     names = {previous.metadata.shards[number].name: number for number in same}
     for name in changed_shards(latents.store, previous, names):
-        log.warning(f"{name} of {previous.metadata.ref} is damaged, so it is written again.")
         del same[names[name]]
     return same
 
@@ -101,7 +115,8 @@ def _intact_shards(
 def _same_rows(latents: LatentSet, rows: pa.Table, schema: Schema, previous: Release) -> Ints:
     """Return where each earlier row is in `rows`, or -1 unless its record would be the same."""
     with suppress(DamagedError):  # a damaged release must not block its replacement
-        if _has_same_encoding(latents, schema, previous.metadata):
+        is_comparable = previous.metadata.fingerprint.key == latents.key.digest
+        if is_comparable and not _other_encoding(schema, previous.metadata):
             before = IndexedRows(previous).columns(_IN_A_RECORD)
             positions: Ints = positions_in(before["id"], rows["id"])
             now = take_rows(rows.select(before.drop_columns("id").column_names), positions)
@@ -111,19 +126,19 @@ def _same_rows(latents: LatentSet, rows: pa.Table, schema: Schema, previous: Rel
     return np.full(previous.metadata.rows, -1)
 
 
-def _has_same_encoding(latents: LatentSet, schema: Schema, earlier: ReleaseMetadata) -> bool:
-    """Return whether an unchanged image has the same record. A class may be added at the end."""
-
-    def layout(of: Schema) -> list[tuple[str, Any]]:
-        return [(name, name == "label" or feature) for name, feature in of.columns.items()]
-
-    classes = getattr(schema.columns.get("label"), "names", ())
-    return (
-        bool(earlier.lineage.images)
-        and earlier.fingerprint.key == latents.key.digest
-        and layout(earlier.record_schema) == layout(schema)
-        and not renumbered(earlier.classes, classes)
-    )
+def _other_encoding(schema: Schema, earlier: ReleaseMetadata) -> str | None:
+    """Say why an unchanged image would get another record. A class may be added at the end."""
+    before, now = earlier.record_schema.columns, schema.columns
+    for name in {**before, **now}:
+        if name not in before or name not in now:
+            return f"the column {name} was {'added' if name in now else 'removed'}"
+        if name != "label" and before[name] != now[name]:
+            gaps = [isinstance(column, Nullable) for column in (before[name], now[name])]
+            change = f"{'now has' if gaps[1] else 'no longer has'} missing values"
+            return f"the column {name} {change if gaps[0] != gaps[1] else 'has another type'}"
+    if renumbered(earlier.classes, getattr(now.get("label"), "names", ())):
+        return "the classes were renumbered"
+    return None
 
 
 def _worth_keeping(sizes: dict[int, int], new_rows: int, per_shard: float) -> dict[int, int]:

@@ -77,7 +77,11 @@ def count_changes(
         return None, Skipped("removed_images", f"{previous.metadata.ref} is damaged")
     added, edited, removed = (ids.get(key, []) for key in ("added", "edited", "removed"))
     changes = ImageChanges(
-        since=previous.metadata.version, added=len(added), changed=len(edited), removed=len(removed)
+        since=previous.metadata.version,
+        added=len(added),
+        changed=len(edited),
+        removed=len(removed),
+        others=len(set().union(*ids.values()).difference(added, edited, removed)),
     )
     lines = []
     with suppress(SpecError):  # the file may be gone since the source was read

@@ -31,7 +31,7 @@ from latentry.schemas.report import Pictures, Report, ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
 from latentry.store.releases import REPORT_PAGE, Release
-from latentry.store.verification import changed_shards
+from latentry.store.verification import changed_shards, shared_damage
 from latentry.support.arrow_ops import having
 from latentry.support.messages import some
 from latentry.support.progress import log
@@ -74,7 +74,8 @@ def validate(
         )
     if changed:
         command = f"latentry retract {draft.metadata.ref} --reason damaged"
-        damage = f"{some(changed)} changed after it was released. Restore it, or run: {command}"
+        problem = f"{some(changed)} changed after it was released."
+        damage = f"{problem}{shared_damage(store, draft, changed)} Restore it, or run: {command}"
         readback = ReadBack(damage=damage)
     else:
         shared = candidate.shared.keys() - changed_shards(store, draft, candidate.shared)
