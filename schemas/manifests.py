@@ -39,7 +39,7 @@ class ImageIndex(Manifest):
     @field_serializer("source")
     def _given_keys(self, source: ImagesSpec) -> dict[str, Any]:
         """Store only what the user set, so that a new project key changes no stored format."""
-        return source.model_dump(mode="json", exclude_defaults=True)
+        return source.given_keys()
 
     @property
     def count(self) -> int:

@@ -75,7 +75,7 @@ class ImagesSpec(Model):
     path: str | None = None
     builtin: Literal["digits"] | None = None
     max_rejected: Fraction = 0.05
-    keep_tensors: bool | None = None  # by default, only if they are small or an MAE trains on them
+    keep_tensors: bool = True  # see `keeps_all_tensors`
     splits: dict[SplitName, PositiveFloat] | None = None
     classes: Annotated[tuple[ClassName, ...], Field(min_length=1)] | None = None
 
@@ -113,6 +113,16 @@ class ImagesSpec(Model):
         if self.splits and self.split_column:
             raise ValueError("set either splits or split_column")
         return self
+
+    @property
+    def keeps_all_tensors(self) -> bool:
+        """Whether `keep_tensors` was set to true. Unset, only small or training images are kept."""
+        return self.keep_tensors and "keep_tensors" in self.model_fields_set
+
+    def given_keys(self) -> dict[str, Any]:
+        """Return the keys that make a difference, as JSON values."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        return fields | ({"keep_tensors": True} if self.keeps_all_tensors else {})
 
     def with_paths(self, convert: Callable[[str], str]) -> Self:
         """Return a copy whose paths have been through `convert`."""

@@ -73,6 +73,7 @@ def stored_spec_bytes(project: Project, store: Store) -> bytes:
     exclude: Any = dict.fromkeys(("store", "history", "compute"), True)
     exclude |= {"encoders": for_one_run, "latents": for_one_run}
     fields = project.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
+    fields["images"] = {name: spec.given_keys() for name, spec in project.images.items()}
     for name, spec in project.encoders.items():
         fields["encoders"][name]["kind"] = spec.kind
     for name, latents in project.latents.items():

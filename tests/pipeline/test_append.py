@@ -136,6 +136,7 @@ def test_a_commit_cannot_link_to_a_file_outside_its_set(s3):
         latentry.load("photos", store=store)
 
 
+@pytest.mark.extended
 def test_a_shard_is_shared_only_if_its_records_would_be_the_same(ids, capfd):
     def describe(**ages):
         rows = "".join(f"{id_},{ages.get(Path(id_).stem, 1)}\n" for id_ in ids)

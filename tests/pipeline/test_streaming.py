@@ -15,7 +15,16 @@ from latentry.pipeline.preprocessed_tensors import pixel_cache
 from latentry.schemas import PreprocessedTensors
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
-from support import TINY_MAE, assert_same, encode, photo_folder, picture, put, wait_for
+from support import (
+    TINY_MAE,
+    assert_same,
+    encode,
+    numpy_project,
+    photo_folder,
+    picture,
+    put,
+    wait_for,
+)
 
 LARGE = 112
 
@@ -61,12 +70,21 @@ def test_only_images_without_latents_are_decoded_even_after_gc(cli, decoded, siz
     assert "only the first of its frames" in " ".join(encode(size=size)[0].report.warnings)
 
 
-def test_the_report_is_the_same_whether_or_not_pixels_are_kept(decoded):
+@pytest.mark.parametrize("keys", [{}, {"keep_tensors": True}])
+def test_a_project_file_keeps_large_pixels_only_if_it_says_so(cli, keys):
+    photo_folder(count=2)
+    numpy_project(size=LARGE, images={"path": "photos", **keys})
+    cli("run")
+    assert len(cached("pixels/*/*.h5")) == len(keys)
+
+
+def test_the_report_is_the_same_whether_or_not_pixels_are_kept():
     photo_folder(count=30)
     Image.open("photos/train/cat/0.png").resize((20, 20)).save("photos/val/cat/copy.png")
     streamed = encode(size=LARGE, validation={"sample": 16}, store="a")[0]
     kept = encode(size=LARGE, validation={"sample": 16}, keep_tensors=True)[0]
     assert (tensors().kept, tensors().cached) == (True, 31)
+    assert '"keep_tensors": true' in Path(".latentry/specs/photos.json").read_text()
     assert_same(streamed, kept)
     assert (streamed.report.quality, streamed.report.findings) == (
         kept.report.quality,

@@ -43,9 +43,8 @@ def tensors_recipe(project: Project, images: str, encoder: str, recipe: Recipe) 
 
 
 def keeps_pixels(source: ImagesSpec, recipe: Recipe, is_for_training: bool) -> bool:
-    if source.keep_tensors is None:
-        return is_for_training or math.prod(recipe.size) <= _PREVIEW**2
-    return source.keep_tensors
+    is_small = math.prod(recipe.size) <= _PREVIEW**2
+    return source.keeps_all_tensors or (source.keep_tensors and (is_small or is_for_training))
 
 
 def training_tensors(
@@ -84,7 +83,7 @@ def images_to_pack(
     distinct = first_of_each(table.select(LOCATOR), "image")
     missing = without(distinct, "image", pixels.packs.catalogue()["image"])
     cached = len(distinct) - len(missing)
-    if pixels.source.keep_tensors or releases is None or not len(missing):
+    if pixels.source.keeps_all_tensors or releases is None or not len(missing):
         return missing, cached
     needed = np.zeros(len(missing), bool)
     for release in releases:

@@ -43,7 +43,10 @@ def awaits_release(store: Store, candidate: Candidate, fingerprint: Fingerprint)
         candidate.metadata.fingerprint == fingerprint
         and _is_unpublished(store, directory)
         and holds_draft(directory)
-        and not _changed_files(store, candidate, open_candidate(store, candidate))
+        and (  # on a disk, `rm` cannot take a shared file away
+            isinstance(directory, Disk)
+            or not _changed_files(store, candidate, open_candidate(store, candidate))
+        )
         and store.retractions(*candidate.metadata.cache_digests) == candidate.retractions
     )
 
