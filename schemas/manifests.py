@@ -34,7 +34,9 @@ class ImageIndex(Manifest):
     @field_validator("source", mode="before")
     @classmethod
     def _known_keys(cls, source: Any) -> Any:
-        return {key: value for key, value in dict(source).items() if key in ImagesSpec.model_fields}
+        if isinstance(source, ImagesSpec):
+            return source
+        return {key: value for key, value in source.items() if key in ImagesSpec.model_fields}
 
     @field_serializer("source")
     def _given_keys(self, source: ImagesSpec) -> dict[str, Any]:

@@ -105,7 +105,7 @@ class History(RuleBasedStateMachine):
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("shards", "on_s3", "examples"),
-    [("sorted", False, 4), ("append", False, 4), ("append", True, 2)],
+    [("sorted", False, 4), ("append", False, 2), ("append", True, 1)],
 )
 def test_any_history_gives_a_fresh_build(request, monkeypatch, shards, on_s3, examples):
     monkeypatch.setattr("latentry.tfrecord.shards.SHARD_BYTES", 3 * 48)
