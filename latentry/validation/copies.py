@@ -45,7 +45,8 @@ def shrink(images: NDArray[Any], side: int) -> NDArray[Any]:
             sizes = np.diff(starts, append=length).clip(1)
             if axis == 1 and length % side == 0:  # ten times as fast as reduceat
                 boxes = sums.reshape(len(sums), side, length // side, *sums.shape[2:])
-                sums = boxes.sum(2, np.uint32)
+                largest = np.iinfo(images.dtype).max * (length // side + 1)
+                sums = boxes.sum(2, np.min_scalar_type(largest))  # a narrow type is faster again
             else:
                 sums = np.add.reduceat(sums, starts, axis, np.uint32)
             area = area * np.expand_dims(sizes, 2 - axis)

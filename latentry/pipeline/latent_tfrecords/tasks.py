@@ -137,8 +137,11 @@ class _Decoder:
 
     def _with_previews(self, chunk: list[_Image]) -> list[_Image]:
         plain = [(i, i.frames[0].pixels) for i in chunk if i.frames and i.views[0] == PLAIN]
+        squares = self._previews.squares([pixels for _, pixels in plain]) if plain else ()
+        small = [(image, square) for (image, _), square in zip(plain, squares, strict=True)]
         for rank, (kind, memo) in enumerate(self._memos.items()):
-            wanted = {image.digest: pixels for image, pixels in plain if rank < image.previews}
+            sources = plain if kind == "thumbnail" else small
+            wanted = {image.digest: pixels for image, pixels in sources if rank < image.previews}
             made = self._previews.make(kind, list(wanted.values()))
             self._unsaved[memo].update(zip(wanted, made, strict=True))
         return chunk

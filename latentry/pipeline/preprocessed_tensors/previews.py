@@ -39,7 +39,11 @@ class Previews:
         return Memo(folder, pa.field("preview", pa.binary()))
 
     def make(self, kind: Kind, images: Sequence[Pixels]) -> list[bytes]:
+        """Make a preview of each image. For all but thumbnails, its square will do as well."""
         if kind == "thumbnail" or not images:
             return [thumbnail_uri(pixels, THUMBNAIL_SIDE).encode() for pixels in images]
-        squares = shrink(np.stack(images), self.square_side)
+        squares = self.squares(images)
         return [each.tobytes() for each in (sketches(squares) if kind == "sketch" else squares)]
+
+    def squares(self, images: Sequence[Pixels]) -> Pixels:
+        return shrink(np.stack(images), self.square_side)
