@@ -51,7 +51,7 @@ def release_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
         outcome = (
             "Published." if published.new else f"Nothing to publish: {metadata.ref} is up to date."
         )
-        if warning := unused_notes(opened, candidate, published):
+        if warning := unused_notes(opened, candidate.notes, metadata):
             log.warning(outcome := warning)
         # A materialisation looks like a new version, but Dagster skips what follows without one.
         if published.new or not events.shows(key, published) or _has_children_in_run(context, key):

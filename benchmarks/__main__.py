@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import (
+    commands,
     diffusion,
     growth,
     identity,
@@ -59,15 +60,13 @@ RACES = {
         32,
         768,
         0.05,
-        sides("encoding", "mae", "usual_script", "tuned_script"),
+        sides("encoding", "mae", "usual_script", "tuned_script", "forward"),
     ),
     "dinov2": Race(
-        inputs.photos,
-        16,
-        144,
-        1e-3,
-        sides("encoding", "dinov2", "pytorch:dinov2", "dinov2_forward"),
+        inputs.photos, 16, 144, 1e-3, sides("encoding", "dinov2", "pytorch:dinov2", "forward")
     ),
+    "resnet": Race(inputs.photos, 16, 400, 1e-3, sides("encoding", "resnet", "pytorch:resnet")),
+    "siglip": Race(inputs.photos, 16, 112, 1e-3, sides("encoding", "siglip", "pytorch:siglip")),
     "vae": Race(diffusion.published_vae, 16, 112, 1e-3, VAES),
     "small_vae": Race(diffusion.small_vae, 200, 1700, 1e-3, VAES),
     "decode_web": Race(inputs.photos, 32, 1000, 0.05, DECODERS),
@@ -87,6 +86,7 @@ RACES = {
     ),
 }
 TIMED_RUNS = {
+    "commands": commands.whole_commands,
     "rerun": runs.reruns,
     "memory": runs.memory,
     "vae_memory": diffusion.memory,

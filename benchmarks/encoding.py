@@ -1,6 +1,7 @@
 """From JPEG files to latents."""
 
 import shutil
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,11 @@ import numpy as np
 
 import latentry
 from benchmarks.decoding import tf_decoder
-from benchmarks.files import first_photos, new_folder
+from benchmarks.files import REPOS, first_photos, new_folder
 from benchmarks.records import store_with_tfds
 from benchmarks.side import Work
 from latentry.encoders.backends import backend_for
-from latentry.encoders.batching import Encoder
-from latentry.encoders.vit_backend import vit_model
+from latentry.encoders.runtimes import load_encoder
 from latentry.images.decode import decode
 from latentry.store.layout import Store
 
@@ -45,8 +45,11 @@ def mae(folder: Path) -> Work:
     )
 
 
-def dinov2(folder: Path) -> Work:
-    return whole_job(folder, encoder="hf:facebook/dinov2-small")
+def _hub(repo: str, folder: Path) -> Work:
+    return whole_job(folder, encoder=f"hf:{repo}")
+
+
+dinov2, resnet, siglip = (partial(_hub, REPOS[name]) for name in ("dinov2", "resnet", "siglip"))
 
 
 def _vit(store: Path, name: str) -> tuple[Any, Any]:
@@ -59,15 +62,18 @@ def _vit(store: Path, name: str) -> tuple[Any, Any]:
     return vit, checkpoint.recipe
 
 
-def dinov2_forward(folder: Path) -> Work:
-    """Our own model alone, on pixels that are already in memory."""
-    vit, recipe = _vit(next(folder.glob("*/checkpoints")).parent, "race_encoder")
-    encoder = Encoder(vit_model(vit, recipe, ["cls"]), recipe)
-    pixels = decode(Path(first_photos(folder, 1)[0]).read_bytes(), recipe).pixels
+def forward(folder: Path) -> Work:
+    """The model of the whole job's side alone, on pixels that are already in memory."""
+    store = next(folder.glob("*/releases/race")).parent.parent
+    key = latentry.load("race", store=store).lineage.key
+    encoder = load_encoder(Store.at(store), key, None, None, "auto")
+    pixels = decode(Path(first_photos(folder, 1)[0]).read_bytes(), key.recipe).pixels
 
     def work(count: int) -> Any:
-        batches = list(encoder.stream([pixels] * count))
-        return lambda: batches[0]["cls"][0]
+        batches = encoder.stream([pixels] * count)
+        first = next(batches)[key.output[0]][0]
+        deque(batches, maxlen=0)
+        return first.ravel
 
     return work
 

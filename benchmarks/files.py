@@ -3,6 +3,12 @@
 from pathlib import Path
 from tempfile import mkdtemp
 
+REPOS = {
+    "dinov2": "facebook/dinov2-small",
+    "resnet": "microsoft/resnet-50",
+    "siglip": "google/siglip-base-patch16-224",
+}
+
 
 def first_photos(folder: Path, count: int) -> list[str]:
     return sorted(map(str, (folder / "photos").iterdir()))[:count]

@@ -1,32 +1,55 @@
-"""The PyTorch peer, which runs in an environment of its own."""
+"""The PyTorch peer, which runs in an environment of its own.
+
+As a script, it saves the DINOv2 vectors of a folder: python -m benchmarks.pytorch FOLDER FILE
+"""
 
 import os
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from PIL import Image
 
-from benchmarks.files import first_photos
+from benchmarks.files import REPOS, first_photos
 from benchmarks.side import Work
 
-REPO = "facebook/dinov2-small"
+CLASSES = {  # the Auto classes take longer to import
+    "dinov2": ("Dinov2Model", "BitImageProcessorPil"),
+    "resnet": ("ResNetModel", "ConvNextImageProcessorPil"),
+    "siglip": ("SiglipVisionModel", "SiglipImageProcessorPil"),
+}
 
 
-def dinov2(folder: Path) -> Work:
-    model = transformers.AutoModel.from_pretrained(REPO).eval()
-    processor = transformers.BitImageProcessorPil.from_pretrained(REPO)
+def _encoder(name: str) -> Callable[[list[str]], torch.Tensor]:
+    model, processor = (
+        getattr(transformers, c).from_pretrained(REPOS[name]) for c in CLASSES[name]
+    )
+    layout = torch.channels_last if name == "resnet" else torch.contiguous_format
+    model.to(memory_format=layout)
 
     def load(paths: list[str]) -> torch.Tensor:
         images = [Image.open(path).convert("RGB") for path in paths]
-        return processor(images, return_tensors="pt").pixel_values
+        return processor(images, return_tensors="pt").pixel_values.to(memory_format=layout)
 
     @torch.inference_mode()
-    def work(count: int) -> Any:
-        options = {"batch_size": 8, "collate_fn": load, "num_workers": max(os.cpu_count() // 2, 1)}
-        loader = torch.utils.data.DataLoader(first_photos(folder, count), **options)
-        vectors = torch.cat([model(batch).pooler_output for batch in loader])
-        return lambda: vectors[0]
+    def encode(paths: list[str]) -> torch.Tensor:
+        workers = max(os.cpu_count() // 2, 1) if len(paths) > 8 else 0
+        loader = torch.utils.data.DataLoader(paths, 8, collate_fn=load, num_workers=workers)
+        return torch.cat([model(batch).pooler_output.flatten(1) for batch in loader])
 
-    return work
+    return encode
+
+
+def _side(name: str, folder: Path) -> Work:
+    encode = _encoder(name)
+    return lambda count: partial(encode(first_photos(folder, count)).select, 0, 0)
+
+
+dinov2, resnet, siglip = (partial(_side, name) for name in CLASSES)
+
+if __name__ == "__main__":
+    np.save(sys.argv[2], _encoder("dinov2")(sorted(map(str, Path(sys.argv[1]).iterdir()))))

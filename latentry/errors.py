@@ -1,6 +1,7 @@
 """The errors that Latentry raises. Each message names the thing, the cause and the fix."""
 
 import errno
+from collections.abc import Iterator
 
 FULL_DISK = (
     "The disk is full. Free some space (try latentry gc) and run again. Finished work is kept."
@@ -30,3 +31,12 @@ class DamagedError(LatentryError):
 def is_full_disk(error: BaseException) -> bool:
     full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     return full or "database or disk is full" in str(error)  # Dagster's SQLite
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error and its chain of causes. Dagster wraps what resources raise."""
+    seen = set()  # Dagster's chains can loop
+    while error and id(error) not in seen:
+        yield error
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__

@@ -9,7 +9,7 @@ from latentry.errors import LatentryError
 from latentry.schemas.base import LenientModel, Stored, now
 from latentry.schemas.features import Tensor
 from latentry.schemas.recipe import Recipe
-from latentry.support.messages import some
+from latentry.support.messages import counted, some
 
 
 class FileDigest(LenientModel):
@@ -152,6 +152,22 @@ class Checkpoint(BaseCheckpoint):
         Training twice gives slightly different weights, but must not give a second checkpoint.
         """
         return self.training.spec_digest if self.training else self.digest
+
+
+class QuantizedModel(BaseCheckpoint):
+    """A checkpoint's int8 model. `origin` is that checkpoint, and `digest` covers the files."""
+
+    kind: Literal["int8"] = "int8"
+    source: str  # a digest of the checkpoint's version and weights, and of the outputs
+    images: tuple[str, ...]  # the digests of those that it was calibrated on
+
+    @property
+    def identity(self) -> str:
+        """Other images would give another model, but a checkpoint is calibrated only once."""
+        return self.source
+
+    def __str__(self) -> str:
+        return f"int8 model {self.digest[:8]}, calibrated on {counted(len(self.images), 'image')}"
 
 
 AnyCheckpoint = Annotated[Checkpoint | ExternalCheckpoint, Field(union_mode="left_to_right")]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from latentry.schemas.base import LenientModel, Model
-from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.checkpoint import Checkpoint, QuantizedModel
 from latentry.schemas.framing import PLAIN, Buckets, Views
 from latentry.schemas.project import LatentsSpec
 from latentry.schemas.recipe import Recipe
@@ -33,6 +33,8 @@ class TextKey(LenientModel):
         assert spec.text
         length = spec.text.max_length or checkpoint.max_tokens
         resolved = {"checkpoint": checkpoint, "column": spec.text.column, "max_length": length}
+        if spec.precision == "int8":  # only images are calibrated on
+            resolved["precision"] = "float32"
         return cls.model_validate(dict(spec) | resolved)
 
     def __str__(self) -> str:
@@ -60,6 +62,7 @@ class LatentKey(LenientModel):
     buckets: Buckets | None = None
     views: Views | None = None
     text: TextKey | None = None
+    quantized: QuantizedModel | None = None  # in int8, once the checkpoint has been calibrated
 
     @classmethod
     def of(
@@ -87,8 +90,11 @@ class LatentKey(LenientModel):
     def digest(self) -> str:
         required = self.checkpoint.digest, self.recipe, self.output, self.precision, self.dtype
         optional = (
-            (name, value.digest if isinstance(value, TextKey) else digest_values(value))
-            for name, value in self._set(self)
+            (
+                name,
+                part.digest if isinstance(part, TextKey | QuantizedModel) else digest_values(part),
+            )
+            for name, part in self._set(self)
         )
         return digest_values(*required, OUTPUT_REVISION, *optional)
 
@@ -96,6 +102,12 @@ class LatentKey(LenientModel):
     def view_digest(self) -> str:
         """The key of one view's latent, which does not depend on the other views or the text."""
         return self.model_copy(update={"views": None, "text": None}).digest
+
+    @property
+    def unquantized(self) -> Self:
+        """The key with float32 in place of int8."""
+        update = {"precision": "float32", "quantized": None} if self.precision == "int8" else {}
+        return self.model_copy(update=update)
 
     @property
     def cache_digests(self) -> list[str]:

@@ -116,6 +116,7 @@ class Candidate(Manifest):
     unchecked_parts: tuple[str, ...] = ()  # cache files that no validation has passed yet
     retractions: int = 0  # retracted releases with its key, at the time it was written
     devices: tuple[str, ...] = ()  # those that this run encoded on
+    runtimes: tuple[str, ...] = ()  # likewise
     device_warnings: tuple[str, ...] = ()
     speed: Speed | None = None
 
@@ -133,3 +134,4 @@ class Published(Manifest):
     details: dict[str, str] = Field(default_factory=dict)
     noted: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()  # those that this run encoded on
+    runtimes: tuple[str, ...] = ()  # likewise

@@ -23,6 +23,7 @@ from latentry.support.messages import choices
 
 LatentDType = Literal["float32", "float16", "bfloat16"]
 Precision = Literal["float32", "tf32", "mixed_float16", "mixed_bfloat16"]
+Runtime = Literal["auto", "openvino", "native"]
 ChannelOrder = Literal["rgb", "bgr", "rgba", "bgra", "rgbx", "bgrx"]
 ChannelAxis = int | dict[str, int]  # without the batch axis: for every output, or by output
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -358,7 +359,8 @@ class LatentsSpec(Model):
     encoder: Name
     output: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     dtype: LatentDType = "float32"
-    precision: Precision = "float32"
+    precision: Literal[Precision, "int8"] = "float32"
+    runtime: Runtime = "auto"
     mirror: bool = False
     buckets: BucketsSpec | None = None
     views: ViewsSpec | None = None
@@ -375,6 +377,20 @@ class LatentsSpec(Model):
     @classmethod
     def _none_if_plain(cls, views: ViewsSpec | None) -> ViewsSpec | None:
         return None if views == ViewsSpec() else views
+
+    @model_validator(mode="after")
+    def _check_runtime(self) -> Self:
+        if self.precision == "int8" and self.runtime == "native":
+            raise ValueError("int8 runs only on OpenVINO. Remove runtime or precision")
+        if self.runtime == "openvino" and self.precision not in ("float32", "int8"):
+            raise ValueError(f"OpenVINO runs float32 and int8, not {self.precision}")
+        if self.needs_openvino and self.buckets:
+            raise ValueError("OpenVINO, which also runs int8, takes one size. Remove buckets")
+        return self
+
+    @property
+    def needs_openvino(self) -> bool:
+        return self.precision == "int8" or self.runtime == "openvino"
 
     @property
     def encoders(self) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field
 
 from latentry.schemas.base import LenientModel, Name, Stored, Version, now
-from latentry.schemas.checkpoint import AnyCheckpoint, Checkpoint, FileDigest
+from latentry.schemas.checkpoint import AnyCheckpoint, Checkpoint, FileDigest, QuantizedModel
 from latentry.schemas.features import ClassLabel, Schema, tensors_in
 from latentry.schemas.framing import Buckets, Views
 from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_POOLED, LatentKey, TextKey
@@ -91,9 +91,11 @@ class Lineage(LenientModel):
     buckets: Buckets | None = None
     views: Views | None = None
     text: TextKey | None = None
+    quantized: QuantizedModel | None = None
     shards: str | None = None  # "append", if the set had that option
     libraries: dict[str, str] = Field(default_factory=dict)
     devices: tuple[str, ...] = ()  # of the rows that the releasing run encoded
+    runtimes: tuple[str, ...] = ()  # likewise
     dagster_run: str | None = None
     parents: tuple[Parent, ...] = ()
     saved_latents: dict[str, LatentColumn] = Field(default_factory=dict)  # by column

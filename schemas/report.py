@@ -150,6 +150,23 @@ class Reconstruction(LenientModel):
         return f"PSNR {self.mean_psnr:.1f} dB on {counted(len(self.psnr), 'decoded image')}"
 
 
+class Quantization(LenientModel):
+    """How close a sample's int8 latents are to those of the same images in float32."""
+
+    images: int
+    mean_cosine: float
+    lowest_cosine: float
+    neighbours_kept: float | None  # None if there are too few images
+
+    def __str__(self) -> str:
+        kept = self.neighbours_kept
+        return (
+            f"cosine {self.mean_cosine:.4f} to float32, lowest {self.lowest_cosine:.4f}; "
+            f"{'' if kept is None else f'{kept:.0%} of neighbours kept; '}"
+            f"on {counted(self.images, 'image')}"
+        )
+
+
 class Point(LenientModel):
     """A row on the map. `x` and `y` are from 0 to 1."""
 
@@ -210,6 +227,7 @@ class Report(Stored):
     buckets: BucketUse | None = None
     captions: Captions | None = None
     reconstruction: Reconstruction | None = None
+    quantization: Quantization | None = None
     comparison: Comparison | None = None
     changes: ImageChanges | None = None
     stats: dict[str, ColumnStats] = Field(default_factory=dict)
@@ -249,8 +267,13 @@ class Report(Stored):
 
     @property
     def details(self) -> dict[str, str]:
-        """A line each on the buckets, the captions and the VAE, for a set that has them."""
-        parts = {"buckets": self.buckets, "captions": self.captions, "VAE": self.reconstruction}
+        """A line each on the buckets, the captions, the VAE and int8, for a set that has them."""
+        parts = {
+            "buckets": self.buckets,
+            "captions": self.captions,
+            "VAE": self.reconstruction,
+            "int8": self.quantization,
+        }
         return {name: str(part) for name, part in parts.items() if part}
 
     @property

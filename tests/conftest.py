@@ -46,7 +46,7 @@ def _run_history_in_memory():
     """Writing Dagster's databases takes most of a small run. Runs in other processes still do."""
     import dagster as dg
 
-    from latentry.api import run as jobs
+    from latentry.api import job as jobs
 
     def forgetful(*_):
         """It is thrown away after the run, which itself reads only these events."""

@@ -17,18 +17,19 @@ from latentry.encoders.casting import (
     stack_views,
     text_tensors,
 )
-from latentry.encoders.loading import load_encoder, load_text_model
+from latentry.encoders.loading import load_text_model
 from latentry.encoders.probe import PROBE_FILE
+from latentry.encoders.runtimes import is_converted, load_encoder
 from latentry.encoders.tf32 import tf32_allowed
 from latentry.encoders.user_code.importing import find_function
 from latentry.errors import DataError, LatentryError, SpecError
 from latentry.ingest.natives import to_array
 from latentry.project.file import find_store
 from latentry.project.parsing import parse_spec
-from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.checkpoint import Checkpoint, QuantizedModel
 from latentry.schemas.features import Tensor
 from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_TRUNCATED
-from latentry.schemas.project import FunctionSpec
+from latentry.schemas.project import FunctionSpec, Runtime
 from latentry.sources.queries import query_views
 from latentry.store.layout import Store
 from latentry.store.references import enclosing_stores
@@ -59,7 +60,7 @@ class Embedder:
         self._key = lineage.key.model_copy(update={"checkpoint": checkpoint})
         self._source, self._backend = column.images, backend_for(checkpoint.kind)
         self._release, self._named = release, store
-        self._loaded: Encoder | None = None
+        self._loaded: dict[bool, Encoder] = {}  # by whether it is for images
         self._imported: dict[str, Any] = {}
 
     def embed(self, images: Any, text: Any, function: Any, weights: Any) -> Any:
@@ -67,7 +68,7 @@ class Embedder:
         if (images is None) == (text is None):
             raise SpecError("Pass either images or text.")
         tensors = output_tensors(self._key)
-        encoder = self._encoder(function, weights)
+        encoder = self._encoder(function, weights, for_images=text is None)
         if text is None:
             outputs = self._encode_images(encoder, images)
         else:
@@ -111,7 +112,7 @@ class Embedder:
         if scaled:
             scale, shift = scale_and_shift(vae)
             batch = batch / scale + shift
-        decode = self._encoder(None, None).model.decode
+        decode = self._encoder(None, None, for_images=False).model.decode
         assert decode
         size = [side * vae.downsampling for side in values.shape[-2:]]
         images = [model_pixels(decode(each[None]), self._key.recipe) for each in batch]
@@ -126,14 +127,23 @@ class Embedder:
         by_view = {n: [x[order[v::views]] for v in range(views)] for n, x in outputs.items()}
         return {n: stack_views(x) if self._key.views else x[0] for n, x in by_view.items()}
 
-    def _encoder(self, function: Any, weights: Any) -> Encoder:
+    def _encoder(self, function: Any, weights: Any, for_images: bool) -> Encoder:
         if function is not None or weights is not None or not self._backend.holds_model:
             return self._users_encoder(function, weights)
-        if not self._loaded:
-            self._loaded = load_encoder(self._store, self._key, None, None)
-            if warning := self._loaded.model.device.warning:
+        if for_images not in self._loaded:
+            self._loaded[for_images] = encoder = self._load(for_images)
+            if warning := encoder.model.device.warning:
                 log.warning(warning)
-        return self._loaded
+        return self._loaded[for_images]
+
+    def _load(self, for_images: bool) -> Encoder:
+        """Convert nothing, since the store may be read-only. A converted model has only images."""
+        key = self._key if for_images else self._key.unquantized
+        if key.quantized:
+            quantized = _find_quantized(self._store, key.quantized, self._ref)
+            key = key.model_copy(update={"quantized": quantized})
+        runtime: Runtime = "auto" if for_images and is_converted(self._store, key) else "native"
+        return load_encoder(self._store, key, None, None, runtime)
 
     def _users_encoder(self, function: Any, weights: Any) -> Encoder:
         """Check the user's encoder on every call, since it may be trained between two."""
@@ -167,7 +177,7 @@ class Embedder:
             )
         with tf32_allowed(self._key.precision == "tf32"):
             batches = chunked(_texts(text), _TEXT_BATCH)
-            return [encode(batch, self._key.precision) for batch in batches]
+            return [encode(batch, encoder.precision) for batch in batches]
 
 
 def _texts(text: Any) -> list[str]:
@@ -187,6 +197,16 @@ def _check_finite(outputs: Outputs) -> None:
             raise LatentryError(
                 f"{name} has NaN or infinity as {array[0].dtype}, for the inputs at {some(rows)}."
             )
+
+
+def _find_quantized(store: Store, wanted: QuantizedModel, ref: str) -> QuantizedModel:
+    for held in store.quantized_models(wanted.name).newest_first():
+        if held.digest == wanted.digest:
+            return held
+    raise SpecError(
+        f"{ref} was made by the {wanted}, which is not in the store {store.root}. Name the store "
+        "that holds it: latentry.load(PATH, store=...)"
+    )
 
 
 def _find_checkpoint(

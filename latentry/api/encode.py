@@ -67,7 +67,12 @@ def encode(
 
 
 def encode_set(
-    project: Project, source: Any, name: str, encoder: Any, options: dict[str, Any]
+    project: Project,
+    source: Any,
+    name: str,
+    encoder: Any,
+    options: dict[str, Any],
+    may_end_early: bool = False,
 ) -> Published:
     check_name(name)
     if name in project.latents:
@@ -79,10 +84,12 @@ def encode_set(
     # Images in memory are copied into the store. The lease keeps gc away until a spec names them.
     with nullcontext() if isinstance(source, str | os.PathLike) else running(store):
         one_set = project_from_options(store, source, name, encoder, options)
-        return run_and_remember(project, one_set, name)
+        return run_and_remember(project, one_set, name, may_end_early)
 
 
-def run_and_remember(project: Project, one_set: Project, name: str) -> Published:
+def run_and_remember(
+    project: Project, one_set: Project, name: str, may_end_early: bool
+) -> Published:
     """Run a one-set project, and store its spec so that `run` and `ui` know the set.
 
     The spec is stored first, so that `latentry run` can resume after a kill.
@@ -98,7 +105,7 @@ def run_and_remember(project: Project, one_set: Project, name: str) -> Published
     settings = {"store": project.store, "history": project.history, "compute": compute}
     one_set = one_set.model_copy(update=settings)
     try:
-        return run_set(one_set, name)
+        return run_set(one_set, name, may_end_early)
     except LatentryError as error:
         if earlier and str(error) != FULL_DISK:  # a failed call must not replace a spec that worked
             file.write(earlier)

@@ -22,7 +22,7 @@ def summary_fields(store: Store, published: Published) -> dict[str, Any]:
     identity = {"name": metadata.name, "version": metadata.version, "path": path}
     changes = published.changes and published.changes.model_dump(exclude={"others"})
     outcome = {"published": published.new, "changes": changes, "warnings": published.cautions}
-    outcome["devices"] = published.devices
+    outcome |= {"devices": published.devices, "runtimes": published.runtimes}
     counts = published.counts.model_dump(exclude_none=True)
     return identity | {"classes": list(metadata.classes)} | counts | outcome
 
@@ -47,6 +47,7 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
             facts["text"] = f"{embedding} by {origin}; {count:,} encoded"
         facts |= published.details
         facts["device"] = ", ".join(published.devices)
+        facts["runtime"] = ", ".join(published.runtimes)
         facts["pattern"] = "\n".join(map(shlex.quote, images.patterns))
         facts["left out"] = ", ".join(
             f"{count:,} by {option}" for option, count in images.left_out.items()

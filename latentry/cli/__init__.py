@@ -1,5 +1,7 @@
 """The `latentry` command. Commands import heavy modules only when run, to keep --help fast."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -42,6 +44,9 @@ for command in (
 
 def main() -> None:
     """Run the CLI. Exit 0 on success, 1 on a failed run or check, 2 on a usage or spec error."""
+    # The collector would search the libraries' objects many times: as they load, and on exit.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # Arrow's allocator would reserve 1 GiB at once, all of which counts against a `ulimit`.
     os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")

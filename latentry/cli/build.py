@@ -25,7 +25,7 @@ def demo(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = 
 
     declared = declared_project(project, store)
     with stdout_to_stderr():
-        published = run_and_remember(declared, DEMO, "digits")
+        published = run_and_remember(declared, DEMO, "digits", may_end_early=True)
     print_summary(declared.store, published, as_json)
 
 
@@ -59,7 +59,7 @@ def run(
         from latentry.api.run import run_set
 
         with stdout_to_stderr():
-            published = run_set(loaded, name)
+            published = run_set(loaded, name, may_end_early=True)
         print_summary(loaded.store, published, as_json)
 
 

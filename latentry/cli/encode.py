@@ -54,7 +54,10 @@ def encode(
     thumbnails: bool | None = optional("Show images in the report. Default: yes."),
     batch_size: int | None = optional("The batch size for encoding.", "N"),
     precision: str | None = optional(
-        "float32 (the default), tf32, mixed_float16 or mixed_bfloat16.", "TYPE"
+        "float32 (the default), int8, tf32, mixed_float16 or mixed_bfloat16.", "TYPE"
+    ),
+    runtime: str | None = optional(
+        "auto (the default), openvino, or native for the model's own framework.", "NAME"
     ),
     mirror: bool | None = optional("Flip every image left to right.", None, "--mirror"),
     buckets: int | None = optional("Use aspect buckets with the area of this square.", "N"),
@@ -112,5 +115,5 @@ def encode(
     flags |= source_options(source_flags)
     declared = declared_project(project, store)
     with stdout_to_stderr():
-        published = encode_set(declared, source, name, encoder, flags)
+        published = encode_set(declared, source, name, encoder, flags, may_end_early=True)
     print_summary(declared.store, published, as_json)

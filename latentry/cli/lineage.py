@@ -141,6 +141,7 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
         yield from _checkpoint_facts(checkpoint, role)
     yield "libraries", _format_dict(lineage.libraries)
     yield "device", ", ".join(lineage.devices)
+    yield "runtime", ", ".join(lineage.runtimes)
     yield "dagster run", lineage.dagster_run
     yield from reversed(metadata.release_notes.items())
 

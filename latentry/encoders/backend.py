@@ -42,6 +42,7 @@ class LoadOptions(NamedTuple):
     precision: str = "float32"
     spec: EncoderSpec | None = None  # for what a checkpoint cannot hold, such as the user's code
     step: int | None = None  # if set, images come in any size whose sides are multiples of it
+    variant: str | None = None  # tells a converted model from the one that its backend loads
 
 
 class Backend(Protocol):
@@ -78,6 +79,10 @@ class Backend(Protocol):
 
     def precisions(self, checkpoint: Checkpoint) -> Collection[str]:
         return "float32", "tf32"
+
+    def can_convert(self, checkpoint: Checkpoint) -> bool:
+        """Return whether OpenVINO may run it, in which case `load` sets the model's `export`."""
+        return False
 
     def libraries_of(self, checkpoint: Checkpoint) -> Collection[str]:
         return *self.libraries, *checkpoint.libraries

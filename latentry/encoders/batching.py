@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,19 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
+class Graph(NamedTuple):
+    """A model as a converter takes it: a TensorFlow function, a PyTorch trace or an ONNX file."""
+
+    source: Any
+    channels_first: bool = False
+    outputs: list[str] | None = None  # the wanted tensors, unless it has just those, in order
+
+
+Shape = tuple[int, ...]
+# From the checkpoint's folder, the input's NHWC shape, and the names of the outputs in order.
+Export = Callable[[Path, Shape, list[str]], Graph]
+
+
 @dataclass(frozen=True)
 class LoadedModel:
     """A model that maps float32 NHWC images to an array, or to a tuple or dict of arrays."""
@@ -46,11 +60,15 @@ class LoadedModel:
     encode_text: Callable[[list[str], str], Outputs] | None = None  # takes texts and a precision
     decode: Callable[[Any], Any] | None = None  # a VAE's: from NCHW latents to its NHWC input
     batch_pixels: int = 0  # a batch of small images grows to about this many
+    export: Export | None = None
 
     @staticmethod
-    def on(device: Device, run: Callable[[Any], Any]) -> "LoadedModel":
+    def on(
+        device: Device, run: Callable[[Any], Any], export: Export | None = None
+    ) -> "LoadedModel":
         """Wrap a function, with a batch size that suits its device."""
-        return LoadedModel(run, LoadedModel.batch_size if device.is_cpu else GPU_BATCH, 1, device)
+        batch_size = LoadedModel.batch_size if device.is_cpu else GPU_BATCH
+        return LoadedModel(run, batch_size, 1, device, export=export)
 
     def apply(
         self, pixels: Pixels, recipe: Recipe, outputs: Collection[str], precision: str
@@ -210,14 +228,33 @@ def graph_model(
     On a CPU, one small batch per core is faster than one large batch across all cores.
     """
     tf = import_tensorflow()
-    # Tracing waits for the first batch, so that `Encoder.encode` reports errors about the input.
-    signature = [tf.TensorSpec((None, *size, 3), tf.float32)]
-    graph = tf.function(forward, input_signature=signature, autograph=False)
 
-    def run(images: Any) -> Any:
-        outputs = graph(tf.constant(images))
+    def as_tuple(images: Any) -> Any:
+        outputs = forward(images)
         return tuple(outputs) if isinstance(outputs, list) else outputs
 
+    # Tracing waits for the first batch, so that `Encoder.encode` reports errors about the input.
+    signature = [tf.TensorSpec((None, *size, 3), tf.float32)]
+    graph = tf.function(as_tuple, input_signature=signature, autograph=False)
+
+    def run(images: Any) -> Any:
+        return graph(tf.constant(images))
+
     if (device := tensorflow_device()).is_cpu:
-        return LoadedModel(run, cpu_batch, cores(), device)
-    return LoadedModel.on(device, run)
+        return LoadedModel(run, cpu_batch, cores(), device, export=tensorflow_export(as_tuple))
+    return LoadedModel.on(device, run, tensorflow_export(as_tuple))
+
+
+def tensorflow_export(forward: Callable[[Any], Any]) -> Export:
+    def export(_folder: Path, shape: Shape, outputs: list[str]) -> Graph:
+        tf = import_tensorflow()
+        graph = tf.function(lambda images: in_order(forward(images), outputs), autograph=False)
+        concrete = graph.get_concrete_function(tf.TensorSpec(shape, tf.float32))
+        return Graph(concrete, outputs=[tensor.name for tensor in concrete.outputs])
+
+    return export
+
+
+def in_order(result: Any, outputs: list[str]) -> tuple[Any, ...]:
+    named = {str(name): value for name, value in by_name(result).items()}
+    return tuple(named[name] for name in outputs)

@@ -22,13 +22,14 @@ _FIXES = {
 class Device(NamedTuple):
     name: str = "CPU"
     warning: str | None = None
+    runtime: str | None = None  # the library that runs the model, unless a function chooses it
 
     @property
     def is_cpu(self) -> bool:
         return self.name == "CPU"
 
     def announce(self, work: str) -> None:
-        log.info(f"{work} on {self.name}.")
+        log.info(f"{work} on {self.name}{f', with {self.runtime}' if self.runtime else ''}.")
         if self.warning:
             log.warning(self.warning)
 
@@ -40,23 +41,25 @@ def tensorflow_device() -> Device:
     config = import_tensorflow().config
     if not (gpus := config.get_visible_devices("GPU")):
         return _cpu("TensorFlow")
-    return _gpu(config.experimental.get_device_details(gpus[0]).get("device_name", gpus[0].name))
+    details = config.experimental.get_device_details(gpus[0])
+    return _gpu(details.get("device_name", gpus[0].name), "TensorFlow")
 
 
 def torch_device(device: Any = None) -> Device:
     """Describe a `torch.device`, or else the one that PyTorch offers."""
     cuda = sys.modules["torch"].cuda
     if device is not None and device.type not in ("cpu", "cuda"):
-        return Device(str(device))
+        return Device(str(device), runtime="PyTorch")
     if not cuda.is_available():
         return _cpu("PyTorch")
     if device is not None and device.type == "cpu":
-        return Device(warning="PyTorch sees a GPU, but the module is on the CPU. Call its cuda().")
-    return _gpu(cuda.get_device_name(device))
+        warning = "PyTorch sees a GPU, but the module is on the CPU. Call its cuda()."
+        return Device(warning=warning, runtime="PyTorch")
+    return _gpu(cuda.get_device_name(device), "PyTorch")
 
 
 def onnx_device(providers: Collection[str]) -> Device:
-    return _gpu("CUDA") if CUDA_PROVIDER in providers else _cpu("ONNX Runtime")
+    return _gpu("CUDA", "ONNX Runtime") if CUDA_PROVIDER in providers else _cpu("ONNX Runtime")
 
 
 def function_device(libraries: Collection[str]) -> Device:
@@ -74,7 +77,7 @@ def function_device(libraries: Collection[str]) -> Device:
     devices = [find() for library, find in finders.items() if library in used]
     if gpus := [device for device in devices if not device.is_cpu]:
         return Device(f"the function's choice of CPU or {gpus[0].name}")
-    return devices[0] if devices else CPU
+    return devices[0]._replace(runtime=None) if devices else CPU
 
 
 def only_pytorch_sees_gpu() -> bool:
@@ -89,14 +92,15 @@ def _jax_device() -> Device:
     return _cpu("JAX") if device.platform == "cpu" else Device(device.device_kind)
 
 
-def _gpu(name: str) -> Device:
-    return Device(f"GPU ({name})")
+def _gpu(name: str, framework: str) -> Device:
+    return Device(f"GPU ({name})", runtime=framework)
 
 
 def _cpu(framework: str) -> Device:
     if not has_gpu():
-        return CPU
+        return Device(runtime=framework)
     return Device(
+        runtime=framework,
         warning=f"This machine has a GPU that {framework} cannot see, so the CPU is used. "
-        f"{_FIXES[framework]}. To choose the CPU, set CUDA_VISIBLE_DEVICES to -1."
+        f"{_FIXES[framework]}. To choose the CPU, set CUDA_VISIBLE_DEVICES to -1.",
     )

@@ -1,4 +1,4 @@
-"""Load a stored checkpoint, and check it against its probe outputs."""
+"""Load a stored checkpoint in its own framework, and check it against its probe outputs."""
 
 from latentry.encoders.backend import LoadOptions
 from latentry.encoders.backends import backend_for
@@ -8,18 +8,9 @@ from latentry.encoders.model_cache import cache_model, cached_model
 from latentry.encoders.probe import LOAD_TOLERANCE, PROBE_FILE, TOLERANCES, matches, run_probe
 from latentry.errors import LatentryError
 from latentry.schemas.checkpoint import Checkpoint
-from latentry.schemas.latent_key import LatentKey, TextKey
-from latentry.schemas.project import EncoderSpec
+from latentry.schemas.latent_key import TextKey
 from latentry.store.layout import Store
-
-
-def load_encoder(
-    store: Store, key: LatentKey, spec: EncoderSpec | None, batch_size: int | None
-) -> Encoder:
-    step = key.buckets.step if key.buckets else None
-    options = LoadOptions(key.output, key.precision, spec, step)
-    model = load_model(store, key.checkpoint, options, batch_size)
-    return Encoder(model, key.recipe, batch_size, key.output, key.precision)
+from latentry.store.verification import intact_files
 
 
 def load_model(
@@ -27,9 +18,10 @@ def load_model(
 ) -> LoadedModel:
     checkpoint.check_runnable()
     if not (model := cached_model(checkpoint, options)):
-        with store.checkpoints(checkpoint.name).local(checkpoint) as folder:
+        checkpoints = store.checkpoints(checkpoint.name)
+        expected = intact_files(store, checkpoints, checkpoint)[PROBE_FILE].read()
+        with checkpoints.local(checkpoint, is_checked=True) as folder:
             model = backend_for(checkpoint.kind).load(checkpoint, folder, options)
-            expected = (folder / PROBE_FILE).read_bytes()
         tolerance = max(LOAD_TOLERANCE, TOLERANCES[options.precision])
         outputs = run_probe(Encoder(model, checkpoint.recipe, batch_size))
         if not matches(outputs, expected, tolerance):

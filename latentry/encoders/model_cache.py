@@ -17,9 +17,11 @@ _cache: dict[tuple[Any, ...], LoadedModel] = {}
 def cached_model(checkpoint: Checkpoint, options: LoadOptions) -> LoadedModel | None:
     """Return the cached model if it matches the checkpoint and options, or else None.
 
-    A miss empties the cache, to free memory for the model that the caller is about to load.
+    A miss frees memory for the model that the caller is about to load, but spares the one that
+    it may be converted from.
     """
-    if not (model := _cache.get(_key(checkpoint, options))):
+    model = _cache.get(_key(checkpoint, options))
+    if not model and _key(checkpoint, options._replace(variant=None)) not in _cache:
         _cache.clear()
     return model
 
@@ -35,4 +37,5 @@ def _key(checkpoint: Checkpoint, options: LoadOptions) -> tuple[Any, ...]:
     outputs = frozenset(options.outputs) - {"cls"} if checkpoint.architecture else None
     # The user's callable may have been trained further since, so only its own spec may use it.
     is_for_users_code = isinstance(options.spec, FunctionSpec)
-    return checkpoint.digest, outputs, options.precision, options.step, is_for_users_code
+    settings = options.precision, options.step, options.variant
+    return checkpoint.digest, outputs, *settings, is_for_users_code

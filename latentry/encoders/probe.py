@@ -22,6 +22,7 @@ TOLERANCES = {
     "bfloat16": 1e-2,
     "mixed_float16": 2e-2,
     "mixed_bfloat16": 1e-1,
+    "int8": 0.25,  # another processor rounds a few values the other way, and layers amplify that
 }
 
 LOAD_TOLERANCE = 1e-2  # a stored probe may have run on another kind of device, or in TF32

@@ -7,11 +7,21 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from latentry.encoders.batching import GPU_BATCH, LoadedModel, by_name, in_model_order
+from latentry.encoders.batching import (
+    GPU_BATCH,
+    Export,
+    Graph,
+    LoadedModel,
+    Shape,
+    by_name,
+    in_model_order,
+    in_order,
+)
 from latentry.encoders.devices import torch_device
 from latentry.images.decode import Pixels
 from latentry.schemas.recipe import Recipe
@@ -73,6 +83,18 @@ def torch_model(module: Any, run: Callable[[Any], Any] | None = None) -> TorchMo
     device = _placement(module)[0]
     model = TorchModel(run or module, module=module, device=torch_device(device))
     return replace(model, batch_size=GPU_BATCH, threads=2) if device.type == "cuda" else model
+
+
+def torch_export(model: TorchModel) -> Export:
+    def export(_folder: Path, shape: Shape, outputs: list[str]) -> Graph:
+        torch = sys.modules["torch"]
+        wrapper = torch.nn.ModuleList([model.module])  # so that the trace finds the weights
+        wrapper.forward = lambda images: in_order(model.run(images), outputs)
+        example = torch.zeros(shape, device=_placement(wrapper)[0]).permute(0, 3, 1, 2).contiguous()
+        with torch.no_grad():
+            return Graph(torch.jit.trace(wrapper, example, check_trace=False), channels_first=True)
+
+    return export
 
 
 def is_torch_module(value: object) -> bool:

@@ -20,15 +20,16 @@ class VitBackend(Backend):
     def precisions(self, checkpoint: Checkpoint) -> Collection[str]:
         return get_args(Precision)
 
+    def can_convert(self, checkpoint: Checkpoint) -> bool:
+        # Validation needs a VAE's decoder too, so its framework would be loaded all the same.
+        return not checkpoint.vae
+
     @abstractmethod
     def load_weights(self, vit: Any, folder: Path) -> None:
         """Assign the weights in a checkpoint's folder to a `Vit`."""
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
-        from latentry.encoders.vit import (
-            Vit,
-            dtype_policy,
-        )  # deferred, because it imports TensorFlow
+        from latentry.encoders.vit import Vit, dtype_policy  # it imports TensorFlow
 
         assert checkpoint.architecture
         if options.step:

@@ -1,6 +1,6 @@
 """Write the data passed to `save` as shards, in one pass and in the order given."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 from typing import Any
@@ -14,7 +14,7 @@ from latentry.ingest.natives import size_of
 from latentry.ingest.streams import Stream, align_labels
 from latentry.schemas.features import DictOf, Feature, Schema, Tensor, Text, check_nesting
 from latentry.schemas.release import Shard
-from latentry.store.fs import Location
+from latentry.store.fs import Disk, Location
 from latentry.tfrecord import shards
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.leaves import Column
@@ -61,9 +61,12 @@ def with_schema(streams: Mapping[str, Stream], declared: Schema | None) -> Typed
 
 
 def write_splits(
-    typed: TypedSplits, name: str, directory: Location
+    typed: TypedSplits, name: str, directory: Location, watch: Callable[[str], shards.Watch]
 ) -> tuple[list[Shard], pa.Table]:
-    """Write every split to `directory`, and return the shards and the index of their rows."""
+    """Write every split to `directory`, and return the shards and the index of their rows.
+
+    `watch` gives for each split what sees its records as they are written.
+    """
     written: list[Shard] = []
     indexes = []
     for split in typed.splits:
@@ -72,7 +75,9 @@ def write_splits(
         numbered = _by_shard(_records(typed, split, ids))
         for number, blocks in groupby(numbered, lambda block: block[0]):
             with (directory / f"{split}-{number}").scratch() as path:
-                files.append(shards.write_records(path, (records for _, records in blocks)))
+                records = (block for _, block in blocks)
+                is_disk = isinstance(directory, Disk)
+                files.append(shards.write_records(path, records, watch(split), sync=is_disk))
                 (directory / f"{split}-{number}").adopt(path)
         if not files:
             raise _empty_split_error(split)

@@ -113,6 +113,8 @@ def describe_plan(lazy: LazyLatents) -> RunPlan:
         if checkpoint.version not in store.checkpoints(checkpoint.name).versions():
             is_trained = lazy.latents.encoder.trained_on and not checkpoint.max_tokens
             reasons.append(f"{checkpoint.ref} would be {'trained' if is_trained else 'imported'}.")
+    if lazy.latents.needs_calibration:
+        reasons.append(f"{key.checkpoint.ref} would be calibrated for int8.")
     if not placement.existing:
         reasons += _changes(placement.previous, lazy) or [f"No release of {name} matches."]
         if repeat := store.releases(name).repeats_retraction(lazy.contents.fingerprint):

@@ -116,22 +116,35 @@ class Checkpoints(Generic[C]):
                                 held[name] = copy
         return held
 
-    @contextmanager
-    def local(self, checkpoint: C) -> Iterator[Path]:
-        """Yield a local folder with the checkpoint's files, after checking their digests.
+    def files(self, checkpoint: C) -> dict[str, Location]:
+        """Return where each of the checkpoint's files is."""
+        directory = self.directory(checkpoint.version)
+        return {name: directory / name for name in checkpoint.files} | self._elsewhere(checkpoint)
 
-        The check is needed because Keras loads a corrupted .h5 file without an error.
-        """
+    def check(self, checkpoint: C, digests: Mapping[str, str]) -> None:
+        """Raise unless these are its files' digests. Keras would load a corrupted file."""
+        for name, expected in checkpoint.files.items():
+            if digests.get(name) != expected.digest:
+                raise DamagedError(
+                    f"{self.folder / checkpoint.version / name} is missing or damaged. Restore "
+                    "it from a backup, or set a new encoder version to recreate it."
+                )
+
+    @contextmanager
+    def local(self, checkpoint: C, is_checked: bool = False) -> Iterator[Path]:
+        """Yield a local folder with the checkpoint's files, after checking their digests."""
         with self.directory(checkpoint.version).local() as folder:
-            for name, path in checkpoint.held_by.items():
-                if ".." not in f"{name}/{path}".split("/") and not name.startswith("/"):
-                    with suppress(FileNotFoundError):
-                        locate(folder / name).copy_from(self.folder.parent / path)
-            for name, expected in checkpoint.files.items():
-                file = locate(folder / name)
-                if not file.is_file() or file.digest() != expected.digest:
-                    raise DamagedError(
-                        f"{self.folder / checkpoint.version / name} is missing or damaged. Restore "
-                        "it from a backup, or set a new encoder version to recreate it."
-                    )
+            for name, file in self._elsewhere(checkpoint).items():
+                with suppress(FileNotFoundError):
+                    locate(folder / name).copy_from(file)
+            if not is_checked:
+                files = {name: locate(folder / name) for name in checkpoint.files}
+                self.check(checkpoint, {n: f.digest() for n, f in files.items() if f.is_file()})
             yield folder
+
+    def _elsewhere(self, checkpoint: C) -> dict[str, Location]:
+        return {
+            name: self.folder.parent / path
+            for name, path in checkpoint.held_by.items()
+            if ".." not in f"{name}/{path}".split("/") and not name.startswith("/")
+        }

@@ -25,6 +25,8 @@ _CACHE_FILE = rf"{_ID}\.(h5|parquet|tfrecord(\.approved|\.quarantined)?)|{_UNFIN
 _CACHES = {
     "pixels": rf"{_ID}/({_CACHE_FILE})",
     "previews": rf"{_ID}/({_CACHE_FILE})",
+    "models": rf"{_ID}\.(xml|bin|json)|{_UNFINISHED}",
+    "float32": rf"{_ID}-[0-9]+/({_CACHE_FILE})",
     "latents": rf"{_ID}-[0-9]+/({_CACHE_FILE}|[a-z0-9_]+@[0-9.]+\.released)",
     "summaries": rf"{_ID}\.(json|parquet)|{_UNFINISHED}",
     "unpacked": rf"{_ID}|{_UNFINISHED}",
@@ -89,7 +91,8 @@ def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     for releases in map(store.releases, (store.root / "releases").names()):
         folders.append(releases.folder)
         abandoned += releases.leftovers()
-    for folder in (store.checkpoints(name).folder for name in (store.root / "checkpoints").names()):
+    models = store.root / "checkpoints", store.root / "quantized"
+    for folder in (kind / name for kind in models for name in kind.names()):
         folders.append(folder)
         attempts = (
             each for v in sorted_versions(folder.names()) for each in (folder / v).uncommitted()

@@ -7,7 +7,12 @@ from uuid import uuid4
 
 from latentry.errors import SpecError
 from latentry.schemas.base import Stored
-from latentry.schemas.checkpoint import AdoptedFingerprint, Checkpoint, ExternalCheckpoint
+from latentry.schemas.checkpoint import (
+    AdoptedFingerprint,
+    Checkpoint,
+    ExternalCheckpoint,
+    QuantizedModel,
+)
 from latentry.store.checkpoints import Checkpoints
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, is_url, locate
@@ -18,7 +23,7 @@ MARKER = "latentry-store.json"
 FOLDERS = (
     *("releases", "checkpoints", "fingerprints", "retractions", "removals", "specs", "outputs"),
     *("reports", "scans", "builtin", "dagster", "indexes", "cache", "work", "leases"),
-    "external_checkpoints",
+    *("external_checkpoints", "quantized"),
 )
 
 
@@ -83,6 +88,9 @@ class Store:
 
     def external_checkpoints(self, name: str) -> Checkpoints[ExternalCheckpoint]:
         return Checkpoints(self.root / "external_checkpoints" / name, ExternalCheckpoint)
+
+    def quantized_models(self, encoder: str) -> Checkpoints[QuantizedModel]:
+        return Checkpoints(self.root / "quantized" / encoder, QuantizedModel)
 
     def checkpoint_names(self) -> list[str]:
         names = (self.root / "checkpoints").names()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
@@ -80,7 +81,8 @@ def scan_changed_files(
         results |= examined
     kept = [path for path, result in results.items() if files[path].stamp and keep(result)]
     columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
-    write_scan(cache_file, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)
+    with suppress(OSError):  # `embed` may be given a store that it can only read
+        write_scan(cache_file, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)
     return results
 
 

@@ -1,4 +1,4 @@
-"""`latentry verify`: check every file of a release against its digest."""
+"""Check the files of releases and checkpoints against their digests."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -10,11 +10,12 @@ import pyarrow as pa
 from latentry.errors import LatentryError
 from latentry.schemas.checkpoint import FileDigest
 from latentry.schemas.release import Shard
+from latentry.store.checkpoints import C, Checkpoints
 from latentry.store.fs.disk import FINEST_TICK_NS
 from latentry.store.fs.location import Location
 from latentry.store.layout import Store
 from latentry.store.releases import Release
-from latentry.store.stamps import read_scan, write_scan
+from latentry.store.stamps import file_digests, read_scan, write_scan
 from latentry.support.messages import some
 from latentry.support.progress import bar
 from latentry.support.threads import thread_map
@@ -72,6 +73,13 @@ def changed_shards(
     changed = list(compress(doubtful, thread_map(is_changed, doubtful)))
     _note_stamps(store, release, {s: stamps[s] for s in doubtful if s not in changed})
     return [shard.name for shard in changed]
+
+
+def intact_files(store: Store, checkpoints: Checkpoints[C], checkpoint: C) -> dict[str, Location]:
+    """Return a checkpoint's files, or raise. Only those with a new stamp are hashed."""
+    files = {name: file for name, file in checkpoints.files(checkpoint).items() if file.is_file()}
+    checkpoints.check(checkpoint, file_digests(store, files))
+    return files
 
 
 def shared_damage(store: Store, release: Release, names: Collection[str]) -> str:

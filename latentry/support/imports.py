@@ -39,6 +39,12 @@ def import_torch(purpose: str) -> Any:
     return torch
 
 
+def import_openvino(module: str = "openvino") -> Any:
+    """Import OpenVINO or NNCF, which send usage statistics unless told not to."""
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    return import_extra(module, "openvino", "OpenVINO, which also runs int8,")
+
+
 def import_faiss(threads: int | None = None) -> Any:
     """Import FAISS, and set how many threads it uses when this thread calls it."""
     faiss = importlib.import_module("faiss")

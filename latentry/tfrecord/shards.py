@@ -1,6 +1,8 @@
 """Write TFRecord shards, and read records back by their offsets."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +24,9 @@ BLOCK_BYTES = 2 << 20
 BLOCK_ROWS = 8192
 
 _REMOTE_FILES = 64
+_SYNC_BYTES = 32 << 20
 
+Watch = Callable[[Iterator[framing.Frames]], Iterator[framing.Frames]]  # sees blocks go by
 ReadRanges = Callable[[Any, list[int], list[int], memoryview], None]  # a file, starts, sizes, into
 
 
@@ -39,21 +43,31 @@ class Written(NamedTuple):
     rows: pa.Table  # offset, length, crc
 
 
-def write_records(path: Path, blocks: Iterable[Strings]) -> Written:
-    """Write blocks of records to one file, and return its digest and the index of its records."""
+def write_records(
+    path: Path, blocks: Iterable[Strings], watch: Watch = iter, sync: bool = False
+) -> Written:
+    """Write blocks of records to one file, and return its digest and the index of its records.
+
+    With `sync`, the disk works while the next blocks are made, so that a later fsync is quick.
+    """
     hasher = Hasher()
     lengths, crcs = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
-    with path.open("wb") as file:
+    with path.open("wb") as file, ThreadPoolExecutor(1) as disk:
+        syncs: list[Future[None]] = []
 
         def write(frames: framing.Frames) -> framing.Frames:
             hasher.update(frames.data)
             file.write(frames.data)
+            if sync and file.tell() > _SYNC_BYTES * (len(syncs) + 1):
+                syncs.append(disk.submit(os.fsync, file.fileno()))
             return frames
 
         # Hashing and writing release the GIL, so they overlap with encoding the next block.
-        for frames in thread_map(write, map(framing.frame, blocks), threads=1):
+        for frames in watch(thread_map(write, map(framing.frame, blocks), threads=1)):
             lengths.append(frames.lengths)
             crcs.append(frames.crcs)
+        for each in syncs:
+            each.result()  # only the first fsync after a failed write reports it
     edges = boundaries(np.concatenate(lengths))
     rows = pa.table({"offset": edges[:-1], "length": np.diff(edges), "crc": np.concatenate(crcs)})
     return Written(FileDigest(size=int(edges[-1]), digest=hasher.digest()), rows)

@@ -1,6 +1,6 @@
 """Read a set back, shard by shard, and collect what the checks and findings need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import ConfigDict
 
-from latentry.compute.local import IN_PROCESS, Compute
+from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
-from latentry.dataset.tensors import latent_tensors, stored_tensors
+from latentry.dataset.tensors import latent_tensors
 from latentry.errors import DamagedError
 from latentry.schemas.base import Model, Stored
 from latentry.schemas.latent_key import (
@@ -26,12 +26,10 @@ from latentry.store.documents import parse_stored
 from latentry.store.fs import locate
 from latentry.support.progress import Advance, bar
 from latentry.support.threads import cores, thread_map
-from latentry.tfrecord.leaves import Column, Leaf
+from latentry.tfrecord.leaves import Column
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.spans import Ints, sum_by
-from latentry.validation.statistics import Moments, as_floats
-
-Axes = Mapping[str, int]  # the channel axes that are not last, by leaf key
+from latentry.validation.statistics import Axes, ColumnMoments, Moments, as_floats
 
 
 @dataclass
@@ -68,19 +66,13 @@ class _Task(Model):
     is_measured: bool
 
 
-def read_back(source: IndexedRows, axes: Axes) -> ReadBack:
-    """Read and measure all rows in this process."""
-    metadata = source.release.metadata
-    return combine(metadata, summarize(IN_PROCESS, source, range(len(metadata.shards)), axes), axes)
-
-
 def summarize(
     compute: Compute, source: IndexedRows, shards: Sequence[int], axes: Axes
 ) -> dict[int, ShardSummary]:
     """Read and measure these shards, with a task for each."""
     metadata = source.release.metadata
     index = source.table.select(["id", "offset", "length", "crc"])
-    measured = measured_split(metadata)
+    measured = measured_split(metadata.splits)
 
     def part(number: int) -> pa.Table:
         shard, url = metadata.shards[number], source.files[number].url
@@ -108,20 +100,18 @@ def combine(metadata: ReleaseMetadata, shards: Mapping[int, ShardSummary], axes:
         not_finite=[id_ for each in summaries for id_ in each.not_finite],
         spread=max(each.spread for each in summaries),
     )
-    axis_of = {t.leaves[0].key: t.axis for t in stored_tensors(metadata, axes).values()}
-    for key in summaries[0].moments:
-        total, *others = (Moments.from_fields(each.moments[key]) for each in summaries)
-        for moments in others:
-            total.include(moments)
-        readback.stats[key] = total.result(measured_split(metadata), axis_of.get(key, -1))
+    totals = ColumnMoments(metadata, axes)
+    for summary in summaries:
+        totals.include({key: Moments.from_fields(each) for key, each in summary.moments.items()})
+    readback.stats = totals.results(measured_split(metadata.splits))
     for name in () if readback.damage else summaries[0].small:
         readback.small[name] = np.concatenate([each.small[name] for each in summaries])
     return readback
 
 
-def measured_split(metadata: ReleaseMetadata) -> str:
+def measured_split(splits: Collection[str]) -> str:
     """Return the split that statistics are taken from."""
-    return "train" if "train" in metadata.splits else next(iter(metadata.splits))
+    return "train" if "train" in splits else next(iter(splits))
 
 
 def relative_spread(rows: NDArray[Any], first: NDArray[Any]) -> float:
@@ -165,10 +155,7 @@ class _Reader:
         metadata = source.release.metadata
         self.source, self.is_measured, self.readback = source, is_measured, ReadBack()
         self.is_encoded = metadata.lineage.images is not None
-        self.tensors = {t.leaves[0].key: t for t in stored_tensors(metadata, axes).values()}
-        self.moments = {
-            leaf.key: Moments(self._channels(leaf)) for leaf in source.codec.leaves if leaf.channels
-        }
+        self.totals = ColumnMoments(metadata, axes)
         self.latents = latent_tensors(metadata) if self.is_encoded else []
         encoded = ["latent", *([TEXT_EMBEDDING, TEXT_POOLED] if metadata.lineage.text else [])]
         columns = [name for name in encoded if name in metadata.record_schema.columns]
@@ -178,21 +165,10 @@ class _Reader:
         self.small: dict[str, list[Any]] = {name: [] for name in small if self.is_encoded}
         self.first: list[NDArray[Any]] = []
 
-    def _channels(self, leaf: Leaf) -> int:
-        tensor = self.tensors.get(leaf.key)
-        return tensor.channels if tensor and (tensor.varies or tensor.axis < -1) else leaf.channels
-
     def read(self, rows: Ints) -> _Block:
         """Read and measure a block of rows. Unlike `add`, this is thread-safe."""
         columns = self.source.read(rows, self.source.codec.leaves)
-        by_channel = {key: t.by_channel(t.rows(columns)) for key, t in self.tensors.items()}
-        floats = {key: as_floats(by_channel.get(key, columns[key].values)) for key in self.moments}
-        moments = {key: Moments(len(total.mean)) for key, total in self.moments.items()}
-        for key, values in floats.items():
-            if self.is_measured:
-                moments[key].add(values)
-            else:
-                moments[key].not_finite = int(np.count_nonzero(~np.isfinite(values)))
+        moments = self.totals.measure(columns, self.is_measured)
         latents = [as_floats(each.comparable(each.rows(columns))) for each in self.latents]
         finite = np.ones(len(rows), bool)
         for leaf in self.encoded:
@@ -202,8 +178,7 @@ class _Reader:
         return _Block(rows, moments, columns.get("id"), latents, finite, small)
 
     def add(self, block: _Block) -> None:
-        for key, moments in block.moments.items():
-            self.moments[key].include(moments)
+        self.totals.include(block.moments)
         if block.latents and block.ids:
             self._add_latents(block, block.ids)
         for name, values in block.small.items():
@@ -211,7 +186,7 @@ class _Reader:
         self.readback.rows += len(block.rows)
 
     def summary(self, damage: str | None) -> ShardSummary:
-        moments = {key: moments.fields() for key, moments in self.moments.items()}
+        moments = {key: moments.fields() for key, moments in self.totals.moments.items()}
         return ShardSummary(
             **vars(self.readback) | {"damage": damage, "moments": moments, "small": self.small}
         )

@@ -1,11 +1,17 @@
 """Compute each channel's mean and standard deviation, one block at a time."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latentry.schemas.release import ColumnStats
+from latentry.dataset.tensors import stored_tensors
+from latentry.schemas.release import ColumnStats, ReleaseMetadata
+from latentry.tfrecord.codec import Codec
+from latentry.tfrecord.leaves import Column, Leaf
+
+Axes = Mapping[str, int]  # the channel axes that are not last, by leaf key
 
 
 def as_floats(values: NDArray[Any]) -> NDArray[Any]:
@@ -94,3 +100,36 @@ class Moments:
         self.mean += distance * share
         self.count += count
         self.minimum, self.maximum = min(self.minimum, low), max(self.maximum, high)
+
+
+class ColumnMoments:
+    """The running statistics of all of a release's numeric columns, by leaf key."""
+
+    def __init__(self, metadata: ReleaseMetadata, axes: Axes) -> None:
+        self._tensors = {t.leaves[0].key: t for t in stored_tensors(metadata, axes).values()}
+        leaves = (leaf for leaf in Codec(metadata.record_schema).leaves if leaf.channels)
+        self.moments = {leaf.key: Moments(self._channels(leaf)) for leaf in leaves}
+
+    def measure(self, columns: Mapping[str, Column], is_measured: bool) -> dict[str, Moments]:
+        """Measure one block, on any thread. Unless `is_measured`, only count what is not finite."""
+        block = {key: Moments(len(total.mean)) for key, total in self.moments.items()}
+        for key, moments in block.items():
+            tensor = self._tensors.get(key)
+            values = tensor.by_channel(tensor.rows(columns)) if tensor else columns[key].values
+            if is_measured:
+                moments.add(as_floats(values))
+            else:
+                moments.not_finite = int(np.count_nonzero(~np.isfinite(as_floats(values))))
+        return block
+
+    def include(self, block: Mapping[str, Moments]) -> None:
+        for key, moments in block.items():
+            self.moments[key].include(moments)
+
+    def results(self, split: str) -> dict[str, ColumnStats]:
+        axes = {key: tensor.axis for key, tensor in self._tensors.items()}
+        return {key: each.result(split, axes.get(key, -1)) for key, each in self.moments.items()}
+
+    def _channels(self, leaf: Leaf) -> int:
+        tensor = self._tensors.get(leaf.key)
+        return tensor.channels if tensor and (tensor.varies or tensor.axis < -1) else leaf.channels

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import dagster as dg
 import pytest
 
-from latentry.api import run as jobs
+from latentry.api import job as jobs
 from three_sets import write_three_sets
 
 

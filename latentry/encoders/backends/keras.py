@@ -44,6 +44,9 @@ class KerasBackend(FileBackend):
     def describe(self, spec: KerasSpec, folder: Path, digests: dict[str, str]) -> ModelDescription:
         return describe_keras_model(_read_model(folder, spec.layer), spec.preprocess, spec.layer)
 
+    def can_convert(self, checkpoint: Checkpoint) -> bool:
+        return True
+
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         model = _read_model(folder, checkpoint.entry)
         return wrap_keras_model(model, checkpoint.recipe, any_size=bool(options.step))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from latentry.encoders.backend import LoadOptions
-from latentry.encoders.batching import LoadedModel, with_fixed_batch
+from latentry.encoders.batching import Graph, LoadedModel, with_fixed_batch
 from latentry.encoders.devices import CUDA_PROVIDER, onnx_device
 from latentry.encoders.file_backend import (
     FileBackend,
@@ -63,6 +63,9 @@ class OnnxBackend(FileBackend):
             channels_first=channels_first,
         )
 
+    def can_convert(self, checkpoint: Checkpoint) -> bool:
+        return not checkpoint.settings.get("one_at_a_time")
+
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         model = _open(folder, options.precision)[0]
         return with_fixed_batch(model, 1) if checkpoint.settings.get("one_at_a_time") else model
@@ -97,6 +100,9 @@ def _open(folder: Path, precision: str) -> tuple[LoadedModel, list[Any], str, bo
         outputs = session.run(names, {first.name: np.ascontiguousarray(batch, dtype)})
         return dict(zip(names, outputs, strict=True))
 
+    def export(files: Path, _: object, outputs: list[str]) -> Graph:
+        return Graph(files / GRAPH, channels_first, outputs)
+
+    model = LoadedModel.on(onnx_device(session.get_providers()), run, export)
     nhwc = [shape[axis] for axis in (0, 2, 3, 1)] if channels_first else shape
-    model = LoadedModel.on(onnx_device(session.get_providers()), run)
     return with_fixed_batch(model, shape[0]), nhwc, dtype, channels_first

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from latentry.encoders.backend import LoadOptions
-from latentry.encoders.batching import LoadedModel, with_fixed_batch
+from latentry.encoders.batching import LoadedModel, tensorflow_export, with_fixed_batch
 from latentry.encoders.devices import tensorflow_device
 from latentry.encoders.file_backend import (
     FileBackend,
@@ -51,6 +51,9 @@ class SavedModelBackend(FileBackend):
         content = digest_values(digests, spec.signature)
         return ModelDescription(content=content, recipe=recipe, entry=spec.signature)
 
+    def can_convert(self, checkpoint: Checkpoint) -> bool:
+        return True
+
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         return _open(folder, str(checkpoint.entry))[0]
 
@@ -74,8 +77,5 @@ def _open(folder: Path, signature: str) -> tuple[LoadedModel, list[Any], str]:
     def run(images: Any) -> Any:  # refers to `loaded` to keep its variables alive
         return loaded.signatures[signature](**{name: tf.cast(images, spec.dtype)})
 
-    return (
-        with_fixed_batch(LoadedModel.on(tensorflow_device(), run), shape[0]),
-        shape,
-        spec.dtype.name,
-    )
+    model = LoadedModel.on(tensorflow_device(), run, tensorflow_export(run))
+    return with_fixed_batch(model, shape[0]), shape, spec.dtype.name

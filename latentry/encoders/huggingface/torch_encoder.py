@@ -16,7 +16,7 @@ from latentry.encoders.huggingface import library
 from latentry.encoders.huggingface.repository import WEIGHTS, Repository, Settings, is_timm
 from latentry.encoders.huggingface.text import text_encoder
 from latentry.encoders.huggingface.weights import weights_digest
-from latentry.encoders.torch_model import torch_model
+from latentry.encoders.torch_model import torch_export, torch_model
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import check_patches
@@ -68,7 +68,8 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None = None) -> Loade
     loaded = torch_model(
         model, lambda images: name_outputs(forward(images, **options), images.shape[2:])
     )
-    return replace(loaded, encode_text=text_encoder(model, folder) if is_contrastive else None)
+    encode_text = text_encoder(model, folder) if is_contrastive else None
+    return replace(loaded, encode_text=encode_text, export=torch_export(loaded))
 
 
 def can_replace_vit(checkpoint: Checkpoint, folder: Path) -> bool:

@@ -19,6 +19,7 @@ from latentry.dataset.index_files import HASH, TEXT, index_bytes, shard_index_na
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Outputs
 from latentry.encoders.casting import stack_views
+from latentry.encoders.openvino import ir
 from latentry.errors import DamagedError
 from latentry.ingest.arrow import column_batches
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents
@@ -107,6 +108,7 @@ def write_candidate(lazy: LazyLatents, run: str | None) -> Candidate:
         unchecked_parts=sorted(unchecked),
         retractions=retractions,
         devices=lazy.device_names,
+        runtimes=lazy.runtimes,
         speed=lazy.speed,
         device_warnings=sorted(filter(None, {device.warning for device in lazy.devices})),
     )
@@ -331,6 +333,7 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
     backend = backend_for((checkpoint := latents.key.checkpoint).kind)
     source = index.source.model_dump(mode="json", exclude_defaults=True, exclude={"keep_tensors"})
     libraries = [*backend.libraries_of(checkpoint)]
+    libraries += ["openvino"] if ir.DEVICE in lazy.devices or latents.key.quantized else []
     libraries += latents.key.text.checkpoint.libraries if latents.key.text else ()
     return Lineage(
         images=ImagesLineage(
@@ -345,6 +348,7 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
         ),
         libraries=library_versions("dagster", "pillow", *libraries),
         devices=lazy.device_names,
+        runtimes=lazy.runtimes,
         dagster_run=run,
         shards="append" if latents.spec.shards == "append" else None,
         **dict(latents.key),

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from latentry.compute.local import Compute
 from latentry.dataset.index_files import TEXT
 from latentry.encoders.devices import Device
+from latentry.pipeline.latent_tfrecords.calibration import calibrated
 from latentry.pipeline.latent_tfrecords.input_warnings import input_warnings
 from latentry.pipeline.latent_tfrecords.items import EMPTY_CAPTION, ITEM, Items, view_items
 from latentry.pipeline.latent_tfrecords.latent_set import (
@@ -85,6 +86,10 @@ class LazyLatents:
         return sorted({device.name for device in self.devices})
 
     @property
+    def runtimes(self) -> list[str]:
+        return sorted({device.runtime for device in self.devices if device.runtime})
+
+    @property
     def pixels(self) -> PixelSource:
         return PixelSource(self.latents.store, self.tensors.index.source, self.latents.key.recipe)
 
@@ -151,7 +156,7 @@ class LazyLatents:
             for result in self.compute.map(encode_views, context, chunks, advance):
                 reasons.append(result.select(rejections.NOTES.names).drop_null())
                 for row in result.filter(result["device"].is_valid()).to_pylist():
-                    context.record(Device(row["device"], row["note"]))
+                    context.record(Device(row["device"], row["note"], row["runtime"]))
                     self.seconds += row["seconds"]
         failed = pa.concat_tables(reasons)["image"]
         encoded = without(missing.select(["image", "views"]), "image", failed)
@@ -229,6 +234,8 @@ def _damaged_shards(latents: LatentSet, contents: Contents) -> set[str]:
 def encode_latents(
     compute: Compute, latents: LatentSet, tensors: PreprocessedTensors
 ) -> LazyLatents:
+    if latents.needs_calibration:
+        latents = calibrated(latents, tensors.index)
     for items in latents.items:
         items.parts.lift_quarantine(latents.tolerance)
     lazy = plan_latents(compute, latents, tensors)

@@ -14,8 +14,9 @@ from latentry.dataset.padding import MASK
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, Outputs
 from latentry.encoders.casting import output_tensors, text_tensors
-from latentry.encoders.loading import load_encoder
+from latentry.encoders.openvino.quantization import find_quantized
 from latentry.encoders.probe import TOLERANCES
+from latentry.encoders.runtimes import load_encoder
 from latentry.errors import SpecError
 from latentry.images.views import Frame, Geometry
 from latentry.pipeline.latent_tfrecords.items import Items, text_item
@@ -69,7 +70,15 @@ class LatentSet:
                     f"The encoder {checkpoint.name} has no output {output!r}. "
                     + choices(output, checkpoint.outputs, "outputs")
                 )
-        if spec.precision not in backend.precisions(checkpoint):
+        if spec.needs_openvino and not backend.can_convert(checkpoint):
+            raise SpecError(
+                f"OpenVINO, which also runs int8, cannot run {checkpoint.origin}. It takes no py "
+                "encoder, VAE or dynamically quantised model. "
+                f"Remove {'precision' if spec.precision == 'int8' else 'runtime'}."
+            )
+        if spec.precision == "int8":
+            key = key.model_copy(update={"quantized": find_quantized(store, key)})
+        elif spec.precision not in backend.precisions(checkpoint):
             raise SpecError(
                 f"The encoder {checkpoint.name} cannot compute in {spec.precision}, which needs an "
                 "hf or mae encoder, or a PyTorch module. Remove precision."
@@ -80,6 +89,11 @@ class LatentSet:
                 f"{key.recipe.fit}."
             )
         return cls(store, name, spec, key, encoder)
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether the key still lacks its int8 model, and so is not final."""
+        return self.key.precision == "int8" and not self.key.quantized
 
     @property
     def views(self) -> Items:
@@ -126,7 +140,8 @@ class LatentSet:
         return self.spec.validation.tolerance or max(TOLERANCES.get(dtype, 0) for dtype in dtypes)
 
     def load_encoder(self) -> Encoder:
-        return load_encoder(self.store, self.key, self.encoder, self.spec.batch_size)
+        spec = self.spec
+        return load_encoder(self.store, self.key, self.encoder, spec.batch_size, spec.runtime)
 
     def encode(
         self, encoder: Encoder, frames: Iterable[tuple[T, Frame]]

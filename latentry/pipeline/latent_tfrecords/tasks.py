@@ -32,7 +32,8 @@ PREVIEWS = "previews"  # a column, if the pixels are not kept: how many kinds of
 _PART_BYTES = 64 << 20
 _QUEUE_BYTES = 64 << 20  # of pixels that wait for the encoder
 _CHUNK_BYTES = 2 << 20
-_NOTES = pa.schema([*rejections.NOTES, ("device", pa.string()), ("seconds", pa.float64())])
+_ON_DEVICE = {"device": pa.string(), "runtime": pa.string(), "seconds": pa.float64()}
+_NOTES = pa.schema([*rejections.NOTES, *_ON_DEVICE.items()])
 
 _Named = tuple[list[str], Outputs]  # the names of some items, and their results
 
@@ -65,8 +66,8 @@ def encode_views(context: Context, rows: pa.Table, advance: Advance) -> pa.Table
         started = time.monotonic()
         parts = _parts(latents.views, latents.encode(encoder, chain([first], frames)), advance)
         list(thread_map(commit, parts, threads=1, ahead=1))
-        seconds = time.monotonic() - started
-        notes.append({"device": device.name, "note": device.warning, "seconds": seconds})
+        used = {"device": device.name, "runtime": device.runtime, "note": device.warning}
+        notes.append(used | {"seconds": time.monotonic() - started})
     notes += ({"image": image, "note": note} for image, note in decoder.rejected.items())
     return pa.Table.from_pylist(notes, _NOTES)
 

@@ -102,10 +102,9 @@ def _shared(store: Store, candidate: Candidate) -> dict[str, Location]:
     return {name: store.root / path for name, path in candidate.shared.items()}
 
 
-def unused_notes(store: Store, candidate: Candidate, published: Published) -> str | None:
+def unused_notes(store: Store, notes: str, metadata: ReleaseMetadata) -> str | None:
     """Return a warning if the run was given notes that its release does not have."""
-    metadata = published.metadata
-    if published.new or metadata.release_notes[metadata.version].startswith(candidate.notes):
+    if metadata.release_notes[metadata.version].startswith(notes):
         return None
     releases = store.releases(metadata.name)
     version = next_version(sorted_versions([*releases.versions(), *releases.removed()]), "patch")
@@ -170,6 +169,7 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         details=report.details | (_sharing(candidate) if new else {}),
         accuracy=report.quality.summary if report.quality else "",
         devices=candidate.devices,
+        runtimes=candidate.runtimes,
     )
 
 

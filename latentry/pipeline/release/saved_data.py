@@ -1,7 +1,6 @@
 """Write, validate and publish the data that is passed to `latentry.save`."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Literal
 
@@ -39,7 +38,7 @@ from latentry.support.digests import digest_values
 from latentry.support.messages import counted, some
 from latentry.support.progress import log
 from latentry.validation import checks
-from latentry.validation.readback import read_back
+from latentry.validation.while_writing import WrittenRecords
 
 
 class SaveOptions(Model):
@@ -87,7 +86,8 @@ def save_splits(
     directory = store.new_work()
     with running(store), ExitStack() as cleanup:
         cleanup.callback(directory.remove)
-        shards, index = write_splits(typed, options.name, directory)
+        written = WrittenRecords(typed.schema, lineage, splits, channel_axes(views.values()))
+        shards, index = write_splits(typed, options.name, directory, written.watch)
         index = _with_images(index, list(views.values()))
         fingerprint = _fingerprint(typed.schema, shards, lineage)
         placement = store.releases(options.name).place(fingerprint, (), options.version)
@@ -116,11 +116,7 @@ def save_splits(
             given_version=options.version,
             notes=options.notes,
         )
-        with ThreadPoolExecutor(1) as pool:  # flush the shards while the rows are read back
-            flushes = [pool.submit((directory / shard.name).flush) for shard in shards]
-            report = _validate(draft, candidate.counts, views)
-        for flush in flushes:
-            flush.result()
+        report = _validate(draft, candidate.counts, index["id"], written, views)
         if made_by:
             record_checkpoint(store, made_by)
         return publish(store, candidate, report)
@@ -175,25 +171,26 @@ def _fingerprint(schema: Schema, shards: list[Shard], lineage: Lineage) -> Finge
     return Fingerprint(key=key, rows=rows, content=content)
 
 
-def _validate(draft: Release, counts: Counts, views: Mapping[str, View | None]) -> Report:
-    """Read the draft back and check it.
-
-    NaNs and duplicate ids are part of the user's data here, so they only cause warnings.
-    """
-    rows = IndexedRows(draft)
-    readback = read_back(rows, channel_axes(views.values()))
+def _validate(
+    draft: Release,
+    counts: Counts,
+    ids: pa.ChunkedArray,
+    written: WrittenRecords,
+    views: Mapping[str, View | None],
+) -> Report:
+    """NaNs and duplicate ids are part of the user's data here, so they only cause warnings."""
+    rows, readback = IndexedRows(draft), written.results
     warnings = [
         f"{key} has {counted(stats.not_finite, 'NaN or infinite value')}."
         for key, stats in readback.stats.items()
         if stats.not_finite
     ]
-    ids = rows.table["id"]
     if ids.null_count < len(ids):
         for split in draft.metadata.splits:
             span = rows.split_rows(split)
             if duplicates := repeated(ids.slice(span.start, len(span))):
                 warnings.append(f"Duplicate ids in {split} break id lookup: {some(duplicates)}.")
-    results = [checks.counts(counts, readback, "given row"), checks.integrity(readback)]
+    results = [checks.counts(counts, readback, "given row"), written.integrity(draft)]
     return Report.of(
         draft.metadata,
         counts=counts,

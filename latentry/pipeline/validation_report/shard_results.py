@@ -70,6 +70,6 @@ class ShardResults:
     def _file(self, number: int, suffix: str) -> Location:
         metadata = self.rows.release.metadata
         shard = metadata.shards[number]
-        is_measured = shard.split == measured_split(metadata)
+        is_measured = shard.split == measured_split(metadata.splits)
         key = digest_values(shard.digest, metadata.fingerprint.key, self._axes, is_measured)
         return self.store.cache / "summaries" / f"{key}.{suffix}"

@@ -17,6 +17,10 @@ from latentry.pipeline.release.publish import open_candidate
 from latentry.pipeline.validation_report import details, review
 from latentry.pipeline.validation_report.audit import build_graph
 from latentry.pipeline.validation_report.pictures import report_pictures
+from latentry.pipeline.validation_report.quantization import (
+    measure_quantization,
+    quantization_warnings,
+)
 from latentry.pipeline.validation_report.reconstruction import (
     Decoded,
     reconstruct,
@@ -102,6 +106,7 @@ def validate(
     changes, removed = review.count_changes(previous, rows, candidate.tensors.index.source)
     results, graph, quality, reconstruction = [removed], None, None, None
     decoded: Decoded = {}
+    quantization = None
     captions, of_captions = details.caption_use(key, rows, readback)
     warnings = [
         *_warnings(candidate.tensors, latents, previous),
@@ -112,7 +117,9 @@ def validate(
         graph = build_graph(shards, audited, sample, images)
         quality = None if key.checkpoint.vae else measure_quality(sample)
         reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
+        quantization = measure_quantization(latents, rows, sample, images)
         warnings += [
+            *quantization_warnings(quantization),
             *details.crop_warnings(latents, rows),
             *reconstruction_warnings(reconstruction),
         ]
@@ -141,6 +148,7 @@ def validate(
         buckets=details.bucket_use(readback),
         captions=captions,
         reconstruction=reconstruction,
+        quantization=quantization,
         comparison=review.compare_with(previous, sample) if sample else None,
         changes=changes,
         stats=readback.stats,

@@ -22,15 +22,18 @@ _MIN_TSNE_POINTS = 100  # fewer show well enough by their principal components
 
 def layout(unit_vectors: Vectors) -> NDArray[Any]:
     """Project vectors into the unit square, by t-SNE from their principal components."""
-    from sklearn.utils.extmath import randomized_svd  # slow to import, and not needed by `save`
-
     jitter = np.random.default_rng(0).normal(0, 1e-4, (len(unit_vectors), 2))
     vectors = np.hstack([unit_vectors, jitter])  # t-SNE needs two axes, and points that differ
-    left, singular, _ = randomized_svd(vectors - vectors.mean(0), 2, random_state=0)
-    points = left * singular
-    if len(points) >= _MIN_TSNE_POINTS:
-        from sklearn.manifold import TSNE
+    centred = vectors - vectors.mean(0)
+    if len(vectors) < _MIN_TSNE_POINTS:
+        left, singular, _ = np.linalg.svd(centred, full_matrices=False)
+        points = (left * singular)[:, :2]
+    else:
+        from sklearn.manifold import TSNE  # slow to import
+        from sklearn.utils.extmath import randomized_svd
 
+        left, singular, _ = randomized_svd(centred, 2, random_state=0)
+        points = left * singular
         # A short schedule, because this runs for every release.
         options = {"early_exaggeration": 3, "max_iter": 300, "angle": 0.8, "random_state": 0}
         start = points * 1e-2 / points[:, 0].std()

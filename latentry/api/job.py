@@ -1,0 +1,58 @@
+"""Execute a set's Dagster job in this process, with the project's run history."""
+
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from latentry.api.history import open_instance
+from latentry.assets import build_definitions
+from latentry.errors import causes
+from latentry.schemas import Project
+from latentry.store.layout import Store
+
+_QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
+
+
+def execute_job(store: Store, project: Project, name: str, run: str) -> None:
+    job = build_definitions(project.only(name)).resolve_job_def(name)
+    try:
+        with (
+            open_instance(store, project.history) as instance,
+            _restoring_sigterm(),
+            _without_warnings_of_skipped_checks(),
+        ):
+            job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
+    except BaseException as error:
+        if any(isinstance(cause, dg.DagsterExecutionInterruptedError) for cause in causes(error)):
+            raise KeyboardInterrupt from None
+        raise
+
+
+@contextmanager
+def _restoring_sigterm() -> Iterator[None]:
+    """Dagster leaves SIGTERM with SIGINT's handler, which in a background job ignores it."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        # None is a handler from outside Python. Off the main thread, nothing has changed.
+        if handler not in (None, signal.getsignal(signal.SIGTERM)):
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _without_warnings_of_skipped_checks() -> Iterator[None]:
+    """Dagster warns that such a check has no result. The report says why it was skipped."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "emitted no result" not in record.getMessage()
+
+    logger = logging.getLogger("dagster._core.execution.plan.active")
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)

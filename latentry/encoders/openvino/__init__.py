@@ -1,0 +1,1 @@
+"""Run converted encoders on OpenVINO, in float32 or int8."""

@@ -1,0 +1,87 @@
+"""Recognise a run that would only repeat the last one, without running the job."""
+
+from contextlib import suppress
+
+from latentry.errors import DamagedError
+from latentry.pipeline.dry_run import describe_plan, plan_set
+from latentry.pipeline.encoder_checkpoint.importing import observe_weights
+from latentry.pipeline.release.publish import unused_notes
+from latentry.schemas import Candidate, ImageIndex, Project, Published, Report
+from latentry.schemas.manifests import Counts
+from latentry.schemas.report import ValidationSettings
+from latentry.store.layout import Store
+from latentry.store.outputs import find_output
+from latentry.store.verification import changed_shards
+
+
+def unchanged_release(
+    store: Store, project: Project, name: str, index: ImageIndex, run: str
+) -> Published | None:
+    """Return what the job would, if it would neither compute nor record anything new."""
+    with suppress(DamagedError):  # the job says what to do about it
+        last = _last_outcome(store, project, name, index)
+        if last and _plans_the_same(store, project, last, index, run):
+            rows = last.metadata.rows
+            counts = Counts(
+                images=rows,
+                encoded=0,
+                reused=rows,
+                rejected=0,
+                encoded_views=None if last.counts.encoded_views is None else 0,
+                encoded_texts=None if last.counts.encoded_texts is None else 0,
+            )
+            report = find_output(store, [name, "validation_report"], Report)
+            assert report
+            return Published(
+                directory=last.directory,
+                metadata=last.metadata,
+                counts=counts,
+                new=False,
+                cautions=report.cautions,
+                noted=report.noted,
+                details=report.details,
+                accuracy=last.accuracy,
+            )
+    return None
+
+
+def _last_outcome(store: Store, project: Project, name: str, index: ImageIndex) -> Published | None:
+    """Return the last run's result, if every stage's output is from a run on these images."""
+    spec = project.latents[name]
+    last = find_output(store, [name, "release"], Published)
+    images = last and last.metadata.lineage.images
+    # Rejected images are tried again, because a missing codec may have been installed since.
+    if not (last and images) or images.digest != index.digest or images.rejected:
+        return None
+    scanned = find_output(store, [index.name, "raw_images"], ImageIndex)
+    candidate = find_output(store, [name, "latent_tfrecords"], Candidate)
+    report = find_output(store, [name, "validation_report"], Report)
+    if not (scanned and candidate and report):
+        return None
+    is_repeat = (
+        scanned.model_copy(update={"created": index.created}) == index
+        and candidate.metadata.fingerprint == last.metadata.fingerprint
+        and report.covers(last.metadata)
+        and report.audited is not None
+        and report.settings == ValidationSettings.of(spec.validation)
+        and report.verdict != "block"
+        and not store.rejections(index.name).is_file()
+        and not unused_notes(store, spec.notes, last.metadata)
+    )
+    return last if is_repeat else None
+
+
+def _plans_the_same(
+    store: Store, project: Project, last: Published, index: ImageIndex, run: str
+) -> bool:
+    name, weights = last.metadata.name, []
+    released = {checkpoint.digest for checkpoint in last.metadata.checkpoints}
+    for encoder in project.latents[name].encoders:
+        weights.append(observe_weights(store, encoder, project.encoders[encoder], run))
+        if weights[-1].digest not in released:  # planning would load the new model
+            return False
+    lazy = plan_set(store, project, name, index, *weights)
+    release, plan = lazy.place().existing, describe_plan(lazy)
+    if not release or release.metadata != last.metadata or plan.decode or plan.reasons:
+        return False
+    return not changed_shards(store, release)

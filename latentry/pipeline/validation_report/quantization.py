@@ -1,0 +1,78 @@
+"""Measure how close a sample of int8 latents is to the same images' in float32."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from latentry.dataset.index import IndexedRows
+from latentry.dataset.tensors import latent_tensors
+from latentry.dataset.vectors import Vectors, summary_vectors, unit_length
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.validation_report.set_images import SetImages
+from latentry.schemas.framing import PLAIN
+from latentry.schemas.report import Quantization
+from latentry.store.memo import Memo
+from latentry.support.arrow_ops import texts_at
+from latentry.validation.quality import neighbour_agreement
+from latentry.validation.sample import Sample
+
+_IMAGES = 64
+_LOW_MEAN_COSINE, _LOW_COSINE, _FEW_NEIGHBOURS = 0.99, 0.9, 0.8
+
+
+def measure_quantization(
+    latents: LatentSet, rows: IndexedRows, sample: Sample, images: SetImages
+) -> Quantization | None:
+    """Prefer images that it was not calibrated on. Each is encoded in float32 only once."""
+    if not (quantized := latents.key.quantized):
+        return None
+    places = {image: n for n, image in enumerate(texts_at(rows.table["image"], sample.rows))}
+    chosen = sorted(places, key=set(quantized.images).__contains__)[:_IMAGES]
+    folder = latents.store.cache / "float32" / latents.views.parts.folder.name
+    memo = Memo(folder, pa.field("cosine_and_vector", pa.list_(pa.float32())))
+    known = dict(zip(*memo.read().to_pydict().values(), strict=True))
+    if missing := [image for image in chosen if image not in known]:
+        numbers = [places[image] for image in missing]
+        results = _compare(latents, rows, sample.rows[numbers], sample.ids[numbers], images)
+        memo.add(new := dict(zip(missing, results.tolist(), strict=True)))
+        known |= new
+    results = np.array([known[image] for image in chosen], np.float32)
+    cosines, stored = results[:, 0], sample.vectors[[places[image] for image in chosen]]
+    return Quantization(
+        images=len(chosen),
+        mean_cosine=cosines.mean(),
+        lowest_cosine=cosines.min(),
+        neighbours_kept=neighbour_agreement(stored, results[:, 1:]),
+    )
+
+
+def quantization_warnings(measured: Quantization | None) -> Iterator[str]:
+    if measured and (
+        measured.mean_cosine < _LOW_MEAN_COSINE
+        or measured.lowest_cosine < _LOW_COSINE
+        or (measured.neighbours_kept is not None and measured.neighbours_kept < _FEW_NEIGHBOURS)
+    ):
+        yield (
+            f"int8 changes these latents noticeably: {measured}. Use float32, or if the images "
+            "have changed much since calibration, set a new encoder version to calibrate again."
+        )
+
+
+def _compare(
+    latents: LatentSet, rows: IndexedRows, chosen: Any, ids: Any, images: SetImages
+) -> Vectors:
+    """Return for each row its outputs' lowest cosine, followed by its vector in float32."""
+    float32 = replace(latents, key=latents.key.unquantized)
+    frames = images.views(ids.tolist(), latents.key, [PLAIN] * len(ids))
+    batches = [batch for _, batch in float32.encode(float32.load_encoder(), enumerate(frames))]
+    exact, cosines = [], []
+    for tensor in latent_tensors(rows.release.metadata):
+        stored = tensor.comparable(tensor.rows(rows.read(chosen, tensor.leaves)))
+        exact.append(np.moveaxis(np.concatenate([b[tensor.key] for b in batches]), tensor.axis, -1))
+        ours, theirs = (x.reshape(len(x), -1).astype(np.float32) for x in (stored, exact[-1]))
+        cosine = (unit_length(ours) * unit_length(theirs)).sum(1)
+        cosines.append(np.where((ours == theirs).all(1), 1, cosine))  # zeros have no direction
+    return np.column_stack([np.min(cosines, 0), np.nan_to_num(summary_vectors(exact))])

@@ -1,0 +1,226 @@
+"""The OpenVINO runtime and int8. The judges are the models' own frameworks."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import latentry
+from latentry.encoders import model_cache
+from latentry.encoders.openvino import ir
+from latentry.support.imports import import_keras, import_openvino
+from models import lowest_cosine, photos, stored, transfer_model, vit_folder
+from support import by_id, flip_bit, onnx_model, pooled, put, python, unprivileged
+
+pytestmark = pytest.mark.extended
+
+# Runs a command, and then prints the frameworks that it imported.
+COMMAND = """
+import atexit, sys
+from latentry.cli import main
+atexit.register(lambda: print(sorted({"keras", "tensorflow", "torch"} & sys.modules.keys())))
+main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def paths():
+    try:
+        import_openvino()
+    except latentry.SpecError:
+        pytest.skip("needs the openvino extra")
+    model_cache._cache.clear()
+    return photos()
+
+
+def encode(encoder="vit", name="a", **options):
+    return latentry.encode("photos", name=name, encoder=encoder, **options)
+
+
+def saved_vit():
+    return vit_folder(), {"output": ["cls", "tokens"]}
+
+
+def saved_keras():
+    transfer_model()[0].save("model.keras")
+    return "model.keras", {}
+
+
+def saved_model():
+    transfer_model()[0].export("saved", verbose=False)
+    return "saved", {}
+
+
+def saved_onnx():
+    onnx_model("model.onnx")
+    return "model.onnx", {}
+
+
+@pytest.mark.parametrize(
+    ("save", "framework"),
+    [
+        (saved_vit, "TensorFlow"),
+        (saved_keras, "TensorFlow"),
+        (saved_model, "TensorFlow"),
+        (saved_onnx, "ONNX Runtime"),
+    ],
+)
+def test_it_is_chosen_and_gives_the_frameworks_latents_under_the_same_key(paths, save, framework):
+    encoder, options = save()
+    converted = encode(encoder, **options)
+    native = encode(encoder, store="other", runtime="native", **options)
+    assert (converted.lineage.runtimes, native.lineage.runtimes) == (("OpenVINO",), (framework,))
+    assert converted.lineage.key.digest == native.lineage.key.digest
+    ours, theirs = (each["train"].to_numpy()["latent"] for each in (converted, native))
+    for name in options.get("output", [slice(None)]):
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-4, atol=1e-5)
+
+
+def test_a_later_run_imports_no_framework_and_names_its_runtime(paths):
+    encode(vit_folder())
+    put("photos/new.png", 50)
+    printed = python("-c", COMMAND, "run").out
+    assert "1 encoded, 6 reused" in printed
+    assert "OpenVINO" in printed
+    assert printed.endswith("[]\n")
+
+
+@pytest.mark.parametrize("damage", ["bit", "other weights"])
+def test_a_damaged_or_wrong_conversion_is_made_again(paths, damage):
+    vit_folder("other", hidden_act="gelu_new", layer_norm_eps=1.0)
+    encode("other", store="other_store")
+    expected = stored(encode(vit_folder()), paths)
+    for file in Path(".latentry/cache/models").iterdir():
+        if damage == "other weights":  # its digests agree, so only the probe can tell
+            shutil.copy(next(Path("other_store/cache/models").glob(f"*{file.suffix}")), file)
+        elif file.suffix == ".bin":
+            flip_bit(file, 3)
+    before = {file: file.read_bytes() for file in Path(".latentry/cache/models").iterdir()}
+    model_cache._cache.clear()
+    shutil.rmtree(".latentry/releases")
+    np.testing.assert_allclose(stored(encode(), paths), expected, atol=1e-6)
+    assert any(file.read_bytes() != data for file, data in before.items())
+
+
+def test_a_damaged_checkpoint_is_noticed_although_it_is_not_loaded():
+    encode(vit_folder())
+    flip_bit(".latentry/checkpoints/a_encoder/1.0.0/model.safetensors", -1)
+    put("photos/new.png", 50)
+    assert "model.safetensors is missing or damaged" in python("-m", "latentry", "run", code=1).err
+
+
+def test_a_conversion_that_differs_is_not_used_or_tried_again(paths, monkeypatch):
+    tried, convert = [], ir.convert
+    other = vit_folder("other", layer_norm_eps=1.0)
+    monkeypatch.setattr(ir, "convert", lambda *given: tried.append(convert(*given)) or tried[0])
+    encode(other, store="other_store")
+    assert encode(vit_folder()).lineage.runtimes == ("TensorFlow",)
+    put("photos/new.png", 50)
+    assert (encode().lineage.runtimes, len(tried)) == (("TensorFlow",), 2)
+    put("photos/newer.png", 51)
+    with pytest.raises(latentry.LatentryError, match="outputs on the probe batch differ"):
+        encode(runtime="openvino")
+
+
+def test_a_gpu_is_left_to_the_framework(monkeypatch):
+    monkeypatch.setattr("latentry.encoders.runtimes.has_gpu", lambda: True)
+    assert encode(vit_folder()).lineage.runtimes == ("TensorFlow",)
+
+
+def test_telemetry_is_off(tmp_path, monkeypatch):
+    """Unless it is off, importing OpenVINO gives the user an id, in a folder of their home."""
+    (home := tmp_path / "home").mkdir()
+    script = (
+        "from latentry.support.imports import import_openvino; import_openvino('nncf')\n"
+        "import openvino, openvino_telemetry as t; print(t.Telemetry()._send_allowed(True))"
+    )
+    monkeypatch.setenv("HOME", str(home))
+    assert python("-c", script).out == "False\n"
+    assert not list(home.iterdir())
+
+
+def test_int8_is_calibrated_once_for_later_runs_workers_and_embed(paths, cli):
+    exact = encode(vit_folder(), name="exact")
+    plan = cli("encode", "photos", "--name", "a", "--encoder", "vit", "--precision", "int8").out
+    first = latentry.load("a")
+    assert "cosine" in plan
+    assert first.lineage.key.digest != exact.lineage.key.digest
+    cosine = lowest_cosine(stored(first, paths), stored(exact, paths))
+    assert 0.9 < cosine < 1 - 1e-7
+    assert first.report.quantization.lowest_cosine == pytest.approx(cosine, abs=1e-5)
+
+    for seed in range(20):
+        put(f"photos/new/{seed}.png", seed)
+    cli("gc")
+    printed = python("-c", COMMAND, "run", "a", "--workers", 2).out
+    second = latentry.load("a")
+    assert "a@1.1.0" in printed
+    assert second.lineage.quantized == first.lineage.quantized
+    assert second.report.quantization.neighbours_kept > 0.5
+    model_cache._cache.clear()
+    embedded = second.embed("photos/new/3.png")[0]
+    np.testing.assert_allclose(embedded, by_id(second)["new/3.png"], atol=1e-6)
+
+
+def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(paths, cli):
+    first = encode(vit_folder(), precision="int8")
+    paths[0].unlink()
+    shared = encode("checkpoint:a_encoder@1.0.0", name="b", precision="int8")
+    assert cli("diff", "a", "b", "--json").json["comparable"]
+    again = encode(precision="int8", encoder_version="2.0.0")
+    assert again.version == "2.0.0"
+    assert again.lineage.key.digest != first.lineage.key.digest == shared.lineage.key.digest
+
+    shutil.rmtree(".latentry/quantized/a_encoder/1.0.0")
+    with pytest.raises(latentry.SpecError, match=r"int8 model .* not in the store"):
+        latentry.load("b").embed(paths[1])
+
+
+def test_a_damaged_int8_model_is_refused(paths):
+    latents = encode(vit_folder(), precision="int8")
+    flip_bit(".latentry/quantized/a_encoder/1.0.0/model.bin", 3)
+    model_cache._cache.clear()
+    with pytest.raises(latentry.DamagedError, match=r"model\.bin"):
+        latents.embed(paths[0])
+
+
+def test_int8_that_ruins_the_latents_is_warned_of(paths):
+    keras = import_keras()
+    layers, spike, last = keras.layers, keras.layers.Dense(9), keras.layers.Dense(8)
+    model = keras.Sequential(
+        [keras.Input((16, 16, 3)), layers.Flatten(), spike, layers.ReLU(), last]
+    )
+    # One huge activation that is never used leaves the others less than one of the 256 levels.
+    spike.bias.assign([*[200] * 8, 1e4])
+    last.kernel.assign(np.eye(9, 8))
+    last.bias.assign([-200] * 8)
+    model.save("model.keras")
+    report = encode("model.keras", precision="int8").report
+    assert report.quantization.mean_cosine < 0.9
+    assert any("int8 changes these latents" in warning for warning in report.cautions)
+
+
+def test_embed_works_on_a_store_that_it_cannot_write(paths):
+    expected = stored(encode(vit_folder(), precision="int8"), paths)[0]
+    shutil.rmtree(".latentry/scans")
+    Path(".latentry").chmod(0o555)
+    script = "import latentry; print(latentry.load('a').embed('photos/0.png')[0].tolist())"
+    np.testing.assert_allclose(json.loads(unprivileged("-c", script).out), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"encoder": pooled, "size": 16, "precision": "int8"}, "no py encoder.*Remove precision"),
+        ({"encoder": pooled, "size": 16, "runtime": "openvino"}, "Remove runtime"),
+        ({"precision": "int8", "runtime": "native"}, "only on OpenVINO"),
+        ({"precision": "mixed_float16", "runtime": "openvino"}, "not mixed_float16"),
+        ({"precision": "int8", "buckets": 64}, "Remove buckets"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, message):
+    vit_folder()
+    with pytest.raises(latentry.SpecError, match=message):
+        encode(**options)
