@@ -26,6 +26,8 @@ from latentry.tfrecord.values import MismatchError
 SAMPLE_ROWS = 1000
 SAMPLE_BYTES = 64_000_000
 
+Measure = Callable[[str, Mapping[str, Column]], None]  # is given each block, with its split
+
 
 @dataclass
 class TypedSplits:
@@ -61,23 +63,20 @@ def with_schema(streams: Mapping[str, Stream], declared: Schema | None) -> Typed
 
 
 def write_splits(
-    typed: TypedSplits, name: str, directory: Location, watch: Callable[[str], shards.Watch]
+    typed: TypedSplits, name: str, directory: Location, measure: Measure
 ) -> tuple[list[Shard], pa.Table]:
-    """Write every split to `directory`, and return the shards and the index of their rows.
-
-    `watch` gives for each split what sees its records as they are written.
-    """
+    """Write every split to `directory`, and return the shards and the index of their rows."""
     written: list[Shard] = []
     indexes = []
     for split in typed.splits:
         ids: list[pa.Array] = []
         files = []
-        numbered = _by_shard(_records(typed, split, ids))
+        numbered = _by_shard(_records(typed, split, ids, measure))
         for number, blocks in groupby(numbered, lambda block: block[0]):
             with (directory / f"{split}-{number}").scratch() as path:
                 records = (block for _, block in blocks)
                 is_disk = isinstance(directory, Disk)
-                files.append(shards.write_records(path, records, watch(split), sync=is_disk))
+                files.append(shards.write_records(path, records, sync=is_disk))
                 (directory / f"{split}-{number}").adopt(path)
         if not files:
             raise _empty_split_error(split)
@@ -113,7 +112,9 @@ def _look_ahead(batches: Iterator[Any]) -> tuple[list[Any], list[Any]]:
     return consumed, rows
 
 
-def _records(typed: TypedSplits, split: str, ids: list[pa.Array]) -> Iterator[Strings]:
+def _records(
+    typed: TypedSplits, split: str, ids: list[pa.Array], measure: Measure
+) -> Iterator[Strings]:
     """Yield a split's serialised records in blocks, and append each block's ids to `ids`."""
     codec, start = Codec(typed.schema), 0
     for batch in align_labels(typed.schema.features, typed.splits[split]):
@@ -125,6 +126,7 @@ def _records(typed: TypedSplits, split: str, ids: list[pa.Array]) -> Iterator[St
             row = rows_of(batch[error.position : error.position + 1])
             raise DataError(f"{where}{_describe_mismatch(typed, error, row)}") from None
         ids.append(_ids(typed.schema, columns, len(batch)))
+        measure(split, columns)
         start += len(batch)
         yield codec.encode_columns(columns)
 

@@ -1,7 +1,7 @@
 """Write TFRecord shards, and read records back by their offsets."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -26,7 +26,6 @@ BLOCK_ROWS = 8192
 _REMOTE_FILES = 64
 _SYNC_BYTES = 32 << 20
 
-Watch = Callable[[Iterator[framing.Frames]], Iterator[framing.Frames]]  # sees blocks go by
 ReadRanges = Callable[[Any, list[int], list[int], memoryview], None]  # a file, starts, sizes, into
 
 
@@ -43,9 +42,7 @@ class Written(NamedTuple):
     rows: pa.Table  # offset, length, crc
 
 
-def write_records(
-    path: Path, blocks: Iterable[Strings], watch: Watch = iter, sync: bool = False
-) -> Written:
+def write_records(path: Path, blocks: Iterable[Strings], sync: bool = False) -> Written:
     """Write blocks of records to one file, and return its digest and the index of its records.
 
     With `sync`, the disk works while the next blocks are made, so that a later fsync is quick.
@@ -63,7 +60,7 @@ def write_records(
             return frames
 
         # Hashing and writing release the GIL, so they overlap with encoding the next block.
-        for frames in watch(thread_map(write, map(framing.frame, blocks), threads=1)):
+        for frames in thread_map(write, map(framing.frame, blocks), threads=1):
             lengths.append(frames.lengths)
             crcs.append(frames.crcs)
         for each in syncs:

@@ -1,69 +1,56 @@
-"""Check and measure the records of `save` as they are written, instead of reading them back."""
+"""Measure the rows of `save` as they are written, instead of reading them all back."""
 
-from collections.abc import Collection, Iterator
-from functools import partial
+from collections import deque
+from collections.abc import Collection, Mapping
+from concurrent.futures import Future
 
 import numpy as np
 
+from latentry.dataset.index import IndexedRows
+from latentry.errors import DamagedError
 from latentry.schemas import Lineage, Schema
-from latentry.schemas.release import ReleaseMetadata
+from latentry.schemas.release import ColumnStats, ReleaseMetadata
 from latentry.schemas.report import Check
-from latentry.store.releases import Release
-from latentry.support.messages import counted
-from latentry.support.threads import cores, thread_map
-from latentry.tfrecord.codec import Codec
-from latentry.tfrecord.framing import Frames, payloads
-from latentry.tfrecord.shards import Watch
-from latentry.tfrecord.spans import MalformedError, Spans, boundaries
-from latentry.validation.readback import ReadBack, measured_split
+from latentry.support.threads import cores, shared_pool
+from latentry.tfrecord.leaves import Column
+from latentry.validation.readback import measured_split
 from latentry.validation.statistics import Axes, ColumnMoments, Moments
 
 
-class WrittenRecords:
-    """Decodes the very bytes that go to the disk. The caller may reuse its arrays meanwhile."""
-
+class RunningStatistics:
     def __init__(
         self, schema: Schema, lineage: Lineage, splits: Collection[str], axes: Axes
     ) -> None:
         so_far = ReleaseMetadata.model_construct(record_schema=schema, lineage=lineage)  # type: ignore[call-arg]
-        self._codec, self._totals = Codec(schema), ColumnMoments(so_far, axes)
-        self._measured, self._rows = measured_split(splits), 0
-        self._damage: str | None = None
+        self._totals, self._split = ColumnMoments(so_far, axes), measured_split(splits)
+        self._threads = min(cores(), 4)
+        self._pending: deque[Future[dict[str, Moments]]] = deque()
+        self.rows = 0
 
-    def watch(self, split: str) -> Watch:
-        def passing(blocks: Iterator[Frames]) -> Iterator[Frames]:
-            for frames, moments in thread_map(
-                partial(self._measure, split), blocks, min(cores(), 4)
-            ):
-                self._totals.include(moments)
-                self._rows += len(frames.lengths)
-                yield frames
+    def add(self, split: str, columns: Mapping[str, Column]) -> None:
+        """Measure a block on another thread. It is copied, since a generator may reuse arrays."""
+        copies = {key: each._replace(values=each.values.copy()) for key, each in columns.items()}
+        pool = shared_pool("statistics", self._threads)
+        self._pending.append(pool.submit(self._totals.measure, copies, split == self._split))
+        self.rows += next(iter(columns.values())).rows
+        self._collect(until=2 * self._threads)
 
-        return passing
+    def results(self) -> dict[str, ColumnStats]:
+        self._collect(until=0)
+        return self._totals.results(self._split)
 
-    @property
-    def results(self) -> ReadBack:
-        stats = self._totals.results(self._measured)
-        return ReadBack(rows=self._rows, damage=self._damage, stats=stats)
+    def _collect(self, until: int) -> None:
+        while len(self._pending) > until:
+            self._totals.include(self._pending.popleft().result())
 
-    def integrity(self, draft: Release) -> Check:
-        problems = [self._damage] if self._damage else []
-        for shard in draft.metadata.shards:
-            if (size := (file := draft.directory / shard.name).size()) != shard.size:
-                problems.append(f"{file} has {size:,} bytes instead of {shard.size:,}.")
-        success = (
-            f"{counted(self._rows, 'record')} decoded with correct shapes while being written. "
-            "Every shard has its full size."
-        )
-        return Check(name="integrity", passed=not problems, summary=[*problems, success][0])
 
-    def _measure(self, split: str, frames: Frames) -> tuple[Frames, dict[str, Moments]]:
-        records = payloads(Spans(boundaries(frames.lengths)[:-1], frames.lengths))
-        try:
-            columns = self._codec.decode(
-                np.frombuffer(frames.data, np.uint8), records, self._codec.leaves
-            )
-        except MalformedError as error:
-            self._damage = f"A record of {split} cannot be decoded: {error}."
-            return frames, {}
-        return frames, self._totals.measure(columns, split == self._measured)
+def ends_of_shards(rows: IndexedRows) -> Check:
+    """Check each shard's size, and that its first and last records are where the index says."""
+    ends = np.unique([rows.shard_edges[:-1], rows.shard_edges[1:] - 1])
+    try:
+        for row in ends:  # one at a time, since a record may take a gigabyte
+            rows.read(row[None], rows.codec.leaves)
+    except DamagedError as error:
+        return Check(name="integrity", passed=False, summary=str(error))
+    summary = "Every shard has its full size, and its first and last records read back correctly."
+    return Check(name="integrity", passed=True, summary=summary)

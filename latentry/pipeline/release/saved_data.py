@@ -38,7 +38,8 @@ from latentry.support.digests import digest_values
 from latentry.support.messages import counted, some
 from latentry.support.progress import log
 from latentry.validation import checks
-from latentry.validation.while_writing import WrittenRecords
+from latentry.validation.readback import ReadBack
+from latentry.validation.while_writing import RunningStatistics, ends_of_shards
 
 
 class SaveOptions(Model):
@@ -86,8 +87,8 @@ def save_splits(
     directory = store.new_work()
     with running(store), ExitStack() as cleanup:
         cleanup.callback(directory.remove)
-        written = WrittenRecords(typed.schema, lineage, splits, channel_axes(views.values()))
-        shards, index = write_splits(typed, options.name, directory, written.watch)
+        measured = RunningStatistics(typed.schema, lineage, splits, channel_axes(views.values()))
+        shards, index = write_splits(typed, options.name, directory, measured.add)
         index = _with_images(index, list(views.values()))
         fingerprint = _fingerprint(typed.schema, shards, lineage)
         placement = store.releases(options.name).place(fingerprint, (), options.version)
@@ -116,7 +117,7 @@ def save_splits(
             given_version=options.version,
             notes=options.notes,
         )
-        report = _validate(draft, candidate.counts, index["id"], written, views)
+        report = _validate(draft, candidate.counts, index["id"], measured, views)
         if made_by:
             record_checkpoint(store, made_by)
         return publish(store, candidate, report)
@@ -175,11 +176,11 @@ def _validate(
     draft: Release,
     counts: Counts,
     ids: pa.ChunkedArray,
-    written: WrittenRecords,
+    measured: RunningStatistics,
     views: Mapping[str, View | None],
 ) -> Report:
     """NaNs and duplicate ids are part of the user's data here, so they only cause warnings."""
-    rows, readback = IndexedRows(draft), written.results
+    rows, readback = IndexedRows(draft), ReadBack(measured.rows, stats=measured.results())
     warnings = [
         f"{key} has {counted(stats.not_finite, 'NaN or infinite value')}."
         for key, stats in readback.stats.items()
@@ -190,7 +191,7 @@ def _validate(
             span = rows.split_rows(split)
             if duplicates := repeated(ids.slice(span.start, len(span))):
                 warnings.append(f"Duplicate ids in {split} break id lookup: {some(duplicates)}.")
-    results = [checks.counts(counts, readback, "given row"), written.integrity(draft)]
+    results = [checks.counts(counts, readback, "given row"), ends_of_shards(rows)]
     return Report.of(
         draft.metadata,
         counts=counts,
