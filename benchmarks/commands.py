@@ -35,7 +35,7 @@ def whole_commands(folder: Path, photos: Path, repeats: int) -> None:
 
     results: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
     cosines = {}
-    for source in ("few", "photos") * repeats:
+    for source in ("few", "few", "few", "photos") * repeats:
         for script in ("pytorch", "openvino_script"):
             results[source, script] += [
                 runs.timed(folder, "-m", f"benchmarks.{script}", source, script)

@@ -18,7 +18,7 @@ from latentry.schemas.recipe import Normalization, Recipe
 from latentry.support.imports import import_tensorflow
 from latentry.support.messages import counted, first_line
 from latentry.support.progress import log
-from latentry.support.threads import chunked, cores, thread_map
+from latentry.support.threads import cores, thread_map
 from latentry.tfrecord.values import is_numeric, summarize_value
 
 T = TypeVar("T")
@@ -70,11 +70,13 @@ class LoadedModel:
         batch_size = LoadedModel.batch_size if device.is_cpu else GPU_BATCH
         return LoadedModel(run, batch_size, 1, device, export=export)
 
-    def apply(
-        self, pixels: Pixels, recipe: Recipe, outputs: Collection[str], precision: str
-    ) -> Any:
-        """Run on uint8 pixels. Most models have their outputs and precision built in."""
-        return self.run(model_input(pixels, recipe))
+    def prepare(self, pixels: Pixels, recipe: Recipe) -> Any:
+        """Make the argument of `apply` from uint8 pixels, on any thread."""
+        return model_input(pixels, recipe)
+
+    def apply(self, batch: Any, recipe: Recipe, outputs: Collection[str], precision: str) -> Any:
+        """Run the model. Most have their outputs and precision built in."""
+        return self.run(batch)
 
 
 def with_fixed_batch(model: LoadedModel, size: object) -> LoadedModel:
@@ -132,8 +134,8 @@ class Encoder:
         self.batch_size = batch_size or max(model.batch_size, filled)
 
     def stream(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
-        """Yield batches of outputs, in the order of the images."""
-        return self._map(self.encode, map(np.stack, chunked(images, self.batch_size)))
+        """Yield batches of outputs, in the order of the images, which have one size."""
+        return (outputs for _, outputs in self.stream_by_size(enumerate(images)))
 
     def stream_by_size(
         self, images: Iterable[tuple[T, Pixels]]
@@ -148,25 +150,27 @@ class Encoder:
                     yield waiting.pop(size)
             yield from waiting.values()
 
-        def encode(batch: list[tuple[T, Pixels]]) -> tuple[tuple[T, ...], Outputs]:
-            tags, pixels = zip(*batch, strict=True)
-            return tags, self.encode(np.stack(pixels))
+        def prepare(batch: list[tuple[T, Pixels]]) -> tuple[tuple[T, ...], Pixels, Any]:
+            tags, each = zip(*batch, strict=True)
+            return tags, (pixels := np.stack(each)), self.model.prepare(pixels, self.recipe)
 
-        return self._map(encode, batches())
+        def encode(prepared: tuple[tuple[T, ...], Pixels, Any]) -> tuple[tuple[T, ...], Outputs]:
+            return prepared[0], self.encode(*prepared[1:])
 
-    def _map(self, function: Callable[[Any], T], batches: Iterable[Any]) -> Iterator[T]:
-        if self.model.threads == 1:  # user code may need to stay on the calling thread
-            return map(function, batches)
-        return thread_map(function, batches, self.model.threads)
+        if self.model.threads > 1:
+            return thread_map(lambda batch: encode(prepare(batch)), batches(), self.model.threads)
+        # User code may need to stay on the calling thread, so another prepares its next batch.
+        return map(encode, thread_map(prepare, batches(), threads=1, ahead=1))
 
-    def encode(self, pixels: Pixels) -> Outputs:
+    def encode(self, pixels: Pixels, prepared: Any = None) -> Outputs:
         """Encode the pixels, halving the batch size whenever the model runs out of memory."""
         if len(pixels) > (size := self.batch_size):
             starts = range(0, len(pixels), size)
             return concat_outputs(self.encode(pixels[start : start + size]) for start in starts)
         try:
+            batch = self.model.prepare(pixels, self.recipe) if prepared is None else prepared
             with tf32_allowed(self.precision == "tf32"):
-                result = self.model.apply(pixels, self.recipe, self.outputs, self.precision)
+                result = self.model.apply(batch, self.recipe, self.outputs, self.precision)
         except Exception as error:
             if len(pixels) == 1 or not _is_out_of_memory(error):
                 bucket = "x".join(map(str, pixels.shape[1:3]))

@@ -43,16 +43,15 @@ class TorchModel(LoadedModel):
     # Held while a batch is queued on the device, and while the module's mode is switched.
     turn: AbstractContextManager[Any] = field(default_factory=threading.Lock)
 
-    def apply(
-        self, pixels: Pixels, recipe: Recipe, outputs: Collection[str], precision: str
-    ) -> Any:
+    def prepare(self, pixels: Pixels, recipe: Recipe) -> Any:
+        return np.require(in_model_order(pixels, recipe), requirements=["C", "W"])
+
+    def apply(self, batch: Any, recipe: Recipe, outputs: Collection[str], precision: str) -> Any:
         torch = sys.modules["torch"]
         device, dtype = _placement(self.module)
         is_cuda = device.type == "cuda"
         streams = torch.cuda if is_cuda else torch.cpu  # whose streams and events do nothing
-        batch = torch.from_numpy(
-            np.require(in_model_order(pixels, recipe), requirements=["C", "W"])
-        )
+        batch = torch.from_numpy(batch)
         statistics = torch.tensor([recipe.normalize.mean, recipe.normalize.std], device="cpu")
         compute = streams.current_stream(device)
         upload = _upload_stream(device) if is_cuda else compute

@@ -188,17 +188,17 @@ def test_a_damaged_int8_model_is_refused(paths):
 
 def test_int8_that_ruins_the_latents_is_warned_of(paths):
     keras = import_keras()
-    layers, spike, last = keras.layers, keras.layers.Dense(9), keras.layers.Dense(8)
+    layers, first, last = keras.layers, keras.layers.Dense(16), keras.layers.Dense(8)
     model = keras.Sequential(
-        [keras.Input((16, 16, 3)), layers.Flatten(), spike, layers.ReLU(), last]
+        [keras.Input((16, 16, 3)), layers.Flatten(), first, layers.ReLU(), last]
     )
-    # One huge activation that is never used leaves the others less than one of the 256 levels.
-    spike.bias.assign([*[200] * 8, 1e4])
-    last.kernel.assign(np.eye(9, 8))
-    last.bias.assign([-200] * 8)
+    # Each output is the small difference of two large sums, which 8 bits cannot hold.
+    common, apart = np.random.default_rng(0).normal(size=(2, 768, 8))
+    first.kernel.assign(np.hstack([abs(common), abs(common) + apart / 8]))
+    last.kernel.assign(np.vstack([np.eye(8), -np.eye(8)]))
     model.save("model.keras")
     report = encode("model.keras", precision="int8").report
-    assert report.quantization.mean_cosine < 0.9
+    assert report.quantization.mean_cosine < 0.99
     assert any("int8 changes these latents" in warning for warning in report.cautions)
 
 

@@ -17,7 +17,6 @@ from latentry.encoders.huggingface.weights import weights_digest
 from latentry.encoders.tf32 import tf32_allowed
 from latentry.encoders.torch_model import inference
 from latentry.errors import SpecError
-from latentry.images.decode import Pixels
 from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_POOLED, TEXT_TRUNCATED, TextKey
 from latentry.schemas.recipe import Recipe
 from latentry.support.digests import digest_bytes, digest_values
@@ -61,11 +60,9 @@ class TextModel(LoadedModel):
             outputs[TEXT_POOLED] = pooled.float().cpu().numpy()
         return outputs
 
-    def apply(
-        self, pixels: Pixels, recipe: Recipe, outputs: Collection[str], precision: str
-    ) -> Any:
+    def apply(self, batch: Any, recipe: Recipe, outputs: Collection[str], precision: str) -> Any:
         """Answer the probe, with a fixed sentence in the place of each image."""
-        encoded = self.encode([_PROBE_TEXT] * len(pixels), self.max_tokens, precision)
+        encoded = self.encode([_PROBE_TEXT] * len(batch), self.max_tokens, precision)
         del encoded[TEXT_TRUNCATED]
         return {name: np.stack(list(values)) for name, values in encoded.items()}
 
