@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
+from torch.utils.mkldnn import MkldnnLinear
 
 from benchmarks.files import REPOS, first_photos
 from benchmarks.side import Work
@@ -30,16 +31,20 @@ def _encoder(name: str) -> Callable[[list[str]], torch.Tensor]:
     )
     layout = torch.channels_last if name == "resnet" else torch.contiguous_format
     model.to(memory_format=layout)
+    for parent in list(model.modules()):  # on an AMD processor, oneDNN is far ahead of MKL
+        for attribute, layer in parent.named_children():
+            if type(layer) is torch.nn.Linear:
+                setattr(parent, attribute, MkldnnLinear(layer, torch.float32))
 
     def load(paths: list[str]) -> torch.Tensor:
         images = [Image.open(path).convert("RGB") for path in paths]
         return processor(images, return_tensors="pt").pixel_values.to(memory_format=layout)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def encode(paths: list[str]) -> torch.Tensor:
         workers = max(os.cpu_count() // 2, 1) if len(paths) > 8 else 0
-        loader = torch.utils.data.DataLoader(paths, 8, collate_fn=load, num_workers=workers)
-        return torch.cat([model(batch).pooler_output.flatten(1) for batch in loader])
+        loader = torch.utils.data.DataLoader(paths, 4, collate_fn=load, num_workers=workers)
+        return torch.cat([model(batch).pooler_output.flatten(1).clone() for batch in loader])
 
     return encode
 
