@@ -137,6 +137,7 @@ def test_telemetry_is_off(tmp_path, monkeypatch):
         "import openvino, openvino_telemetry as t; print(t.Telemetry()._send_allowed(True))"
     )
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("OPENVINO_TELEMETRY_OPTOUT")
     assert python("-c", script).out == "False\n"
     assert not list(home.iterdir())
 
@@ -189,12 +190,11 @@ def test_a_damaged_int8_model_is_refused(paths):
 def test_int8_that_ruins_the_latents_is_warned_of(paths):
     keras = import_keras()
     layers, first, last = keras.layers, keras.layers.Dense(16), keras.layers.Dense(8)
-    model = keras.Sequential(
-        [keras.Input((16, 16, 3)), layers.Flatten(), first, layers.ReLU(), last]
-    )
+    means = [keras.Input((16, 16, 3)), layers.AveragePooling2D(8), layers.Flatten()]
+    model = keras.Sequential([*means, first, layers.ReLU(), last])
     # Each output is the small difference of two large sums, which 8 bits cannot hold.
-    common, apart = np.random.default_rng(0).normal(size=(2, 768, 8))
-    first.kernel.assign(np.hstack([abs(common), abs(common) + apart / 8]))
+    common, apart = np.random.default_rng(0).normal(size=(2, 12, 8))
+    first.kernel.assign(np.hstack([abs(common), abs(common) + apart / 50]))
     last.kernel.assign(np.vstack([np.eye(8), -np.eye(8)]))
     model.save("model.keras")
     report = encode("model.keras", precision="int8").report
