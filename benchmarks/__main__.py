@@ -62,9 +62,6 @@ RACES = {
         0.05,
         sides("encoding", "mae", "usual_script", "tuned_script", "forward"),
     ),
-    "dinov2": Race(
-        inputs.photos, 16, 144, 1e-3, sides("encoding", "dinov2", "pytorch:dinov2", "forward")
-    ),
     "resnet": Race(inputs.photos, 16, 400, 1e-3, sides("encoding", "resnet", "pytorch:resnet")),
     "siglip": Race(inputs.photos, 16, 112, 1e-3, sides("encoding", "siglip", "pytorch:siglip")),
     "vae": Race(diffusion.published_vae, 16, 112, 1e-3, VAES),
@@ -87,7 +84,6 @@ RACES = {
 }
 TIMED_RUNS = {
     "commands": commands.whole_commands,
-    "rerun": runs.reruns,
     "memory": runs.memory,
     "vae_memory": diffusion.memory,
     "start_up": runs.start_up,

@@ -49,7 +49,7 @@ def _hub(repo: str, folder: Path) -> Work:
     return whole_job(folder, encoder=f"hf:{repo}")
 
 
-dinov2, resnet, siglip = (partial(_hub, REPOS[name]) for name in ("dinov2", "resnet", "siglip"))
+resnet, siglip = (partial(_hub, REPOS[name]) for name in ("resnet", "siglip"))
 
 
 def _vit(store: Path, name: str) -> tuple[Any, Any]:

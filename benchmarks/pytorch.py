@@ -54,7 +54,7 @@ def _side(name: str, folder: Path) -> Work:
     return lambda count: partial(encode(first_photos(folder, count)).select, 0, 0)
 
 
-dinov2, resnet, siglip = (partial(_side, name) for name in CLASSES)
+resnet, siglip = (partial(_side, name) for name in ("resnet", "siglip"))
 
 if __name__ == "__main__":
     np.save(sys.argv[2], _encoder("dinov2")(sorted(map(str, Path(sys.argv[1]).iterdir()))))

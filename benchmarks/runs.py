@@ -30,19 +30,6 @@ def latentry(folder: Path, command: str) -> tuple[float, float]:
     return timed(folder, "-m", "latentry", *command.split())
 
 
-def reruns(folder: Path, photos: Path, repeats: int) -> None:
-    inputs.photos(folder, photos, 1500)
-    first, megabytes = latentry(folder, "encode photos --name a --encoder hf:facebook/dinov2-small")
-    print(f"  first run on 1,500 images {first:7.1f} s {megabytes:7,.0f} MB")
-    for label, changed in (("nothing changed", 0), ("1% changed", 15)):
-        seconds = []
-        for _ in range(repeats):
-            for file in map(Path, first_photos(folder, changed)):
-                file.write_bytes(file.read_bytes() + b"edit")
-            seconds.append(latentry(folder, "run")[0])
-        print(f"  {label:25} {median(seconds):7.1f} s {median(seconds) / first:7.1%}")
-
-
 def memory(folder: Path, photos: Path, repeats: int) -> None:
     """The MAE job of the first race, on ten times the images. Run once."""
     inputs.photos_and_mae(folder, photos, 10_000)
