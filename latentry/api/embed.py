@@ -19,7 +19,7 @@ from latentry.encoders.casting import (
 )
 from latentry.encoders.loading import load_text_model
 from latentry.encoders.probe import PROBE_FILE
-from latentry.encoders.runtimes import is_converted, load_encoder
+from latentry.encoders.runtimes import load_encoder
 from latentry.encoders.tf32 import tf32_allowed
 from latentry.encoders.user_code.importing import find_function
 from latentry.errors import DataError, LatentryError, SpecError
@@ -137,12 +137,12 @@ class Embedder:
         return self._loaded[for_images]
 
     def _load(self, for_images: bool) -> Encoder:
-        """Convert nothing, since the store may be read-only. A converted model has only images."""
+        """Load the model. Text and decoding need its own framework, even if it was converted."""
         key = self._key if for_images else self._key.unquantized
         if key.quantized:
             quantized = _find_quantized(self._store, key.quantized, self._ref)
             key = key.model_copy(update={"quantized": quantized})
-        runtime: Runtime = "auto" if for_images and is_converted(self._store, key) else "native"
+        runtime: Runtime = "auto" if for_images else "native"
         return load_encoder(self._store, key, None, None, runtime)
 
     def _users_encoder(self, function: Any, weights: Any) -> Encoder:
@@ -225,7 +225,9 @@ def _find_checkpoint(
                     place = {
                         key: getattr(held, key) for key in ("name", "version", "files", "held_by")
                     }
-                    return candidate, wanted.model_copy(update=place)
+                    return Store(candidate.root, fills_caches=False), wanted.model_copy(
+                        update=place
+                    )
     raise SpecError(
         f"{release.metadata.ref} was made by {wanted.ref}, whose weights are not in the store "
         f"{find_store(store).root}. Name the store that holds them: latentry.load(PATH, store=...)"

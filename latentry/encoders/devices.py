@@ -29,7 +29,7 @@ class Device(NamedTuple):
         return self.name == "CPU"
 
     def announce(self, work: str) -> None:
-        log.info(f"{work} on {self.name}{f', with {self.runtime}' if self.runtime else ''}.")
+        log.info(f"{work} on {self.name}.")
         if self.warning:
             log.warning(self.warning)
 

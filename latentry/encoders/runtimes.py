@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 
 from latentry.encoders.backend import LoadOptions
 from latentry.encoders.backends import backend_for
@@ -11,7 +10,7 @@ from latentry.encoders.batching import Encoder, LoadedModel
 from latentry.encoders.loading import load_model
 from latentry.encoders.model_cache import cache_model, cached_model
 from latentry.encoders.openvino import ir
-from latentry.encoders.openvino.conversions import CachedConversion
+from latentry.encoders.openvino.conversions import CachedConversion, installed_version
 from latentry.encoders.probe import (
     LOAD_TOLERANCE,
     PROBE_FILE,
@@ -81,7 +80,7 @@ class _ConversionError(LatentryError):
 def _suits_openvino(key: LatentKey) -> bool:
     can_convert = backend_for(key.checkpoint.kind).can_convert(key.checkpoint)
     is_plain = key.precision == "float32" and not key.buckets
-    return can_convert and is_plain and find_spec("openvino") is not None and not has_gpu()
+    return can_convert and is_plain and bool(installed_version()) and not has_gpu()
 
 
 def _on_openvino(store: Store, key: LatentKey, runtime: Runtime) -> LoadedModel | None:
@@ -91,7 +90,8 @@ def _on_openvino(store: Store, key: LatentKey, runtime: Runtime) -> LoadedModel 
     elif runtime == "native" or not _suits_openvino(key) or CachedConversion(store, key).failed():
         return None
     try:
-        return _load_stored(store, key) or _convert(store, key)[1]
+        model = _load_stored(store, key)
+        return model if model or not store.fills_caches else _convert(store, key)[1]
     except _ConversionError as error:
         if is_required:
             raise

@@ -2,46 +2,33 @@
 
 from contextlib import suppress
 
+from latentry.compute.local import IN_PROCESS
 from latentry.errors import DamagedError
 from latentry.pipeline.dry_run import describe_plan, plan_set
 from latentry.pipeline.encoder_checkpoint.importing import observe_weights
-from latentry.pipeline.release.publish import unused_notes
+from latentry.pipeline.latent_tfrecords.assemble import write_candidate
+from latentry.pipeline.latent_tfrecords.encode import LazyLatents
+from latentry.pipeline.release.publish import publish, unused_notes
+from latentry.pipeline.validation_report.validate import validate
 from latentry.schemas import Candidate, ImageIndex, Project, Published, Report
-from latentry.schemas.manifests import Counts
 from latentry.schemas.report import ValidationSettings
 from latentry.store.layout import Store
-from latentry.store.outputs import find_output
+from latentry.store.outputs import find_output, save_output
 from latentry.store.verification import changed_shards
 
 
 def unchanged_release(
     store: Store, project: Project, name: str, index: ImageIndex, run: str
 ) -> Published | None:
-    """Return what the job would, if it would neither compute nor record anything new."""
+    """Return what the job would, if it would neither compute nor publish anything."""
     with suppress(DamagedError):  # the job says what to do about it
         last = _last_outcome(store, project, name, index)
-        if last and _plans_the_same(store, project, last, index, run):
-            rows = last.metadata.rows
-            counts = Counts(
-                images=rows,
-                encoded=0,
-                reused=rows,
-                rejected=0,
-                encoded_views=None if last.counts.encoded_views is None else 0,
-                encoded_texts=None if last.counts.encoded_texts is None else 0,
-            )
-            report = find_output(store, [name, "validation_report"], Report)
-            assert report
-            return Published(
-                directory=last.directory,
-                metadata=last.metadata,
-                counts=counts,
-                new=False,
-                cautions=report.cautions,
-                noted=report.noted,
-                details=report.details,
-                accuracy=last.accuracy,
-            )
+        if lazy := last and _same_plan(store, project, last, index, run):
+            latents, candidate = lazy.latents, write_candidate(lazy, None)
+            report = validate(store, IN_PROCESS, candidate, latents.spec, latents.encoder)
+            if report.verdict != "block":
+                save_output(store, [name, "validation_report"], report, run)
+                return publish(store, candidate, report)
     return None
 
 
@@ -71,17 +58,17 @@ def _last_outcome(store: Store, project: Project, name: str, index: ImageIndex) 
     return last if is_repeat else None
 
 
-def _plans_the_same(
+def _same_plan(
     store: Store, project: Project, last: Published, index: ImageIndex, run: str
-) -> bool:
+) -> LazyLatents | None:
     name, weights = last.metadata.name, []
     released = {checkpoint.digest for checkpoint in last.metadata.checkpoints}
     for encoder in project.latents[name].encoders:
         weights.append(observe_weights(store, encoder, project.encoders[encoder], run))
         if weights[-1].digest not in released:  # planning would load the new model
-            return False
+            return None
     lazy = plan_set(store, project, name, index, *weights)
     release, plan = lazy.place().existing, describe_plan(lazy)
     if not release or release.metadata != last.metadata or plan.decode or plan.reasons:
-        return False
-    return not changed_shards(store, release)
+        return None
+    return None if changed_shards(store, release) else lazy

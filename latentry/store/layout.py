@@ -40,6 +40,7 @@ class _Folder:
 @dataclass(frozen=True)
 class Store:
     root: Location
+    fills_caches: bool = True  # false for a reader, which may not be allowed to write
 
     work, cache, scans, indexes = _Folder(), _Folder(), _Folder(), _Folder()
     inputs, specs, outputs, leases = _Folder(), _Folder(), _Folder(), _Folder()

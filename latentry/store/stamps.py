@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
@@ -81,7 +80,7 @@ def scan_changed_files(
         results |= examined
     kept = [path for path, result in results.items() if files[path].stamp and keep(result)]
     columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
-    with suppress(OSError):  # `embed` may be given a store that it can only read
+    if store.fills_caches:
         write_scan(cache_file, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)
     return results
 

@@ -41,7 +41,9 @@ def import_torch(purpose: str) -> Any:
 
 def import_openvino(module: str = "openvino") -> Any:
     """Import OpenVINO or NNCF, which send usage statistics unless told not to."""
-    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # in case the program has imported them already
+    # An older version of this package may ignore the variable, and they run without it.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     return import_extra(module, "openvino", "OpenVINO, which also runs int8,")
 
 

@@ -113,12 +113,12 @@ def test_decoding_runs_ahead_of_the_encoder_but_not_far(decoded, monkeypatch):
     photo_folder(count=60)
     ahead, encode_batch = [], latentry.encoders.batching.Encoder.encode
 
-    def stalling(encoder, pixels):
+    def stalling(encoder, pixels, *prepared):
         if len(pixels) == 4 and not ahead:
             wait_for(lambda: decoded.total() >= 24, seconds=30)
             time.sleep(0.3)
             ahead.append((decoded.total(), threading.current_thread()))
-        return encode_batch(encoder, pixels)
+        return encode_batch(encoder, pixels, *prepared)
 
     monkeypatch.setattr(latentry.encoders.batching.Encoder, "encode", stalling)
     encode(size=LARGE, batch_size=4)

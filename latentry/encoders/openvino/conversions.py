@@ -16,6 +16,11 @@ from latentry.store.layout import Store
 from latentry.support.digests import digest_bytes, digest_values
 
 
+def installed_version() -> str | None:
+    """Return OpenVINO's version, without the time that importing it takes."""
+    return next((each.version for each in metadata.distributions(name="openvino")), None)
+
+
 class Conversion(Stored):
     """The outcome of converting a model. It is written last, so an entry is whole or absent."""
 
@@ -60,5 +65,5 @@ class CachedConversion:
 
     def _file(self, name: str) -> Location:
         model = self.key.checkpoint.digest, self.key.output, OUTPUT_REVISION
-        stem = digest_values(*model, metadata.version("openvino"))
+        stem = digest_values(*model, installed_version())
         return self.store.cache / "models" / f"{stem}.{name.rpartition('.')[2]}"
