@@ -139,6 +139,8 @@ class LatentKey(LenientModel):
     def settings(self) -> dict[str, Any]:
         """Every part by name, as `diff` and the release notes show it."""
         others = {name: value for name, value in self if name not in ("checkpoint", "recipe")}
+        if self.precision == "int8":
+            others["calibration"] = others.pop("quantized") or "a new calibration"
         return {
             "checkpoint": f"{self.checkpoint.ref} ({self.checkpoint.digest[:8]})",
             **self.recipe.model_dump(mode="json"),

@@ -9,6 +9,7 @@ from latentry.dataset.latents import Latents
 from latentry.errors import LatentryError, SpecError
 from latentry.ingest.weights import digest_weights
 from latentry.project.file import AnyPath, find_store
+from latentry.schemas import ReleaseMetadata
 from latentry.schemas.checkpoint import BaseCheckpoint
 from latentry.store.fs import locate
 from latentry.store.references import (
@@ -71,6 +72,7 @@ def _check_checkpoint(release: Release, wanted: Wanted, store: AnyPath | None) -
     if checkpoints := metadata.checkpoints:
         digest = _digest_of(wanted, release, store)
         if any(checkpoint.digest.startswith(digest) for checkpoint in checkpoints):
+            _warn_of_other_calibration(metadata, getattr(wanted, "ref", wanted))
             return
     made_by = " and ".join(f"{each.ref} (digest {each.digest})" for each in checkpoints)
     name = getattr(wanted, "ref", wanted)
@@ -82,6 +84,16 @@ def _check_checkpoint(release: Release, wanted: Wanted, store: AnyPath | None) -
         f"{metadata.ref} was made by {made_by or 'no checkpoint'}, not by {weights}. {fix}, or "
         "load another version: latentry ls shows what made each."
     )
+
+
+def _warn_of_other_calibration(metadata: ReleaseMetadata, wanted: object) -> None:
+    """Equal weights under another name or version have an int8 model of their own."""
+    quantized = metadata.lineage.quantized
+    if quantized and isinstance(wanted, str) and "@" in wanted and wanted != quantized.origin:
+        log.warning(
+            f"{metadata.ref} has these weights, but the int8 model of {quantized.origin}. "
+            f"It is not comparable with int8 latents of {wanted}."
+        )
 
 
 def _digest_of(wanted: Wanted, release: Release, store: AnyPath | None) -> str:

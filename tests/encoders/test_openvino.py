@@ -165,7 +165,7 @@ def test_int8_is_calibrated_once_for_later_runs_workers_and_embed(paths, cli):
     np.testing.assert_allclose(embedded, by_id(second)["new/3.png"], atol=1e-6)
 
 
-def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(paths, cli):
+def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(paths, cli, caplog):
     first = encode(vit_folder(), precision="int8")
     paths[0].unlink()
     shared = encode("checkpoint:a_encoder@1.0.0", name="b", precision="int8")
@@ -174,7 +174,14 @@ def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(pa
     assert again.version == "2.0.0"
     assert again.lineage.key.digest != first.lineage.key.digest == shared.lineage.key.digest
 
+    latentry.load("b", checkpoint="a_encoder@1.0.0")
+    assert "not comparable" not in caplog.text
+    latentry.load("b", checkpoint="a_encoder@2.0.0")
+    assert "not comparable" in caplog.text
+    assert "calibrated on only 5 images" in " ".join(again.report.cautions)
+
     shutil.rmtree(".latentry/quantized/a_encoder/1.0.0")
+    assert "to a new calibration" in cli("run", "b", "--dry-run").out
     with pytest.raises(latentry.SpecError, match=r"int8 model .* not in the store"):
         latentry.load("b").embed(paths[1])
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from latentry.encoders.backend import LoadOptions, check_step
-from latentry.encoders.batching import LoadedModel
+from latentry.encoders.batching import Graph, LoadedModel
 from latentry.encoders.devices import Device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library
@@ -68,8 +68,14 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None = None) -> Loade
     loaded = torch_model(
         model, lambda images: name_outputs(forward(images, **options), images.shape[2:])
     )
+    config = Repository(str(folder)).config()
+
+    def export(*arguments: Any) -> Graph:
+        with library.quiet_transformers(config):  # tracing reads properties that log warnings
+            return torch_export(loaded)(*arguments)
+
     encode_text = text_encoder(model, folder) if is_contrastive else None
-    return replace(loaded, encode_text=encode_text, export=torch_export(loaded))
+    return replace(loaded, encode_text=encode_text, export=export)
 
 
 def can_replace_vit(checkpoint: Checkpoint, folder: Path) -> bool:

@@ -1,9 +1,11 @@
 """Convert a loaded model to OpenVINO's intermediate representation (IR), and run that."""
 
 import json
+import logging
 import threading
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -31,7 +33,10 @@ def convert(model: LoadedModel, folder: Path, size: tuple[int, int], outputs: li
         raise ValueError(f"it is not converted from {model.device.runtime or 'this framework'}")
     ov = import_openvino()
     shape = (int(np.clip(_BATCH_PIXELS // (size[0] * size[1]), 1, _MAX_BATCH)), *size, 3)
-    with warnings.catch_warnings(action="ignore"):  # the caller compares the outputs instead
+    # The caller compares the outputs, which settles what tracing warns of.
+    with warnings.catch_warnings(action="ignore"), ExitStack() as restore:
+        # A conversion that fails would leave the program's warnings turned off.
+        restore.callback(logging.root.setLevel, logging.root.level)
         source, channels_first, tensors = model.export(folder, shape, outputs)
         own_shape = [shape[axis] for axis in (0, 3, 1, 2)] if channels_first else list(shape)
         ir = ov.convert_model(source, input=[ov.PartialShape(own_shape)], share_weights=False)

@@ -31,6 +31,7 @@ def calibrated(latents: LatentSet, index: ImageIndex) -> LatentSet:
         id_, reason = rows["id"][0], next(iter(by_digest.values())).note
         raise LatentryError(f"No image to calibrate int8 on can be decoded. {id_}: {reason}.")
     float32 = converted_files(store, key.unquantized)
-    log.info(f"Calibrating {key.checkpoint.ref} for int8 on {counted(len(images), 'image')}.")
+    model = f"{key.checkpoint.ref} ({', '.join(key.output)})"
+    log.info(f"Calibrating a new int8 model of {model} on {counted(len(images), 'image')}.")
     quantized = quantize(store, key, float32, images)
     return replace(latents, key=key.model_copy(update={"quantized": quantized}))

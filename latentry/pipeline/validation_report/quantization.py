@@ -13,13 +13,16 @@ from latentry.dataset.vectors import Vectors, summary_vectors, unit_length
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.framing import PLAIN
+from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.report import Quantization
 from latentry.store.memo import Memo
 from latentry.support.arrow_ops import texts_at
+from latentry.support.messages import counted
 from latentry.validation.quality import neighbour_agreement
 from latentry.validation.sample import Sample
 
 _IMAGES = 64
+_FEW_IMAGES = 16
 _LOW_MEAN_COSINE, _LOW_COSINE, _FEW_NEIGHBOURS = 0.99, 0.9, 0.8
 
 
@@ -49,15 +52,20 @@ def measure_quantization(
     )
 
 
-def quantization_warnings(measured: Quantization | None) -> Iterator[str]:
-    if measured and (
+def quantization_warnings(key: LatentKey, measured: Quantization | None) -> Iterator[str]:
+    if not (key.quantized and measured):
+        return
+    again = f"give {key.checkpoint.name} a new version, in the set that declares it, to recalibrate"
+    if (count := len(key.quantized.images)) < _FEW_IMAGES:
+        yield f"int8 was calibrated on only {counted(count, 'image')}. With more, {again}."
+    if (
         measured.mean_cosine < _LOW_MEAN_COSINE
         or measured.lowest_cosine < _LOW_COSINE
         or (measured.neighbours_kept is not None and measured.neighbours_kept < _FEW_NEIGHBOURS)
     ):
         yield (
             f"int8 changes these latents noticeably: {measured}. Use float32, or if the images "
-            "have changed much since calibration, set a new encoder version to calibrate again."
+            f"have changed much, {again}."
         )
 
 

@@ -119,7 +119,7 @@ def validate(
         reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
         quantization = measure_quantization(latents, rows, sample, images)
         warnings += [
-            *quantization_warnings(quantization),
+            *quantization_warnings(key, quantization),
             *details.crop_warnings(latents, rows),
             *reconstruction_warnings(reconstruction),
         ]
