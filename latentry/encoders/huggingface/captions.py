@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from latentry.encoders.batching import LoadedModel, Outputs
+from latentry.encoders.batching import LoadedModel, Outputs, concat_outputs
 from latentry.encoders.devices import torch_device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library
@@ -25,6 +26,7 @@ from latentry.support.threads import chunked
 from latentry.tfrecord.values import object_array
 
 _PROBE_TEXT = "A photo of 2 cats."
+_BATCHES_PER_WINDOW = 8
 _USUAL_LIMIT = 512  # for a model with relative positions, whose tokenizer states no limit
 _NO_LIMIT = 1_000_000
 
@@ -39,8 +41,19 @@ class TextModel(LoadedModel):
 
     def stream(self, texts: Iterable[str], key: TextKey) -> Iterator[Outputs]:
         """Yield batches of the columns of a set with text, in the order of the texts."""
-        batches = chunked(texts, self.batch_size)
-        return (self.encode(batch, key.max_length, key.precision) for batch in batches)
+        windows = chunked(texts, _BATCHES_PER_WINDOW * self.batch_size)
+        return (self._encode_by_length(window, key) for window in windows)
+
+    def _encode_by_length(self, texts: list[str], key: TextKey) -> Outputs:
+        """Batch texts of equal length, since padding makes a text's rounding depend on others."""
+        tokens = self.tokenizer(texts, truncation=True, max_length=key.max_length)["input_ids"]
+        order = sorted(range(len(texts)), key=lambda number: len(tokens[number]))
+        outputs = concat_outputs(
+            self.encode([texts[number] for number in batch], key.max_length, key.precision)
+            for _, alike in groupby(order, lambda number: len(tokens[number]))
+            for batch in chunked(alike, self.batch_size)
+        )
+        return {name: values[np.argsort(order)] for name, values in outputs.items()}
 
     def encode(self, texts: Sequence[str], max_length: int, precision: str) -> Outputs:
         lengths = list(map(len, self.tokenizer(list(texts), verbose=False)["input_ids"]))
