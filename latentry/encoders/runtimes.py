@@ -90,13 +90,16 @@ def _on_openvino(store: Store, key: LatentKey, runtime: Runtime) -> LoadedModel 
     elif runtime == "native" or not _suits_openvino(key) or CachedConversion(store, key).failed():
         return None
     try:
-        model = _load_stored(store, key)
-        return model if model or not store.fills_caches else _convert(store, key)[1]
+        if (model := _load_stored(store, key)) or not store.fills_caches:
+            return model
+        # The framework may have an accelerator that `has_gpu` does not know.
+        if is_required or load_model(store, key.checkpoint, _options(key)).device.is_cpu:
+            return _convert(store, key)[1]
     except _ConversionError as error:
         if is_required:
             raise
         log.info(f"{error} It runs on its own framework.")
-        return None
+    return None
 
 
 def _load_stored(store: Store, key: LatentKey) -> LoadedModel | None:
