@@ -65,7 +65,7 @@ def _source(key: LatentKey) -> str:
 def _calibrate(float32: Any, batches: list[Any]) -> Any:
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it
     nncf = import_openvino("nncf")
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)
     # Without VNNI, sums of 8-bit products saturate, so the weights get only 7 bits.
     overflow_fix = nncf.OverflowFix.ENABLE if _saturates() else nncf.OverflowFix.DISABLE
     settings = {"advanced_parameters": nncf.AdvancedQuantizationParameters(overflow_fix)}
