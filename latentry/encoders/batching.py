@@ -88,11 +88,17 @@ def with_fixed_batch(model: LoadedModel, size: object) -> LoadedModel:
         return model
 
     def run(images: NDArray[np.float32]) -> Outputs:
-        rows = np.resize(np.arange(len(images)), (-(-len(images) // size), size))
-        outputs = concat_outputs(_named_arrays(model.run(images[batch]), size) for batch in rows)
+        batches = full_batches(images, size)
+        outputs = concat_outputs(_named_arrays(model.run(batch), size) for batch in batches)
         return {name: array[: len(images)] for name, array in outputs.items()}
 
     return replace(model, run=run, batch_size=size)
+
+
+def full_batches(images: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
+    """Yield batches of exactly `size`. The first images come again to fill the last one."""
+    rows = np.resize(np.arange(len(images)), (-(-len(images) // size), size))
+    return (images[batch] for batch in rows)
 
 
 def in_model_order(pixels: Pixels, recipe: Recipe) -> Pixels:

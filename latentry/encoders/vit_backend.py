@@ -21,8 +21,7 @@ class VitBackend(Backend):
         return get_args(Precision)
 
     def can_convert(self, checkpoint: Checkpoint) -> bool:
-        # Validation needs a VAE's decoder too, so its framework would be loaded all the same.
-        return not checkpoint.vae
+        return True
 
     @abstractmethod
     def load_weights(self, vit: Any, folder: Path) -> None:

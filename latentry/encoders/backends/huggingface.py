@@ -96,6 +96,10 @@ class HuggingFaceBackend(VitBackend, FileBackend):
             return torch_encoder.load_as_vit(checkpoint, folder, options)
         return super().load(checkpoint, folder, options)
 
+    def can_convert(self, checkpoint: Checkpoint) -> bool:
+        # Validation needs a VAE's decoder too, so its framework would be loaded all the same.
+        return not checkpoint.vae
+
     def load_weights(self, vit: Any, folder: Path) -> None:
         keras_vit.load_weights(vit, folder)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from latentry.encoders.batching import model_input
+from latentry.encoders.batching import full_batches, model_input
 from latentry.encoders.openvino import ir
 from latentry.encoders.probe import PROBE_FILE, first_outputs, probe_bytes
 from latentry.errors import LatentryError
@@ -36,10 +36,9 @@ def quantize(
 ) -> QuantizedModel:
     """Calibrate an IR on images by digest, and store the result, unless another run was first."""
     inputs, graph = model_input(np.stack(list(images.values())), key.recipe), ir.parse(float32)
-    batch = graph.input().shape[0]
-    rows = np.resize(np.arange(len(inputs)), (-(-len(inputs) // batch), batch))
+    batches = list(full_batches(inputs, graph.input().shape[0]))
     try:
-        files = ir.serialise(_calibrate(graph, [inputs[each] for each in rows]))
+        files = ir.serialise(_calibrate(graph, batches))
     except (RuntimeError, ValueError) as error:
         raise LatentryError(
             f"NNCF cannot quantise {key.checkpoint.ref}: {first_line(error)}. Remove precision."
