@@ -30,9 +30,8 @@ from latentry.store.releases import Release
 from latentry.support.progress import log
 
 _UNRELEASED = "-unreleased"
-_WITHDRAWN = (
-    "-withdrawn"  # on a release's data version, so that the assets made from it go unsynced
-)
+# On a release's data version, so that the assets made from it go unsynced.
+_WITHDRAWN = "-withdrawn"
 
 
 def pending_asset(graph: Graph, name: str) -> dg.AssetsDefinition:

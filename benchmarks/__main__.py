@@ -112,14 +112,14 @@ def run_side(side: str, folder: Path, race: Race, torch_python: str) -> dict[str
 
 def run_race(race: Race, folder: Path, options: argparse.Namespace) -> None:
     race.prepare(folder, options.photos, race.large)
-    entered = [each for each in race.sides if options.torch_python or "pytorch" not in each]
+    entered = [side for side in race.sides if options.torch_python or "pytorch" not in side]
     results: dict[str, list[dict[str, Any]]] = {side: [] for side in entered}
     for _ in range(options.repeats):  # in turn, so that a slow minute of the machine hits all
         for side in entered:
             results[side].append(run_side(side, folder, race, options.torch_python))
     keys = ("rate", "whole", "start_up", "megabytes")
     medians = {
-        side: [median(r[key] for r in each) for key in keys] for side, each in results.items()
+        side: [median(r[key] for r in runs) for key in keys] for side, runs in results.items()
     }
     ours = np.array(results[entered[0]][0]["output"])
     print(

@@ -70,7 +70,7 @@ def diffusers_script(folder: Path) -> Work:
         rows, output = defaultdict(list), new_folder(folder)
         for row, (_, bucket) in enumerate(items):
             rows[bucket].append(row)
-        batches = [each[n : n + 4] for each in rows.values() for n in range(0, len(each), 4)]
+        batches = [bucket[n : n + 4] for bucket in rows.values() for n in range(0, len(bucket), 4)]
         options = {"batch_sampler": batches, "collate_fn": load, "num_workers": 1}
         for paths, pixels in torch.utils.data.DataLoader(items, **options):
             posterior = vae.encode(pixels).latent_dist

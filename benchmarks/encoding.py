@@ -83,7 +83,7 @@ def _script(folder: Path, batch_size: int, xla: bool) -> Work:
     import tensorflow as tf
 
     vit, recipe = _vit(folder / ".latentry", "a_encoder")
-    mean, std = (np.float32(each) for _, each in recipe.normalize)
+    mean, std = (np.float32(values) for _, values in recipe.normalize)
 
     @tf.function(jit_compile=xla)
     def encode(images: Any) -> Any:

@@ -23,7 +23,7 @@ store, source = Store.at("index"), ImagesSpec(path="photos")
 rows = read_index(store, index_images(store, "a", source))
 started = time.perf_counter()
 pixels = PixelSource(store, source, Recipe(size=224))
-assert all(each.pixels is not None for each in pixels.decode(rows))
+assert all(image.pixels is not None for image in pixels.decode(rows))
 print(time.perf_counter() - started)
 """
 # In a process of its own, because a child's peak memory starts at its parent's.

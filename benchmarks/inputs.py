@@ -24,18 +24,18 @@ def _copies(folder: Path, originals: list[bytes], count: int) -> None:
 
 def _plain_jpegs(source: Path) -> list[Path]:
     """Those that the peers read alike, since they ignore profiles and orientation."""
-    files = sorted(each for each in source.iterdir() if each.suffix.lower() in (".jpg", ".jpeg"))
-    return [each for each in files if not {"icc_profile", "exif"} & Image.open(each).info.keys()]
+    files = sorted(file for file in source.iterdir() if file.suffix.lower() in (".jpg", ".jpeg"))
+    return [file for file in files if not {"icc_profile", "exif"} & Image.open(file).info.keys()]
 
 
 def photos(folder: Path, source: Path, count: int) -> None:
-    _copies(folder, [each.read_bytes() for each in _plain_jpegs(source)], count)
+    _copies(folder, [file.read_bytes() for file in _plain_jpegs(source)], count)
 
 
 def different_photos(folder: Path, source: Path, count: int) -> None:
     """Random crops, each saved at its photo's size, so that the audit finds few copies."""
     (folder / "photos").mkdir()
-    originals = [Image.open(each).convert("RGB") for each in _plain_jpegs(source)]
+    originals = [Image.open(file).convert("RGB") for file in _plain_jpegs(source)]
 
     def save(number: int) -> None:
         photo, random = originals[number % len(originals)], np.random.default_rng(number)

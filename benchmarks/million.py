@@ -49,7 +49,9 @@ def _encode(folder: Path, label: str, count: int) -> None:
     seconds, megabytes = runs.latentry(folder, ENCODE)
     release = sorted(folder.glob(".latentry/releases/a/*"))[-1]
     report = json.loads((release / "report.json").read_text())
-    flags = next(each["flags"] for each in report["findings"] if each["name"] == "near_duplicates")
+    flags = next(
+        finding["flags"] for finding in report["findings"] if finding["name"] == "near_duplicates"
+    )
     found = {tuple(sorted(int(id_.split("/")[-1]) for id_ in flag["ids"])) for flag in flags}
     planted = {(row, count - COPIES + row) for row in range(COPIES)}
     print(

@@ -103,7 +103,7 @@ def shuffled_epoch(folder: Path, _: Path, repeats: int) -> None:
     s3fs.S3FileSystem().rm(store, recursive=True)
     if len(totals) > 1:
         raise SystemExit("The sides do not give the same batches, so the comparison is invalid.")
-    for side, each in rates.items():
+    for side, runs in rates.items():
         print(
-            f"  {side:14}{median(each):9,.0f} rows/s{median(each) / median(rates[BASELINE]):7.1f}x"
+            f"  {side:14}{median(runs):9,.0f} rows/s{median(runs) / median(rates[BASELINE]):7.1f}x"
         )

@@ -79,4 +79,6 @@ def step_seconds(folder: Path, step: str) -> float:
 
     with dg.DagsterInstance.from_config(str(folder / ".latentry/dagster")) as instance:
         steps = instance.get_run_step_stats(instance.get_runs(limit=1)[0].run_id)
-    return next(each.end_time - each.start_time for each in steps if each.step_key.endswith(step))
+    return next(
+        stats.end_time - stats.start_time for stats in steps if stats.step_key.endswith(step)
+    )

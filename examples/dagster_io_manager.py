@@ -16,8 +16,8 @@ def readings(context: dg.AssetExecutionContext) -> dict:
 
 @dg.asset
 def daily_means(readings: dict[str, latentry.Latents]) -> list:
-    columns = {day: each["train"].to_numpy() for day, each in readings.items()}
-    return [{"day": day, "mean": each["celsius"].mean()} for day, each in columns.items()]
+    columns = {day: reading["train"].to_numpy() for day, reading in readings.items()}
+    return [{"day": day, "mean": values["celsius"].mean()} for day, values in columns.items()]
 
 
 resources = {"io_manager": TFRecordIOManager(store=StoreResource(url=".latentry"))}

@@ -83,7 +83,9 @@ def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
     if checkpoint.max_tokens:
         entries["max_tokens"] = checkpoint.max_tokens
     else:
-        entries["outputs"] = {name: list(each.shape) for name, each in checkpoint.outputs.items()}
+        entries["outputs"] = {
+            name: list(output.shape) for name, output in checkpoint.outputs.items()
+        }
         entries["recipe"] = checkpoint.recipe.model_dump(mode="json")
     if checkpoint.vae:
         entries["vae"] = str(checkpoint.vae)
@@ -137,21 +139,21 @@ def report_link(store: Store, name: str, key: str) -> Any:
 def releases_of(store: Store, checkpoint: Checkpoint) -> str:
     """List the releases made from a checkpoint, and mark those that were retracted."""
     made = releases_made_from(store, checkpoint)
-    retracted = {name: store.releases(name).retracted() for name in {each.name for each in made}}
+    retracted = {
+        name: store.releases(name).retracted() for name in {release.name for release in made}
+    }
     refs = [
-        each.ref + (" (retracted)" if each.version in retracted[each.name] else "") for each in made
+        release.ref + (" (retracted)" if release.version in retracted[release.name] else "")
+        for release in made
     ]
     return ", ".join(refs) or "none"
 
 
 def _set(manifest: Candidate | Published, store: Store) -> Metadata:
+    is_encoded = manifest.metadata.lineage.images
     return {
         **_release(manifest.metadata),
-        **(
-            manifest.counts.model_dump(exclude_none=True)
-            if manifest.metadata.lineage.images
-            else {}
-        ),
+        **(manifest.counts.model_dump(exclude_none=True) if is_encoded else {}),
         **({"device": ", ".join(manifest.devices)} if manifest.devices else {}),
         "preview": _preview(store, manifest),
         "path": _path(store, manifest.directory),

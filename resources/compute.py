@@ -1,3 +1,5 @@
+"""The resource that says where a run's tasks are executed."""
+
 import json
 from typing import Any
 

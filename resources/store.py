@@ -1,3 +1,5 @@
+"""The resource that opens the store, and keeps `gc` out of it during a run."""
+
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self

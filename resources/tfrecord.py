@@ -1,3 +1,5 @@
+"""The IO manager of releases: a set's own, and those of users' assets."""
+
 from typing import Any
 
 import dagster as dg

@@ -53,7 +53,7 @@ class VaeSettings(LenientModel):
     downsampling: int
 
     def __str__(self) -> str:
-        scale, shift = (some([f"{x:g}" for x in each], 4) for each in (self.scale, self.shift))
+        scale, shift = (some([f"{x:g}" for x in values], 4) for values in (self.scale, self.shift))
         black, white = self.pixel_range
         return f"scale {scale}; shift {shift}; pixels in {black:g}..{white:g}"
 

@@ -180,7 +180,7 @@ class ReleaseMetadata(Stored):
     @property
     def bucketed_columns(self) -> list[str]:
         """The latent columns whose shape varies, which only buckets can cause in an encoder's."""
-        return self._varying(name for name, each in self.latent_columns.items() if each.images)
+        return self._varying(name for name, column in self.latent_columns.items() if column.images)
 
     @property
     def token_columns(self) -> list[str]:
@@ -210,7 +210,7 @@ class ReleaseMetadata(Stored):
 
     def _varying(self, names: Iterable[str]) -> list[str]:
         tensors = {name: tensors_in(self.record_schema.columns[name], name) for name in names}
-        return [n for n, each in tensors.items() if any(None in t.shape for t in each.values())]
+        return [n for n, leaves in tensors.items() if any(None in t.shape for t in leaves.values())]
 
 
 class Withdrawal(Stored):

@@ -327,7 +327,7 @@ class Report(Stored):
 
     def __str__(self) -> str:
         results: list[Check | Finding] = [*self.checks, *self.findings]
-        facts = [(each.status, f"{each.name}: {each.summary}") for each in results]
+        facts = [(result.status, f"{result.name}: {result.summary}") for result in results]
         facts += [("skipped", f"{name}: {reason}") for name, reason in self.skipped.items()]
         facts += [("accuracy", self.quality.summary)] if self.quality else []
         facts += self.details.items()

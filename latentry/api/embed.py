@@ -49,10 +49,11 @@ class Embedder:
         lineage, self._ref = release.metadata.lineage, release.metadata.ref
         column = release.metadata.latent_columns.get("latent")
         if column and column.normalized:
+            parents = some([parent.ref for parent in lineage.parents])
             raise SpecError(
                 f"{self._ref} holds normalised latents or sampled ones, not its encoder's. Embed "
-                f"or decode with its parent, {some([each.ref for each in lineage.parents])}. After "
-                "normalized, apply the parent's stats yourself."
+                f"or decode with its parent, {parents}. After normalized, apply the parent's "
+                "stats yourself."
             )
         if not (lineage.key and column and column.images):
             raise SpecError(f"{self._ref} is saved data, so it has no encoder to embed with.")
@@ -98,7 +99,7 @@ class Embedder:
                 raise SpecError('decode takes the latent itself, such as row["latent"].')
             return self.decode(latent["mean"], scaled=False)
         if isinstance(latent, list | tuple) or getattr(latent, "dtype", None) is np.dtype(object):
-            return [self.decode(each, scaled) for each in latent]
+            return [self.decode(item, scaled) for item in latent]
         values, channels = to_array(latent), self._key.checkpoint.outputs["mean"].shape[0]
         if np.shape(values)[-3:-2] != (channels,):
             raise SpecError(
@@ -115,7 +116,7 @@ class Embedder:
         decode = self._encoder(None, None, for_images=False).model.decode
         assert decode
         size = [side * vae.downsampling for side in values.shape[-2:]]
-        images = [model_pixels(decode(each[None]), self._key.recipe) for each in batch]
+        images = [model_pixels(decode(row[None]), self._key.recipe) for row in batch]
         return np.array(images, np.uint8).reshape(*values.shape[:-3], *size, 3)
 
     def _encode_images(self, encoder: Encoder, images: Any) -> Outputs:

@@ -12,12 +12,7 @@ from latentry.project.file import AnyPath, find_store
 from latentry.schemas import ReleaseMetadata
 from latentry.schemas.checkpoint import BaseCheckpoint
 from latentry.store.fs import locate
-from latentry.store.references import (
-    ancestry_warnings,
-    enclosing_stores,
-    find_any_checkpoint,
-    resolve,
-)
+from latentry.store.references import enclosing_stores, find_any_checkpoint, open_for_reading
 from latentry.store.releases import Release
 from latentry.support.messages import choices
 from latentry.support.progress import log
@@ -57,11 +52,9 @@ def load(
         >>> latents = latentry.load("photos", checkpoint="photos_encoder@1.0.0")
         >>> for batch in latents["train"].batches(256, shuffle=True, seed=0): ...
     """
-    release = resolve(ref, lambda: find_store(store))
+    release = open_for_reading(ref, lambda: find_store(store))
     if checkpoint is not None:
         _check_checkpoint(release, checkpoint, store)
-    for warning in ancestry_warnings(release):
-        log.warning(warning)
     return Latents(release, checksums, locate(store).url if store else None)
 
 
@@ -74,7 +67,7 @@ def _check_checkpoint(release: Release, wanted: Wanted, store: AnyPath | None) -
         if any(checkpoint.digest.startswith(digest) for checkpoint in checkpoints):
             _warn_of_other_calibration(metadata, getattr(wanted, "ref", wanted))
             return
-    made_by = " and ".join(f"{each.ref} (digest {each.digest})" for each in checkpoints)
+    made_by = " and ".join(f"{made.ref} (digest {made.digest})" for made in checkpoints)
     name = getattr(wanted, "ref", wanted)
     weights = "the weights given" if isinstance(wanted, Mapping) else f"the weights of {name}"
     fix = "Encode the set again" if metadata.lineage.images else "Save the set again"

@@ -33,7 +33,7 @@ def search_page(
 ) -> bytes:
     """Render the hits of a query. `image` or `id_` is the query's picture, if it has one."""
     query, id_ = path_id(query), id_ and path_id(id_)  # arguments may be any bytes
-    ids = [each for each in (id_, *(hit.id for hit in hits)) if each]
+    ids = [shown for shown in (id_, *(hit.id for hit in hits)) if shown]
     thumbnails, picture = {}, None
     try:
         thumbnails = _thumbnails(release, [*enclosing_stores(release.location), store()][0], ids)
@@ -52,8 +52,10 @@ def _thumbnails(release: Release, store: Store, ids: list[str]) -> dict[str, str
     column, recipe = metadata.latent_columns.get("latent"), metadata.lineage.recipe
     if not (column and column.images and recipe):
         raise LatentryError(f"{metadata.ref} was not encoded from images.")
-    parents = (store.releases(each.name).get(each.version) for each in metadata.lineage.parents)
-    reports = (each.report() for each in (release, *parents))
+    parents = (
+        store.releases(parent.name).get(parent.version) for parent in metadata.lineage.parents
+    )
+    reports = (source.report() for source in (release, *parents))
     if not all(report and report.settings.thumbnails for report in reports):
         raise LatentryError(f"{metadata.ref} was made with thumbnails: false.")
     if not (index := find_output(store, [column.images.name, "raw_images"], ImageIndex)):

@@ -53,7 +53,7 @@ def _entries(releases: "Releases") -> Iterator[dict[str, Any]]:
             "rows": metadata.rows,
             "bytes": metadata.size,
             "latent": ", ".join(latents) or None,
-            "checkpoint": ", ".join(each.ref for each in metadata.checkpoints) or None,
+            "checkpoint": ", ".join(checkpoint.ref for checkpoint in metadata.checkpoints) or None,
             "created": metadata.created.isoformat(),
             "status": "retracted" if version in retracted else "ok",
             "notes": metadata.release_notes[version],

@@ -6,9 +6,7 @@ import typer
 
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, option, optional, store_opener
 from latentry.cli.terminal import print_result
-from latentry.errors import SpecError
-from latentry.support.messages import byte_size, choices, format_facts, some
-from latentry.support.progress import log
+from latentry.support.messages import byte_size, format_facts, some
 
 
 def export(
@@ -27,16 +25,11 @@ def export(
     from latentry.dataset.export import export_views
     from latentry.dataset.index import IndexedRows
     from latentry.dataset.view import View
-    from latentry.store.references import ancestry_warnings, resolve
+    from latentry.store.references import open_for_reading
 
-    release = resolve(ref, store_opener(store, project))
-    for warning in ancestry_warnings(release):
-        log.warning(warning)
+    release = open_for_reading(ref, store_opener(store, project))
     metadata, source, views = release.metadata, IndexedRows(release), {}
     for name in split or metadata.splits:
-        if name not in metadata.splits:
-            hint = choices(name, metadata.splits, "splits")
-            raise SpecError(f"{metadata.ref} has no split {name!r}. {hint}")
         view = View.of(source, name, source.split_rows(name))
         views[name] = view.select(column) if column else view
     path, manifest = export_views(views, directory, format_name)

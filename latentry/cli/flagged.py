@@ -115,9 +115,9 @@ def _print_reasons(lists: Lists, dropped: set[str], as_json: bool) -> None:
         for id_ in flag.ids
     ]
     rows = (
-        [str(each[key]) for key in ("finding", "group")]
-        + ["drop" if each["drop"] else "keep", str(each["id"]), str(each["reason"])]
-        for each in entries
+        [str(entry[key]) for key in ("finding", "group")]
+        + ["drop" if entry["drop"] else "keep", str(entry["id"]), str(entry["reason"])]
+        for entry in entries
     )
     header = ["FINDING", "GROUP", "ACTION", "ID", "REASON"]
     print_result(as_json, entries, format_table(header, rows) if entries else "Nothing is listed.")

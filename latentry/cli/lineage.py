@@ -126,15 +126,13 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
         yield "latent", _format_dict({n: key.settings.get(n) for n, _ in key if n not in own_line})
         yield from (("buckets", key.buckets), ("views", key.views), ("text", key.text))
     else:
-        yield (
-            "normalised",
-            ", ".join(n for n, each in lineage.saved_latents.items() if each.normalized),
-        )
+        saved = lineage.saved_latents
+        yield "normalised", ", ".join(name for name in saved if saved[name].normalized)
     for checkpoint in metadata.checkpoints:
         columns = [
-            n
-            for n, c in metadata.latent_columns.items()
-            if c.checkpoint.digest == checkpoint.digest
+            name
+            for name, column in metadata.latent_columns.items()
+            if column.checkpoint.digest == checkpoint.digest
         ]
         is_only = len(metadata.checkpoints) == 1
         role = "checkpoint" if is_only else f"checkpoint of {some(columns) or 'text'}"

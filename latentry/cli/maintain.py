@@ -70,9 +70,8 @@ def rm(
     if not yes:
         with stdout_to_stderr():
             typer.confirm(f"Permanently delete {releases.name}@{version}?", abort=True, err=True)
-    later = (
-        "" if remove_release(releases, version) else " After the current run, gc frees its space."
-    )
+    is_freed = remove_release(releases, version)
+    later = "" if is_freed else " After the current run, gc frees its space."
     fields = {"name": releases.name, "version": version, "removed": True}
     print_result(as_json, fields, f"Removed {releases.name}@{version}.{later}")
 
@@ -108,10 +107,8 @@ def gc(
     title = f"{'Would free' if dry_run else 'Freed'} {byte_size(total)}"
     if busy:
         title = "A run is in progress, so nothing was freed. Try again when it has finished."
-    facts = [(kind, byte_size(size)) for kind, size in sizes.items()] + [
-        ("runs", runs and f"{runs:,}")
-    ]
-    print_result(as_json, fields, format_facts(title, facts))
+    facts = [(kind, byte_size(size)) for kind, size in sizes.items()]
+    print_result(as_json, fields, format_facts(title, [*facts, ("runs", runs and f"{runs:,}")]))
 
 
 def pull(

@@ -37,16 +37,14 @@ def search(
     The first search of a release builds an index, which later ones reuse.
     """
     from latentry.dataset.latents import Latents
-    from latentry.store.references import ancestry_warnings, resolve
+    from latentry.store.references import open_for_reading
 
     if sum(query is not None for query in (image, text, id_, vector)) != 1:
         raise SpecError("Pass exactly one of --image, --text, --id and --vector.")
     if html and html.suffix not in (".html", ".htm"):  # so that a slip overwrites no image
         raise SpecError(f"--html takes the name of an .html file, not {html}.")
     open_store = store_opener(store, project)
-    release = resolve(ref, open_store)
-    for warning in ancestry_warnings(release):
-        log.warning(warning)
+    release = open_for_reading(ref, open_store)
     latents = Latents(release, store=open_store().root.url if store or project else None)
     with stdout_to_stderr():
         hits = latents.search(
@@ -70,7 +68,7 @@ def search(
     if html:
         from latentry.api.search_page import search_page
 
-        query = next(str(each) for each in (image, text, id_, vector) if each is not None)
+        query = next(str(given) for given in (image, text, id_, vector) if given is not None)
         html.parent.mkdir(parents=True, exist_ok=True)
         html.write_bytes(search_page(release, open_store, query, hits, image, id_))
         log.info(f"Wrote {html}.")

@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from latentry.dataset.caching import plan_cache
 from latentry.dataset.index_files import COLUMNS, RowGroups, index_names, read_index_files
-from latentry.errors import DamagedError
+from latentry.errors import DamagedError, SpecError
 from latentry.schemas.release import ReleaseMetadata, Shard
 from latentry.store.fs import Disk, Location
 from latentry.store.releases import Release
 from latentry.store.shard_cache import CachedShard
 from latentry.support.arrow_ops import to_numpy
+from latentry.support.messages import choices
 from latentry.support.threads import thread_map
 from latentry.tfrecord import framing
 from latentry.tfrecord.codec import Codec
@@ -115,7 +116,10 @@ class IndexedRows:
         return 4 if self.is_remote else 1
 
     def split_rows(self, split: str) -> range:
-        shards = [n for n, shard in enumerate(self.release.metadata.shards) if shard.split == split]
+        metadata = self.release.metadata
+        if not (shards := [n for n, shard in enumerate(metadata.shards) if shard.split == split]):
+            hint = choices(str(split), metadata.splits, "splits")
+            raise SpecError(f"{metadata.ref} has no split {split!r}. {hint}")
         return range(self.shard_edges[shards[0]], self.shard_edges[shards[-1] + 1])
 
     def for_pass(self, rows: Ints) -> Self:

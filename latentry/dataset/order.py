@@ -91,11 +91,8 @@ class Order:
 
     def batches(self, groups: Groups) -> Batches:
         """Return this rank's batches from `start` on."""
-        random, rank, start = (
-            np.random.default_rng(self._entropy()),
-            self.rank or 0,
-            self.start or 0,
-        )
+        random = np.random.default_rng(self._entropy())
+        rank, start = self.rank or 0, self.start or 0
         full, short = [np.empty((0, self.batch_size), np.int64)], []
         for rows, (steps, remainder) in zip(groups.values(), self._divide(groups), strict=True):
             order = np.arange(len(rows)) if isinstance(rows, range) else rows.copy()

@@ -16,7 +16,7 @@ from latentry.schemas.features import Feature, ListOf, Nullable, Schema, Tensor,
 from latentry.support.imports import import_tensorflow
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.example import Kind
-from latentry.tfrecord.leaves import Leaf, leaves_of
+from latentry.tfrecord.leaves import Leaf, leaves_of, root_key
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.shred import Columns, plain
 from latentry.tfrecord.spans import Ints
@@ -168,7 +168,7 @@ def _parse(view: View, serialized: tuple[Any, ...]) -> Any:
         values, lengths = columns[key]
         columns[key] = (tf.cast(values, mean.dtype) - mean) / std, lengths
     features = view.schema.features
-    return _tensors(features, "" if children(features) else "value", 0, columns)
+    return _tensors(features, root_key(features), 0, columns)
 
 
 def _parse_leaves(leaves: Mapping[str, Leaf], records: Any) -> dict[str, Parsed]:

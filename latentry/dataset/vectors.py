@@ -44,7 +44,9 @@ def read_vectors(
 
     def read(block: Ints) -> Vectors:
         columns = reader.read(block, [leaf for tensor in chosen for leaf in tensor.leaves])
-        return summary_vectors([each.comparable(each.rows(columns)) for each in chosen], max_width)
+        return summary_vectors(
+            [tensor.comparable(tensor.rows(columns)) for tensor in chosen], max_width
+        )
 
     step = block_rows(metadata.size / metadata.rows)
     blocks = (rows[start : start + step] for start in range(0, len(rows), step))

@@ -30,7 +30,7 @@ from latentry.support.arrow_ops import positions_in
 from latentry.support.messages import choices, some
 from latentry.support.progress import log
 from latentry.support.threads import thread_map
-from latentry.tfrecord.leaves import MAX_CHANNELS, Column, Leaf, leaves_of, numpy_dtype
+from latentry.tfrecord.leaves import MAX_CHANNELS, Column, Leaf, leaves_of, numpy_dtype, root_key
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.shred import unshred, unshred_column
 from latentry.tfrecord.spans import Ints, MalformedError
@@ -157,8 +157,7 @@ class View:
     def read_schema(self) -> Schema:
         """The schema of the values as they are read, which normalising may have widened."""
         dtypes = {key: mean.dtype.name for key, (mean, _) in self.scales.items()}
-        key = "" if children(self.schema.features) else "value"
-        features = _with_dtypes(self.schema.features, key, dtypes)
+        features = _with_dtypes(self.schema.features, root_key(self.schema.features), dtypes)
         return self.schema.model_copy(update={"features": features})
 
     def take(self, positions: slice | Ints) -> Self:
@@ -298,9 +297,9 @@ def _check_same_views(parts: Sequence[Part]) -> None:
         for part in parts
         if (key := part.metadata.lineage.key) and part.names_of("latent", CROP_OFFSET)
     }
-    names = {ref: str(each) for ref, each in views.items() if each}
+    names = {ref: str(stored) for ref, stored in views.items() if stored}
     if len(set(names.values())) > 1:
-        sets = " and ".join(f"{ref} ({each})" for ref, each in names.items())
+        sets = " and ".join(f"{ref} ({stored})" for ref, stored in names.items())
         raise SpecError(
             f"{sets} have different views, so their samples would not match. Encode them with the "
             "same views, which encodes only those that are missing."

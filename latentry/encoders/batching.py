@@ -157,8 +157,8 @@ class Encoder:
             yield from waiting.values()
 
         def prepare(batch: list[tuple[T, Pixels]]) -> tuple[tuple[T, ...], Pixels, Any]:
-            tags, each = zip(*batch, strict=True)
-            return tags, (pixels := np.stack(each)), self.model.prepare(pixels, self.recipe)
+            tags, frames = zip(*batch, strict=True)
+            return tags, (pixels := np.stack(frames)), self.model.prepare(pixels, self.recipe)
 
         def encode(prepared: tuple[tuple[T, ...], Pixels, Any]) -> tuple[tuple[T, ...], Outputs]:
             return prepared[0], self.encode(*prepared[1:])

@@ -77,7 +77,7 @@ def plan_set(
     `weights` has an observation for each of the set's encoders.
     """
     spec = project.latents[name]
-    checkpoint, *text = (_planned_checkpoint(store, each) for each in weights)
+    checkpoint, *text = (_planned_checkpoint(store, observed) for observed in weights)
     latents = LatentSet.of(store, name, spec, checkpoint, project.encoders[spec.encoder], *text)
     recipe = tensors_recipe(project, spec.images, spec.encoder, checkpoint.recipe).for_pixels()
     rejected = _rejected_before(store, name, index)

@@ -74,9 +74,8 @@ def _peek(source: Any) -> tuple[Any, Any]:
         head = list(islice(source, 1))
         return next(iter(head), None), chain(head, source)
     is_text = getattr(getattr(source, "dtype", None), "kind", None) in ("U", "O")
-    return next(iter(source), None) if is_text or isinstance(
-        source, Sequence | Set
-    ) else None, source
+    may_hold_paths = is_text or isinstance(source, Sequence | Set)
+    return (next(iter(source), None) if may_hold_paths else None), source
 
 
 def _write_paths(path: Path, files: list[Any]) -> str:

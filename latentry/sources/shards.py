@@ -102,10 +102,8 @@ def check_shards(
     glob = Glob(f"{listing.glob or '**'}{{,/**}}")
     warnings = []
     for folder, group in groupby(sorted(paths, key=scope), scope):
-        names, location = (
-            list(map(posixpath.basename, group)),
-            listing.root / folder.rstrip("/") if folder else listing.root,
-        )
+        names = list(map(posixpath.basename, group))
+        location = listing.root / folder.rstrip("/") if folder else listing.root
 
         def wanted(missing: list[str], folder: str = folder) -> list[str]:
             return [n for n in missing if glob.match(folder + n) and is_selected(folder + n)]

@@ -95,7 +95,9 @@ def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     for folder in (kind / name for kind in models for name in kind.names()):
         folders.append(folder)
         attempts = (
-            each for v in sorted_versions(folder.names()) for each in (folder / v).uncommitted()
+            attempt
+            for v in sorted_versions(folder.names())
+            for attempt in (folder / v).uncommitted()
         )
         abandoned += [attempt for attempt in attempts if re.fullmatch(_ID, attempt.name)]
     abandoned += [entry for folder in folders for entry in _entries(folder, _UNFINISHED)]

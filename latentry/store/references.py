@@ -24,6 +24,7 @@ from latentry.store.releases import (
 )
 from latentry.store.versions import split_ref
 from latentry.support.messages import choices
+from latentry.support.progress import log
 
 Ref = str | os.PathLike[str]
 
@@ -41,6 +42,13 @@ def resolve(ref: Ref, store: Callable[[], Store], include_retracted: bool = Fals
         release = releases.get(version)
     if not include_retracted and (retracted := retraction(release)):
         raise LatentryError(f"{release.metadata.ref} was retracted: {retracted.reason}")
+    return release
+
+
+def open_for_reading(ref: Ref, store: Callable[[], Store]) -> Release:
+    """Like `resolve`, and warn if the release has rows of one that was retracted."""
+    for warning in ancestry_warnings(release := resolve(ref, store)):
+        log.warning(warning)
     return release
 
 

@@ -210,7 +210,9 @@ class Releases:
             if version in removed and not foreign_files(folder):
                 folders.append(folder)
             else:
-                folders += [each for each in folder.uncommitted() if _PREFIX.fullmatch(each.name)]
+                folders += [
+                    attempt for attempt in folder.uncommitted() if _PREFIX.fullmatch(attempt.name)
+                ]
         live = ((self.folder / version).committed() for version in self.versions() if folders)
         used = {url for directory in live if directory for url in directory.references()}
         leftovers = []

@@ -150,7 +150,9 @@ def to_numpy(numbers: Any) -> Any:
 
 def _positions_in(values: Any, among: Any) -> Any:
     if pa.types.is_dictionary(values.type):  # or Arrow would decode the whole column
-        found = (pc.index_in(each.dictionary, among).take(each.indices) for each in values.chunks)
+        found = (
+            pc.index_in(chunk.dictionary, among).take(chunk.indices) for chunk in values.chunks
+        )
         return to_numpy(pa.chunked_array(found, pa.int32()).fill_null(-1)).astype(np.int64)
     if len(among) > max(2 * len(values), BLOCK_ROWS):  # hash the shorter side
         is_wanted = pc.is_in(among, values)

@@ -91,7 +91,7 @@ def install_hint(extra: str) -> str:
 def _is_reader_only() -> bool:
     from importlib.metadata import distributions
 
-    return any(each.version.endswith("+reader") for each in distributions(name="latentry"))
+    return any(package.version.endswith("+reader") for package in distributions(name="latentry"))
 
 
 @contextmanager

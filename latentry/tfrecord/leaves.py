@@ -98,6 +98,11 @@ def stores_shape(tensor: Tensor, depth: int) -> bool:
     return unknown > 1 or (unknown == 1 and depth > 0 and tensor.shape[0] is not None)
 
 
+def root_key(row: Feature) -> str:
+    """Return the key of a whole row. Only one that is a single value has a name."""
+    return "" if children(row) else "value"
+
+
 def leaves_of(feature: Feature, key: str, depth: int, zlib: bool = False) -> list[Leaf]:
     """Flatten a feature that is stored under `key` and nested in `depth` lists."""
     match feature:

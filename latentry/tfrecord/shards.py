@@ -63,8 +63,8 @@ def write_records(path: Path, blocks: Iterable[Strings], sync: bool = False) -> 
         for frames in thread_map(write, map(framing.frame, blocks), threads=1):
             lengths.append(frames.lengths)
             crcs.append(frames.crcs)
-        for each in syncs:
-            each.result()  # only the first fsync after a failed write reports it
+        for pending in syncs:
+            pending.result()  # only the first fsync after a failed write reports it
     edges = boundaries(np.concatenate(lengths))
     rows = pa.table({"offset": edges[:-1], "length": np.diff(edges), "crc": np.concatenate(crcs)})
     return Written(FileDigest(size=int(edges[-1]), digest=hasher.digest()), rows)

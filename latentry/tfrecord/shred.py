@@ -11,7 +11,7 @@ import numpy as np
 from latentry.schemas import Bytes, ClassLabel, DictOf, ListOf, Nullable, Tensor, Text, TupleOf
 from latentry.schemas.features import Feature, Schema, children
 from latentry.tfrecord import values as convert
-from latentry.tfrecord.leaves import Column, leaves_of, numpy_dtype
+from latentry.tfrecord.leaves import Column, leaves_of, numpy_dtype, root_key
 from latentry.tfrecord.spans import Ints, MalformedError, boundaries, cut
 from latentry.tfrecord.values import MismatchError, object_array
 
@@ -56,7 +56,7 @@ def shred(schema: Schema, batch: Any, rounding: bool = False) -> dict[str, Colum
     With `rounding`, a Python float may be rounded to a narrower float type that the user declared.
     """
     shredder = _Shredder(rounding)
-    shredder.add(schema.features, "" if children(schema.features) else "value", batch, ())
+    shredder.add(schema.features, root_key(schema.features), batch, ())
     for names in schema.equal_lengths:
         shredder.check_lengths(schema, names, len(batch))
     return shredder.columns
@@ -168,7 +168,7 @@ def unshred(schema: Schema, columns: Mapping[str, Column]) -> Any:
 
     Values whose size varies between rows are returned in object arrays.
     """
-    return _batch(schema.features, "" if children(schema.features) else "value", 0, columns)
+    return _batch(schema.features, root_key(schema.features), 0, columns)
 
 
 def unshred_column(feature: Feature, key: str, columns: Mapping[str, Column]) -> Any:

@@ -122,7 +122,9 @@ def gain_over_pixels(quality: Quality | None) -> Measure | Skipped:
     if not quality or quality.test_rows < _MIN_ROWS:
         reason = f"it needs two classes, and {_MIN_ROWS} labelled rows to test on"
         return Skipped("gain_over_pixels", reason)
-    latents, pixels = (max(each.knn, each.linear) for each in (quality.latents, quality.pixels))
+    latents, pixels = (
+        max(scores.knn, scores.linear) for scores in (quality.latents, quality.pixels)
+    )
     summary = f"The latents predict {latents:.1%} of the labels, and raw pixels {pixels:.1%}."
     if pixels >= _NEARLY_PERFECT:  # no gain is possible, but a loss still counts
         low = wilson_interval(pixels, quality.test_rows)[0]

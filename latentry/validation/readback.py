@@ -94,18 +94,20 @@ def summarize(
 def combine(metadata: ReleaseMetadata, shards: Mapping[int, ShardSummary], axes: Axes) -> ReadBack:
     summaries = [shards[number] for number in sorted(shards)]
     readback = ReadBack(
-        rows=sum(each.rows for each in summaries),
-        damage=next((each.damage for each in summaries if each.damage), None),
-        misplaced=[id_ for each in summaries for id_ in each.misplaced],
-        not_finite=[id_ for each in summaries for id_ in each.not_finite],
-        spread=max(each.spread for each in summaries),
+        rows=sum(part.rows for part in summaries),
+        damage=next((part.damage for part in summaries if part.damage), None),
+        misplaced=[id_ for part in summaries for id_ in part.misplaced],
+        not_finite=[id_ for part in summaries for id_ in part.not_finite],
+        spread=max(part.spread for part in summaries),
     )
     totals = ColumnMoments(metadata, axes)
     for summary in summaries:
-        totals.include({key: Moments.from_fields(each) for key, each in summary.moments.items()})
+        totals.include(
+            {key: Moments.from_fields(fields) for key, fields in summary.moments.items()}
+        )
     readback.stats = totals.results(measured_split(metadata.splits))
     for name in () if readback.damage else summaries[0].small:
-        readback.small[name] = np.concatenate([each.small[name] for each in summaries])
+        readback.small[name] = np.concatenate([part.small[name] for part in summaries])
     return readback
 
 
@@ -169,7 +171,7 @@ class _Reader:
         """Read and measure a block of rows. Unlike `add`, this is thread-safe."""
         columns = self.source.read(rows, self.source.codec.leaves)
         moments = self.totals.measure(columns, self.is_measured)
-        latents = [as_floats(each.comparable(each.rows(columns))) for each in self.latents]
+        latents = [as_floats(tensor.comparable(tensor.rows(columns))) for tensor in self.latents]
         finite = np.ones(len(rows), bool)
         for leaf in self.encoded:
             if leaf.channels and moments[leaf.key].not_finite:

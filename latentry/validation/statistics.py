@@ -128,7 +128,7 @@ class ColumnMoments:
 
     def results(self, split: str) -> dict[str, ColumnStats]:
         axes = {key: tensor.axis for key, tensor in self._tensors.items()}
-        return {key: each.result(split, axes.get(key, -1)) for key, each in self.moments.items()}
+        return {key: total.result(split, axes.get(key, -1)) for key, total in self.moments.items()}
 
     def _channels(self, leaf: Leaf) -> int:
         tensor = self._tensors.get(leaf.key)

@@ -29,7 +29,9 @@ class RunningStatistics:
 
     def add(self, split: str, columns: Mapping[str, Column]) -> None:
         """Measure a block on another thread. It is copied, since a generator may reuse arrays."""
-        copies = {key: each._replace(values=each.values.copy()) for key, each in columns.items()}
+        copies = {
+            key: column._replace(values=column.values.copy()) for key, column in columns.items()
+        }
         pool = shared_pool("statistics", self._threads)
         self._pending.append(pool.submit(self._totals.measure, copies, split == self._split))
         self.rows += next(iter(columns.values())).rows

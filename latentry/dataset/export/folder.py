@@ -112,7 +112,7 @@ def _manifest(views: Mapping[str, View], format_name: str) -> ExportManifest:
     sampled = [sampler.name for sampler in view.samplers if sampler.vae]
     return ExportManifest(
         format=format_name,
-        splits={split: len(each) for split, each in views.items()},
+        splits={split: len(views[split]) for split in views},
         record_schema=view.read_schema,
         widened=widened,
         normalized=list(dict.fromkeys([*view.scales, *sampled, *saved_normalized])),

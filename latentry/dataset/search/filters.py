@@ -33,9 +33,6 @@ class Filters:
                 raise SpecError(f"split must be a view of {self._metadata.ref}, or a split's name.")
             mask[parts[0].at(np.arange(len(split)))] = True
         elif split is not None:
-            if not isinstance(split, str) or split not in self._metadata.splits:
-                hint = choices(str(split), self._metadata.splits, "splits")
-                raise SpecError(f"{self._metadata.ref} has no split {split!r}. {hint}")
             span = self._source.split_rows(split)
             mask[span.start : span.stop] = True
         for name, wanted in where.items():

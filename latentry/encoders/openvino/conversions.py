@@ -18,7 +18,7 @@ from latentry.support.digests import digest_bytes, digest_values
 
 def installed_version() -> str | None:
     """Return OpenVINO's version, without the time that importing it takes."""
-    return next((each.version for each in metadata.distributions(name="openvino")), None)
+    return next((package.version for package in metadata.distributions(name="openvino")), None)
 
 
 class Conversion(Stored):

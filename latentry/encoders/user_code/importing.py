@@ -61,7 +61,9 @@ def source_files(spec: FunctionSpec) -> list[Path]:
         folder / module.partition(".")[0],
         *(f.parent for f in folder.glob("*/__init__.py")),
     }
-    return sorted([*folder.glob("*.py"), *(f for each in packages for f in each.rglob("*.py"))])
+    return sorted(
+        [*folder.glob("*.py"), *(f for package in packages for f in package.rglob("*.py"))]
+    )
 
 
 def _import(name: str, spec: FunctionSpec) -> ModuleType:

@@ -156,11 +156,13 @@ def _write_shards(
     plan = plan_shards(latents, lazy.contents.rows, schema, previous)
     rows, stored = _locate_items(lazy, plan.rows)
     new = dict(_by_shard(plan.shards, rows))
-    schemas = [each.schemas for each in stored]
+    schemas = [kind.schemas for kind in stored]
     context = _Context(latents, schema, lazy.tensors.index.labels, schemas, directory)
     with bar("Writing", len(rows)) as advance:
         results = list(lazy.compute.map(_write_shard, context, new.values(), advance))
-    damaged = {each["damaged"][0].as_py() for each in results if "damaged" in each.column_names}
+    damaged = {
+        result["damaged"][0].as_py() for result in results if "damaged" in result.column_names
+    }
     written = _Written([], {}, {}, _cached_parts(rows))
     try:
         if latents.texts:

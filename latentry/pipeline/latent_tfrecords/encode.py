@@ -104,7 +104,9 @@ class LazyLatents:
         return [view_items(rows["image"], view) for view in self.latents.key.view_names]
 
     def stored(self, items: Items, *wanted: pa.ChunkedArray) -> StoredItems:
-        names = pa.chunked_array([chunk for each in wanted for chunk in each.chunks], pa.string())
+        names = pa.chunked_array(
+            [chunk for column in wanted for chunk in column.chunks], pa.string()
+        )
         return find_stored(items, self.latents.name, names, self.distrusted)
 
     def stored_texts(self, rows: pa.Table) -> StoredItems:

@@ -82,7 +82,8 @@ class Items:
         every = release.metadata.shards
         chosen = every if shards is None else [every[number] for number in shards]
         urls = pa.array([(release.directory / shard.name).url for shard in chosen])
-        numbers = np.repeat(np.arange(len(chosen), dtype=np.int32), [each.rows for each in chosen])
+        counts = [shard.rows for shard in chosen]
+        numbers = np.repeat(np.arange(len(chosen), dtype=np.int32), counts)
         return pa.concat_tables(
             with_urls(index.drop_columns(ITEM), urls, numbers)
             .append_column(ITEM, names)

@@ -85,12 +85,12 @@ def as_places(held: pa.Table, schema: int) -> pa.Table:
 
 def _releases_to_search(items: Items, name: str) -> Iterator[tuple[Releases, str]]:
     """Yield the set's last releases, and those of any set that took rows out of the cache."""
-    markers = (each for each in items.parts.folder.names() if each.endswith(_RELEASED))
+    markers = (file for file in items.parts.folder.names() if file.endswith(_RELEASED))
     refs = dict.fromkeys(marker.removesuffix(_RELEASED) for marker in markers)
-    for each in dict.fromkeys([name, *(ref.partition("@")[0] for ref in refs)]):
-        usable = (releases := items.store.releases(each)).usable()[::-1]
-        marked = [version for version in usable if f"{each}@{version}" in refs]
-        own = usable[:_RELEASES_SEARCHED] if each == name else []
+    for set_name in dict.fromkeys([name, *(ref.partition("@")[0] for ref in refs)]):
+        usable = (releases := items.store.releases(set_name)).usable()[::-1]
+        marked = [version for version in usable if f"{set_name}@{version}" in refs]
+        own = usable[:_RELEASES_SEARCHED] if set_name == name else []
         yield from ((releases, v) for v in dict.fromkeys([*own, *marked[:_RELEASES_SEARCHED]]))
 
 

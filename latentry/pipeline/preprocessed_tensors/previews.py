@@ -43,7 +43,9 @@ class Previews:
         if kind == "thumbnail" or not images:
             return [thumbnail_uri(pixels, THUMBNAIL_SIDE).encode() for pixels in images]
         squares = self.squares(images)
-        return [each.tobytes() for each in (sketches(squares) if kind == "sketch" else squares)]
+        return [
+            preview.tobytes() for preview in (sketches(squares) if kind == "sketch" else squares)
+        ]
 
     def squares(self, images: Sequence[Pixels]) -> Pixels:
         return shrink(np.stack(images), self.square_side)

@@ -57,18 +57,18 @@ class Changes(Model):
 
 def compare(old: Release, new: Release) -> Changes:
     pair = old.metadata, new.metadata
-    both_encoded = all(each.lineage.images for each in pair)
-    both_of_images = all(_is_of_images(each) for each in pair)
-    before, after = (_encoded_settings(each) if both_encoded else _settings(each) for each in pair)
+    both_encoded = all(side.lineage.images for side in pair)
+    both_of_images = all(_is_of_images(side) for side in pair)
+    before, after = (_encoded_settings(side) if both_encoded else _settings(side) for side in pair)
     return Changes(
         old=old.metadata.ref,
         new=new.metadata.ref,
         comparable=_comparable(*pair),
-        renumbering=renumbering(*(each.classes for each in pair)) if both_of_images else None,
+        renumbering=renumbering(*(side.classes for side in pair)) if both_of_images else None,
         parents={
-            each.ref: [parent.summary for parent in each.lineage.parents]
-            for each in pair
-            if each.lineage.parents
+            side.ref: [parent.summary for parent in side.lineage.parents]
+            for side in pair
+            if side.lineage.parents
         },
         settings=differences(before, after),
         ids=image_changes(old, new) if both_of_images else {},
@@ -82,7 +82,7 @@ def _is_of_images(metadata: ReleaseMetadata) -> bool:
 def image_changes(old: Release, new: Release) -> dict[str, list[str]]:
     """Like `row_changes`. A run asks for the same pair three times, so the last result is kept."""
     pair = old.metadata, new.metadata
-    key = tuple(tuple(each.files[name].digest for name in index_names(each)) for each in pair)
+    key = tuple(tuple(side.files[name].digest for name in index_names(side)) for side in pair)
     if (changes := _last_changes.get(key)) is None:
         tables = [IndexedRows(release).columns(COMPARED_COLUMNS) for release in (old, new)]
         has_gaps = any(table[name].null_count for table in tables for name in ("id", "image"))

@@ -56,7 +56,7 @@ def resolve_checkpoint(store: Store, given: GivenCheckpoint) -> AnyCheckpoint:
         digest=digest,
         notes=given.notes,
         kind="external",
-        origin="run outside Latentry" + ", weights not given" * (given.weights is None),
+        origin="run outside Latentry" + (", weights not given" if given.weights is None else ""),
     )
 
 

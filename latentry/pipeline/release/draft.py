@@ -92,7 +92,7 @@ def _summary(draft: Release, previous: Release | None) -> str:
     lineage = draft.metadata.lineage
     sentences = [f"{counted(draft.metadata.rows, 'image' if lineage.images else 'row')}."]
     if lineage.parents:
-        sentences.append(f"Derived from {' and '.join(each.ref for each in lineage.parents)}.")
+        sentences.append(f"Derived from {' and '.join(parent.ref for parent in lineage.parents)}.")
     with suppress(DamagedError):  # a damaged release must not block its replacement
         if previous and (changes := compare(previous, draft).sentences()):
             sentences += [f"Since {previous.metadata.version}:", *changes]

@@ -88,7 +88,7 @@ def _shared_latents(
     """Return the latent columns that have the same origin in every split."""
     by_split = {split: {} if view is None else _latents(view) for split, view in views.items()}
     made_by = [column.checkpoint for columns in by_split.values() for column in columns.values()]
-    if claimed and (others := {each.ref for each in made_by if each.digest != claimed.digest}):
+    if claimed and (others := {other.ref for other in made_by if other.digest != claimed.digest}):
         raise SpecError(
             f"These rows were made by {some(sorted(others))}, not by {claimed.ref}. A view keeps "
             "its own checkpoint, so leave checkpoint out."

@@ -55,7 +55,7 @@ class SaveOptions(Model):
 
 
 def as_splits(data: Any) -> Mapping[str, Any]:
-    is_of_views = isinstance(data, Mapping) and {type(each) for each in data.values()} == {Split}
+    is_of_views = isinstance(data, Mapping) and {type(value) for value in data.values()} == {Split}
     if is_of_views or is_split_mapping(data):
         return dict(data)
     if isinstance(data, Split) and data.name != "train":
@@ -163,11 +163,11 @@ def _with_images(index: pa.Table, views: list[View | None]) -> pa.Table:
 
 def _fingerprint(schema: Schema, shards: list[Shard], lineage: Lineage) -> Fingerprint:
     latents = lineage.saved_latents.items()
-    spaces = [(name, each.space) for name, each in latents]
-    spaces += [(name, each.digest) for name, each in lineage.saved_text.items()]
+    spaces = [(name, latent.space) for name, latent in latents]
+    spaces += [(name, checkpoint.digest) for name, checkpoint in lineage.saved_text.items()]
     key = digest_values(schema.features.model_dump(), *spaces)
     rows = digest_values([(shard.split, shard.digest) for shard in shards])
-    refs = (each.checkpoint.ref for _, each in latents)
+    refs = (latent.checkpoint.ref for _, latent in latents)
     content = digest_values(key, rows, schema.equal_lengths, *refs)
     return Fingerprint(key=key, rows=rows, content=content)
 

@@ -155,4 +155,4 @@ class SetImages:
         """Yield each position in `ids` with its pixels, in source order."""
         order, rows = self._in_source_order(ids)
         decoded = self._pixels.read(self._pixels.locate(rows))
-        return zip(map(int, order), (each.pixels for each in decoded), strict=True)
+        return zip(map(int, order), (image.pixels for image in decoded), strict=True)

@@ -126,7 +126,7 @@ def validate(
         results += review.measure_latents(
             rows, readback, sample, graph, images, quality, storage_error
         )
-    speeds = [each.speed for each in (candidate, last, *alike) if each and each.speed]
+    speeds = [run.speed for run in (candidate, last, *alike) if run and run.speed]
     report = Report.of(
         draft.metadata,
         counts=candidate.counts,

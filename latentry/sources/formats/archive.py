@@ -107,18 +107,13 @@ class Archive(Container):
     def _add_sidecars(
         self, scan: Scan, stems: list[str], sidecars: dict[str, dict[str, bytes]]
     ) -> None:
-        files = [
-            next(
-                (
-                    (stem + end, sidecars[stem][end])
-                    for end in CAPTION_SUFFIXES
-                    if end in sidecars.get(stem, ())
-                ),
-                None,
-            )
-            for stem in stems
-        ]
-        texts = add_captions(scan, files, self.spec.encoding)
+        def caption_file(stem: str) -> tuple[str, bytes] | None:
+            for ending in CAPTION_SUFFIXES:
+                if ending in sidecars.get(stem, ()):
+                    return stem + ending, sidecars[stem][ending]
+            return None
+
+        texts = add_captions(scan, list(map(caption_file, stems)), self.spec.encoding)
         if not self.is_webdataset:
             return
         fields = [

@@ -32,14 +32,9 @@ from latentry.tfrecord.foreign import file_compression
 FORMATS: dict[str, type[Container]] = {
     reader.name: reader for reader in (TfRecord, Tar, NumpyFile, Zip, Hdf5, Parquet)
 }
-_PIXEL_OPTIONS = {"layout", "shape", "channel_order", "value_range"}
 _SCAN_OPTIONS = {
-    "dataset",
-    "follow_external",
-    "label_column",
-    "encoding",
-    "pattern",
-    *_PIXEL_OPTIONS,
+    *("dataset", "follow_external", "label_column", "encoding", "pattern"),
+    *("layout", "shape", "channel_order", "value_range"),
 }
 CONTAINER = "container"
 _HEAD_BYTES = 4096

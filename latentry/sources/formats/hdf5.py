@@ -102,7 +102,7 @@ class Hdf5(Arrays):
 
     def _missing_filters(self) -> set[str]:
         settings = [self._root[name].id.get_create_plist() for name in self.arrays()]
-        filters = [each.get_filter(n) for each in settings for n in range(each.get_nfilters())]
+        filters = [plist.get_filter(n) for plist in settings for n in range(plist.get_nfilters())]
         return {
             name.decode(errors="replace").partition(" ")[0] or f"filter {code}"
             for code, _, _, name in filters

@@ -92,12 +92,9 @@ def _class_warnings(fields: dict[Folder, Fields], with_labels: bool) -> list[str
     if classes and all(level.is_shard for level in classes):
         names = some(sorted(level.name for level in classes))
         warnings.append(f"Each file or array is read as a class: {names}. {_ADVICE}")
-    unused = (
-        _unused_levels(fields) + ([] if classes else _unused_shard_names(fields))
-        if with_labels
-        else []
-    )
-    if unused:
+    if not with_labels:
+        return warnings
+    if unused := _unused_levels(fields) + ([] if classes else _unused_shard_names(fields)):
         warnings.append(
             f"These names give no class: {some(unused, 3)}. To use them, set pattern (--pattern)."
         )

@@ -142,10 +142,8 @@ def _set_labels(scan: Scan, column: str, labels: Any, names: tuple[str, ...]) ->
             )
         both = {*names, *kept}
         complete = [known for known in (scan.labels, names) if set(known) >= both]
-        labels, names = (
-            pc.coalesce(labels, others),
-            next(iter(complete), tuple(natural_order(both))),
-        )
+        labels = pc.coalesce(labels, others)
+        names = next(iter(complete), tuple(natural_order(both)))
     scan.table, scan.labels = with_column(scan.table, "label", labels), names
 
 

@@ -114,8 +114,8 @@ class Remote(Location):
             data = memoryview(self._request(self._fs.cat_file, start=first, end=end))
             if len(data) != end - first:
                 raise EOFError
-            for each in ranges:
-                each.into[:] = data[each.start - first : each.end - first]
+            for byte_range in ranges:
+                byte_range.into[:] = data[byte_range.start - first : byte_range.end - first]
 
         list(shared_pool("requests", _CONCURRENT_READS).map(fetch, _requests(starts, sizes, into)))
 
