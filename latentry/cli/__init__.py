@@ -30,6 +30,7 @@ app = typer.Typer(
     help="Encode images once, reuse the latents anywhere, and know which checkpoint made them.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def print_result(as_json: bool, value: object, text: str | Iterable[str]) -> None:
     """Print `value` as JSON if `as_json` is set, or else `text`: a string, or its lines."""
     if as_json:
-        print(json.dumps(value, default=str), flush=True)
+        # JSON has no NaN or Infinity, so they become strings.
+        strict = json.loads(json.dumps(value, default=str), parse_constant=str)
+        print(json.dumps(strict), flush=True)
     else:
         print(printable(text if isinstance(text, str) else "\n".join(text)), flush=True)
 

@@ -1,7 +1,7 @@
 """Locate a release's rows through its index, and read them with integrity checks."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,8 +13,10 @@ from latentry.dataset.index_files import COLUMNS, RowGroups, index_names, read_i
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.release import ReleaseMetadata, Shard
 from latentry.store.fs import Disk, Location
+from latentry.store.references import enclosing_stores
 from latentry.store.releases import Release
 from latentry.store.shard_cache import CachedShard
+from latentry.store.verification import known_stamps
 from latentry.support.arrow_ops import to_numpy
 from latentry.support.messages import choices
 from latentry.support.threads import thread_map
@@ -40,7 +42,6 @@ class IndexedRows:
         self.shard_edges = boundaries(np.array([shard.rows for shard in release.metadata.shards]))
         self.files = [release.directory / shard.name for shard in release.metadata.shards]
         self._stamps: dict[int, str | None] = {}  # of the shards whose size has been checked
-        self._verified: set[tuple[int, str]] = set()  # shards with their stamps
         self._cached: dict[Location, CachedShard] = {}
         self._single_rows = _SINGLE_ROWS if self.shard_edges[-1] > _LARGE_ROWS else 0
 
@@ -163,20 +164,30 @@ class IndexedRows:
         This is for TensorFlow's reader, whose errors name no file, and which cannot detect an
         intact shard that is the wrong file.
         """
+        verified = self._verified
 
         def verify(shard: int) -> None:
             self._check_size(shard)
             file, stamp = self.files[shard], self._stamps[shard]
-            if (shard, stamp) in self._verified:
+            if ((digest := self.release.metadata.shards[shard].digest), stamp) in verified:
                 return
-            if file.digest() != self.release.metadata.shards[shard].digest:
+            if file.digest() != digest:
                 self.records(np.arange(*self.shard_edges[shard : shard + 2]))  # names the record
                 raise DamagedRowError(file, "does not match its digest")
             if stamp:
-                self._verified.add((shard, stamp))
+                verified.add((digest, stamp))
 
         with self._naming_damage():
             list(thread_map(verify, shards))
+
+    @cached_property
+    def _verified(self) -> set[tuple[str, str]]:
+        """The digests and stamps of intact shards, starting with those that the store noted."""
+        verified: set[tuple[str, str]] = set()
+        for store in enclosing_stores(self.release.location):
+            with suppress(PermissionError):  # a reader may have access to the releases alone
+                verified.update(known_stamps(store, self.release).items())
+        return verified
 
     def _read_cached(
         self, file: Location, starts: list[int], sizes: list[int], into: memoryview

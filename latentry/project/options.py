@@ -94,9 +94,10 @@ def project_from_options(
     }
     if given:
         option = next(iter(given))
-        hint = choices(option, sorted(set(known)), "options")
         if option in _ENCODER_OPTIONS:
+            hint = choices("", sorted(set(known)), "options")
             raise SpecError(f"The option {option} does not apply to this encoder. {hint}")
+        hint = choices(option, sorted(set(known)), "options")
         raise SpecError(f"There is no option {option}. {hint}")
     return anchored(parse_spec(Project, project), Path.cwd())
 

@@ -63,7 +63,7 @@ def changed_shards(
     A shard is read only if its size, times or ETag differ from when it last matched.
     """
     stamps = _stamps(release, names)
-    known = _known_stamps(store, release)
+    known = known_stamps(store, release)
     doubtful = [s for s, stamp in stamps.items() if not stamp or known.get(s.digest) != stamp]
 
     def is_changed(shard: Shard) -> bool:
@@ -103,6 +103,12 @@ def trust_files(store: Store, release: Release, names: Collection[str] | None = 
     _note_stamps(store, release, _stamps(release, names))
 
 
+def known_stamps(store: Store, release: Release) -> dict[str, str]:
+    """Return the stamp that each shard had when it last matched its digest, by that digest."""
+    table = read_scan(_stamps_file(store, release), _REVISION)
+    return dict(zip(*table.to_pydict().values(), strict=True)) if table else {}
+
+
 def _stamps(release: Release, names: Collection[str] | None) -> dict[Shard, str | None]:
     shards = [shard for shard in release.metadata.shards if names is None or shard.name in names]
     stats = thread_map(lambda shard: (release.directory / shard.name).stat(), shards, 16)
@@ -114,13 +120,8 @@ def _stamps_file(store: Store, release: Release) -> Location:
     return store.scans / f"shards-{release.metadata.name}.parquet"
 
 
-def _known_stamps(store: Store, release: Release) -> dict[str, str]:
-    table = read_scan(_stamps_file(store, release), _REVISION)
-    return dict(zip(*table.to_pydict().values(), strict=True)) if table else {}
-
-
 def _note_stamps(store: Store, release: Release, stamps: Mapping[Shard, str | None]) -> None:
     if new := {shard.digest: stamp for shard, stamp in stamps.items() if stamp}:
-        known = _known_stamps(store, release) | new
+        known = known_stamps(store, release) | new
         table = pa.table({"digest": list(known), "stamp": list(known.values())})
         write_scan(_stamps_file(store, release), table, _REVISION)

@@ -195,6 +195,7 @@ def test_bad_encoders_are_refused_before_any_decoding():
         ("model.keras", {"size": 32}, "size 16x16, not 32x32"),
         ("model.keras", {"layer": "pol"}, "Did you mean pool"),
         ("model.keras", {"steps": 5}, "steps does not apply"),
+        ("model.keras", {"train_precision": "float32"}, "to this encoder. Available options"),
         ("code.keras", {}, "safe mode"),
         ("cut.keras", {}, "damaged"),
         ("pickled.h5", {}, "is a pickle"),

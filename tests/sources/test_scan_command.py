@@ -1,8 +1,11 @@
 """`latentry scan`, and the source flags that it shares with `encode`."""
 
+import json
 import os
 from pathlib import Path
 
+import numpy as np
+import pytest
 import typer.main
 
 from latentry.cli import app
@@ -70,3 +73,14 @@ def test_every_key_is_a_flag():
         "max_rejected",
         "keep_tensors",
     }
+
+
+def test_json_has_no_value_that_only_python_reads(cli):
+    np.savez("rows.npz", images=np.zeros((2, 8, 8, 3), "uint8"), depth=[np.inf, np.nan])
+    text = cli("scan", "rows.npz", "--json").out
+    examples = json.loads(text, parse_constant=pytest.fail)["examples"]
+    assert [row["depth"] for row in examples] == ["Infinity", "NaN"]
+
+
+def test_h_is_short_for_help(cli):
+    assert cli("scan", "-h").out == cli("scan", "--help").out

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import shutil
 import struct
 import tracemalloc
 import zlib
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import latentry
-from latentry.store.fs import locate
+from latentry.store.fs import Disk, locate
 from latentry.tfrecord import foreign, framing
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.inspection import inspect_records
@@ -99,9 +100,32 @@ def test_damage_names_the_shard_and_the_record(cli, shards, damage, where):
     damage(shards[1])
     with pytest.raises(latentry.DamagedError, match=f"{shards[1].name}.*{where}"):
         latentry.load("data")["train"].to_numpy()
+    with pytest.raises(latentry.DamagedError, match=f"{shards[1].name}.*{where}"):
+        latentry.load("data")["train"].to_tf(4)
     error = cli("inspect", shards[1].parent, code=1).err
     assert shards[1].name in error
     assert where in error
+
+
+def test_to_tf_hashes_only_the_shards_that_were_touched_since_the_release(shards, monkeypatch):
+    hashed, digest = [], Disk.digest
+    monkeypatch.setattr(Disk, "digest", lambda file: hashed.append(file.name) or digest(file))
+    latentry.load("data")["train"].to_tf(4)
+    assert hashed == []
+
+    times = shards[1].stat()
+    shards[1].write_bytes(shards[0].read_bytes())  # TensorFlow would find nothing wrong with it
+    os.utime(shards[1], ns=(times.st_atime_ns, times.st_mtime_ns))
+    with pytest.raises(latentry.DamagedError, match=shards[1].name):
+        latentry.load("data")["train"].to_tf(4)
+    assert hashed == [shards[1].name]
+
+
+def test_to_tf_hashes_a_copy_outside_the_store(shards):
+    copy = Path(shutil.copytree(shards[0].parent, "copy"))
+    shutil.copyfile(shards[0], copy / shards[1].name)
+    with pytest.raises(latentry.DamagedError, match=shards[1].name):
+        latentry.load(copy)["train"].to_tf(4)
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, zlib.compress])

@@ -154,8 +154,9 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
             break
     if _is_unpublished(store, draft.directory):
         draft.directory.remove()
-    if new and candidate.tensors:
+    if new:
         trust_files(store, release)
+    if new and candidate.tensors:
         store.report_page(report.name, report.digest).remove()
     directory = store.relative(releases.folder / release.metadata.version)
     return Published(
