@@ -1,7 +1,7 @@
 """Programs written against a release keep working.
 
-released_interface.txt lists the interface of release 04f822b, one fact a line. Facts may be added
-to the product, but none in that file may change. Never regenerate it: append a later release's.
+released_interface.txt lists the released interface, one fact a line, starting with that of 04f822b.
+None of them may change. Never regenerate the file: append the facts that a new release adds.
 """
 
 import inspect
@@ -14,14 +14,16 @@ from pydantic import BaseModel
 import latentry
 from latentry import assets, resources, schemas
 from latentry.cli import app
-from latentry.schemas import project, recipe
+from latentry.dataset.joining import Unmatched
+from latentry.dataset.search.query import Hit
+from latentry.schemas import framing, project, recipe
 
 RELEASED = Path(__file__).with_name("released_interface.txt")
 SPECS = [
     *(getattr(project, f"{name}Spec") for name in ("Images", "Latents", "Validation", "Compute")),
     *(getattr(project, f"{name}Spec") for name in ("Mae", "HuggingFace", "Keras", "SavedModel")),
     *(getattr(project, f"{name}Spec") for name in ("Onnx", "Function", "StoredCheckpoint")),
-    recipe.Preprocess,
+    *(recipe.Preprocess, framing.BucketsSpec, framing.ViewsSpec, project.TextSpec),
 ]
 ENCODERS = {
     "mae": {"kind": "mae", "train_on": "pics", "width": 8},
@@ -62,6 +64,12 @@ def python_names():
             yield from members(full, value) if inspect.isclass(value) else arguments(full, value)
 
 
+def results():
+    """What `search` and `join` return, which users read but do not import."""
+    for class_ in (Hit, Unmatched):
+        yield from (f"field {class_.__name__}.{name}" for name in class_.__annotations__)
+
+
 def flags():
     for name, command in typer.main.get_command(app).commands.items():
         for each in command.params:
@@ -97,7 +105,7 @@ def graph():
 
 
 def interface():
-    return {*python_names(), *flags(), *project_keys(), *graph()}
+    return {*python_names(), *results(), *flags(), *project_keys(), *graph()}
 
 
 def test_every_released_fact_still_holds():
