@@ -15,6 +15,7 @@ from benchmarks.files import REPOS, first_photos
 
 PHOTOS, FEW = 1500, 8
 
+_FLAGS = {"native": "--runtime native", "int8": "--precision int8", "float32": ""}
 _MODELS = ("checkpoints", "quantized", "models", "dagster", "latentry-store.json", "weights-")
 
 
@@ -27,8 +28,8 @@ def whole_commands(folder: Path, photos: Path, repeats: int) -> None:
         path.rename(folder / "few" / path.name)
     for path in paths[:64]:
         (folder / "first" / path.name).hardlink_to(path)
-    for label, precision in (("import and convert", "float32"), ("calibrate", "int8")):
-        seconds, megabytes = _encode(folder, "first", precision)
+    for label, side in (("import and convert", "float32"), ("calibrate", "int8")):
+        seconds, megabytes = _encode(folder, "first", side)
         print(f"  once, to {label:19} {seconds:6.1f} s {megabytes:6,.0f} MB", flush=True)
     runs.timed(folder, "-m", "benchmarks.openvino_script")
     os.environ["HF_HUB_OFFLINE"] = "1"  # so that no script waits for the hub
@@ -43,18 +44,18 @@ def whole_commands(folder: Path, photos: Path, repeats: int) -> None:
         vectors = {
             script: np.load(folder / f"{script}.npy") for script in ("pytorch", "openvino_script")
         }
-        for precision in ("int8", "float32"):
+        for side in _FLAGS:
             _forget_latents(folder / ".latentry")
-            results[source, precision] += [_encode(folder, source, precision)]
+            results[source, side] += [_encode(folder, source, side)]
             rows = latentry.load("a", store=folder / ".latentry")["train"].to_numpy()
-            vectors[precision] = rows["latent"][np.argsort(rows["id"])]
+            vectors[side] = rows["latent"][np.argsort(rows["id"])]
         cosines |= {(source, side): _cosines(x, vectors["pytorch"]) for side, x in vectors.items()}
     results["few", "unchanged"] = [_encode(folder, "photos", "float32") for _ in range(3 * repeats)]
     del os.environ["HF_HUB_OFFLINE"]
 
     print(f"  {'':24}{'seconds':>8}{'PyTorch is':>12}{'peak MB':>9}  cosine: mean, lowest")
-    for (source, side), each in results.items():
-        seconds, megabytes = map(median, zip(*each, strict=True))
+    for (source, side), timings in results.items():
+        seconds, megabytes = map(median, zip(*timings, strict=True))
         ratio = median(run[0] for run in results[source, "pytorch"]) / seconds
         cosine = cosines.get((source, side), np.ones(1))
         label = f"{PHOTOS if source == 'photos' or side == 'unchanged' else FEW:5,} {side}"
@@ -64,8 +65,8 @@ def whole_commands(folder: Path, photos: Path, repeats: int) -> None:
             sys.exit(f"{side} does not give the same output, so the comparison is invalid.")
 
 
-def _encode(folder: Path, source: str, precision: str) -> tuple[float, float]:
-    flags = f"--name a --encoder hf:{REPOS['dinov2']} --precision {precision}"
+def _encode(folder: Path, source: str, side: str) -> tuple[float, float]:
+    flags = f"--name a --encoder hf:{REPOS['dinov2']} {_FLAGS[side]}"
     return runs.latentry(folder, f"encode {source} {flags}")
 
 

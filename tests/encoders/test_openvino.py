@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,18 @@ from latentry.encoders import model_cache
 from latentry.encoders.openvino import ir
 from latentry.support.imports import import_keras, import_openvino
 from models import lowest_cosine, photos, stored, transfer_model, vit_folder
-from support import by_id, flip_bit, onnx_model, pooled, put, python, unprivileged
+from support import (
+    ROOT,
+    assert_same,
+    by_id,
+    flip_bit,
+    onnx_model,
+    pooled,
+    put,
+    python,
+    unprivileged,
+    write_project,
+)
 
 pytestmark = pytest.mark.extended
 
@@ -184,6 +196,31 @@ def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(pa
     assert "to a new calibration" in cli("run", "b", "--dry-run").out
     with pytest.raises(latentry.SpecError, match=r"int8 model .* not in the store"):
         latentry.load("b").embed(paths[1])
+
+
+def test_without_vnni_the_weights_get_seven_bits(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    encode(vit_folder(), precision="int8")
+    graph = import_openvino().Core().read_model(".latentry/quantized/a_encoder/1.0.0/model.xml")
+    constants = [op.data for op in graph.get_ops() if op.get_type_name() == "Constant"]
+    assert max(abs(each.astype(int)).max() for each in constants if each.dtype == "int8") == 64
+
+
+@pytest.mark.slow
+def test_sigkill_while_converting_or_calibrating(cli):
+    write_project({"kind": "onnx", "path": "model.onnx"}, precision="int8")
+    onnx_model("model.onnx")
+    moments = int(python(ROOT / "tests/faulty_run.py", "kill", 0).err.split()[-1])
+    expected = latentry.load(shutil.copytree(latentry.load("photos").path, "./expected"))
+    folders, survivors = [Path(".latentry/cache/models"), Path(".latentry/quantized")], set()
+    for point in np.linspace(1, moments * 0.95, 12, dtype=int):
+        shutil.rmtree(".latentry")
+        python(ROOT / "tests/faulty_run.py", "kill", point, code=-signal.SIGKILL)
+        survivors.add(tuple(map(Path.exists, folders)))
+        model_cache._cache.clear()
+        cli("run")
+        assert_same(latentry.load("photos"), expected)
+    assert survivors == {(False, False), (True, False), (True, True)}
 
 
 def test_a_damaged_int8_model_is_refused(paths):

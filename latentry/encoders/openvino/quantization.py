@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import os
 import platform
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from latentry.support.messages import first_line
 CALIBRATION_IMAGES = 64
 
 _ATTENTION = ("ScaledDotProductAttention", "Softmax")
+_WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
 
 
 def find_quantized(store: Store, key: LatentKey) -> QuantizedModel | None:
@@ -97,6 +99,9 @@ def _transformer_settings(nncf: Any, float32: Any, overflow_fix: Any) -> dict[st
 
 
 def _saturates() -> bool:
+    """Return whether OpenVINO runs without VNNI, or may. oneDNN's variable can rule it out."""
+    if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in _WITHOUT_VNNI:
+        return True
     with suppress(OSError):
         return platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
     return True
