@@ -2,11 +2,13 @@
 
     python faulty_run.py kill|full N [COMMAND ...]
 
-With N = 0 it runs to the end, and prints how many such moments there were.
+With N = 0 it runs to the end, and prints how many such moments there were. If FAULTY_PATHS is set,
+only the paths that match that regular expression count.
 """
 
 import errno
 import os
+import re
 import signal
 import sys
 
@@ -37,7 +39,8 @@ def watch(event, arguments):
     path = str(arguments[0])
     if not path.startswith(os.getcwd()) or (fault == "full" and "w" not in str(arguments[1])):
         return
-    count()
+    if re.search(os.environ.get("FAULTY_PATHS", ""), path):
+        count()
     if fault == "full" and event == "open" and 0 < target <= seen:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -1,5 +1,6 @@
 """Compute each channel's mean and standard deviation, one block at a time."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ Axes = Mapping[str, int]  # the channel axes that are not last, by leaf key
 
 def as_floats(values: NDArray[Any]) -> NDArray[Any]:
     """Convert to float32 if that is exact for the dtype, or else to float64."""
+    if values.dtype.name == "bfloat16":  # twice as fast as its own cast, which also holds the GIL
+        return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
     narrow = values.dtype.itemsize <= 2 or values.dtype == np.float32
     return values.astype(np.float32 if narrow else np.float64, copy=False)
 
@@ -78,10 +81,14 @@ class Moments:
     def _add_fast(self, values: NDArray[Any], low: float, high: float) -> None:
         # Centred on a rough mean, float32 sums stay accurate and are twice as fast.
         centre = values[:: max(len(values) // 16, 1)].mean(0, dtype=np.float64).astype(values.dtype)
-        centred = values - centre
-        offset = np.einsum("ij->j", centred).astype(np.float64) / len(values)
-        squares = np.einsum("ij,ij->j", centred, centred) - len(values) * offset**2
-        self._merge(len(values), centre + offset, np.maximum(squares, 0), low, high)
+        # Rows are put side by side, because numpy's loops are slow along a short axis.
+        abreast = math.gcd(len(values), 64) if len(centre) <= 256 else 1
+        centred = values.reshape(-1, abreast * len(centre)) - np.tile(centre, abreast)
+        sums = np.stack([np.einsum("ij->j", centred), np.einsum("ij,ij->j", centred, centred)])
+        total, squares = sums.reshape(2, abreast, -1).sum(1, dtype=np.float64)
+        offset = total / len(values)
+        squares = np.maximum(squares - len(values) * offset**2, 0)
+        self._merge(len(values), centre + offset, squares, low, high)
 
     def _add_extreme(self, values: NDArray[Any]) -> None:
         """Add values that may be huge, infinite or NaN. Non-finite values are only counted."""

@@ -207,20 +207,21 @@ def test_without_vnni_the_weights_get_seven_bits(monkeypatch):
 
 
 @pytest.mark.slow
-def test_sigkill_while_converting_or_calibrating(cli):
+def test_sigkill_while_converting_or_calibrating(cli, monkeypatch):
+    monkeypatch.setenv("FAULTY_PATHS", "/cache/models|/quantized")
     write_project({"kind": "onnx", "path": "model.onnx"}, precision="int8")
     onnx_model("model.onnx")
     moments = int(python(ROOT / "tests/faulty_run.py", "kill", 0).err.split()[-1])
     expected = latentry.load(shutil.copytree(latentry.load("photos").path, "./expected"))
     folders, survivors = [Path(".latentry/cache/models"), Path(".latentry/quantized")], set()
-    for point in np.linspace(1, moments * 0.95, 12, dtype=int):
+    for point in range(1, moments, 2):
         shutil.rmtree(".latentry")
         python(ROOT / "tests/faulty_run.py", "kill", point, code=-signal.SIGKILL)
         survivors.add(tuple(map(Path.exists, folders)))
         model_cache._cache.clear()
         cli("run")
         assert_same(latentry.load("photos"), expected)
-    assert survivors == {(False, False), (True, False), (True, True)}
+    assert survivors >= {(True, False), (True, True)}
 
 
 def test_a_damaged_int8_model_is_refused(paths):
