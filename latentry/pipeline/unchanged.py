@@ -14,7 +14,6 @@ from latentry.schemas import Candidate, ImageIndex, Project, Published, Report
 from latentry.schemas.report import ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output, save_output
-from latentry.store.verification import changed_shards
 
 
 def unchanged_release(
@@ -71,4 +70,4 @@ def _same_plan(
     release, plan = lazy.place().existing, describe_plan(lazy)
     if not release or release.metadata != last.metadata or plan.decode or plan.reasons:
         return None
-    return None if changed_shards(store, release) else lazy
+    return lazy
