@@ -20,7 +20,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install -r requirements.txt # Latentry, with its s3 extra
+      # Write requirements.txt with the line: latentry[s3] @ git+URL@COMMIT
+      - run: pip install -r requirements.txt
       - name: Build the set. A blocked one fails this step, and nothing is published
         run: dagster job execute -m latentry.definitions -j photos_dinov2
       - name: Say what blocked it

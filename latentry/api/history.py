@@ -9,7 +9,7 @@ from typing import NamedTuple
 import dagster as dg
 
 from latentry.assets.keys import STAGES
-from latentry.errors import SpecError
+from latentry.errors import LatentryError, SpecError, causes, is_full_disk
 from latentry.store.fs import Disk, locate, user_cache
 from latentry.store.layout import Store
 from latentry.support.digests import digest_values
@@ -69,7 +69,16 @@ def dagster_home(store: Store, chosen: str | None) -> Path:
 
 
 def open_instance(store: Store, chosen: str | None) -> dg.DagsterInstance:
-    return dg.DagsterInstance.from_config(str(dagster_home(store, chosen)))
+    home = dagster_home(store, chosen)
+    try:
+        return dg.DagsterInstance.from_config(str(home))
+    except Exception as error:  # each kind of storage has errors of its own
+        if is_full_disk(error):
+            raise
+        reason = " ".join(str(list(causes(error))[-1]).split())
+        raise LatentryError(
+            f"Cannot open Dagster's history with the settings in {home / _SETTINGS_FILE}: {reason}"
+        ) from error
 
 
 def prune_history(store: Store, chosen: str | None, days: float, dry_run: bool) -> Pruned:

@@ -78,7 +78,7 @@ def needing_full_install(purpose: str) -> Iterator[None]:
         if not _is_reader_only():
             raise
         raise SpecError(
-            f"{purpose} needs the module {error.name}, which the reader-only install leaves out. "
+            f"{purpose} needs more than the reader-only install, which has no {error.name}. "
             "For the full install, run pip install . in a clone of Latentry."
         ) from None
 

@@ -55,3 +55,19 @@ def test_the_variable_overrides_the_project_file(cli, monkeypatch):
     monkeypatch.setenv("LATENTRY_HISTORY", "elsewhere")
     python("-m", "latentry", "run", "pets_color")
     assert "history" in os.listdir("elsewhere")
+
+
+@pytest.mark.parametrize(
+    ("storage", "cause"),
+    [
+        ("sqlite: {base_dir: {env: NOT_SET}}", '"NOT_SET" which is not set'),
+        ("custom: {module: not_installed, class: Storage}", "not_installed"),
+    ],
+)
+def test_settings_that_dagster_cannot_use_give_one_line(cli, storage, cause):
+    write_three_sets({"history": "history"})
+    Path("history").mkdir()
+    Path("history/dagster.yaml").write_text(f"storage:\n  {storage}")
+    [line] = cli("gc", "--runs-older-than", 1, code=1).err.splitlines()
+    assert "history/dagster.yaml" in line
+    assert cause in line
