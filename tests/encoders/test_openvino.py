@@ -198,9 +198,10 @@ def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(pa
         latentry.load("b").embed(paths[1])
 
 
-def test_without_vnni_the_weights_get_seven_bits(monkeypatch):
+def test_without_vnni_the_weights_get_seven_bits(monkeypatch, caplog):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
     encode(vit_folder(), precision="int8")
+    assert "can be slower than float32" in caplog.text
     graph = import_openvino().Core().read_model(".latentry/quantized/a_encoder/1.0.0/model.xml")
     constants = [op.data for op in graph.get_ops() if op.get_type_name() == "Constant"]
     assert max(abs(each.astype(int)).max() for each in constants if each.dtype == "int8") == 64

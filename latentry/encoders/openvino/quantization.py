@@ -22,6 +22,7 @@ from latentry.store.layout import Store
 from latentry.support.digests import digest_bytes, digest_values
 from latentry.support.imports import import_openvino
 from latentry.support.messages import first_line
+from latentry.support.progress import log
 
 CALIBRATION_IMAGES = 64
 
@@ -67,8 +68,13 @@ def _calibrate(float32: Any, batches: list[Any]) -> Any:
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it
     nncf = import_openvino("nncf")
     logging.getLogger("nncf").setLevel(logging.ERROR)
-    # Without VNNI, sums of 8-bit products saturate, so the weights get only 7 bits.
-    overflow_fix = nncf.OverflowFix.ENABLE if _saturates() else nncf.OverflowFix.DISABLE
+    overflow_fix = nncf.OverflowFix.DISABLE
+    if _saturates():
+        overflow_fix = nncf.OverflowFix.ENABLE
+        log.warning(
+            "VNNI was not found on this processor, so the weights get 7 bits. int8 is then less "
+            "exact, and without AVX-512 it can be slower than float32."
+        )
     settings = {"advanced_parameters": nncf.AdvancedQuantizationParameters(overflow_fix)}
     if any(op.get_type_name() in _ATTENTION for op in float32.get_ops()):
         settings = _transformer_settings(nncf, float32, overflow_fix)
@@ -99,7 +105,7 @@ def _transformer_settings(nncf: Any, float32: Any, overflow_fix: Any) -> dict[st
 
 
 def _saturates() -> bool:
-    """Return whether OpenVINO runs without VNNI, or may. oneDNN's variable can rule it out."""
+    """Return whether sums of 8-bit products may saturate, as they do on x86 without VNNI."""
     if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in _WITHOUT_VNNI:
         return True
     with suppress(OSError):
