@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -198,10 +199,12 @@ def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(pa
         latentry.load("b").embed(paths[1])
 
 
-def test_without_vnni_the_weights_get_seven_bits(monkeypatch, caplog):
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+def test_without_vnni_the_weights_get_seven_bits(monkeypatch, capsys):
+    # Not in the real environment, which oneDNN would keep to for all later tests.
+    limited = SimpleNamespace(environ={"ONEDNN_MAX_CPU_ISA": "avx2"})
+    monkeypatch.setattr("latentry.encoders.openvino.quantization.os", limited)
     encode(vit_folder(), precision="int8")
-    assert "can be slower than float32" in caplog.text
+    assert "can be slower than float32" in capsys.readouterr().err
     graph = import_openvino().Core().read_model(".latentry/quantized/a_encoder/1.0.0/model.xml")
     constants = [op.data for op in graph.get_ops() if op.get_type_name() == "Constant"]
     assert max(abs(each.astype(int)).max() for each in constants if each.dtype == "int8") == 64
