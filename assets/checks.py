@@ -5,7 +5,6 @@ from typing import Any, get_args
 
 import dagster as dg
 
-from latentry.assets import keys
 from latentry.pipeline.release.publish import failure_message
 from latentry.resources import StoreResource
 from latentry.resources.asset_metadata import report_link
@@ -23,7 +22,10 @@ _MAX_IDS = 100
 
 
 def report_checks(name: str, settings: ValidationSpec) -> dg.AssetChecksDefinition:
-    records, report_key = keys.latent_tfrecords(name), keys.validation_report(name)
+    records, report_key = (
+        dg.AssetKey([name, "latent_tfrecords"]),
+        dg.AssetKey([name, "validation_report"]),
+    )
     blocking = {*get_args(CheckName), *settings.block}
     specs = [dg.AssetCheckSpec(n, asset=report_key, blocking=n in blocking) for n in NAMES]
     # The report comes after the records, so the checks on those cannot block it.
@@ -55,7 +57,7 @@ def report_checks(name: str, settings: ValidationSpec) -> dg.AssetChecksDefiniti
 
 
 def release_check(name: str) -> dg.AssetChecksDefinition:
-    key = keys.release(name)
+    key = dg.AssetKey([name, "release"])
 
     @dg.multi_asset_check(
         name=f"{name}__release__checks", specs=[dg.AssetCheckSpec(_KEPT, asset=key)]
@@ -76,7 +78,7 @@ def retraction_result(store: Store, name: str, version: str) -> dict[str, Any]:
     fate = store.releases(name).withdrawn().get(version)
     summary = f"{name}@{version} was {fate or 'not retracted.'}"
     result = _result("block" if fate else "pass", summary)
-    return {"asset_key": keys.release(name), "check_name": _KEPT, **result}
+    return {"asset_key": dg.AssetKey([name, "release"]), "check_name": _KEPT, **result}
 
 
 def check_results(report: Report) -> Iterator[dict[str, Any]]:
@@ -95,7 +97,8 @@ def check_results(report: Report) -> Iterator[dict[str, Any]]:
     unmeasured = _result("skipped", "Skipped, because it was not measured for this set.")
     # In a run that fails, Dagster would show it as a check that crashed, so it warns instead.
     for name in (name for name in NAMES if name in ran or report.verdict == "block"):
-        for key in (keys.validation_report(report.name), keys.latent_tfrecords(report.name)):
+        for kind in ("validation_report", "latent_tfrecords"):
+            key = dg.AssetKey([report.name, kind])
             yield {"asset_key": key, "check_name": name, **results.get(name, unmeasured)}
 
 

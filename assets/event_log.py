@@ -13,6 +13,10 @@ import dagster as dg
 
 from latentry.assets.checks import check_results
 from latentry.assets.graph import Graph
+from latentry.encoders.backend import NewCheckpoint
+from latentry.pipeline.latent_tfrecords.encode import LazyLatents
+from latentry.pipeline.runner import Made
+from latentry.pipeline.stages import MANIFESTS, Stage, inputs, sources
 from latentry.resources.asset_metadata import asset_metadata
 from latentry.schemas import (
     Candidate,
@@ -26,8 +30,6 @@ from latentry.schemas.base import Stored
 from latentry.store.layout import Store
 from latentry.support.digests import digest_values
 
-FOUND = "Found in the store."
-
 _VERSION = "dagster/data_version"
 _IS_OURS = "dagster/data_version_is_user_provided"
 _CODE_VERSION = "dagster/code_version"
@@ -39,20 +41,23 @@ _RECENT = 1000
 Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 
 
-def data_version(manifest: Stored) -> dg.DataVersion:
-    """Return a manifest's data version, which changes only if its content does."""
-    match manifest:
+def data_version(made: Made) -> str:
+    """Return the data version of what a stage made, which changes only if its content does."""
+    match made:
         case ImageIndex() | Checkpoint():
-            return dg.DataVersion(manifest.digest)
+            return made.digest
+        case NewCheckpoint():
+            return made.draft.digest
         case PreprocessedTensors():
-            return dg.DataVersion(digest_values(manifest.index.digest, manifest.recipe))
+            return digest_values(made.index.digest, made.recipe)
+        case LazyLatents():
+            return made.contents.fingerprint.content
         case Candidate():
-            return dg.DataVersion(manifest.metadata.fingerprint.content)
+            return made.metadata.fingerprint.content
         case Report():
-            return dg.DataVersion(manifest.content)
-        case _:
-            assert isinstance(manifest, Published)
-            return dg.DataVersion(manifest.metadata.version)
+            return made.content
+    assert isinstance(made, Published)
+    return made.metadata.version
 
 
 @dataclass(frozen=True)
@@ -60,54 +65,51 @@ class EventLog:
     instance: dg.DagsterInstance
     graph: Graph
 
-    def latest(self, key: dg.AssetKey) -> dg.EventLogRecord | None:
-        """Return the event that gives an asset its data version. A source has no parents."""
-        instance = self.instance
-        fetch = (
-            instance.fetch_materializations
-            if self.graph.parents(key)
-            else instance.fetch_observations
-        )
-        return next(iter(fetch(key, limit=1).records), None)
+    def latest(self, stage: Stage) -> dg.EventLogRecord | None:
+        """Return the event that gives an asset its data version."""
+        instance, is_made = self.instance, stage[-1] in MANIFESTS
+        fetch = instance.fetch_materializations if is_made else instance.fetch_observations
+        return next(iter(fetch(dg.AssetKey(stage), limit=1).records), None)
 
-    def version(self, key: dg.AssetKey) -> str | None:
-        return _tags(self.latest(key)).get(_VERSION)
+    def version(self, stage: Stage) -> str | None:
+        return _tags(self.latest(stage)).get(_VERSION)
 
-    def descriptions(self, key: dg.AssetKey) -> set[str | None]:
+    def descriptions(self, stage: Stage) -> set[str | None]:
         """Return the descriptions of an asset's recent observations."""
-        records = self.instance.fetch_observations(key, limit=_RECENT).records
+        records = self.instance.fetch_observations(dg.AssetKey(stage), limit=_RECENT).records
         return {
             record.asset_observation.description for record in records if record.asset_observation
         }
 
-    def provenance(self, key: dg.AssetKey, manifest: Stored | None = None) -> dict[str, str]:
+    def provenance(self, stage: Stage, manifest: Stored | None = None) -> dict[str, str]:
         """Return the tags which say that an asset was made from its parents as they are now.
 
         A release says what it was made from: each of its parents has its content as their version.
         """
         content = isinstance(manifest, Published) and manifest.metadata.fingerprint.content
         tags = {}
-        for parent in self.graph.parents(key):
+        for parent in self.graph.parents(stage):
             record = self.latest(parent)
             if version := content or _tags(record).get(_VERSION):
-                tags[_PARENT_VERSION + parent.to_user_string()] = version
-                tags[_PARENT_EVENT + parent.to_user_string()] = (
+                tags[_PARENT_VERSION + "/".join(parent)] = version
+                tags[_PARENT_EVENT + "/".join(parent)] = (
                     str(record.storage_id) if record else "NULL"
                 )
         return tags
 
-    def shows(self, key: dg.AssetKey, manifest: Stored) -> bool:
+    def shows(self, stage: Stage, manifest: Stored) -> bool:
         """Return whether the asset's last materialisation is this manifest, and is in sync."""
-        recorded, expected = _tags(self.latest(key)), self._tags_for(key, manifest)
+        recorded, expected = _tags(self.latest(stage)), self._tags_for(stage, manifest)
         compared = [tag for tag in {*expected, *recorded} if tag.startswith(_PARENT_VERSION)]
         return all(recorded.get(t) == expected.get(t) for t in (_VERSION, _CODE_VERSION, *compared))
 
     def materialized(
-        self, key: dg.AssetKey, manifest: Stored, store: Store, description: str | None = None
+        self, stage: Stage, manifest: Stored, store: Store, description: str | None = None
     ) -> Iterator[Event]:
         """Yield the events of an asset's own step, and of the checks that follow it."""
-        metadata, tags = asset_metadata(manifest, store), self._tags_for(key, manifest)
-        yield dg.AssetMaterialization(key, description, metadata, tags=tags)
+        yield from self.observe_source(stage, data_version(manifest))
+        metadata, tags = asset_metadata(manifest, store), self._tags_for(stage, manifest)
+        yield dg.AssetMaterialization(stage, description, metadata, tags=tags)
         if isinstance(manifest, Report):
             yield from (dg.AssetCheckEvaluation(**result) for result in check_results(manifest))
 
@@ -117,39 +119,38 @@ class EventLog:
             self.instance.report_runless_asset_event(event)
 
     def observation(
-        self, key: dg.AssetKey, version: str, metadata: dict[str, Any] | None = None
+        self, stage: Stage, version: str, metadata: dict[str, Any] | None = None
     ) -> dg.AssetObservation:
         return dg.AssetObservation(
-            key, metadata=metadata, tags={_VERSION: version, _IS_OURS: "true"}
+            stage, metadata=metadata, tags={_VERSION: version, _IS_OURS: "true"}
         )
 
-    def observe_if_changed(self, key: dg.AssetKey, version: str) -> Iterator[dg.AssetObservation]:
-        if self.version(key) != version:
-            yield self.observation(key, version)
+    def observe_source(self, stage: Stage, version: str) -> Iterator[dg.AssetObservation]:
+        """For a stage that only reads a source, give that source the same version."""
+        project = self.graph.project
+        for source in [] if inputs(project, stage) else sources(project, stage):
+            if self.version(source) != version:
+                yield self.observation(source, version)
 
     def amend(
-        self, key: dg.AssetKey, label: str, text: str, version: str | None = None
+        self, stage: Stage, label: str, text: str, version: str | None = None
     ) -> Iterator[dg.AssetMaterialization]:
         """Repeat an asset's last materialisation with one new text, if that differs.
 
         An asset's page shows the metadata of that event alone.
         """
-        record, value = self.latest(key), dg.MetadataValue.text(text)
+        record, value = self.latest(stage), dg.MetadataValue.text(text)
         if (last := record and record.asset_materialization) and last.metadata.get(label) != value:
             description = f"Not a new version: the entry `{label}` has changed."
             tags = _tags(record) | ({_VERSION: version} if version else {})
             yield dg.AssetMaterialization(
-                key, description, {**last.metadata, label: value}, tags=tags
+                stage, description, {**last.metadata, label: value}, tags=tags
             )
 
-    def _tags_for(self, key: dg.AssetKey, manifest: Stored) -> dict[str, str]:
-        code_version = self.graph.specs[key].code_version or ""
-        own = {
-            _VERSION: data_version(manifest).value,
-            _IS_OURS: "true",
-            _CODE_VERSION: code_version,
-        }
-        return own | self.provenance(key, manifest)
+    def _tags_for(self, stage: Stage, manifest: Stored) -> dict[str, str]:
+        code_version = self.graph.specs[stage].code_version or ""
+        own = {_VERSION: data_version(manifest), _IS_OURS: "true", _CODE_VERSION: code_version}
+        return own | self.provenance(stage, manifest)
 
 
 def _tags(record: dg.EventLogRecord | None) -> dict[str, str]:

@@ -6,20 +6,25 @@ from typing import Any
 import dagster as dg
 
 from latentry.assets.checks import release_check, report_checks
-from latentry.assets.encoders import encoder_assets
-from latentry.assets.graph import Graph, decoded_pairs
-from latentry.assets.images import image_assets, tensors_asset
-from latentry.assets.latents import latent_assets
+from latentry.assets.graph import Graph
 from latentry.assets.release import release_asset
 from latentry.assets.sensors import status_sensor, update_sensor
+from latentry.assets.stages import source_asset, stage_asset
 from latentry.assets.status import pending_asset
-from latentry.errors import SpecError
 from latentry.project.file import AnyPath, project_file
 from latentry.project.loading import load_project
 from latentry.resources.executor import IN_PROCESS_BY_DEFAULT
 from latentry.resources.shared import RESOURCES
 from latentry.schemas import Project
+from latentry.schemas.base import check_set_name
 from latentry.store.fs import locate
+
+_ASSETS = {
+    "image_source": source_asset,
+    "weights_source": source_asset,
+    "pending_changes": pending_asset,
+    "release": release_asset,
+}
 
 
 def build_definitions(
@@ -48,7 +53,7 @@ def build_definitions(
     jobs = {name: _job(graph, name) for name in sets}
     sensors = [update_sensor(name, jobs[name], load) for name in sets if sets[name].auto_update]
     return _InProcessAlone(
-        assets=_assets(graph),
+        assets=[_ASSETS.get(stage[-1], stage_asset)(graph, stage) for stage in graph.specs],
         asset_checks=[
             *(report_checks(n, sets[n].validation) for n in sets),
             *map(release_check, sets),
@@ -71,26 +76,6 @@ class _InProcessAlone(dg.Definitions):
         return dg.Definitions.merge(self, default)
 
 
-def _assets(graph: Graph) -> list[dg.AssetsDefinition]:
-    project, assets = graph.project, []
-    for name in project.images:
-        assets += image_assets(graph, name)
-    for name in project.encoders:
-        assets += encoder_assets(graph, name)
-    assets += [tensors_asset(graph, *pair) for pair in decoded_pairs(project)]
-    for name in project.latents:
-        assets += [
-            *latent_assets(graph, name),
-            pending_asset(graph, name),
-            release_asset(graph, name),
-        ]
-    return assets
-
-
 def _job(graph: Graph, name: str) -> Any:
-    try:
-        dg.GraphDefinition(name)
-    except dg.DagsterInvalidDefinitionError:
-        raise SpecError(f"Dagster reserves the name {name}. Use {name}_latents.") from None
-    selection = dg.AssetSelection.assets(*sorted(graph.stages(name)))
+    selection = dg.AssetSelection.assets(*map(list, sorted(graph.job_assets(check_set_name(name)))))
     return dg.define_asset_job(name, selection, description=f"Update the latent set {name}.")

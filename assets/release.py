@@ -1,33 +1,35 @@
-"""A set's `release` asset."""
+"""A set's `release` asset, which first runs any stage that its run left out."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 
-from latentry.assets import keys
-from latentry.assets.catch_up import CatchUp
 from latentry.assets.checks import retraction_result
 from latentry.assets.event_log import EventLog, data_version
 from latentry.assets.graph import Graph
-from latentry.assets.latents import ReleaseConfig
-from latentry.assets.status import list_on_checkpoint, status_after_release
-from latentry.pipeline.latent_tfrecords.stored_latents import drop_released_parts
-from latentry.pipeline.release.publish import check_unattended, release_set, unused_notes
+from latentry.assets.stages import ReleaseConfig
+from latentry.assets.status import status_after_release
+from latentry.assets.store_events import list_on_checkpoint
+from latentry.pipeline.plan import Plan
+from latentry.pipeline.release.publish import unused_notes
+from latentry.pipeline.run import Run
+from latentry.pipeline.runner import Resume, run_stages
+from latentry.pipeline.stages import MANIFESTS, Stage, run_order
 from latentry.resources import ComputeResource, StoreResource
 from latentry.resources.asset_metadata import report_link
-from latentry.schemas import Published
-from latentry.store.outputs import save_output
+from latentry.schemas import Candidate, Published, Report
+from latentry.schemas.base import Stored
+from latentry.store.outputs import find_in_run
 from latentry.support.progress import log
 
-UNATTENDED = "latentry/unattended"  # the tag of a run that no person asked for
 
-
-def release_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
-    key = keys.release(name)
+def release_asset(graph: Graph, stage: Stage) -> dg.AssetsDefinition:
+    name = stage[0]
 
     @graph.asset(
-        key,
+        stage,
+        ins={},
         io_manager_key="tfrecord_io_manager",
         dagster_type=dg.PythonObjectDagsterType(Published, name=f"{name}_release"),
         output_required=False,
@@ -38,40 +40,53 @@ def release_asset(graph: Graph, name: str) -> dg.AssetsDefinition:
         store: StoreResource,
         compute: ComputeResource,
     ) -> Iterator[Any]:
-        opened, run, events = store.open(), context.run.run_id, EventLog(context.instance, graph)
-        catch_up = CatchUp(events, opened, compute.open(store), run)
-        candidate, report = yield from catch_up.validated(name, config)
-        if UNATTENDED in context.run.tags:
-            check_unattended(opened, candidate, report)
-        published = release_set(opened, candidate, report)
-        drop_released_parts(opened, opened.releases(name).get(published.metadata.version))
-        yield from status_after_release(context, events, published)
-
-        metadata = published.metadata
-        outcome = (
-            "Published." if published.new else f"Nothing to publish: {metadata.ref} is up to date."
-        )
-        if warning := unused_notes(opened, candidate.notes, metadata):
-            log.warning(outcome := warning)
-        # A materialisation looks like a new version, but Dagster skips what follows without one.
-        if published.new or not events.shows(key, published) or _has_children_in_run(context, key):
-            tags = events.provenance(key, published)
-            yield dg.MaterializeResult(
-                value=published,
-                metadata={"outcome": outcome},
-                data_version=data_version(published),
-                tags=tags,
-            )
-        else:
-            save_output(opened, key.path, published, run)
-            link = report_link(opened, name, metadata.version)
-            yield dg.AssetObservation(key, outcome, {"outcome": outcome, "report": link})
-            # Dagster skips the check's own step after this one has given no output.
-            yield dg.AssetCheckEvaluation(**retraction_result(opened, name, metadata.version))
-        events.report(list_on_checkpoint(events, opened, name))
+        run, events = graph.run(context, store, compute), EventLog(context.instance, graph)
+        done = _done(context, run, stage)
+        resume = Resume(done, config.overrides(graph.project.latents[name]))
+        for each, manifest in run_stages(Plan(run, name), resume):
+            if isinstance(manifest, Candidate):
+                notes = manifest.notes
+            # A new candidate or report may have the data version of the last one.
+            is_new = isinstance(manifest, Candidate | Report) and manifest is not done.get(each)
+            if isinstance(manifest, Published):
+                yield from status_after_release(context, events, manifest)
+                yield from _outcome(context, events, run, manifest, notes)
+            elif is_new or not events.shows(each, manifest):
+                yield from events.materialized(each, manifest, run.store)
+        events.report(list_on_checkpoint(events, run.store, name))
 
     return release
 
 
-def _has_children_in_run(context: dg.AssetExecutionContext, key: dg.AssetKey) -> bool:
-    return bool(context.job_def.asset_layer.get(key).child_keys)
+def _done(context: dg.AssetExecutionContext, run: Run, release: Stage) -> dict[Stage, Stored]:
+    """Return the manifests of the stages that had a step of their own in this run."""
+    selected = {tuple(key.path) for key in context.job_def.asset_layer.executable_asset_keys}
+    stages = selected.intersection(run_order(run.project, release)[:-1])
+    found = {s: find_in_run(run.store, s, MANIFESTS[s[-1]], run.id) for s in stages}
+    return {stage: manifest for stage, manifest in found.items() if manifest}
+
+
+def _outcome(
+    context: dg.AssetExecutionContext, events: EventLog, run: Run, published: Published, notes: str
+) -> Iterator[Any]:
+    metadata, key = published.metadata, context.asset_key
+    name, stage = metadata.name, tuple(key.path)
+    outcome = (
+        "Published." if published.new else f"Nothing to publish: {metadata.ref} is up to date."
+    )
+    if warning := unused_notes(run.store, notes, metadata):
+        log.warning(outcome := warning)
+    # A materialisation looks like a new version, but Dagster skips what follows without one.
+    has_children = context.job_def.asset_layer.get(key).child_keys
+    if published.new or has_children or not events.shows(stage, published):
+        yield dg.MaterializeResult(
+            value=published,
+            metadata={"outcome": outcome},
+            data_version=dg.DataVersion(data_version(published)),
+            tags=events.provenance(stage, published),
+        )
+    else:
+        link = report_link(run.store, name, metadata.version)
+        yield dg.AssetObservation(key, outcome, {"outcome": outcome, "report": link})
+        # Dagster skips the check's own step after this one has given no output.
+        yield dg.AssetCheckEvaluation(**retraction_result(run.store, name, metadata.version))

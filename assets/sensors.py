@@ -8,12 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from latentry.assets import keys
 from latentry.assets.event_log import EventLog
-from latentry.assets.graph import Graph
-from latentry.assets.release import UNATTENDED
+from latentry.assets.graph import UNATTENDED, Graph
 from latentry.errors import SpecError
 from latentry.pipeline.watching import Poller, input_stamps
 from latentry.resources.shared import RESOURCES
@@ -39,10 +37,7 @@ class _Cursor(BaseModel):
 
     @classmethod
     def of(cls, context: dg.SensorEvaluationContext) -> "_Cursor":
-        try:
-            return cls.model_validate_json(context.cursor or "{}")
-        except ValidationError:  # an older Latentry's; starting over costs one run
-            return cls()
+        return cls.model_validate_json(context.cursor or "{}")
 
     def observe(self, stamps: Stamps) -> None:
         self.changing = {name for name in stamps if stamps[name] != self.seen.get(name)}
@@ -68,7 +63,7 @@ def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefin
 
     @dg.sensor(
         name=sensor,
-        asset_selection=[keys.pending_changes(name) for name in sets],
+        asset_selection=[dg.AssetKey([name, "pending_changes"]) for name in sets],
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
@@ -85,7 +80,7 @@ def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefin
             name
             for name in sets
             if name in project.latents
-            and (events.version(keys.release(name)) or store.releases(name).versions())
+            and (events.version((name, "release")) or store.releases(name).versions())
         ]
         if (stamps := poller.poll(lambda: input_stamps(store, project, names))) is None:
             return dg.SensorResult(skip_reason="Waiting for a listing of the files.")
@@ -96,7 +91,7 @@ def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefin
         due = [name for name in due if name not in was_changing & cursor.changing]
         if outcome == "running" or not due:
             return _skip(cursor, "A check is running." if due else "Nothing has changed.")
-        selection = [keys.pending_changes(name) for name in due]
+        selection = [dg.AssetKey([name, "pending_changes"]) for name in due]
         return _request(cursor, due, dg.RunRequest(asset_selection=selection))
 
     return status
@@ -150,7 +145,7 @@ def _store(context: dg.SensorEvaluationContext, project: Project) -> Store:
 def _outputs(events: EventLog, store: Store, name: str) -> object:
     """Return what the store and Dagster each hold of a set."""
     releases = store.releases(name)
-    stages = keys.latent_tfrecords(name), keys.validation_report(name), keys.release(name)
+    stages = ((name, kind) for kind in ("latent_tfrecords", "validation_report", "release"))
     return releases.versions(), releases.withdrawn(), list(map(events.version, stages))
 
 

@@ -66,8 +66,7 @@ def _tensors(tensors: PreprocessedTensors, store: Store) -> Metadata:
 def _holdings(tensors: PreprocessedTensors) -> str:
     if not tensors.kept:
         return "The recipe, and no pixels. Each image is decoded as it is encoded."
-    images = "the images" if tensors.cached is None else counted(tensors.cached, "distinct image")
-    return f"The recipe, and the pixels of {images}."
+    return f"The recipe, and the pixels of {counted(tensors.cached, 'distinct image')}."
 
 
 @asset_metadata.register

@@ -32,7 +32,7 @@ def project_setting(key: str) -> str | None:
     """Return the running asset's setting. For a user's asset or op, that of the project nearby."""
     if not (step := current_step()):
         return None
-    for assets in _surroundings(step):
+    for assets in _asset_scopes(step):
         values = sorted({asset.metadata[key] for asset in assets if key in asset.metadata})
         if len(values) > 1:
             raise SpecError(
@@ -44,8 +44,8 @@ def project_setting(key: str) -> str | None:
     return None
 
 
-def _surroundings(step: dg.OpExecutionContext) -> Iterator[Iterable[Any]]:
-    """Yield the step's assets, their parents, the job's assets, and all that it was cut from."""
+def _asset_scopes(step: dg.OpExecutionContext) -> Iterator[Iterable[Any]]:
+    """Yield asset scopes, from this step out to the whole graph."""
     graph: Any = step.job_def.asset_layer.asset_graph
     if step.has_assets_def:
         checked = {check.asset_key for check in step.assets_def.check_keys}

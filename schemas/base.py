@@ -3,15 +3,20 @@
 import re
 import unicodedata
 from datetime import UTC, datetime
+from keyword import iskeyword
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 from latentry.errors import SpecError
 from latentry.schemas.formats import current_version, migrate
 from latentry.support.messages import choices
 
+RESERVED_NAMES = (
+    *("context", "conf", "config", "meta", "input", "output", "type", "bool", "int", "float"),
+    *("str", "dict", "arg_dict", "input_arg_dict", "output_arg_dict"),
+)
 LONGEST_NAME = 120
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -64,6 +69,14 @@ class Stored(LenientModel):
         return {**migrate(cls.document_kind, version, fields), "format_version": current}
 
 
+def option(text: str, metavar: str = "", default: Any = None, **traits: Any) -> Any:
+    """Declare a key with its help text. `schemas.options` makes it a flag and a keyword.
+
+    The traits are `name`, if the option's differs from the key's, and `repeats`.
+    """
+    return Field(default, description=text, json_schema_extra={"metavar": metavar, **traits})
+
+
 def snake_case(text: str) -> str:
     """Return the valid name that is closest to the text."""
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
@@ -79,6 +92,13 @@ def check_name(name: str) -> str:
             f"and underscores, such as {snake_case(name)}."
         )
     return name
+
+
+def check_set_name(name: str) -> str:
+    """Also reject the names that Dagster refuses for a set's job."""
+    if iskeyword(name) or name in RESERVED_NAMES:
+        raise SpecError(f"Dagster reserves the name {name}. Use {name}_latents.")
+    return check_name(name)
 
 
 def is_version(text: str) -> bool:

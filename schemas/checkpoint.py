@@ -171,11 +171,3 @@ class QuantizedModel(BaseCheckpoint):
 
 
 AnyCheckpoint = Annotated[Checkpoint | ExternalCheckpoint, Field(union_mode="left_to_right")]
-
-
-class AdoptedFingerprint(Stored):
-    """The fingerprint of the encoder that was first recognised as an older checkpoint."""
-
-    document_kind = "fingerprint"
-
-    value: str

@@ -11,7 +11,7 @@ from latentry.errors import LatentryError
 
 
 def _unchanged(document: Any) -> Any:
-    """Migrate to a version that only adds a feature. A document without it keeps the old number."""
+    """Migrate to a version that only adds a feature."""
     return document
 
 
@@ -25,15 +25,12 @@ MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "report": [],
     "checkpoint": [],
     "export": [],
-    "fingerprint": [],
     "withdrawal": [],
     "commit": [_unchanged],  # 2: links to the files of other commits
     "manifest": [],  # what an asset hands to the next
     "image_index": [],
-    "scan": [],
-    "weights_description": [],
-    "search_index": [],
-    "cache": [],  # pixel packs, row lists, neighbour graphs, training state and task files
+    "pin": [],
+    "cache": [],  # every kind of cache, and task files
 }
 
 

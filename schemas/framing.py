@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
-from latentry.schemas.base import Model
+from latentry.schemas.base import Model, option
 
 PLAIN, FLIP = "plain", "flip"
 
@@ -16,8 +16,8 @@ class BucketsSpec(Model):
     """Sizes with sides that are multiples of `step`, and an area of up to `size` squared."""
 
     size: Annotated[int, Field(gt=0, le=8192)]
-    step: PositiveInt = 64
-    upscale: bool = True
+    step: PositiveInt = option("Bucket sides are multiples of this.", "", 64, name="bucket_step")
+    upscale: bool = option("Enlarge images to fill their buckets.", default=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -60,9 +60,9 @@ def _bucket_sizes(size: int, step: int) -> list[Size]:
 class ViewsSpec(Model):
     """The views of each image that are stored after the plain one."""
 
-    flip: bool = False
-    crops: Annotated[int, Field(ge=0, le=32)] = 0
-    seed: Annotated[int, Field(ge=0)] = 0
+    flip: bool = option("Also store each image's mirror image.", default=False)
+    crops: Annotated[int, Field(ge=0, le=32)] = option("Also store this many random crops.", "", 0)
+    seed: Annotated[int, Field(ge=0)] = option("The seed of those crops.", "", 0, name="crop_seed")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

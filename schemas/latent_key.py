@@ -81,10 +81,10 @@ class LatentKey(LenientModel):
         resolved = {"checkpoint": checkpoint, "recipe": recipe, "output": sorted(set(output))}
         return cls.model_validate(dict(spec) | resolved | {"text": text})
 
-    @classmethod
-    def code_version(cls, spec: LatentsSpec) -> str:
-        """Digest the part of the key that is known before the checkpoint is."""
-        return digest_values(spec.output, spec.dtype, spec.precision, spec.mirror, *cls._set(spec))
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        """That of the image encoder, and that of any text encoder."""
+        return [self.checkpoint, self.text.checkpoint] if self.text else [self.checkpoint]
 
     @property
     def digest(self) -> str:
@@ -94,7 +94,7 @@ class LatentKey(LenientModel):
                 name,
                 part.digest if isinstance(part, TextKey | QuantizedModel) else digest_values(part),
             )
-            for name, part in self._set(self)
+            for name, part in self._given()
         )
         return digest_values(*required, OUTPUT_REVISION, *optional)
 
@@ -150,8 +150,7 @@ class LatentKey(LenientModel):
             "output": ", ".join(self.output),
         }
 
-    @classmethod
-    def _set(cls, source: Model) -> list[tuple[str, Any]]:
+    def _given(self) -> list[tuple[str, Any]]:
         """List the optional fields that differ from their default, so older digests still hold."""
-        optional = {n: f.default for n, f in cls.model_fields.items() if not f.is_required()}
-        return [(n, value) for n, value in source if n in optional and value != optional[n]]
+        fields = type(self).model_fields
+        return [(n, v) for n, v in self if not fields[n].is_required() and v != fields[n].default]

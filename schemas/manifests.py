@@ -41,7 +41,7 @@ class ImageIndex(Manifest):
     @field_serializer("source")
     def _given_keys(self, source: ImagesSpec) -> dict[str, Any]:
         """Store only what the user set, so that a new project key changes no stored format."""
-        return source.given_keys()
+        return source.model_dump(mode="json", exclude_defaults=True)
 
     @property
     def count(self) -> int:
@@ -63,7 +63,7 @@ class PreprocessedTensors(Manifest):
     recipe: Recipe
     kept: bool
     decoded: int = 0
-    cached: int | None = None  # how many different images the packs have
+    cached: int = 0  # how many different images the packs have
     rejected: tuple[ImageNote, ...] = ()
     warnings: tuple[ImageNote, ...] = ()
 

@@ -1,6 +1,7 @@
 """The project file's keys. These specs are what users write, and reject unknown keys."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -11,12 +12,13 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    field_serializer,
     field_validator,
     model_validator,
 )
 
 from latentry.errors import SpecError
-from latentry.schemas.base import Model, Name, Version, check_name
+from latentry.schemas.base import Model, Name, Version, check_name, option
 from latentry.schemas.framing import BucketsSpec, ViewsSpec
 from latentry.schemas.recipe import Preprocess
 from latentry.support.messages import choices
@@ -27,6 +29,9 @@ Runtime = Literal["auto", "openvino", "native"]
 ChannelOrder = Literal["rgb", "bgr", "rgba", "bgra", "rgbx", "bgrx"]
 ChannelAxis = int | dict[str, int]  # without the batch axis: for every output, or by output
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+_CHANNEL_AXIS = "The outputs' channel axis, without the batch axis. Default: the last."
+_DEFAULT_SAMPLE = 5000
 
 
 def check_split(name: str) -> str:
@@ -62,10 +67,17 @@ def _as_texts(values: Any) -> list[str]:
 
 Layout = Annotated[str, AfterValidator(_check_layout)]
 Encoding = Annotated[str, AfterValidator(_check_encoding)]
-Globs = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
+NonEmpty = Annotated[str, Field(min_length=1)]
+Globs = Annotated[tuple[NonEmpty, ...], BeforeValidator(_as_list)]
 Values = Annotated[tuple[str, ...], BeforeValidator(_as_texts), Field(min_length=1)]
+Shape = Annotated[
+    tuple[PositiveInt, ...],
+    BeforeValidator(lambda shape: re.split("[x,]", shape) if isinstance(shape, str) else shape),
+]
 SplitName = Annotated[str, AfterValidator(check_split)]
 ClassName = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+ClassNames = Annotated[tuple[ClassName, ...], Field(min_length=1)]
+Outputs = str | Annotated[tuple[str, ...], Field(min_length=1)]
 
 
 class ImagesSpec(Model):
@@ -75,33 +87,35 @@ class ImagesSpec(Model):
 
     path: str | None = None
     builtin: Literal["digits"] | None = None
-    max_rejected: Fraction = 0.05
-    keep_tensors: bool = True  # see `keeps_all_tensors`
-    splits: dict[SplitName, PositiveFloat] | None = None
-    classes: Annotated[tuple[ClassName, ...], Field(min_length=1)] | None = None
+    max_rejected: Fraction = option("The share of images that may be unreadable.", "SHARE", 0.05)
+    keep_tensors: bool | None = option("Cache decoded pixels. Default: if small or for training.")
+    splits: dict[SplitName, PositiveFloat] | None = option("Split by ratio.", "train=0.9,val=0.1")
+    classes: ClassNames | None = option("The class names, in the order of their numbers.", "A,B")
 
-    pattern: Globs = ()
-    files: str | None = None
-    include: Globs = ()
-    exclude: Globs = ()
-    exclude_ids: str | None = None
-    where: dict[str, Values] = Field(default_factory=dict)
-    limit: PositiveInt | None = None
+    pattern: Globs = option("What paths say: '{split}/{label}/*'.", "PATTERN", (), repeats=True)
+    files: str | None = option("Read only the files listed here, one on each line.", "FILE")
+    include: Globs = option("Read only these paths.", "GLOB", (), repeats=True)
+    exclude: Globs = option("Leave out these paths.", "GLOB", (), repeats=True)
+    exclude_ids: str | None = option("Leave out the ids listed here, one on each line.", "FILE")
+    where: dict[str, Values] = option("Keep rows with such values.", "COLUMN=A,B", {}, repeats=True)
+    limit: PositiveInt | None = option("Keep a stable sample of this many images.")
 
-    metadata: str | None = None
-    key_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    rename: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
-    decimal: Literal[".", ","] | None = None
-    encoding: Encoding | None = None
+    metadata: str | None = option("One CSV, TSV, JSON Lines or Parquet table.", "TABLE")
+    key_column: str | None = option("The table's column of paths or names.")
+    label_column: str | None = option("The column or array with the labels.")
+    split_column: str | None = option("The column or array with the splits.")
+    rename: dict[str, NonEmpty] = option("Rename metadata columns.", "OLD=NEW,...", {})
+    decimal: Literal[".", ","] | None = option("The table's decimal mark, if it is ambiguous.")
+    encoding: Encoding | None = option("Of tables, captions and zip names that are not Unicode.")
 
-    dataset: str | None = None
-    layout: Layout | None = None
-    shape: tuple[PositiveInt, ...] | None = None
-    channel_order: ChannelOrder = "rgb"
-    value_range: tuple[float, float] | None = None
-    follow_external: bool = False
+    dataset: str | None = option("The array, column or field with the images.")
+    layout: Layout | None = option("An array's axes, such as NHWC, NCHW, NHW or HWC.", "AXES")
+    shape: Shape | None = option("The shape of a flat row.", "HxWxC")
+    channel_order: ChannelOrder = option(
+        "The stored channels; a is alpha, x is dropped.", "", "rgb"
+    )
+    value_range: tuple[float, float] | None = option("The stored black and white.", "LOW HIGH")
+    follow_external: bool = option("Allow HDF5 files to refer to other files.", default=False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -114,16 +128,6 @@ class ImagesSpec(Model):
         if self.splits and self.split_column:
             raise ValueError("set either splits or split_column")
         return self
-
-    @property
-    def keeps_all_tensors(self) -> bool:
-        """Whether `keep_tensors` was set to true. Unset, only small or training images are kept."""
-        return self.keep_tensors and "keep_tensors" in self.model_fields_set
-
-    def given_keys(self) -> dict[str, Any]:
-        """Return the keys that make a difference, as JSON values."""
-        fields = self.model_dump(mode="json", exclude_defaults=True)
-        return fields | ({"keep_tensors": True} if self.keeps_all_tensors else {})
 
     def with_paths(self, convert: Callable[[str], str]) -> Self:
         """Return a copy whose paths have been through `convert`."""
@@ -146,6 +150,10 @@ class EncoderSpec(Model):
         """False where only the user can supply the encoder, as for code in a stored spec."""
         return True
 
+    def without_code(self) -> Self:
+        """Return the spec as a store may hold it. A store can come from anyone."""
+        return self
+
     def with_paths(self, convert: Callable[[str], str]) -> Self:
         """Return a copy whose paths have been through `convert`."""
         path = getattr(self, "path", None)
@@ -154,8 +162,8 @@ class EncoderSpec(Model):
 
 class BaseEncoderSpec(EncoderSpec):
     preprocess: Preprocess = Preprocess()
-    version: Version | None = None
-    notes: str = ""
+    version: Version | None = option("The checkpoint's version.", "X.Y.Z", name="encoder_version")
+    notes: str = option("The checkpoint's notes.", "TEXT", "", name="encoder_notes")
 
 
 class MaeSpec(BaseEncoderSpec):
@@ -163,19 +171,19 @@ class MaeSpec(BaseEncoderSpec):
 
     kind: Literal["mae"] = "mae"
     train_on: Name
-    patch: PositiveInt | None = None
-    width: Annotated[int, Field(gt=0, multiple_of=4)] | None = None
-    depth: PositiveInt | None = None
-    heads: PositiveInt | None = None
-    steps: PositiveInt | None = None
-    batch_size: PositiveInt | None = None
-    learning_rate: PositiveFloat | None = None
-    mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.75
-    augment: bool = True
-    normalize_targets: bool = False
-    precision: Precision = "float32"
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    parent: str | None = None
+    patch: PositiveInt | None = option("The patch size, in pixels.")
+    width: Annotated[int, Field(gt=0, multiple_of=4)] | None = option("The embedding dimension.")
+    depth: PositiveInt | None = option("The number of layers.")
+    heads: PositiveInt | None = option("The number of attention heads.")
+    steps: PositiveInt | None = option("The number of training steps.")
+    batch_size: PositiveInt | None = option("The batch size for training.", name="train_batch_size")
+    learning_rate: PositiveFloat | None = option("The peak learning rate.")
+    mask_ratio: Annotated[float, Field(gt=0, lt=1)] = option("The share to mask.", "SHARE", 0.75)
+    augment: bool = option("Train on random crops and flips.", default=True)
+    normalize_targets: bool = option("Predict each patch's normalised pixels.", default=False)
+    precision: Precision = option("Train in this precision.", "", "float32", name="train_precision")
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = option("The random seed.", default=0)
+    parent: str | None = option("The checkpoint to start from.", "NAME@X.Y.Z")
 
     @property
     def trained_on(self) -> str:
@@ -203,9 +211,9 @@ class HuggingFaceSpec(BaseEncoderSpec):
 
     kind: Literal["hf", "hf_text"] = "hf"
     repo: str | None = None
-    revision: str | None = None
+    revision: str | None = option("The branch, tag or commit on the hub.")
     path: str | None = None
-    allow_pickle: bool = False
+    allow_pickle: bool = option("Read the tensors of a pytorch_model.bin.", default=False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -230,17 +238,17 @@ class FileSpec(BaseEncoderSpec):
     """A model in a file or folder."""
 
     path: str
-    channel_axis: ChannelAxis | None = None
+    channel_axis: ChannelAxis | None = option(_CHANNEL_AXIS)
 
 
 class KerasSpec(FileSpec):
     kind: Literal["keras"] = "keras"
-    layer: str | None = None
+    layer: str | None = option("Use the output of this layer or nested model.")
 
 
 class SavedModelSpec(FileSpec):
     kind: Literal["saved_model"] = "saved_model"
-    signature: str = "serving_default"
+    signature: str = option("The signature to call.", default="serving_default")
 
 
 class OnnxSpec(FileSpec):
@@ -251,10 +259,10 @@ class FunctionSpec(BaseEncoderSpec):
     """The user's code: `MODULE:FUNCTION`, or a callable. A stored spec has neither."""
 
     kind: Literal["py"] = "py"
-    function: Annotated[str | Callable[..., Any] | None, Field(exclude=True)] = None
-    weights: tuple[str, ...] = ()
-    weight_objects: Annotated[tuple[Any, ...], Field(exclude=True)] = ()  # given in `weights`
-    channel_axis: ChannelAxis | None = None
+    function: str | Callable[..., Any] | None = None
+    weights: tuple[str, ...] = option("A file or folder of weights.", "PATH", (), repeats=True)
+    weight_objects: tuple[Any, ...] = ()  # those of `weights` that are not paths
+    channel_axis: ChannelAxis | None = option(_CHANNEL_AXIS)
     path: str | None = None  # a folder to import the module from
 
     @model_validator(mode="before")
@@ -267,7 +275,15 @@ class FunctionSpec(BaseEncoderSpec):
         )
         paths = [os.fspath(item) for item in given if isinstance(item, str | os.PathLike)]
         objects = [item for item in given if not isinstance(item, str | os.PathLike)]
+        objects += fields.get("weight_objects", ())
         return fields | {"weights": paths, "weight_objects": objects}
+
+    @field_serializer("function", "weight_objects", when_used="json")
+    def _leave_out_objects(self, value: Any) -> Any:
+        return value if isinstance(value, str) else () if type(value) is tuple else None
+
+    def without_code(self) -> Self:
+        return self.model_copy(update={"function": None, "weight_objects": ()})
 
     @property
     def is_complete(self) -> bool:
@@ -332,24 +348,26 @@ FindingName = Literal[
 class ValidationSpec(Model):
     """Validation settings. `warn` and `block` set the thresholds of findings."""
 
-    warn: dict[FindingName, float] = Field(default_factory=dict)
-    block: dict[FindingName, float] = Field(default_factory=dict)
-    sample: Annotated[int, Field(ge=16)] = 5000  # the rows that accuracy and rank are estimated on
-    thumbnails: bool = True
-    tolerance: PositiveFloat | None = None  # for an encoder less precise than its output dtype
+    warn: dict[FindingName, float] = option("Warn beyond these values.", "FINDING=N,...", {})
+    block: dict[FindingName, float] = option("Block beyond these values.", "FINDING=N,...", {})
+    sample: Annotated[int, Field(ge=16)] | None = option("Audit only this many rows.")
+    thumbnails: bool = option("Show images in the report.", default=True)
+    tolerance: PositiveFloat | None = option("The relative error allowed between two encodings.")
 
     @property
-    def limit(self) -> int | None:
-        """The most rows to find neighbours for: all of them, unless `sample` was set."""
-        return self.sample if "sample" in self.model_fields_set else None
+    def sample_size(self) -> int:
+        """The number of rows that accuracy and rank are estimated on."""
+        return self.sample or _DEFAULT_SAMPLE
 
 
 class TextSpec(Model):
     """The column of captions that a set encodes, and the encoder for it."""
 
-    encoder: Name
-    column: str = "caption"
-    max_length: Annotated[int, Field(ge=3)] | None = None  # in tokens
+    encoder: Name = option("Encode captions with hf:REPO.", "ENCODER", ..., name="text_encoder")
+    column: str = option("The column of the captions.", "", "caption", name="text_column")
+    max_length: Annotated[int, Field(ge=3)] | None = option(
+        "Cut captions to this many tokens.", name="text_max_length"
+    )
 
 
 class LatentsSpec(Model):
@@ -357,21 +375,21 @@ class LatentsSpec(Model):
 
     images: Name
     encoder: Name
-    output: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    dtype: LatentDType = "float32"
-    precision: Literal[Precision, "int8"] = "float32"
-    runtime: Runtime = "auto"
-    mirror: bool = False
-    buckets: BucketsSpec | None = None
+    output: Outputs | None = option("An output, such as cls, mean or tokens.", repeats=True)
+    dtype: LatentDType = option("The type to store latents in.", default="float32")
+    precision: Literal[Precision, "int8"] = option("The type to compute in.", default="float32")
+    runtime: Runtime = option("native is the model's own framework.", default="auto")
+    mirror: bool = option("Flip every image left to right.", default=False)
+    buckets: BucketsSpec | None = option("Use aspect buckets with the area of this square.", "N")
     views: ViewsSpec | None = None
     text: TextSpec | None = None
-    shards: Literal["sorted", "append"] = "sorted"
-    batch_size: PositiveInt | None = None
-    version: Version | None = None
-    notes: str = ""
-    description: str = ""
+    shards: Literal["sorted", "append"] = option("append shares unchanged shards.", "", "sorted")
+    batch_size: PositiveInt | None = option("The batch size for encoding.")
+    version: Version | None = option("The release's version. Default: automatic.", "X.Y.Z")
+    notes: str = option("Release notes.", "TEXT", "")
+    description: str = option("A description of the set.", "TEXT", "")
     validation: ValidationSpec = ValidationSpec()
-    auto_update: bool = False
+    auto_update: bool = option("While the UI runs, publish when the inputs change.", default=False)
 
     @field_validator("views")
     @classmethod
@@ -401,8 +419,8 @@ class LatentsSpec(Model):
 class ComputeSpec(Model):
     """Where tasks run: in this process, on local Dask workers, or on a running cluster."""
 
-    workers: PositiveInt | None = None
-    scheduler: str | None = None
+    workers: PositiveInt | None = option("Run on this many local Dask workers.")
+    scheduler: str | None = option("Run on a Dask cluster.", "ADDRESS")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, PositiveFloat, PositiveInt, model_validator
 
 from latentry.errors import SpecError
-from latentry.schemas.base import Model
+from latentry.schemas.base import Model, option
 
 Size = Annotated[
     tuple[PositiveInt, PositiveInt],
@@ -65,15 +65,17 @@ def _resolved_normalization(value: Any, channels: object) -> Any:
 class Preprocess(Model):
     """The user's `preprocess` keys. Unset ones come from the encoder, or from `Recipe`."""
 
-    size: Size | None = None
-    resize: Resize | None = None
-    fit: Fit | None = None
-    filter: Filter | None = None
-    crop_rounding: CropRounding | None = None
-    channels: Channels | None = None
-    normalize: Normalization | None = None
-    color_profiles: bool | None = None
-    fast: bool | None = None
+    size: Size | None = option("The encoder's input size, in pixels: N, or '[H, W]'.")
+    resize: Resize | None = option("Resize the shorter side to this, then crop to the size.")
+    fit: Fit | None = option("How an image is fitted to the size. Default: crop.")
+    filter: Filter | None = option("The filter for resizing. Default: bicubic.", "NAME")
+    crop_rounding: CropRounding | None = option("Of the crop's offset; torchvision's is nearest.")
+    channels: Channels | None = option("The channel order that the encoder takes.")
+    normalize: Normalization | None = option(
+        f"{', '.join(NORMALIZATIONS)}, or '{{mean: [...], std: [...], scale: 1}}'.", "MODE"
+    )
+    color_profiles: bool | None = option("Convert colour profiles to sRGB. Default: yes.")
+    fast: bool | None = option("Decode faster; pixel values differ slightly.")
     mirror: bool | None = None
 
     @model_validator(mode="before")

@@ -199,11 +199,11 @@ class ValidationSettings(LenientModel):
     sample: int
     thumbnails: bool
     tolerance: float | None
-    limit: int | None = None
+    limit: int | None = None  # on the rows to find neighbours for
 
     @classmethod
     def of(cls, spec: ValidationSpec) -> Self:
-        return cls(**spec.model_dump(), limit=spec.limit)
+        return cls(**spec.model_dump() | {"sample": spec.sample_size, "limit": spec.sample})
 
 
 class Report(Stored):

@@ -42,26 +42,6 @@ def _in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _run_history_in_memory():
-    """Writing Dagster's databases takes most of a small run. Runs in other processes still do."""
-    import dagster as dg
-
-    from latentry.api import job as jobs
-
-    def forgetful(*_):
-        """It is thrown away after the run, which itself reads only these events."""
-        instance = dg.DagsterInstance.ephemeral()
-        storage, store = instance.event_log_storage, instance.event_log_storage.store_event
-        kept = dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION
-        storage.store_event = lambda e: store(e) if e.dagster_event_type in kept else None
-        return instance
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jobs, "open_instance", forgetful)
-        yield
-
-
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("LATENTRY_TEST_DATA")):

@@ -1,4 +1,4 @@
-"""Find, create and prune the folder in which Dagster keeps a project's run history."""
+"""Find, create, update and prune the history that Dagster keeps of a project."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from latentry.assets.keys import STAGES
+from latentry.assets.event_log import EventLog
+from latentry.assets.graph import DESCRIPTIONS, Graph
+from latentry.assets.store_events import unchecked_set
 from latentry.errors import LatentryError, SpecError, causes, is_full_disk
+from latentry.schemas import Project
 from latentry.store.fs import Disk, locate, user_cache
 from latentry.store.layout import Store
 from latentry.support.digests import digest_values
@@ -31,7 +34,7 @@ retention:
     purge_after_days: {skipped: 1}
 """
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
-_OUR_STEPS = tuple(f"__{stage}" for stage in (*STAGES, "checks"))
+_OUR_STEPS = tuple(f"__{kind}" for kind in (*DESCRIPTIONS, "checks"))
 
 
 class Pruned(NamedTuple):
@@ -79,6 +82,15 @@ def open_instance(store: Store, chosen: str | None) -> dg.DagsterInstance:
         raise LatentryError(
             f"Cannot open Dagster's history with the settings in {home / _SETTINGS_FILE}: {reason}"
         ) from error
+
+
+def record_releases(project: Project) -> None:
+    """Add the releases that were made without this history, such as by `encode`."""
+    store = Store.at(project.store)
+    with open_instance(store, project.history) as instance:
+        events = EventLog(instance, Graph(project))
+        for name in project.latents:
+            events.report(unchecked_set(events, store, name))
 
 
 def prune_history(store: Store, chosen: str | None, days: float, dry_run: bool) -> Pruned:

@@ -8,16 +8,26 @@ from contextlib import contextmanager
 import dagster as dg
 
 from latentry.api.history import open_instance
+from latentry.api.run import planned
 from latentry.assets import build_definitions
 from latentry.errors import causes
-from latentry.schemas import Project
+from latentry.schemas import Project, Published
 from latentry.store.layout import Store
+from latentry.store.outputs import load_output
 
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
 
 
-def execute_job(store: Store, project: Project, name: str, run: str) -> None:
-    job = build_definitions(project.only(name)).resolve_job_def(name)
+def run_job(project: Project, name: str) -> Published:
+    with planned(project, name) as plan:
+        run = plan.run
+        run.compute.close()  # the job starts its own workers
+        _execute(run.store, run.project, name, run.id)
+        return load_output(run.store, [name, "release"], Published, run.id)
+
+
+def _execute(store: Store, project: Project, name: str, run: str) -> None:
+    job = build_definitions(project).resolve_job_def(name)
     try:
         with (
             open_instance(store, project.history) as instance,

@@ -14,7 +14,7 @@ from pathlib import Path
 from socket import create_server
 from tempfile import TemporaryDirectory
 
-from latentry.api.history import dagster_home
+from latentry.api.history import dagster_home, record_releases
 from latentry.errors import LatentryError, SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE
 from latentry.project.loading import load_project
@@ -68,6 +68,7 @@ def run_ui(project: Project, file: Path | None, store_option: str | None, port: 
 
         # One code server for both, so that a reload in the UI reaches the sensors too.
         start("dagster", "code-server", "start", "-m", _MODULE, "--socket", socket)
+        record_releases(project)
         while not socket.exists():
             _check(children)
             time.sleep(0.1)
@@ -83,6 +84,7 @@ def run_ui(project: Project, file: Path | None, store_option: str | None, port: 
                 if edited := _load_edited(file, store_option):
                     if (edited.store, edited.history) != (project.store, project.history):
                         return edited
+                    record_releases(edited)
                     _reload(port)
                 loaded = current
 

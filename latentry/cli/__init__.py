@@ -5,6 +5,8 @@ import gc
 import io
 import os
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -21,8 +23,9 @@ from latentry.cli import (
     search,
     start,
 )
+from latentry.cli.spec_flags import SourceCommand, SpecCommand
 from latentry.cli.terminal import print_error
-from latentry.errors import FULL_DISK, LatentryError, SpecError, is_full_disk
+from latentry.errors import LatentryError
 from latentry.support.imports import needing_full_install
 from latentry.support.progress import messages_to, show
 
@@ -40,7 +43,22 @@ for command in (
     *(maintain.verify, maintain.pull, maintain.retract, maintain.rm, maintain.gc),
     *(export.export, convert.convert, convert.inspect),
 ):
-    app.command()(command)
+    app.command(cls={scan.scan: SourceCommand, encode.encode: SpecCommand}.get(command))(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"latentry {metadata.version('latentry')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -57,5 +75,4 @@ def main() -> None:
         with messages_to(show), needing_full_install("This command"):
             app(prog_name="latentry")
     except (LatentryError, OSError) as error:
-        print_error(FULL_DISK if is_full_disk(error) else str(error))
-        sys.exit(2 if isinstance(error, SpecError) else 1)
+        sys.exit(print_error(error))

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from latentry.cli.options import AsJson, DryRun, ProjectFile, Scheduler, StoreUrl, Workers
-from latentry.cli.terminal import print_result, print_summary, stdout_to_stderr
-from latentry.errors import SpecError
-from latentry.support.messages import byte_size, choices, format_facts
+from latentry.cli.terminal import print_error, print_outcome, print_result, stdout_to_stderr
+from latentry.errors import LatentryError, SpecError
+from latentry.support.messages import choices
 from latentry.support.progress import log
 
 if TYPE_CHECKING:
-    from latentry.schemas import Project
+    from latentry.schemas import Project, Published
+    from latentry.schemas.forecast import Forecast
 
 
 def demo(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False) -> None:
@@ -20,13 +21,14 @@ def demo(store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = 
     Trains a tiny masked autoencoder on the digits and releases their latents.
     """
     from latentry.api.encode import run_and_remember
+    from latentry.api.job import run_job
     from latentry.cli.demo_project import DEMO
     from latentry.project.loading import declared_project
 
     declared = declared_project(project, store)
     with stdout_to_stderr():
-        published = run_and_remember(declared, DEMO, "digits", may_end_early=True)
-    print_summary(declared.store, published, as_json)
+        published = run_and_remember(declared, DEMO, "digits", run_job)
+    print_outcome(declared.store, published, as_json)
 
 
 def run(
@@ -42,9 +44,10 @@ def run(
 ) -> None:
     """Bring sets up to date.
 
-    Runs the sets in the project file and the sets created by latentry encode.
+    Runs the sets in the project file and the sets created by latentry encode. If one fails, the
+    others still run.
     """
-    from latentry.project.loading import load_project
+    from latentry.project.loading import damaged_sets, load_project
     from latentry.project.parsing import parse_spec
     from latentry.schemas.project import ComputeSpec
 
@@ -52,43 +55,42 @@ def run(
     if workers is not None or scheduler:
         compute = parse_spec(ComputeSpec, {"workers": workers, "scheduler": scheduler})
         loaded = loaded.model_copy(update={"compute": compute})
-    for name in _select_sets(loaded, sets):
-        if dry_run:
-            _print_forecast(loaded, name, as_json)
-            continue
-        from latentry.api.run import run_set
+    damaged, status = damaged_sets(loaded), 0
+    for name in (names := _select_sets(loaded, list(damaged), sets)):
+        try:
+            if name in damaged:
+                raise damaged[name]
+            with stdout_to_stderr():
+                outcome = _run_set(loaded, name, dry_run)
+            print_outcome(loaded.store, outcome, as_json)
+        except LatentryError as error:
+            status = max(status, print_error(error, f"{name}: " if len(names) > 1 else ""))
+            if dry_run and as_json:
+                print_result(as_json, {"name": name, "error": str(error)}, "")
+    raise typer.Exit(status)
 
-        with stdout_to_stderr():
-            published = run_set(loaded, name, may_end_early=True)
-        print_summary(loaded.store, published, as_json)
+
+def _run_set(project: "Project", name: str, dry_run: bool) -> "Published | Forecast":
+    from latentry.api.run import forecast_set
+
+    if dry_run:
+        return forecast_set(project, name)
+    from latentry.api.job import run_job
+
+    return run_job(project, name)
 
 
-def _select_sets(project: "Project", sets: list[str] | None) -> list[str]:
+def _select_sets(project: "Project", damaged: list[str], sets: list[str] | None) -> list[str]:
     """Return the sets to run: those named, or else all that the project can run by itself."""
-    if not project.latents:
+    if not (known := [*project.latents, *damaged]):
         raise SpecError("No sets to run. Write a latentry.yaml, or use latentry encode.")
     for name in sets or ():
-        if name not in project.latents:
-            raise SpecError(f"Unknown set {name!r}. {choices(name, project.latents, 'sets')}")
-    if sets or len(project.latents) == 1:
-        return sets or list(project.latents)
+        if name not in known:
+            raise SpecError(f"Unknown set {name!r}. {choices(name, known, 'sets')}")
+    if sets or len(known) == 1:
+        return sets or known
     encoders = {name: project.encoders[spec.encoder] for name, spec in project.latents.items()}
     skipped = [name for name, spec in encoders.items() if not spec.is_complete]
     for name in skipped:
         log.warning(f"Skipped {name}: its encoder is your own code, so repeat its encode command.")
-    return [name for name in project.latents if name not in skipped]
-
-
-def _print_forecast(project: "Project", name: str, as_json: bool) -> None:
-    from latentry.pipeline.dry_run import plan_run
-
-    with stdout_to_stderr():
-        plan = plan_run(project, name)
-    sizes = [f"{byte_size(size)} {kind}" for kind, size in plan.bytes.items() if size]
-    facts = {
-        "because": "\n".join(plan.reasons),
-        "images": f"{plan.images:,}: {plan.decode:,} to decode, {plan.encode:,} to encode",
-        "captions": plan.encode_texts and f"{plan.encode_texts:,} to encode",
-        "disk": sizes and f"about {', '.join(sizes)}",
-    }
-    print_result(as_json, plan._asdict(), format_facts(plan.title, facts.items()))
+    return [name for name in known if name not in skipped]

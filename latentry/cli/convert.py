@@ -7,7 +7,7 @@ import typer
 
 from latentry.cli import options
 from latentry.cli.options import AsJson, ProjectFile, StoreUrl, optional, store_opener
-from latentry.cli.terminal import format_table, print_result, print_summary
+from latentry.cli.terminal import format_table, print_outcome, print_result
 from latentry.support.messages import counted
 
 
@@ -37,7 +37,7 @@ def convert(
     table_fields |= {"decimal": decimal, "encoding": encoding}
     opened = store_opener(store, project)()
     settings = parse_spec(SaveOptions, release_fields | table_fields)
-    print_summary(opened.root.url, save_splits(opened, {"train": table}, settings), as_json)
+    print_outcome(opened.root.url, save_splits(opened, {"train": table}, settings), as_json)
 
 
 def inspect(

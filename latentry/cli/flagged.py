@@ -67,7 +67,7 @@ def stopping_rejections(
     """Return the rejected images of a set whose last run ended with them, before any report."""
     from latentry.schemas.manifests import Rejections
     from latentry.schemas.report import rejection_flags
-    from latentry.store.documents import parse_stored
+    from latentry.store.outputs import find_manifest
     from latentry.store.references import is_path
 
     if is_path(name):
@@ -78,9 +78,8 @@ def stopping_rejections(
     from latentry.project.loading import load_project
 
     spec = load_project(project, store.root.url).latents.get(name)
-    if not (spec and (file := store.rejections(spec.images)).is_file()):
-        return ()
-    return rejection_flags(parse_stored(Rejections, file.read(), file).rejected)
+    stopped = spec and find_manifest(store.rejections(spec.images), Rejections)
+    return rejection_flags(stopped.rejected) if stopped else ()
 
 
 def _print_ids(ids: list[str]) -> None:

@@ -1,10 +1,13 @@
 """Arguments and options that several commands share, and the functions that resolve them."""
 
+import csv
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from latentry.errors import SpecError
 
 if TYPE_CHECKING:
     from latentry.store.layout import Store
@@ -25,6 +28,17 @@ def parse_pairs(text: str | None) -> dict[str, str] | None:
         return None
     pairs = [pair.partition("=") for pair in text.split(",")]
     return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def parse_conditions(texts: list[str]) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for text in texts:
+        column, equals, values = text.partition("=")
+        if not equals:
+            raise SpecError(f"--where {text} is not a condition. Write it as COLUMN=VALUE,VALUE.")
+        cells = next(csv.reader(values.splitlines(), skipinitialspace=True), [""])
+        conditions.setdefault(column.strip(), []).extend(map(str.strip, cells))
+    return conditions
 
 
 def parse_mapping(text: str, flag: str) -> Any:
@@ -52,6 +66,13 @@ AsJson = Annotated[bool, option("Print only JSON to standard output.", None, "--
 DryRun = Annotated[bool, option("Show what would be done, without doing it.", None, "--dry-run")]
 Workers = Annotated[int | None, option("Run on this many local Dask workers.", "N")]
 Scheduler = Annotated[str | None, option("Run on a Dask cluster.", "ADDRESS")]
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="SOURCE",
+        help="A folder, an archive, an HDF5, NumPy, Parquet or TFRecord file, or a quoted glob.",
+    ),
+]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="SET, SET@X.Y.Z, or a release's path.")]
 Name = Annotated[str, option("The set's name, in lower_snake_case.", "SET")]
 Version = Annotated[str | None, option("The release's version. Default: automatic.", "X.Y.Z")]

@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from latentry.cli.options import AsJson, ProjectFile, StoreUrl
-from latentry.cli.source_flags import Source, source_options, with_source_flags
+import typer
+
+from latentry.cli.options import AsJson, ProjectFile, Source, StoreUrl
 from latentry.cli.terminal import format_table, print_result
 from latentry.support.messages import counted, format_facts
 
@@ -17,13 +18,12 @@ _MAX_COLUMNS = 4
 _MAX_CELL = 40
 
 
-@with_source_flags
 def scan(
+    context: typer.Context,
     source: Source,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
-    **source_flags: Any,
 ) -> None:
     """Show what would be read: the pattern, splits, classes and columns, and what is ignored.
 
@@ -32,9 +32,7 @@ def scan(
     from latentry.api.scan import summarize_source
     from latentry.project.loading import declared_project
 
-    summary = summarize_source(
-        declared_project(project, store), source, source_options(source_flags)
-    )
+    summary = summarize_source(declared_project(project, store), source, context.obj)
     print_result(as_json, summary.model_dump(), _format_summary(summary))
 
 

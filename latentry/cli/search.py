@@ -4,8 +4,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, option, optional, store_opener
-from latentry.cli.source_flags import parse_conditions
+from latentry.cli.options import (
+    AsJson,
+    ProjectFile,
+    Ref,
+    StoreUrl,
+    option,
+    optional,
+    parse_conditions,
+    store_opener,
+)
 from latentry.cli.terminal import format_table, print_result, stdout_to_stderr
 from latentry.errors import SpecError
 from latentry.support.progress import log

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
+from latentry.errors import FULL_DISK, SpecError, is_full_disk
 from latentry.support.messages import printable
 from latentry.support.progress import console
 
 if TYPE_CHECKING:
     from latentry.schemas import Published
+    from latentry.schemas.forecast import Forecast
 
 
 def print_result(as_json: bool, value: object, text: str | Iterable[str]) -> None:
@@ -32,8 +34,11 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterat
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def print_error(message: str) -> None:
-    console().print(f"Error: {printable(message)}", style="red")
+def print_error(error: Exception, prefix: str = "") -> int:
+    """Print an error, and return its exit status: 2 for a usage or spec error, or else 1."""
+    message = FULL_DISK if is_full_disk(error) else str(error)
+    console().print(f"Error: {printable(prefix + message)}", style="red")
+    return 2 if isinstance(error, SpecError) else 1
 
 
 @contextmanager
@@ -50,9 +55,14 @@ def stdout_to_stderr() -> Iterator[None]:
         os.close(original)
 
 
-def print_summary(store_url: str, published: "Published", as_json: bool) -> None:
+def print_outcome(store_url: str, outcome: "Published | Forecast", as_json: bool) -> None:
+    """Print the summary of a run, or of a dry run."""
     from latentry.api.summary import summary_fields, summary_lines
+    from latentry.schemas.forecast import Forecast
     from latentry.store.layout import Store
 
-    store = Store.at(store_url)
-    print_result(as_json, summary_fields(store, published), summary_lines(store, published))
+    if isinstance(outcome, Forecast):
+        print_result(as_json, outcome.model_dump(), str(outcome))
+    else:
+        store = Store.at(store_url)
+        print_result(as_json, summary_fields(store, outcome), summary_lines(store, outcome))

@@ -1,7 +1,7 @@
 """The base class for encoders that are saved in files."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,12 +25,12 @@ from latentry.encoders.probe import (
     output_types,
     probe_bytes,
 )
-from latentry.errors import DamagedError, SpecError
-from latentry.schemas.base import Stored
+from latentry.errors import SpecError
+from latentry.schemas.base import Model
 from latentry.schemas.checkpoint import Checkpoint, VaeSettings, VitArchitecture
 from latentry.schemas.project import EncoderSpec, FileSpec
 from latentry.schemas.recipe import Normalization, Preprocess, Recipe
-from latentry.store.documents import parse_stored
+from latentry.store.caches import Cache
 from latentry.store.fs import Location, locate
 from latentry.store.layout import Store
 from latentry.store.stamps import file_digests
@@ -44,10 +44,8 @@ PICKLE_ADVICE = (
 Files = dict[str, Location]  # keyed by file name in the checkpoint
 
 
-class ModelDescription(Stored):
+class ModelDescription(Model):
     """What was learnt by reading a model's files. It is cached until the files change."""
-
-    document_kind = "weights_description"
 
     content: str  # a digest of the weights and the computation, whatever file they came in
     recipe: Recipe
@@ -58,8 +56,6 @@ class ModelDescription(Stored):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     channels_first: bool = False  # in its feature maps
     libraries: tuple[str, ...] = ()
-    commit: str | None = None
-    revision: int = 1  # of the backend that wrote it
 
     @property
     def digest(self) -> str:
@@ -82,8 +78,8 @@ class FileBackend(Backend):
         is_match = isinstance(reference, str) and reference.lower().endswith(self.suffixes)
         return {"path": reference} if is_match else None
 
-    def resolve_commit(self, spec: Any) -> str | None:
-        """Return the commit to pin, if the model is fetched from a hub."""
+    def commit(self, store: Store, name: str, spec: Any) -> str | None:
+        """Return the commit that the encoder is pinned to, if it is fetched from a hub."""
         return None
 
     def files(self, spec: Any, commit: str | None) -> Files:
@@ -103,7 +99,8 @@ class FileBackend(Backend):
 
     def observe(self, store: Store, name: str, spec: Any) -> Observation:
         digests = file_digests(store, self.files(spec, None)) if spec.path else {}
-        description = self._cached_description(store, name, spec, digests)
+        commit = self.commit(store, name, spec)
+        description = self._description(store, name, spec, digests, commit)
         digest = description.digest
 
         def with_axes(checkpoint: Checkpoint) -> Checkpoint:
@@ -122,7 +119,7 @@ class FileBackend(Backend):
                 kind=self.kind,
                 origin=spec.path or f"hf:{spec.repo}",
                 outputs={},
-                commit=description.commit,
+                commit=commit,
                 recipe=description.recipe,
                 architecture=description.architecture,
                 vae=description.vae,
@@ -131,7 +128,7 @@ class FileBackend(Backend):
                 settings=description.settings,
                 libraries=description.libraries,
             )
-            with self._copied(files := self.files(spec, description.commit)) as folder:
+            with self._copied(files := self.files(spec, commit)) as folder:
                 model = self.load(draft, folder, LoadOptions())
                 contents: dict[str, Location | bytes] = {
                     path: files.get(path) or (folder / path).read_bytes()
@@ -156,30 +153,22 @@ class FileBackend(Backend):
             locate(spec.path).stat() or dict(locate(spec.path).walk(hidden=False))
         )
 
-    def _cached_description(
-        self, store: Store, name: str, spec: Any, digests: dict[str, str]
+    def _description(
+        self, store: Store, name: str, spec: Any, digests: dict[str, str], commit: str | None
     ) -> ModelDescription:
-        # A hub is queried again only if the revision or the encoder's version changes.
-        ignored = {"path": None, "notes": "", "version": None if spec.path else spec.version}
-        state = digest_values(spec.kind, spec.model_copy(update=ignored), digests)
-        file, cached = store.scans / f"weights-{state}.json", None
-        with suppress(FileNotFoundError, DamagedError):
-            cached = parse_stored(ModelDescription, file.read(), file)
-        if cached and cached.revision == self.revision:
-            return cached
-        commit = cached.commit if cached else self.resolve_commit(spec)
-        # After an upgrade, a hub's model is read from its checkpoint, so that no network is needed.
-        checkpoints = store.checkpoints(name)
-        stored = checkpoints.find(cached.digest, None) if cached and commit else None
-        with (
-            checkpoints.local(stored)
-            if stored
-            else self._copied(self.files(spec, commit)) as folder
-        ):
-            description = self.describe(spec, folder, digests)
-        description = description.model_copy(update={"commit": commit, "revision": self.revision})
-        file.write(description.model_dump_json().encode())
-        return description
+        def describe() -> bytes:
+            # A hub's model is read from its checkpoint if it has one, so no network is needed.
+            checkpoints, wanted = store.checkpoints(name), (self.kind, commit)
+            same = [
+                c for c in checkpoints.newest_first() if commit and (c.kind, c.commit) == wanted
+            ]
+            files = checkpoints.local(same[0]) if same else self._copied(self.files(spec, commit))
+            with files as folder:
+                return self.describe(spec, folder, digests).model_dump_json().encode()
+
+        settings = spec.model_copy(update={"path": None, "notes": "", "version": None})
+        entry = Cache.DESCRIPTIONS.file(store, self.kind, self.revision, settings, digests, commit)
+        return ModelDescription.model_validate_json(entry.get_or_create(describe))
 
     @contextmanager
     def _copied(self, files: Files) -> Iterator[Path]:

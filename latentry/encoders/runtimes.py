@@ -1,16 +1,12 @@
 """Load a set's encoder on the runtime that suits it: OpenVINO, or the model's own framework."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
 from latentry.encoders.backend import LoadOptions
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, LoadedModel
 from latentry.encoders.loading import load_model
 from latentry.encoders.model_cache import cache_model, cached_model
 from latentry.encoders.openvino import ir
-from latentry.encoders.openvino.conversions import CachedConversion, installed_version
+from latentry.encoders.openvino.conversions import FAILURE, CachedConversion, installed_version
 from latentry.encoders.probe import (
     LOAD_TOLERANCE,
     PROBE_FILE,
@@ -33,38 +29,15 @@ from latentry.support.progress import log
 _CONVERSION_TOLERANCE = TOLERANCES["float32"] / 10
 _INT8_LOAD_TOLERANCE = 0.1  # saturation, on a processor without VNNI, gives over twice that
 
-_loading = threading.Lock()  # see `preloading`
-
 
 def load_encoder(
     store: Store, key: LatentKey, spec: EncoderSpec | None, batch_size: int | None, runtime: Runtime
 ) -> Encoder:
     key.checkpoint.check_runnable()
-    with _loading:
-        model = _on_openvino(store, key, runtime) or load_model(
-            store, key.checkpoint, _options(key)._replace(spec=spec), batch_size
-        )
+    model = _on_openvino(store, key, runtime) or load_model(
+        store, key.checkpoint, _options(key)._replace(spec=spec), batch_size
+    )
     return Encoder(model, key.recipe, batch_size, key.output, key.precision)
-
-
-def is_converted(store: Store, key: LatentKey) -> bool:
-    """Return whether the runtime `auto` would load a model that the store has for OpenVINO."""
-    return bool(key.quantized) or (_suits_openvino(key) and CachedConversion(store, key).exists())
-
-
-@contextmanager
-def preloading(store: Store, key: LatentKey) -> Iterator[None]:
-    """Load a converted model on another thread, for the block's `load_encoder` to find."""
-
-    def load() -> None:
-        with _loading, suppress(Exception):  # if the model is needed, loading it fails again
-            _load_stored(store, key)
-
-    (thread := threading.Thread(target=load)).start()
-    try:
-        yield
-    finally:
-        thread.join()
 
 
 def converted_files(store: Store, key: LatentKey) -> ir.Files:
@@ -145,7 +118,7 @@ def _convert(store: Store, key: LatentKey) -> tuple[ir.Files, LoadedModel]:
     except (MemoryError, OSError):  # the machine's fault, which must not be remembered
         raise
     except Exception as error:  # converters raise nearly every type
-        cached.save({}, reason := first_line(error))
+        cached.save({FAILURE: (reason := first_line(error)).encode()})
         raise _ConversionError(f"OpenVINO cannot run {checkpoint.ref}: {reason}.") from error
     cached.save(files)
     cache_model(checkpoint, _openvino_options(key), model)

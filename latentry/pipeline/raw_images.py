@@ -16,11 +16,9 @@ from latentry.sources.entries import metadata_of
 from latentry.sources.scan import scan_source
 from latentry.store.documents import TableFile, table_bytes
 from latentry.store.layout import Store
-from latentry.store.outputs import find_in_run, save_in_run
 from latentry.support.arrow_ops import slices, take_rows, tally, to_numpy
 from latentry.support.digests import Hasher, digest_bytes, digest_values
 from latentry.support.ordering import natural_order
-from latentry.support.progress import log
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.framing import checksums
 from latentry.tfrecord.shards import BLOCK_ROWS
@@ -60,18 +58,6 @@ def index_images(
         left_out=left_out,
         array_dtypes=sorted(scan.array_dtypes),
     )
-
-
-def observe_images(
-    store: Store, name: str, spec: ImagesSpec, run: str, compute: Compute = IN_PROCESS
-) -> ImageIndex:
-    """Return the source's index. A run scans it once, however many of its steps ask."""
-    if not (index := find_in_run(store, [name, "observed"], ImageIndex, run)):
-        index = index_images(store, name, spec, compute)
-        save_in_run(store, [name, "observed"], index, run)
-        for warning in index.warnings:
-            log.warning(warning)
-    return index
 
 
 def read_index(store: Store, index: ImageIndex, columns: Collection[str] | None = None) -> pa.Table:

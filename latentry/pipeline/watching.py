@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from latentry.encoders.backends import backend_for
 from latentry.errors import LatentryError
+from latentry.pipeline.stages import spec_digest
 from latentry.schemas.project import ImagesSpec, Project
 from latentry.sources.listing import list_source
 from latentry.store.fs import locate
@@ -39,7 +40,11 @@ def input_stamps(store: Store, project: Project, names: list[str]) -> dict[str, 
 
     specs = {name: project.latents[name] for name in names}
     return {
-        name: digest_values(project.only(name), images(spec.images), *map(encoder, spec.encoders))
+        name: digest_values(
+            spec_digest(project, (name, "pending_changes")),
+            images(spec.images),
+            *map(encoder, spec.encoders),
+        )
         for name, spec in specs.items()
     }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import latentry.encoders.backends  # noqa: F401  (registers every kind of encoder)
-from latentry.errors import SpecError
+from latentry.errors import DamagedError, SpecError
 from latentry.project.file import (
     SECTIONS,
     STORE_VARIABLE,
@@ -38,21 +38,41 @@ def declared_project(file: AnyPath | None = None, store: AnyPath | None = None) 
 def load_project(file: AnyPath | None = None, store: AnyPath | None = None) -> Project:
     """Read the project file, and add the sets that `encode` made in its store."""
     project = declared_project(file, store)
-    specs = Store.at(project.store).specs
-    for name in specs.names():
-        if not name.endswith(".json") or name.removesuffix(".json") in project.latents:
-            continue
+    for spec in _other_specs(project).values():
         try:
-            stored = _read_stored_spec(specs / name)
+            stored = _read_stored_spec(spec)
+        except DamagedError:  # see `damaged_sets`
+            continue
         except SpecError as error:  # running it without the key would make another set
             log.warning(f"Ignored a set that may need a newer Latentry. {error}")
             continue
         if taken := clashes(project, stored):
-            log.warning(f"Ignored {specs / name}: the project file also has {taken[0]}.")
+            log.warning(f"Ignored {spec}: the project file also has {taken[0]}.")
         else:
             merged = {key: getattr(project, key) | getattr(stored, key) for key in SECTIONS}
             project = project.model_copy(update=merged)
     return project
+
+
+def damaged_sets(project: Project) -> dict[str, DamagedError]:
+    """Return the error of each set that a loaded project lacks because its spec is damaged."""
+    errors = {}
+    for name, file in _other_specs(project).items():
+        try:
+            stored_fields("project", file.read(), file)
+        except DamagedError as error:
+            advice = (
+                f"Repeat the encode command of {name} to write it again. Its releases are safe."
+            )
+            errors[name] = DamagedError(f"{error} {advice}")
+    return errors
+
+
+def _other_specs(project: Project) -> dict[str, Location]:
+    """Return the stored spec of each set that the project does not have."""
+    specs = Store.at(project.store).specs
+    names = (name.removesuffix(".json") for name in specs.names() if name.endswith(".json"))
+    return {name: specs / f"{name}.json" for name in names if name not in project.latents}
 
 
 def stored_spec_bytes(project: Project, store: Store) -> bytes:
@@ -68,26 +88,25 @@ def stored_spec_bytes(project: Project, store: Store) -> bytes:
         is_inside = root.is_absolute() and Path(path).is_relative_to(home)
         return os.path.relpath(path, root) if is_inside else path
 
-    project = _with_paths(project, portable)
+    project = _without_code(_with_paths(project, portable))
     for_one_run = {"__all__": {"version", "notes"}}
     exclude: Any = dict.fromkeys(("store", "history", "compute"), True)
     exclude |= {"encoders": for_one_run, "latents": for_one_run}
     fields = project.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
-    fields["images"] = {name: spec.given_keys() for name, spec in project.images.items()}
     for name, spec in project.encoders.items():
         fields["encoders"][name]["kind"] = spec.kind
-    for name, latents in project.latents.items():
-        if limit := latents.validation.limit:  # it counts even if it equals the default
-            fields["latents"][name].setdefault("validation", {})["sample"] = limit
     return json.dumps({"format_version": current_version("project"), **fields}, indent=2).encode()
 
 
 def _read_stored_spec(file: Location) -> Project:
     """Read a stored spec without the code it names, because a store may come from anyone."""
     project = parse_project(stored_fields("project", file.read(), file), file)
-    project = anchored(project, Path(file.parent.parent.url))
-    encoders = {name: type(spec)(**spec.model_dump()) for name, spec in project.encoders.items()}
-    return project.model_copy(update={"encoders": encoders})  # `model_dump` leaves code out
+    return _without_code(anchored(project, Path(file.parent.parent.url)))
+
+
+def _without_code(project: Project) -> Project:
+    encoders = {name: spec.without_code() for name, spec in project.encoders.items()}
+    return project.model_copy(update={"encoders": encoders})
 
 
 def clashes(project: Project, other: Project) -> list[str]:

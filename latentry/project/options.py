@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,53 +12,32 @@ from latentry.errors import SpecError
 from latentry.project.loading import anchored
 from latentry.project.parsing import parse_spec
 from latentry.schemas import Project
-from latentry.schemas.project import (
-    ENCODER_SPECS,
-    ComputeSpec,
-    EncoderSpec,
-    ImagesSpec,
-    LatentsSpec,
-)
-from latentry.schemas.recipe import Preprocess
+from latentry.schemas.options import all_options
+from latentry.schemas.project import ImagesSpec
 from latentry.sources.in_memory import store_in_memory_source
 from latentry.store.layout import Store
 from latentry.support.messages import choices, some
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
-_NOT_OPTIONS = {"kind", "path", "builtin", "images", "encoder", "train_on", "function", "repo"}
-_NOT_OPTIONS |= {"weight_objects"}
-_ENCODER_OPTIONS = {key for spec in ENCODER_SPECS.values() for key in spec.model_fields}
-_ENCODER_OPTIONS |= {"encoder_version", "encoder_notes", "train_batch_size", "train_precision"}
-_ENCODER_OPTIONS |= {*Preprocess.model_fields}
-_NESTED_OPTIONS = {  # the options that stand for a key inside one of the set's keys
-    "buckets": {"bucket_step": "step", "upscale": "upscale"},
-    "views": {"flip": "flip", "crops": "crops", "crop_seed": "seed"},
-    "text": {"text_encoder": "encoder", "text_column": "column", "text_max_length": "max_length"},
-}
 
 
 def project_from_options(
     store: Store, source: Any, name: str, encoder: Any, options: dict[str, Any]
 ) -> Project:
-    """Build a project with one set. Each option goes to the spec that has a key of its name."""
+    """Build a project with one set. Each option sets the key that `schemas.options` gives it."""
     images, checkpoint = f"{name}_images", f"{name}_encoder"
     given = {key: _paths_as_text(value) for key, value in options.items() if value is not None}
-    known: list[str] = []
-
-    def take(keys: Iterable[str], prefix: str = "") -> dict[str, Any]:
-        names = {prefix + key: key for key in keys if key not in _NOT_OPTIONS}
-        known.extend(names)
-        return {key: given.pop(option) for option, key in names.items() if option in given}
-
-    latents = take(LatentsSpec.model_fields)
-    if "buckets" not in latents and given.keys() & _NESTED_OPTIONS["buckets"]:
+    sections = _sections(_encoder_fields(encoder), given)
+    fields, latents, reading = sections["encoder"], sections["latents"], sections["images"]
+    if "buckets" in latents and "buckets" not in given:
         raise SpecError("bucket_step and upscale need buckets (--buckets SIZE).")
-    latents["validation"] = {**latents.get("validation", {}), **take(["thumbnails", "tolerance"])}
-    for key, names in _NESTED_OPTIONS.items():
-        if nested := {names[option]: value for option, value in take(names).items()}:
-            whole = latents.get(key, {})
-            latents[key] = (whole if isinstance(whole, dict) else {"size": whole}) | nested
-    encoders = {}
+    if "buckets" in latents and (unused := given.keys() & {"size", "resize", "fit"}):
+        raise SpecError(
+            f"buckets set each image's size and crop, so remove {some(sorted(unused))}."
+        )
+    encoders = {
+        checkpoint: {"train_on": images} | fields if fields.get("kind") == "mae" else fields
+    }
     if isinstance(text := latents.get("text"), dict):
         if "encoder" not in text:
             raise SpecError("The text options need a text_encoder (--text-encoder).")
@@ -66,20 +45,6 @@ def project_from_options(
         latents["text"] = text | {"encoder": text_name}
         if encoders[text_name]["kind"] == "hf" and "allow_pickle" in given:
             encoders[text_name]["allow_pickle"] = given["allow_pickle"]
-    if "buckets" in latents and (unused := given.keys() & {"size", "resize", "fit"}):
-        raise SpecError(
-            f"buckets set each image's size and crop, so remove {some(sorted(unused))}."
-        )
-    fields = _encoder_fields(encoder)
-    keys = ENCODER_SPECS.get(fields.get("kind", ""), EncoderSpec).model_fields
-    if "train_on" in keys:
-        # The set has keys of the same names, for encoding.
-        fields = {"train_on": images, **fields} | take(["batch_size", "precision"], "train_")
-    if "preprocess" in keys:
-        preprocess = {**fields.get("preprocess", {}), **take(Preprocess.model_fields)}
-        fields = fields | take(["version", "notes"], "encoder_") | take(keys)
-        fields["preprocess"] = preprocess
-    reading = take(ImagesSpec.model_fields)
     if isinstance(source, str | os.PathLike):
         reading["path"] = os.fspath(source)
     else:
@@ -87,19 +52,34 @@ def project_from_options(
             store, source, parse_spec(ImagesSpec, {"path": "", **reading})
         )
     project = {
-        "compute": take(ComputeSpec.model_fields),
+        "compute": sections["compute"],
         "images": {images: reading},
-        "encoders": {checkpoint: fields, **encoders},
+        "encoders": encoders,
         "latents": {name: {"images": images, "encoder": checkpoint, **latents}},
     }
-    if given:
-        option = next(iter(given))
-        if option in _ENCODER_OPTIONS:
-            hint = choices("", sorted(set(known)), "options")
-            raise SpecError(f"The option {option} does not apply to this encoder. {hint}")
-        hint = choices(option, sorted(set(known)), "options")
-        raise SpecError(f"There is no option {option}. {hint}")
     return anchored(parse_spec(Project, project), Path.cwd())
+
+
+def _sections(encoder: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Sort the given options into the keys of the images, encoder, set and compute."""
+    options = all_options()
+    known = [name for name, option in options.items() if option.applies_to(encoder.get("kind"))]
+    for name in (name for name in given if name not in known):
+        if name in options:
+            hint = choices("", sorted(known), "options")
+            raise SpecError(f"The option {name} does not apply to this encoder. {hint}")
+        raise SpecError(f"There is no option {name}. {choices(name, sorted(known), 'options')}")
+    sections = {"images": {}, "encoder": encoder, "latents": {}, "compute": {}}
+    for name in (name for name in known if name in given):  # a whole key comes before its parts
+        sections = _with_value(sections, options[name].path, given[name])
+    return sections
+
+
+def _with_value(fields: Any, path: Sequence[str], value: Any) -> Any:
+    if not path:
+        return value
+    keys = {"size": fields} if isinstance(fields, int) else dict(fields)  # as in `buckets=512`
+    return keys | {path[0]: _with_value(keys.get(path[0], {}), path[1:], value)}
 
 
 def _paths_as_text(value: Any) -> Any:

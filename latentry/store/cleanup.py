@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from latentry.errors import DamagedError
 from latentry.schemas.report import Report
+from latentry.store.caches import Cache
 from latentry.store.fs import Location
 from latentry.store.fs.disk import UNFINISHED, Disk
 from latentry.store.layout import FOLDERS, Store
@@ -21,19 +21,13 @@ from latentry.support.threads import thread_map
 
 _ID = "[0-9a-f]{32}"
 _UNFINISHED = re.escape(UNFINISHED) + _ID
-_CACHE_FILE = rf"{_ID}\.(h5|parquet|tfrecord(\.approved|\.quarantined)?)|{_UNFINISHED}"
-_CACHES = {
-    "pixels": rf"{_ID}/({_CACHE_FILE})",
-    "previews": rf"{_ID}/({_CACHE_FILE})",
-    "models": rf"{_ID}\.(xml|bin|json)|{_UNFINISHED}",
-    "float32": rf"{_ID}-[0-9]+/({_CACHE_FILE})",
-    "latents": rf"{_ID}-[0-9]+/({_CACHE_FILE}|[a-z0-9_]+@[0-9.]+\.released)",
-    "summaries": rf"{_ID}\.(json|parquet)|{_UNFINISHED}",
-    "unpacked": rf"{_ID}|{_UNFINISHED}",
-    "neighbours": rf"[a-z0-9_]+-{_ID}(-[0-9]+)?\.parquet|{_UNFINISHED}",
-    "search": rf"{_ID}/((vectors\.f32|codes\.faiss)(\.json|\.lock)?|{_UNFINISHED})",
-    "training": rf"[a-z0-9_]+-{_ID}|{_UNFINISHED}",
-}
+# The names of the entries in any cache's folder, including those that version 0.1 left there.
+_STEM = rf"([a-z0-9_]+-)?{_ID}(-[0-9]+)?"
+_SUFFIXES = r"(\.(cached|data|lock|parquet|h5|tfrecord|approved|quarantined|json|xml|bin))*"
+_ENTRY = (
+    rf"({_STEM}/)?({_STEM}{_SUFFIXES}|{_UNFINISHED})|shards-[a-z0-9_]+\.parquet"
+    rf"|{_STEM}/([a-z0-9_]+@[0-9.]+\.released|(vectors\.f32|codes\.faiss){_SUFFIXES})"
+)
 
 
 class GcResult(NamedTuple):
@@ -53,7 +47,7 @@ def collect_garbage(store: Store, dry_run: bool) -> GcResult:
             sizes[kind] = sizes.get(kind, 0) + location.size()
             if not dry_run:
                 location.remove()
-                if isinstance(location, Disk) and re.match(_ID, location.parent.name):
+                if isinstance(location, Disk) and re.fullmatch(_STEM, location.parent.name):
                     with suppress(OSError):  # the folder still holds something
                         location.parent.path.rmdir()
     return GcResult(sizes, busy=False)
@@ -73,8 +67,9 @@ def remove_release(releases: Releases, version: str) -> bool:
 
 def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
     """Yield the kind and location of everything that can be deleted."""
-    for name, pattern in _CACHES.items():
-        yield from ((f"cached {name}", file) for file in _files(store.cache / name, pattern))
+    for cache in Cache:
+        entries = _files(store.root / cache.value, _ENTRY)
+        yield from ((f"cached {cache.name.lower()}", file) for file in entries)
     abandoned = _entries(store.work, rf"{_ID}|run-[0-9a-f-]{{36}}")
     leases = _entries(store.leases, rf"(run|gc)(_[0-9a-z.-]+){{4}}_{_ID}")
     abandoned += [file for file in leases if not is_live(file.name)]
@@ -107,9 +102,8 @@ def _garbage(store: Store) -> Iterator[tuple[str, Location]]:
 def _old_report_pages(store: Store, name: str) -> list[Location]:
     """Return the pages of a set's validations that published nothing, except the last one's."""
     pages = _entries(store.root / "reports" / name, rf"{_ID}\.html|{_UNFINISHED}")
-    with suppress(DamagedError):
-        if pages and (last := find_output(store, [name, "validation_report"], Report)):
-            return [page for page in pages if page != store.report_page(name, last.digest)]
+    if pages and (last := find_output(store, [name, "validation_report"], Report)):
+        return [page for page in pages if page != store.report_page(name, last.digest)]
     return pages
 
 

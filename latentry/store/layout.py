@@ -7,12 +7,7 @@ from uuid import uuid4
 
 from latentry.errors import SpecError
 from latentry.schemas.base import Stored
-from latentry.schemas.checkpoint import (
-    AdoptedFingerprint,
-    Checkpoint,
-    ExternalCheckpoint,
-    QuantizedModel,
-)
+from latentry.schemas.checkpoint import Checkpoint, ExternalCheckpoint, QuantizedModel
 from latentry.store.checkpoints import Checkpoints
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, is_url, locate
@@ -21,9 +16,9 @@ from latentry.store.releases import Releases
 
 MARKER = "latentry-store.json"
 FOLDERS = (
-    *("releases", "checkpoints", "fingerprints", "retractions", "removals", "specs", "outputs"),
+    *("releases", "checkpoints", "retractions", "removals", "specs", "outputs"),
     *("reports", "scans", "builtin", "dagster", "indexes", "cache", "work", "leases"),
-    *("external_checkpoints", "quantized"),
+    *("external_checkpoints", "quantized", "pins"),
 )
 
 
@@ -42,7 +37,7 @@ class Store:
     root: Location
     fills_caches: bool = True  # false for a reader, which may not be allowed to write
 
-    work, cache, scans, indexes = _Folder(), _Folder(), _Folder(), _Folder()
+    work, indexes, pins = _Folder(), _Folder(), _Folder()
     inputs, specs, outputs, leases = _Folder(), _Folder(), _Folder(), _Folder()
 
     @classmethod
@@ -100,16 +95,6 @@ class Store:
     def external_checkpoint_names(self) -> list[str]:
         names = (self.root / "external_checkpoints").names()
         return [name for name in names if self.external_checkpoints(name).versions()]
-
-    def adopted_fingerprint(self, digest: str) -> str | None:
-        """Return the fingerprint of a checkpoint that was stored without one, once it is known."""
-        file = self.root / "fingerprints" / f"{digest}.json"
-        return parse_stored(AdoptedFingerprint, file.read(), file).value if file.is_file() else None
-
-    def adopt_fingerprint(self, digest: str, fingerprint: str) -> None:
-        """Record it beside the checkpoint, which is immutable. The first record stands."""
-        record = AdoptedFingerprint(value=fingerprint).model_dump_json().encode()
-        (self.root / "fingerprints" / f"{digest}.json").create(record)
 
     def last_report(self, name: str) -> Location:
         """Return the page of a set's last validation. A blocked run has no release to hold it."""

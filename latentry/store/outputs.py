@@ -1,9 +1,10 @@
 """Store each asset's latest manifest, so that any stage can later run on its own."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeVar
 
-from latentry.errors import SpecError
+from latentry.errors import DamagedError, SpecError
 from latentry.schemas.base import Stored
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location
@@ -15,6 +16,10 @@ S = TypeVar("S", bound=Stored)
 def save_output(store: Store, key: Sequence[str], manifest: Stored, run: str) -> None:
     """Save a manifest both for this run and as the asset's latest output."""
     save_in_run(store, key, manifest, run)
+    save_latest(store, key, manifest)
+
+
+def save_latest(store: Store, key: Sequence[str], manifest: Stored) -> None:
     _file(store.outputs, key).write(manifest.model_dump_json().encode())
 
 
@@ -23,15 +28,11 @@ def save_in_run(store: Store, key: Sequence[str], manifest: Stored, run: str) ->
 
 
 def find_output(store: Store, key: Sequence[str], model: type[S]) -> S | None:
-    return _find(_file(store.outputs, key), model)
+    return find_manifest(_file(store.outputs, key), model)
 
 
 def find_in_run(store: Store, key: Sequence[str], model: type[S], run: str) -> S | None:
-    return _find(_file(_run_folder(store, run), key), model)
-
-
-def is_in_run(store: Store, key: Sequence[str], run: str) -> bool:
-    return _file(_run_folder(store, run), key).is_file()
+    return find_manifest(_file(_run_folder(store, run), key), model)
 
 
 def latest_output(store: Store, key: Sequence[str], model: type[S], run: str) -> S | None:
@@ -52,8 +53,10 @@ def forget_run(store: Store, run: str) -> None:
     _run_folder(store, run).remove()
 
 
-def _find(file: Location, model: type[S]) -> S | None:
-    return parse_stored(model, file.read(), file) if file.is_file() else None
+def find_manifest(file: Location, model: type[S]) -> S | None:
+    with suppress(FileNotFoundError, DamagedError):  # a run makes it again
+        return parse_stored(model, file.read(), file)
+    return None
 
 
 def _run_folder(store: Store, run: str) -> Location:

@@ -32,8 +32,6 @@ _RELEASE_FILE = re.compile(
 def metadata_bytes(metadata: ReleaseMetadata) -> bytes:
     """Serialise metadata.json with its own checksum, because no other file holds its digest."""
     fields = metadata.model_dump(mode="json")
-    if not metadata.appends:  # so that an older Latentry still reads it
-        fields["format_version"] = 1
     return json.dumps({**fields, "checksum": digest_values(fields)}, indent=1).encode()
 
 

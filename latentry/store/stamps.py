@@ -6,11 +6,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from latentry.errors import LatentryError
-from latentry.store.documents import parse_table, table_bytes
+from latentry.store.caches import Cache
 from latentry.store.fs import Disk, Location, Stat
 from latentry.store.layout import Store
-from latentry.support.digests import digest_bytes
 from latentry.support.progress import bar
 from latentry.support.threads import chunked, thread_map
 
@@ -19,19 +17,6 @@ Runner = Callable[[Examine, Location, Mapping[str, Stat]], Iterable[dict[str, st
 
 _SCHEMA = pa.schema({"path": pa.binary(), "stamp": pa.string(), "result": pa.string()})
 _MIN_FILES_FOR_BAR = 100
-
-
-def read_scan(file: Location, revision: int) -> pa.Table | None:
-    """Return a cached scan, unless it is missing, unreadable, or from another code revision."""
-    try:
-        table = parse_table("scan", file.read(), file)
-    except (FileNotFoundError, LatentryError):
-        return None
-    return table if int(table.schema.metadata.get(b"revision", 1)) == revision else None
-
-
-def write_scan(file: Location, table: pa.Table, revision: int) -> None:
-    file.write(table_bytes("scan", table, revision=str(revision)))
 
 
 def examine_in_threads(
@@ -67,8 +52,8 @@ def scan_changed_files(
     and a new `revision` invalidates the cache. Files that are not `wanted` are not examined, but
     keep their cached results.
     """
-    cache_file = store.scans / f"{digest_bytes(os.fsencode(topic + root.url))}.parquet"
-    cached = read_scan(cache_file, revision) or _SCHEMA.empty_table()
+    entry = Cache.SCANS.file(store, ascii(root.url), ascii(topic), revision)
+    cached = entry.get_table() or _SCHEMA.empty_table()
     results = {}
     for batch in cached.to_batches(65536):
         for name, stamp, result in zip(*batch.to_pydict().values(), strict=True):
@@ -81,7 +66,7 @@ def scan_changed_files(
     kept = [path for path, result in results.items() if files[path].stamp and keep(result)]
     columns = map(os.fsencode, kept), (files[p].stamp for p in kept), map(results.get, kept)
     if store.fills_caches:
-        write_scan(cache_file, pa.table(list(map(list, columns)), schema=_SCHEMA), revision)
+        entry.put_table(pa.table(list(map(list, columns)), schema=_SCHEMA))
     return results
 
 

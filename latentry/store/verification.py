@@ -1,26 +1,25 @@
 """Check the files of releases and checkpoints against their digests."""
 
+import json
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import compress
 
-import pyarrow as pa
-
 from latentry.errors import LatentryError
 from latentry.schemas.checkpoint import FileDigest
 from latentry.schemas.release import Shard
+from latentry.store.caches import Cache
 from latentry.store.checkpoints import C, Checkpoints
+from latentry.store.file_cache import CachedFile
 from latentry.store.fs.disk import FINEST_TICK_NS
 from latentry.store.fs.location import Location
 from latentry.store.layout import Store
 from latentry.store.releases import Release
-from latentry.store.stamps import file_digests, read_scan, write_scan
+from latentry.store.stamps import file_digests
 from latentry.support.messages import some
 from latentry.support.progress import bar
 from latentry.support.threads import thread_map
-
-_REVISION = 1
 
 
 def expected_files(release: Release) -> dict[str, FileDigest]:
@@ -94,6 +93,13 @@ def shared_damage(store: Store, release: Release, names: Collection[str]) -> str
     return f" These versions share the damage: {some(others, 20)}." if others else ""
 
 
+def damage_message(store: Store, release: Release, names: Collection[str]) -> str:
+    return (
+        f"{some(names)} changed after it was released.{shared_damage(store, release, names)} "
+        f"Restore it, or run: latentry retract {release.metadata.ref} --reason damaged"
+    )
+
+
 def trust_files(store: Store, release: Release, names: Collection[str] | None = None) -> None:
     """Note the stamps of shards that are known to be intact, so that no run reads them again.
 
@@ -105,8 +111,7 @@ def trust_files(store: Store, release: Release, names: Collection[str] | None = 
 
 def known_stamps(store: Store, release: Release) -> dict[str, str]:
     """Return the stamp that each shard had when it last matched its digest, by that digest."""
-    table = read_scan(_stamps_file(store, release), _REVISION)
-    return dict(zip(*table.to_pydict().values(), strict=True)) if table else {}
+    return dict(json.loads(_stamps_file(store, release).get() or "{}"))
 
 
 def _stamps(release: Release, names: Collection[str] | None) -> dict[Shard, str | None]:
@@ -115,13 +120,11 @@ def _stamps(release: Release, names: Collection[str] | None) -> dict[Shard, str 
     return {shard: stat.stamp if stat else None for shard, stat in zip(shards, stats, strict=True)}
 
 
-def _stamps_file(store: Store, release: Release) -> Location:
+def _stamps_file(store: Store, release: Release) -> CachedFile:
     """One file serves all of a set's releases, since they may share shards."""
-    return store.scans / f"shards-{release.metadata.name}.parquet"
+    return Cache.SCANS.file(store, "shards", release.metadata.name)
 
 
 def _note_stamps(store: Store, release: Release, stamps: Mapping[Shard, str | None]) -> None:
     if new := {shard.digest: stamp for shard, stamp in stamps.items() if stamp}:
-        known = known_stamps(store, release) | new
-        table = pa.table({"digest": list(known), "stamp": list(known.values())})
-        write_scan(_stamps_file(store, release), table, _REVISION)
+        _stamps_file(store, release).put(json.dumps(known_stamps(store, release) | new).encode())

@@ -28,6 +28,8 @@ def skipped(name: CheckName, reason: str) -> Check:
 
 def replayed(check: Check, ran: datetime) -> Check:
     """Return an earlier run's result, marked as such."""
+    if check.replayed_from:
+        return check
     summary = f"Not repeated. On {ran:%Y-%m-%d %H:%M} UTC: {check.summary}"
     return check.model_copy(update={"summary": summary, "replayed_from": ran})
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
-from latentry.schemas.report import Finding, Flag, Quality, Status, wilson_interval
+from latentry.schemas.report import Finding, Flag, Quality, Report, Status, wilson_interval
 from latentry.support.arrow_ops import having, tally, texts_at
 from latentry.support.globs import nfc
 from latentry.support.messages import counted, some
@@ -63,6 +63,12 @@ def apply_thresholds(measure: Measure, settings: ValidationSpec) -> Finding:
     return Finding(
         name=name, status=status, value=value, threshold=threshold, summary=summary, flags=flags
     )
+
+
+def measures_of(report: Report) -> list[Measure]:
+    """Return what a report measured, to compare with other thresholds."""
+    found = {finding.name: finding for finding in report.findings}
+    return [Measure(n, found[n].value, found[n].summary) for n in THRESHOLDS if n in found]
 
 
 def removed_images(gone: Sequence[str], excluded: Set[str], previous: ReleaseMetadata) -> Measure:

@@ -20,8 +20,8 @@ def mine():
 def test_the_history_lives_where_the_project_says_and_gc_prunes_it(cli):
     write_three_sets({"history": "local/history"})
     run = (  # not through the CLI, which starts no job when there is nothing to do
-        "from latentry.api.run import run_set; from latentry.project.loading import load_project\n"
-        "for _ in range(3): run_set(load_project(), 'pets_color')"
+        "from latentry.api.job import run_job; from latentry.project.loading import load_project\n"
+        "for _ in range(3): run_job(load_project(), 'pets_color')"
     )
     python("-c", run)
     put("pets/cat/new.png", 50)

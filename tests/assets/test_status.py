@@ -10,9 +10,9 @@ import dagster as dg
 import pytest
 
 import latentry
-from latentry.api.run import run_set
+from latentry.api.job import run_job
+from latentry.api.run import forecast_set, run_set
 from latentry.assets import build_definitions
-from latentry.pipeline.dry_run import plan_run
 from latentry.project.loading import load_project
 from latentry.store.cleanup import collect_garbage
 from latentry.store.layout import Store
@@ -94,7 +94,7 @@ def test_a_release_alone_trains_its_encoder():
 
 def test_a_run_that_publishes_nothing_is_not_a_version_in_the_history(instance):
     for _ in range(2):
-        run_set(load_project(), "pets_color")
+        run_job(load_project(), "pets_color")
         launch(instance, "pets_color/release")
     assert [each["version"] for each in latest(instance, "pets_color/release")] == ["1.0.0"]
     outcomes = [each["outcome"] for each in observed(instance, "pets_color/release")]
@@ -235,14 +235,14 @@ def test_a_set_made_with_the_users_own_function_follows_its_images():
 
 
 def test_an_edit_during_a_run_leaves_the_release_unsynced(instance, monkeypatch):
-    from latentry.assets import release
+    from latentry.pipeline import runner
 
-    def edit_and_release(*arguments, publish=release.release_set):
+    def edit_and_release(*arguments, publish=runner.release_set):
         put("pets/cat/new.png", 50)
         launch(instance, "pets_color/pending_changes")
         return publish(*arguments)
 
-    monkeypatch.setattr(release, "release_set", edit_and_release)
+    monkeypatch.setattr(runner, "release_set", edit_and_release)
     assert launch(instance, "pets_color/release").success
     assert statuses(instance)["pets_color/release"] == "STALE"
 
@@ -291,6 +291,10 @@ class Steps:
 
     def run_from_the_cli(self):
         with suppress(latentry.LatentryError):
+            run_job(load_project(), self._pick(SETS))
+
+    def run_without_dagster(self):
+        with suppress(latentry.LatentryError):
             run_set(load_project(), self._pick(SETS))
 
     def run_with_another_history(self):
@@ -308,7 +312,7 @@ class Steps:
         name = self._pick(SETS)
         if launch(self._instance, f"{name}/release").success:
             self._assert_agreement([name])
-            assert plan_run(load_project(), name).up_to_date
+            assert forecast_set(load_project(), name).up_to_date
         else:
             assert "finite" in latest(self._instance, f"{name}/validation_report")[0]["problems"]
 
@@ -323,7 +327,7 @@ class Steps:
     def _assert_agreement(self, names):
         shown, project = statuses(self._instance), load_project()
         assert {name: shown[f"{name}/release"] == "FRESH" for name in names} == {
-            name: plan_run(project, name).up_to_date for name in names
+            name: forecast_set(project, name).up_to_date for name in names
         }
 
 

@@ -31,11 +31,9 @@ def test_a_new_field_counts_everywhere_but_only_once_it_is_set(released):
     given = {"images": "a", "encoder": "b", "output": old.output, "dtype": old.dtype}
     unset, changed = LaterSpec(**given), LaterSpec(**given, crops=2)
     assert LaterKey.of(unset, old.checkpoint, ()).digest == old.digest
-    assert LaterKey.code_version(unset) == LatentKey.code_version(LatentsSpec(**given))
 
     key = LaterKey.of(changed, old.checkpoint, ())
     assert key.digest != old.digest
-    assert LaterKey.code_version(changed) != LaterKey.code_version(unset)
     assert key.settings == old.settings | {"crops": 2}
     stored = Lineage.model_validate_json(Lineage(**dict(key)).model_dump_json())
     assert LaterKey.model_validate(dict(stored)) == key

@@ -7,7 +7,6 @@ from the clusters that those are built on.
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,10 @@ from numpy.typing import NDArray
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.tensors import StoredTensor
 from latentry.dataset.vectors import MAX_WIDTH, Vectors, read_vectors, unit_length
-from latentry.errors import DamagedError
-from latentry.schemas.base import Stored
-from latentry.schemas.formats import current_version
-from latentry.store.documents import parse_stored
+from latentry.store.caches import Cache
+from latentry.store.file_cache import CachedFile
 from latentry.store.fs import Disk, user_cache
 from latentry.store.references import enclosing_stores
-from latentry.support.digests import digest_values
 from latentry.support.imports import import_faiss, needing_full_install
 from latentry.support.progress import bar
 from latentry.tfrecord.spans import Ints
@@ -35,13 +31,6 @@ EXACT_ROWS = 50_000
 _SHORTLIST = 1000
 _TRAINING_ROWS = 10_000
 _BLOCK_ROWS = 16_384
-_VECTORS, _CODES = "vectors.f32", "codes.faiss"
-
-
-class _Manifest(Stored):
-    document_kind = "search_index"
-
-    digest: str
 
 
 class SearchIndex:
@@ -49,14 +38,12 @@ class SearchIndex:
 
     def __init__(self, source: IndexedRows, tensor: StoredTensor) -> None:
         self._source, self._tensor, metadata = source, tensor, source.release.metadata
-        shards = [shard.digest for shard in metadata.shards]
-        key = digest_values(shards, tensor.key, current_version(_Manifest.document_kind))
-        self._folder = _cache_folder(source) / key
+        self._key = [shard.digest for shard in metadata.shards], tensor.key
 
     @cached_property
     def vectors(self) -> Vectors:
         """Every row's unit vector, mapped from the disk."""
-        path = self._cached(_VECTORS, self._write_vectors)
+        path = self._cached("vectors", self._write_vectors)
         rows = self._source.release.metadata.rows
         return np.asarray(np.memmap(path, np.float32, "r")).reshape(rows, -1)
 
@@ -86,7 +73,7 @@ class SearchIndex:
     def _codes(self) -> Any:
         with needing_full_install(f"Searching over {EXACT_ROWS:,} rows without exact=True"):
             faiss = import_faiss()
-        return faiss.read_index(str(self._cached(_CODES, self._write_codes)))
+        return faiss.read_index(str(self._cached("codes", self._write_codes)))
 
     def _write_vectors(self, path: Path) -> None:
         rows, width = self._source.release.metadata.rows, searched_width(self._tensor)
@@ -110,17 +97,10 @@ class SearchIndex:
 
     def _cached(self, name: str, write: Callable[[Path], None]) -> Path:
         """Return an intact file of the index, after writing it if need be."""
-        file, manifest = self._folder / name, self._folder / f"{name}.json"
-        self._folder.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{file}.lock"):  # the processes of a machine build it once
-            with suppress(FileNotFoundError, DamagedError):
-                if parse_stored(_Manifest, manifest.read(), manifest).digest == file.digest():
-                    return file.path
-            with file.scratch() as path:
-                write(path)
-                file.adopt(path)
-            manifest.write(_Manifest(digest=file.digest()).model_dump_json().encode())
-        return file.path
+        entry = CachedFile.of(folder := _cache_folder(self._source), *self._key, name)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{entry.location}.lock"):  # the processes of a machine build it once
+            return Path(entry.get_or_create_large(write).url)
 
 
 def searched_width(tensor: StoredTensor) -> int:
@@ -132,7 +112,7 @@ def _cache_folder(source: IndexedRows) -> Disk:
     """Return the store's folder of indexes, or the user's if the store cannot hold them."""
     for store in enclosing_stores(source.release.location):
         if isinstance(store.root, Disk) and os.access(store.root.url, os.W_OK):
-            return Disk((store.cache / "search").url)
+            return store.root / Cache.SEARCH.value
     return Disk(str(user_cache() / "search"))
 
 

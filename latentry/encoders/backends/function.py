@@ -62,7 +62,7 @@ class FunctionBackend(Backend):
         # Before the import, so that a file that is replaced during it is noticed when it is copied.
         digests = file_digests(store, weights := _weight_files(spec))
         function = find_function(name, spec)
-        recipe, code = _describe(function, spec)
+        recipe = _describe(function, spec)[0]
         model, found = _inspect(name, function, recipe, spec)
         is_module = isinstance(model, TorchModel)
         if not isinstance(spec.function, str) and digests:
@@ -83,14 +83,12 @@ class FunctionBackend(Backend):
             libraries=found.libraries,
             fingerprint=_fingerprint(found, list(digests.values()), recipe),
         )
-        old_code = digest_values(code, list(digests.values()), recipe)
-        digest = _choose_digest(store, draft, found, old_code)
-        draft = draft.model_copy(update={"digest": digest})
+        draft = draft.model_copy(update={"digest": _choose_digest(store, draft, found)})
         cache_model(draft, LoadOptions(spec=spec), model)
 
         def checkpoint() -> Checkpoint | NewCheckpoint:
             if stored := store.checkpoints(name).reuse(draft.digest, spec):
-                current = ("channel_axes", "libraries", "fingerprint", "settings")
+                current = ("channel_axes", "libraries", "settings")
                 return stored.model_copy(update={key: getattr(draft, key) for key in current})
             _warn_if_outputs_are_unchanged(store, name, found)
             if found.hidden and not (weights or spec.weight_objects):
@@ -115,7 +113,7 @@ class FunctionBackend(Backend):
         spec = options.spec if isinstance(options.spec, FunctionSpec) else FunctionSpec()
         name, recipe = checkpoint.name, checkpoint.recipe
         function = find_function(name, spec)
-        if not (isinstance(spec.function, str) and checkpoint.fingerprint):
+        if not isinstance(spec.function, str):
             return _on_device(_wrap(function, recipe), checkpoint.libraries)
         # A worker, or a later step, imports the module again. It may have been edited since.
         model, found = _inspect(name, function, recipe, spec)
@@ -135,10 +133,10 @@ class FunctionBackend(Backend):
         ]
         if checkpoint.fingerprint:
             is_same = _fingerprint(found, digests, recipe) == checkpoint.fingerprint
-        else:
-            old_code = digest_values(_describe(function, spec)[1], digests, recipe)
-            is_same = digest_values(old_code, digest_bytes(stored)) == checkpoint.digest
-        tolerance = _probe_tolerance(checkpoint.fingerprint, found)
+        else:  # format version 1 has a digest of the function's own source and its probe outputs
+            code = digest_values(_describe(function, spec)[1], digests, recipe)
+            is_same = digest_values(code, digest_bytes(stored)) == checkpoint.digest
+        tolerance = _probe_tolerance(checkpoint, found)
         has_same_outputs = probe.matches(found.outputs, stored, tolerance)
         if not (is_same and has_same_outputs):
             advice = "Its outputs for a probe batch differ, so its latents would not be comparable."
@@ -171,13 +169,13 @@ def _on_device(model: LoadedModel, libraries: Collection[str]) -> LoadedModel:
     return model if is_known else replace(model, device=function_device(libraries))
 
 
-def _probe_tolerance(fingerprint: str | None, found: Inspection) -> float:
+def _probe_tolerance(checkpoint: Checkpoint, found: Inspection) -> float:
     """Allow for rounding in the probe only if the fingerprint covers the whole encoder."""
-    return found.tolerance if fingerprint and not found.hidden else EXACT
+    return found.tolerance if checkpoint.fingerprint and not found.hidden else EXACT
 
 
 def _describe(function: Any, spec: FunctionSpec) -> tuple[Recipe, str]:
-    """Return the recipe, and what stood for the code in digests made without a fingerprint."""
+    """Return the recipe, and a Keras model's digest or else the function's source."""
     if _is_keras_model(function):
         description = describe_keras_model(function, spec.preprocess, None)
         return description.recipe, description.content
@@ -188,7 +186,7 @@ def _fingerprint(found: Inspection, files: list[str], recipe: Recipe) -> str:
     return digest_values(found.state, files, recipe)
 
 
-def _choose_digest(store: Store, draft: Checkpoint, found: Inspection, old_code: str) -> str:
+def _choose_digest(store: Store, draft: Checkpoint, found: Inspection) -> str:
     """Return the digest of the stored checkpoint that this encoder is, or else a new digest.
 
     A checkpoint must have the same fingerprint and, in case the fingerprint missed something, the
@@ -200,23 +198,14 @@ def _choose_digest(store: Store, draft: Checkpoint, found: Inspection, old_code:
     is_taken = False
     for name in dict.fromkeys([draft.name, *store.checkpoint_names()]):
         checkpoints = store.checkpoints(name)
-        for known in (known for known in checkpoints.newest_first() if known.kind == draft.kind):
-            fingerprint = known.fingerprint or store.adopted_fingerprint(known.digest)
-            if fingerprint not in (None, draft.fingerprint):
-                continue
-            file = checkpoints.directory(known.version) / probe.PROBE_FILE
-            stored = file.read() if file.is_file() else b""
-            # An older checkpoint's digest covers only the function's own source and its probe.
-            if not fingerprint and known.digest != digest_values(old_code, digest_bytes(stored)):
-                continue
-            is_taken |= bool(fingerprint)
-            tolerance = _probe_tolerance(fingerprint, found)
-            is_candidate = (
-                stored and known.outputs == draft.outputs and version in ("", known.version)
-            )
-            if is_candidate and probe.matches(found.outputs, stored, tolerance):
-                if not fingerprint:
-                    store.adopt_fingerprint(known.digest, draft.fingerprint)
+        for known in (c for c in checkpoints.newest_first() if c.fingerprint == draft.fingerprint):
+            is_taken, file = True, checkpoints.directory(known.version) / probe.PROBE_FILE
+            if (
+                file.is_file()
+                and known.outputs == draft.outputs
+                and version in ("", known.version)
+                and probe.matches(found.outputs, file.read(), _probe_tolerance(known, found))
+            ):
                 return known.digest
     if not (is_taken or has_hidden_state):
         return draft.fingerprint

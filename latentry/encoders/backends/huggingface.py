@@ -13,6 +13,7 @@ from latentry.encoders.batching import LoadedModel
 from latentry.encoders.devices import only_pytorch_sees_gpu
 from latentry.encoders.file_backend import FileBackend, Files, ModelDescription, existing
 from latentry.encoders.huggingface import captions, keras_vit, library, torch_encoder, vae
+from latentry.encoders.huggingface.pins import pinned_commit
 from latentry.encoders.huggingface.repository import (
     CONFIG,
     PIPELINE,
@@ -25,6 +26,7 @@ from latentry.encoders.vit_backend import VitBackend
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import HuggingFaceSpec, HuggingFaceTextSpec
 from latentry.store.fs import locate
+from latentry.store.layout import Store
 from latentry.support.progress import log
 
 
@@ -51,9 +53,10 @@ class HuggingFaceBackend(VitBackend, FileBackend):
             return HubRepository(spec.repo, commit or spec.revision).model(self.part)
         return Repository(existing(str(spec.path)).url).model(self.part)
 
-    def resolve_commit(self, spec: HuggingFaceSpec) -> str | None:
-        if not spec.repo:
-            return None
+    def commit(self, store: Store, name: str, spec: HuggingFaceSpec) -> str | None:
+        return spec.repo and pinned_commit(store, name, spec, lambda: self._ask_hub(spec))
+
+    def _ask_hub(self, spec: HuggingFaceSpec) -> str:
         # The hub's cache names each snapshot after its commit.
         config = self.repository(spec, None).require(CONFIG)
         commit = config.url.rpartition("/snapshots/")[2].partition("/")[0]

@@ -17,10 +17,8 @@ from latentry.encoders.vit import keras, ops, patchify
 from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
 from latentry.schemas.checkpoint import TrainingSettings
-from latentry.schemas.formats import current_version
 from latentry.schemas.recipe import Recipe
-from latentry.store.fs import Location
-from latentry.support.digests import digest_bytes
+from latentry.store.file_cache import CachedFile
 from latentry.support.imports import silence_xla
 from latentry.support.messages import counted, duration
 from latentry.support.progress import bar, log
@@ -51,7 +49,7 @@ class Trainer:
         model.compile(optimizer, jit_compile=True, auto_scale_loss=False)
         optimizer.build(model.trainable_variables)
 
-    def train(self, images: TrainingImages, snapshot: Location) -> History:
+    def train(self, images: TrainingImages, snapshot: CachedFile) -> History:
         steps = self.settings.steps
         history = self._restore(snapshot)
         first, saved_at, recent, started = history.step, time.monotonic(), [], 0.0
@@ -121,22 +119,19 @@ class Trainer:
     def _variables(self) -> list[Any]:
         return [*self.model.weights, *self.model.optimizer.variables]
 
-    def _save(self, snapshot: Location, history: History) -> None:
+    def _save(self, snapshot: CachedFile, history: History) -> None:
         arrays = {str(n): np.asarray(weight.numpy()) for n, weight in enumerate(self._variables())}
-        state = {"format_version": current_version("cache"), "history": vars(history)}
-        notes = json.dumps(state).encode()
-        data = safetensors.numpy.save({**arrays, "notes": np.frombuffer(notes, np.uint8)})
-        snapshot.write(digest_bytes(data).encode() + b"\n" + data)
+        notes = np.frombuffer(json.dumps(vars(history)).encode(), np.uint8)
+        snapshot.put(safetensors.numpy.save({**arrays, "notes": notes}))
 
-    def _restore(self, snapshot: Location) -> History:
+    def _restore(self, snapshot: CachedFile) -> History:
         """Load the snapshot if it is intact, and return the training history so far."""
-        digest, _, data = (snapshot.read() if snapshot.is_file() else b"").partition(b"\n")
-        if digest != digest_bytes(data).encode():
+        if not (data := snapshot.get()):
             return History()
         arrays = safetensors.numpy.load(data)
         for number, variable in enumerate(self._variables()):
             variable.assign(arrays[str(number)].reshape(variable.shape))
-        history = History(**json.loads(arrays["notes"].tobytes())["history"])
+        history = History(**json.loads(arrays["notes"].tobytes()))
         log.info(f"Resuming training after {counted(history.step, 'step')}.")
         return history
 

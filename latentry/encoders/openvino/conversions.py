@@ -1,19 +1,15 @@
 """The cache of converted models, with which a run imports neither TensorFlow nor PyTorch."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 
-from pydantic import Field
-
-from latentry.encoders.openvino.ir import Files
-from latentry.errors import DamagedError
-from latentry.schemas.base import Stored
+from latentry.encoders.openvino.ir import GRAPH, WEIGHTS, Files
 from latentry.schemas.latent_key import OUTPUT_REVISION, LatentKey
-from latentry.store.documents import parse_stored
-from latentry.store.fs import Location
+from latentry.store.caches import Cache
+from latentry.store.file_cache import CachedFile
 from latentry.store.layout import Store
-from latentry.support.digests import digest_bytes, digest_values
+
+FAILURE = "failure"  # the entry with the reason that a model could not be converted
 
 
 def installed_version() -> str | None:
@@ -21,49 +17,24 @@ def installed_version() -> str | None:
     return next((package.version for package in metadata.distributions(name="openvino")), None)
 
 
-class Conversion(Stored):
-    """The outcome of converting a model. It is written last, so an entry is whole or absent."""
-
-    document_kind = "cache"
-
-    digests: dict[str, str] = Field(default_factory=dict)  # of the IR's files
-    failure: str | None = None
-
-
 @dataclass(frozen=True)
 class CachedConversion:
     store: Store
     key: LatentKey
 
-    def exists(self) -> bool:
-        return bool(self._outcome().digests)
-
     def failed(self) -> bool:
-        return self._outcome().failure is not None
+        return self._entry(FAILURE).get() is not None
 
     def files(self) -> Files | None:
-        """Return the IR's files, unless there are none or they are damaged."""
-        if not (digests := self._outcome().digests):
-            return None
-        with suppress(FileNotFoundError):
-            files = {name: self._file(name).read() for name in digests}
-            if digests == {name: digest_bytes(data) for name, data in files.items()}:
-                return files
-        return None
+        """Return the IR's files, unless one is missing or damaged."""
+        graph, weights = self._entry(GRAPH).get(), self._entry(WEIGHTS).get()
+        return None if graph is None or weights is None else {GRAPH: graph, WEIGHTS: weights}
 
-    def save(self, files: Files, failure: str | None = None) -> None:
+    def save(self, files: Files) -> None:
+        self._entry(FAILURE).location.remove()
         for name, data in files.items():
-            self._file(name).write(data)
-        digests = {name: digest_bytes(data) for name, data in files.items()}
-        outcome = Conversion(digests=digests, failure=failure)
-        self._file("json").write(outcome.model_dump_json().encode())
+            self._entry(name).put(data)
 
-    def _outcome(self) -> Conversion:
-        with suppress(FileNotFoundError, DamagedError):
-            return parse_stored(Conversion, (file := self._file("json")).read(), file)
-        return Conversion()
-
-    def _file(self, name: str) -> Location:
+    def _entry(self, name: str) -> CachedFile:
         model = self.key.checkpoint.digest, self.key.output, OUTPUT_REVISION
-        stem = digest_values(*model, installed_version())
-        return self.store.cache / "models" / f"{stem}.{name.rpartition('.')[2]}"
+        return Cache.MODELS.file(self.store, *model, installed_version(), name)

@@ -23,6 +23,7 @@ from latentry.schemas import Checkpoint, PreprocessedTensors, Recipe
 from latentry.schemas.checkpoint import Training
 from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import MaeSpec
+from latentry.store.caches import Cache
 from latentry.store.layout import Store
 from latentry.store.versions import next_version
 from latentry.support.arrow_ops import having, without
@@ -69,8 +70,8 @@ def train_checkpoint(
         _load_parent_weights(store, model, parent)
     eval_pixels = held_out.sample(_HELD_OUT_IMAGES, recipe.size) if held_out.count else None
     trainer = Trainer(model, settings, recipe, eval_pixels)
-    attempt = digest_values(spec_digest, encoder, settings, recipe, tensors.index.digest)
-    snapshot = store.cache / "training" / f"{name}-{attempt}"
+    attempt = name, spec_digest, encoder, settings, recipe, tensors.index.digest
+    snapshot = Cache.TRAINING.file(store, *attempt)
     with tf32_allowed(settings.precision == "tf32"):
         history = trainer.train(train, snapshot)
 
@@ -108,7 +109,9 @@ def train_checkpoint(
         RECONSTRUCTIONS: figures.reconstructions(examples, predicted, encoder, recipe),
     }
     weights = {mae.ENCODER_WEIGHTS: model.encoder, mae.DECODER_WEIGHTS: model.decoder}
-    return NewCheckpoint(draft, spec.version, files, keras_models=weights, leftovers=snapshot)
+    return NewCheckpoint(
+        draft, spec.version, files, keras_models=weights, leftovers=snapshot.location
+    )
 
 
 def _warn_if_images_differ(store: Store, trained: Checkpoint, index: ImageIndex) -> None:

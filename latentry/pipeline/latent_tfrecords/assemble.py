@@ -348,7 +348,7 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
             left_out=index.left_out,
             array_dtypes=index.array_dtypes,
         ),
-        libraries=library_versions("dagster", "pillow", *libraries),
+        libraries=library_versions(*(["dagster"] if run else []), "pillow", *libraries),
         devices=lazy.device_names,
         runtimes=lazy.runtimes,
         dagster_run=run,

@@ -34,7 +34,7 @@ from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.raw_images import read_index
-from latentry.schemas.manifests import PreprocessedTensors, Speed
+from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
 from latentry.store.releases import Placement
 from latentry.store.verification import changed_shards
@@ -137,6 +137,16 @@ class LazyLatents:
         wanted = first_of_each(pa.concat_tables([found, empty]), ITEM)
         return wanted.take(pc.sort_indices(pc.utf8_length(wanted["caption"])))
 
+    def rejected_with(self, reasons: list[pa.Table]) -> tuple[ImageNote, ...]:
+        """Return the images that were rejected before, and those with these reasons, by id."""
+        new = rejections.notes_by_id(read_index(self.latents.store, self.tensors.index), reasons)
+        return tuple(sorted(self.tensors.rejected + new, key=lambda note: note.id))
+
+    def reject(self, rejected: tuple[ImageNote, ...]) -> None:
+        table = read_index(self.latents.store, self.tensors.index)
+        self.tensors = self.tensors.model_copy(update={"rejected": rejected})
+        self.contents = plan_contents(self.latents, self.tensors.index, table, rejected)
+
     def encode_missing(self) -> None:
         self._encode_images()
         self._encode_texts()
@@ -164,14 +174,16 @@ class LazyLatents:
         encoded = without(missing.select(["image", "views"]), "image", failed)
         self.encoded += len(encoded)
         self.encoded_views += count_views(encoded)
-        if len(failed):
-            self._reject(reasons)
+        if len(failed):  # without pixel packs, this stage is the first to decode them
+            rejected = self.rejected_with(reasons)
+            rejections.check_rejected(self.latents.store, self.tensors.index, rejected)
+            self.reject(rejected)
 
     def _count_previews(self, images: pa.Table) -> Any:
         """Return how many kinds of preview validation will need of each image."""
         rows, settings = self.contents.rows, self.latents.spec.validation
-        counts, mapped = np.ones(len(images), np.int8), min(MAPPED_ROWS, settings.sample)
-        for size in (settings.sample, mapped) if settings.thumbnails else (settings.sample,):
+        counts, sampled = np.ones(len(images), np.int8), settings.sample_size
+        for size in (sampled, min(MAPPED_ROWS, sampled)) if settings.thumbnails else (sampled,):
             chosen = take_rows(rows.select(["image"]), sample_rows(rows, size))
             counts += positions_in(images["image"], chosen["image"]) >= 0
         return counts
@@ -187,18 +199,6 @@ class LazyLatents:
         with bar("Encoding text", len(missing)) as advance:
             list(self.compute.map(encode_captions, context, chunks, advance))
         self.encoded_texts += count_texts(missing)
-
-    def _reject(self, reasons: list[pa.Table]) -> None:
-        """Drop images that failed to decode.
-
-        Without pixel packs, this stage is the first to decode them.
-        """
-        table = read_index(self.latents.store, self.tensors.index)
-        new = rejections.notes_by_id(table, reasons)
-        rejected = tuple(sorted(self.tensors.rejected + new, key=lambda note: note.id))
-        rejections.check_rejected(self.latents.store, self.tensors.index, rejected)
-        self.tensors = self.tensors.model_copy(update={"rejected": rejected})
-        self.contents = plan_contents(self.latents, self.tensors.index, table, rejected)
 
 
 def count_views(missing: pa.Table) -> int:
@@ -245,7 +245,4 @@ def encode_latents(
     may_reject = not tensors.kept or (latents.key.buckets and not latents.key.buckets.upscale)
     if may_reject or not lazy.place().existing:
         lazy.encode_missing()
-    if not tensors.kept:  # this stage was the first to decode
-        warnings = lazy.pixels.warnings(read_index(latents.store, tensors.index, ["id", "image"]))
-        lazy.tensors = lazy.tensors.model_copy(update={"warnings": warnings})
     return lazy

@@ -13,9 +13,10 @@ from latentry.encoders.batching import Outputs
 from latentry.schemas.features import Schema, Tensor
 from latentry.schemas.framing import PLAIN
 from latentry.schemas.release import ReleaseMetadata
-from latentry.store.cache import Cache, with_urls
+from latentry.store.caches import Cache
 from latentry.store.layout import Store
 from latentry.store.releases import Release
+from latentry.store.row_cache import RowCache, with_urls
 from latentry.support.digests import digest_bytes
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.shards import block_rows, write_records
@@ -49,23 +50,23 @@ class Items:
     tensors: dict[str, Tensor]  # of one item, by key in a record
 
     @property
-    def parts(self) -> Cache:
+    def parts(self) -> RowCache:
         """Their cache. Each retraction gives it a new folder, so retracted rows are not reused."""
         retractions = self.store.retractions(self.digest)
-        return Cache(self.store.cache / "latents" / f"{self.digest}-{retractions}", ".tfrecord")
+        return Cache.LATENTS.rows(self.store, f"{self.digest}-{retractions}", ".tfrecord")
 
     @property
     def schema(self) -> Schema:
         return Schema(features=self.tensors)
 
-    def commit(self, parts: Cache, names: list[str], outputs: Outputs) -> None:
+    def commit(self, parts: RowCache, names: list[str], outputs: Outputs) -> None:
         """Write the results of some items to their cache, as one part."""
         codec, batch = Codec(self.schema), Columns(outputs)
         step = block_rows(sum(array[0].nbytes for array in outputs.values()))
         blocks = (codec.encode(batch[start : start + step]) for start in range(0, len(names), step))
         with (parts.folder / "part").scratch() as path:
             written = write_records(path, blocks)
-            parts.add(path, written.rows.append_column(ITEM, pa.array(names)))
+            parts.add_file(path, written.rows.append_column(ITEM, pa.array(names)))
 
     def are_in(self, metadata: ReleaseMetadata) -> bool:
         key = metadata.lineage.key

@@ -30,7 +30,7 @@ _RELEASED = ".released"  # after SET@X.Y.Z, marks a release that has rows of del
 
 @dataclass(frozen=True)
 class StoredItems:
-    table: pa.Table  # ITEM and PLACE, of at least the wanted ones. An item's first row counts
+    table: pa.Table  # the location of each item. The first match wins
     schemas: tuple[Schema, ...]  # of the records, by their `schema`
 
 
@@ -41,7 +41,7 @@ def find_stored(
 
     Releases are searched before the cache, because they passed validation.
     """
-    cached = items.parts.catalogue()  # first, since another run may move its rows to a release
+    cached = items.parts.read()  # first, since another run may move its rows to a release
     schemas, tables, searched = [items.schema], [], set[str]()
     for releases, version in _releases_to_search(items, name) if len(wanted) else ():
         try:
@@ -63,7 +63,7 @@ def find_stored(
 def drop_released_parts(store: Store, release: Release) -> None:
     """Delete the cached parts whose rows are all in the release, and tell other sets of it."""
     for items in (Items(store, digest, {}) for digest in release.metadata.cache_digests):
-        if not len(cached := items.parts.catalogue()):
+        if not len(cached := items.parts.read()):
             continue
         if (held := _unsearched_items(items, release, set())) is None:
             continue
@@ -78,7 +78,7 @@ def urls_in(table: pa.Table) -> set[str]:
 
 
 def as_places(held: pa.Table, schema: int) -> pa.Table:
-    """Convert rows of a catalogue or of `Items.of_release` to rows of `StoredItems.table`."""
+    """Convert rows of the cache or of `Items.of_release` to rows of `StoredItems.table`."""
     tagged = held.append_column("schema", _repeat(schema, held))
     return tagged.select([ITEM, *PLACE]).replace_schema_metadata()
 

@@ -20,8 +20,7 @@ from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.preprocessed_tensors.previews import Kind, Previews
 from latentry.schemas.framing import PLAIN
-from latentry.store.cache import Cache
-from latentry.store.memo import Memo
+from latentry.store.row_cache import RowCache
 from latentry.support.progress import Advance
 from latentry.support.threads import chunked, read_ahead, thread_map
 from latentry.tfrecord.shred import Columns
@@ -42,7 +41,7 @@ _Named = tuple[list[str], Outputs]  # the names of some items, and their results
 class Context:
     latents: LatentSet
     pixels: PixelSource
-    parts: Cache
+    parts: RowCache
     devices: set[Device]  # a worker has a copy
 
     def record(self, device: Device) -> None:
@@ -99,9 +98,9 @@ class _Decoder:
     def __init__(self, context: Context) -> None:
         self._latents, self._pixels = context.latents, context.pixels
         self._previews = Previews(context.pixels)
-        self._memos = {kind: self._previews.memo(kind) for kind in get_args(Kind)}
+        self._caches = {kind: self._previews.cache(kind) for kind in get_args(Kind)}
         self._warnings = context.pixels.warning_notes
-        self._unsaved: dict[Memo, dict[str, Any]] = defaultdict(dict)
+        self._unsaved: dict[RowCache, dict[str, Any]] = defaultdict(dict)
         self.rejected: dict[str, str | None] = {}
 
     def frames(self, rows: pa.Table, advance: Advance) -> Iterator[tuple[str, Frame]]:
@@ -122,8 +121,8 @@ class _Decoder:
                     yield view_item(digest, view), frame
 
     def save(self) -> None:
-        for memo, values in list(self._unsaved.items()):
-            memo.add(dict(values.popitem() for _ in range(len(values))))  # other threads add more
+        for cache, values in list(self._unsaved.items()):
+            cache.add(dict(values.popitem() for _ in range(len(values))))  # other threads add more
 
     def _images(self, rows: pa.Table) -> Iterator[_Image]:
         key, masks = self._latents.key, rows["views"].to_pylist()
@@ -140,11 +139,11 @@ class _Decoder:
         plain = [(i, i.frames[0].pixels) for i in chunk if i.frames and i.views[0] == PLAIN]
         squares = self._previews.squares([pixels for _, pixels in plain]) if plain else ()
         small = [(image, square) for (image, _), square in zip(plain, squares, strict=True)]
-        for rank, (kind, memo) in enumerate(self._memos.items()):
+        for rank, (kind, cache) in enumerate(self._caches.items()):
             sources = plain if kind == "thumbnail" else small
             wanted = {image.digest: pixels for image, pixels in sources if rank < image.previews}
             made = self._previews.make(kind, list(wanted.values()))
-            self._unsaved[memo].update(zip(wanted, made, strict=True))
+            self._unsaved[cache].update(zip(wanted, made, strict=True))
         return chunk
 
 

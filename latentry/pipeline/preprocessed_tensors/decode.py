@@ -43,8 +43,8 @@ def tensors_recipe(project: Project, images: str, encoder: str, recipe: Recipe) 
 
 
 def keeps_pixels(source: ImagesSpec, recipe: Recipe, is_for_training: bool) -> bool:
-    is_small = math.prod(recipe.size) <= _PREVIEW**2
-    return source.keeps_all_tensors or (source.keep_tensors and (is_small or is_for_training))
+    by_default = is_for_training or math.prod(recipe.size) <= _PREVIEW**2
+    return by_default if source.keep_tensors is None else source.keep_tensors
 
 
 def training_tensors(
@@ -81,13 +81,13 @@ def images_to_pack(
     Unless all are to be kept, that leaves out those whose latents all the `releases` have.
     """
     distinct = first_of_each(table.select(LOCATOR), "image")
-    missing = without(distinct, "image", pixels.packs.catalogue()["image"])
+    missing = without(distinct, "image", pixels.packs.read()["image"])
     cached = len(distinct) - len(missing)
-    if pixels.source.keeps_all_tensors or releases is None or not len(missing):
+    if pixels.source.keep_tensors or releases is None or not len(missing):
         return missing, cached
     needed = np.zeros(len(missing), bool)
     for release in releases:
-        needed |= positions_in(missing["image"], _images_of(release)) < 0
+        needed |= positions_in(missing["image"], images_of(release)) < 0
     return filter_rows(missing, needed), cached
 
 
@@ -108,7 +108,7 @@ def release_by(store: Store, name: str, weights: Checkpoint) -> Release | None:
     return None
 
 
-def _images_of(release: Release | None) -> Any:
+def images_of(release: Release | None) -> Any:
     with suppress(DamagedError):
         if release:
             return IndexedRows(release).columns(["image"])["image"]

@@ -18,12 +18,11 @@ from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.sources.entries import LOCATOR, file_options
 from latentry.sources.fetch import Fetch, fetchers
-from latentry.store.cache import Cache
+from latentry.store.caches import Cache
 from latentry.store.layout import Store
-from latentry.store.memo import Memo
-from latentry.support.arrow_ops import left_join, slices, without
+from latentry.store.row_cache import RowCache
+from latentry.support.arrow_ops import left_join, slices
 from latentry.support.digests import digest_values
-from latentry.support.progress import log
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.framing import checksums
 from latentry.tfrecord.shards import DamagedRowError, Places, read_places
@@ -43,13 +42,12 @@ class PixelSource:
         return digest_values(self.recipe.for_pixels(), OUTPUT_REVISION)
 
     @property
-    def packs(self) -> Cache:
-        return Cache(self.store.cache / "pixels" / self.key, ".h5")
+    def packs(self) -> RowCache:
+        return Cache.PIXELS.rows(self.store, self.key, ".h5")
 
     @property
-    def warning_notes(self) -> Memo:
-        """The warnings from decoding. They outlast the pixels, since no run decodes those again."""
-        return Memo(self.store.scans / f"warnings-{self.key}", rejections.NOTES.field("note"))
+    def warning_notes(self) -> RowCache:
+        return Cache.WARNINGS.rows(self.store, self.key, rejections.NOTES.field("note"))
 
     @property
     def image_bytes(self) -> int:
@@ -61,7 +59,7 @@ class PixelSource:
 
     def locate(self, rows: pa.Table) -> pa.Table:
         """Join index rows with their locations in the packs, as `read` expects them."""
-        return left_join(rows.select(LOCATOR), self.packs.catalogue(), "image")
+        return left_join(rows.select(LOCATOR), self.packs.read(), "image")
 
     def decode(self, rows: pa.Table) -> Iterator[Decoded]:
         """Decode the rows from the source, ignoring the packs."""
@@ -114,18 +112,13 @@ class PixelSource:
                 yield Decoded(next(from_packs), note) if is_packed else next(from_source)
 
     def warnings(self, index: pa.Table) -> tuple[ImageNote, ...]:
-        """Log and return the decoding warnings of the index's images, from any run."""
-        saved = self.warning_notes.read()
-        packed = self.packs.catalogue().select(rejections.NOTES.names).drop_null()
-        new = without(packed, "image", saved["image"])
-        self.warning_notes.add(dict(zip(*new.to_pydict().values(), strict=True)))
-        if warnings := rejections.notes_by_id(index, [saved, new]):
-            log.warning(rejections.warning_message(warnings))
-        return warnings
+        """Return the decoding warnings of the index's images, from any run."""
+        return rejections.notes_by_id(index, [self.warning_notes.read()])
 
     def write_pack(self, images: list[str], pixels: list[Pixels], notes: list[str | None]) -> None:
         import h5py
 
+        self.warning_notes.add({i: note for i, note in zip(images, notes, strict=True) if note})
         stacked = np.array(pixels)
         with (self.packs.folder / "pack").scratch() as path:
             # With a Python file object, a full disk raises OSError instead of an HDF5 error stack.
@@ -143,7 +136,7 @@ class PixelSource:
                 "crc": checksums(flat[at : at + size] for at in range(0, len(flat), size)),
                 "note": pa.array(notes, pa.string()),
             }
-            self.packs.add(path, pa.table(rows))
+            self.packs.add_file(path, pa.table(rows))
 
     def _unpack(self, rows: pa.Table) -> list[Pixels]:
         if not len(rows):

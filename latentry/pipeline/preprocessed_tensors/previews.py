@@ -10,7 +10,8 @@ import pyarrow as pa
 from latentry.images.decode import Pixels
 from latentry.images.pictures import thumbnail_uri
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
-from latentry.store.memo import Memo
+from latentry.store.caches import Cache
+from latentry.store.row_cache import RowCache
 from latentry.support.digests import digest_values
 from latentry.validation.copies import shrink, sketches
 
@@ -31,12 +32,9 @@ class Previews:
     def square_side(self) -> int:
         return min(_SQUARE_SIDE, *self.pixels.recipe.size)
 
-    def memo(self, kind: Kind) -> Memo:
-        """Return where a kind is kept. `gc` leaves the sketches, since all images have one."""
-        store, key = self.pixels.store, self.pixels.key
-        cached = store.cache / "previews" / digest_values(key, kind)
-        folder = store.scans / f"sketches-{key}" if kind == "sketch" else cached
-        return Memo(folder, pa.field("preview", pa.binary()))
+    def cache(self, kind: Kind) -> RowCache:
+        key = digest_values(self.pixels.key, kind)
+        return Cache.PREVIEWS.rows(self.pixels.store, key, pa.field("preview", pa.binary()))
 
     def make(self, kind: Kind, images: Sequence[Pixels]) -> list[bytes]:
         """Make a preview of each image. For all but thumbnails, its square will do as well."""

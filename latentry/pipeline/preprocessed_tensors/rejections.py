@@ -20,7 +20,7 @@ def notes_table(notes: dict[str, str | None]) -> pa.Table:
 
 def notes_by_id(table: pa.Table, notes: Iterable[pa.Table]) -> tuple[ImageNote, ...]:
     """Expand notes, which are keyed by image digest, to every id with that digest."""
-    joined = pa.concat_tables([NOTES.empty_table(), *notes])
+    joined = pa.concat_tables([NOTES.empty_table(), *(t.select(NOTES.names) for t in notes)])
     noted = having(table.select(["id", "image"]), "image", joined["image"])
     rows = left_join(noted, joined, "image").sort_by("id").to_pylist()
     return tuple(ImageNote(id=row["id"], reason=row["note"]) for row in rows)
@@ -34,22 +34,26 @@ def _summarize(notes: Collection[ImageNote]) -> str:
     return some([f"{note.id} ({note.reason})" for note in notes], 3)
 
 
+def too_many(index: ImageIndex, rejected: Collection[ImageNote]) -> str | None:
+    """Return the error, if all images or more than `max_rejected` were rejected."""
+    if len(rejected) == index.count:
+        return f"Every image in {index.name} was rejected: {_summarize(rejected)}."
+    if len(rejected) / index.count <= index.source.max_rejected:
+        return None
+    return (
+        f"{len(rejected):,} of {index.count:,} images were rejected, more than the allowed "
+        f"fraction of {index.source.max_rejected:.4g}: {_summarize(rejected)}. "
+        "Fix them, or raise max_rejected (--max-rejected)."
+    )
+
+
 def check_rejected(store: Store, index: ImageIndex, rejected: Collection[ImageNote]) -> None:
-    """Warn about rejected images, or raise if all or more than `max_rejected` were rejected.
+    """Warn about rejected images, or raise if there are too many.
 
     A run that stops here has no report, so the list is kept for `latentry flagged`.
     """
-    if len(rejected) == index.count:
-        problem = f"Every image in {index.name} was rejected: {_summarize(rejected)}."
-    elif len(rejected) / index.count > index.source.max_rejected:
-        problem = (
-            f"{len(rejected):,} of {index.count:,} images were rejected, more than the allowed "
-            f"fraction of {index.source.max_rejected:.4g}: {_summarize(rejected)}. "
-            "Fix them, or raise max_rejected (--max-rejected). latentry flagged lists them all."
-        )
-    else:
-        if rejected:
-            log.warning(f"Rejected {counted(len(rejected), 'image')}: {_summarize(rejected)}.")
-        return
-    store.rejections(index.name).write(Rejections(rejected=rejected).model_dump_json().encode())
-    raise LatentryError(problem)
+    if problem := too_many(index, rejected):
+        store.rejections(index.name).write(Rejections(rejected=rejected).model_dump_json().encode())
+        raise LatentryError(f"{problem} latentry flagged lists them all.")
+    if rejected:
+        log.warning(f"Rejected {counted(len(rejected), 'image')}: {_summarize(rejected)}.")

@@ -61,7 +61,7 @@ def build_graph(shards: ShardResults, audited: Ints, sample: Sample, images: Set
     chosen = np.flatnonzero(queried)
     nodes["copies"][chosen] = copies_among(chosen, nodes["neighbours"][chosen])
     pairs = _pairs(np.arange(len(nodes)), nodes["copies"])
-    copies = _past_crowds(pairs, directions, cells, copies_among)
+    copies = _merge_large_clusters(pairs, directions, cells, copies_among)
     del directions, copies_among
     if len(chosen):
         changed |= cells.of_row != nodes["cell"]
@@ -107,8 +107,10 @@ class _CopyFinder:
         return self._images.squares(take_rows(self._nodes, chosen), remember=False)
 
 
-def _past_crowds(pairs: Ints, directions: Any, cells: Cells, copies_among: _CopyFinder) -> Ints:
-    """Add the copies that a large group hides, by being all of its own members' neighbours.
+def _merge_large_clusters(
+    pairs: Ints, directions: Any, cells: Cells, copies_among: _CopyFinder
+) -> Ints:
+    """Merge duplicate clusters larger than k.
 
     One node of each such group searches again, among one node of every group.
     """

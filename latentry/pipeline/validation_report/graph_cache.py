@@ -2,17 +2,16 @@
 
 import base64
 import json
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from latentry.errors import DamagedError
 from latentry.schemas.release import ReleaseMetadata
-from latentry.store.documents import parse_table, table_bytes
-from latentry.store.fs import Location
+from latentry.store.caches import Cache
+from latentry.store.documents import parse_table
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import filter_rows, to_numpy
 from latentry.support.digests import digest_bytes
@@ -32,14 +31,12 @@ class GraphCache:
     """
 
     def __init__(self, store: Store, metadata: ReleaseMetadata, width: int) -> None:
-        self._folder = store.cache / "neighbours"
-        self._stem = f"{metadata.name}-{metadata.fingerprint.key}"
+        self._file = partial(Cache.NEIGHBOURS.file, store, metadata.name, metadata.fingerprint.key)
         self.images, self.nodes = pa.chunked_array([], pa.string()), np.zeros(0, NODE)
         self.centre, self.centroids = np.full(width, np.inf), np.empty((0, width), np.float32)
         self._files, self._last, self._changed = 0, "", 0
-        with suppress(FileNotFoundError, DamagedError):
-            while self._read_next():
-                self._files += 1
+        while self._read_next():
+            self._files += 1
         self._present = ~np.isnan(self.nodes["length"])
 
     def save(
@@ -59,7 +56,7 @@ class GraphCache:
             notes = {"centroids": packed, "width": str(centroids.shape[1])}
             self._write(0, table, nodes, centre=json.dumps(centre.tolist()), **notes)
             for number in range(1, self._files):
-                self._file(number).remove()
+                self._file(number).location.remove()
             return
         is_gone = self._present.copy()
         is_gone[numbers[numbers >= 0]] = False
@@ -78,8 +75,9 @@ class GraphCache:
         self._write(self._files, table, records)
 
     def _read_next(self) -> bool:
-        data = (file := self._file(self._files)).read()
-        table = parse_table("cache", data, file)
+        if not (data := (file := self._file(self._files)).get()):
+            return False
+        table = parse_table("cache", data, file.location)
         notes, records = table.schema.metadata, table["node"].combine_chunks()
         if records.type.byte_width != NODE.itemsize or notes[b"after"].decode() != self._last:
             return False
@@ -104,7 +102,4 @@ class GraphCache:
         buffers = [None, pa.py_buffer(nodes.view(np.uint8))]
         records = pa.Array.from_buffers(pa.binary(NODE.itemsize), len(nodes), buffers)
         table, after = table.append_column("node", records), self._last if number else ""
-        self._file(number).write(table_bytes("cache", table, after=after, **notes))
-
-    def _file(self, number: int) -> Location:
-        return self._folder / f"{self._stem}{f'-{number}' if number else ''}.parquet"
+        self._file(number).put_table(table, after=after, **notes)

@@ -15,7 +15,7 @@ from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.framing import PLAIN
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.report import Quantization
-from latentry.store.memo import Memo
+from latentry.store.caches import Cache
 from latentry.support.arrow_ops import texts_at
 from latentry.support.messages import counted
 from latentry.validation.quality import neighbour_agreement
@@ -34,13 +34,13 @@ def measure_quantization(
         return None
     places = {image: n for n, image in enumerate(texts_at(rows.table["image"], sample.rows))}
     chosen = sorted(places, key=set(quantized.images).__contains__)[:_IMAGES]
-    folder = latents.store.cache / "float32" / latents.views.parts.folder.name
-    memo = Memo(folder, pa.field("cosine_and_vector", pa.list_(pa.float32())))
-    known = dict(zip(*memo.read().to_pydict().values(), strict=True))
+    column = pa.field("cosine_and_vector", pa.list_(pa.float32()))
+    cache = Cache.FLOAT32.rows(latents.store, latents.views.parts.folder.name, column)
+    known = {row["image"]: row[column.name] for row in cache.read().to_pylist()}
     if missing := [image for image in chosen if image not in known]:
         numbers = [places[image] for image in missing]
         results = _compare(latents, rows, sample.rows[numbers], sample.ids[numbers], images)
-        memo.add(new := dict(zip(missing, results.tolist(), strict=True)))
+        cache.add(new := dict(zip(missing, results.tolist(), strict=True)))
         known |= new
     results = np.array([known[image] for image in chosen], np.float32)
     cosines, stored = results[:, 0], sample.vectors[[places[image] for image in chosen]]

@@ -83,7 +83,7 @@ class SetImages:
         return {id_: thumbnail_uri(pixels, side) for id_, pixels in found}
 
     def _arrays(self, kind: Kind, rows: pa.Table, shape: tuple[int, ...], remember: bool) -> Pixels:
-        # Noise stands in for an image that no longer decodes, since it is a copy of nothing.
+        # Use random pixels, so that an unreadable image never matches as a duplicate.
         arrays = np.random.default_rng(0).integers(256, size=(len(rows), *shape), dtype=np.uint8)
         for places, previews in self._previews_of(kind, rows, remember):
             arrays[places] = np.frombuffer(b"".join(previews), np.uint8).reshape(-1, *shape)
@@ -91,8 +91,10 @@ class SetImages:
 
     def _previews_of(self, kind: Kind, rows: pa.Table, remember: bool) -> Iterator[_Previews]:
         """Yield the previews that were kept, and then make the others from their pixels."""
-        memo = self._previews.memo(kind)
-        kept = left_join(rows.select(["image"]), memo.read(), "image")["preview"]
+        cache = self._previews.cache(kind)
+        kept = left_join(rows.select(["image"]), cache.read().drop_columns("stored_in"), "image")[
+            "preview"
+        ]
         is_kept = to_numpy(kept.is_valid().cast(pa.uint8())).view(bool)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             block = slice(start, start + _ROWS_AT_ONCE)
@@ -110,7 +112,7 @@ class SetImages:
             places = [place for block, _ in blocks for place in block]
             previews = [preview for _, block in blocks for preview in block]
             if remember:
-                memo.add(dict(zip(texts_at(missing["image"], places), previews, strict=True)))
+                cache.add(dict(zip(texts_at(missing["image"], places), previews, strict=True)))
             yield positions[places], previews
 
     def rejected_thumbnails(self, ids: Sequence[str]) -> dict[str, str]:
@@ -127,6 +129,9 @@ class SetImages:
                     if pixels is not None:
                         thumbnails[id_] = thumbnail_uri(pixels, THUMBNAIL_SIDE)
         return thumbnails
+
+    def decoding_warnings(self) -> tuple[ImageNote, ...]:
+        return self._pixels.warnings(self._file.read_all(["id", "image"]))
 
     def source_warnings(self) -> list[ImageNote]:
         """Return the images that reading the source warned about."""
@@ -154,5 +159,9 @@ class SetImages:
     def _read(self, ids: Any) -> Iterator[tuple[int, Pixels | None]]:
         """Yield each position in `ids` with its pixels, in source order."""
         order, rows = self._in_source_order(ids)
-        decoded = self._pixels.read(self._pixels.locate(rows))
-        return zip(map(int, order), (image.pixels for image in decoded), strict=True)
+        decoded, warnings = self._pixels.read(self._pixels.locate(rows)), {}
+        for place, image, (pixels, note) in zip(order, rows["image"], decoded, strict=True):
+            if note and pixels is not None:
+                warnings[image.as_py()] = note
+            yield int(place), pixels
+        self._pixels.warning_notes.add(warnings)  # they may have been freed since it was encoded

@@ -1,20 +1,16 @@
 """Read a candidate's shards for validation, but reuse what is known of those that it shares."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import Vectors, read_vectors
-from latentry.errors import DamagedError
-from latentry.store.documents import parse_stored, parse_table, table_bytes
-from latentry.store.fs import Location
+from latentry.store.caches import Cache
+from latentry.store.file_cache import CachedFile
 from latentry.store.layout import Store
-from latentry.support.digests import digest_values
 from latentry.tfrecord.spans import Ints
 from latentry.validation.readback import ReadBack, ShardSummary, combine, measured_split, summarize
 
@@ -30,14 +26,13 @@ class ShardResults:
         """Read and measure the shards on `compute`, except the `shared` ones with a summary."""
         metadata, known = self.rows.release.metadata, {}
         for number in (n for n, shard in enumerate(metadata.shards) if shard.name in shared):
-            with suppress(FileNotFoundError, DamagedError):
-                file = self._file(number, "json")
-                known[number] = parse_stored(ShardSummary, file.read(), file)
+            if data := self._entry(number, "summary").get():
+                known[number] = ShardSummary.model_validate_json(data)
         unknown = [number for number in range(len(metadata.shards)) if number not in known]
         new = summarize(compute, self.rows, unknown, self._axes)
         for number, summary in new.items():
             if metadata.appends and not (summary.damage or summary.misplaced):
-                self._file(number, "json").write(summary.model_dump_json().encode())
+                self._entry(number, "summary").put(summary.model_dump_json().encode())
         readback = combine(metadata, known | new, self._axes)
         readback.reused = sum(summary.rows for summary in known.values())
         return readback
@@ -54,22 +49,20 @@ class ShardResults:
                 yield self._shard_vectors(number).reshape(-1, width)[rows - edges[number]]
 
     def _shard_vectors(self, number: int) -> Vectors:
-        file = self._file(number, "parquet")
-        with suppress(FileNotFoundError, DamagedError):
-            return np.frombuffer(parse_table("cache", file.read(), file)[0][0].as_py(), np.float32)
-        rows = np.arange(*self.rows.shard_edges[number : number + 2])
-        vectors = np.concatenate(list(read_vectors(self.rows, rows)))
-        file.write(table_bytes("cache", pa.table({"vectors": [vectors.tobytes()]})))
-        return vectors
+        def read() -> bytes:
+            rows = np.arange(*self.rows.shard_edges[number : number + 2])
+            return np.concatenate(list(read_vectors(self.rows, rows))).tobytes()
+
+        return np.frombuffer(self._entry(number, "vectors").get_or_create(read), np.float32)
 
     @property
     def _axes(self) -> dict[str, int]:
         key = self.rows.release.metadata.lineage.key
         return key.channel_axes if key else {}
 
-    def _file(self, number: int, suffix: str) -> Location:
+    def _entry(self, number: int, what: str) -> CachedFile:
         metadata = self.rows.release.metadata
         shard = metadata.shards[number]
         is_measured = shard.split == measured_split(metadata.splits)
-        key = digest_values(shard.digest, metadata.fingerprint.key, self._axes, is_measured)
-        return self.store.cache / "summaries" / f"{key}.{suffix}"
+        key = shard.digest, metadata.fingerprint.key, self._axes, is_measured
+        return Cache.SUMMARIES.file(self.store, *key, what)

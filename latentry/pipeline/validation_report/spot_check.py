@@ -76,9 +76,7 @@ def _check_items(
     names = sorted(set(unchecked) & set(parts.folder.names() if unchecked else ()))
     urls = [(parts.folder / name).url for name in names]
     fresh = (
-        having(parts.catalogue().select([ITEM, "stored_in"]), "stored_in", urls)[ITEM]
-        if urls
-        else []
+        having(parts.read().select([ITEM, "stored_in"]), "stored_in", urls)[ITEM] if urls else []
     )
     held = without(items.of_release(rows.release, rows.table), "id", not_finite)
     if not len(chosen := _sample(held, fresh, metadata.fingerprint.content)):

@@ -35,9 +35,8 @@ from latentry.schemas.report import Pictures, Report, ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
 from latentry.store.releases import REPORT_PAGE, Release
-from latentry.store.verification import changed_shards, shared_damage
+from latentry.store.verification import changed_shards, damage_message
 from latentry.support.arrow_ops import having
-from latentry.support.messages import some
 from latentry.support.progress import log
 from latentry.validation import checks
 from latentry.validation.quality import measure_quality
@@ -64,11 +63,8 @@ def validate(
     changed = changed_shards(store, draft) if released else []
     earlier = [released, last] if released and not changed else []
     if prior := next((report for report in earlier if _can_repeat(report, settings)), None):
-        spot = spot_check(latents, rows, images, ()).check
-        outcomes = [
-            spot if c.name == spot.name else checks.replayed(c, prior.created) for c in prior.checks
-        ]
-        update = {"counts": candidate.counts, "checks": tuple(outcomes)}
+        outcomes = tuple(checks.replayed(check, prior.created) for check in prior.checks)
+        update = {"counts": candidate.counts, "checks": outcomes}
         return _repeated(store, draft, prior, last, update)
 
     if released and released.settings.thumbnails and not spec.validation.thumbnails:
@@ -77,14 +73,11 @@ def validate(
             "Set a new version, and remove this one with latentry rm."
         )
     if changed:
-        command = f"latentry retract {draft.metadata.ref} --reason damaged"
-        problem = f"{some(changed)} changed after it was released."
-        damage = f"{problem}{shared_damage(store, draft, changed)} Restore it, or run: {command}"
-        readback = ReadBack(damage=damage)
+        readback = ReadBack(damage=damage_message(store, draft, changed))
     else:
         shared = candidate.shared.keys() - changed_shards(store, draft, candidate.shared)
         readback = shards.read_back(compute, shared)
-    sample = review.take_sample(rows, readback, images, spec.validation.sample)
+    sample = review.take_sample(rows, readback, images, spec.validation.sample_size)
     previous = _previous_release(store, draft)
     comparable = previous and previous.metadata.fingerprint.key == latents.key.digest
     alike = [released, previous.report() if previous and comparable else None]
@@ -101,7 +94,7 @@ def validate(
     if len(suspects := readback.not_finite if distinct.passed else rows.table["id"]):
         for items in latents.items:
             names = having(items.of_release(draft, rows.table), "id", suspects)[ITEM]
-            entries = having(items.parts.catalogue(), ITEM, names)
+            entries = having(items.parts.read(), ITEM, names)
             items.parts.quarantine(entries["stored_in"].unique().to_pylist())
     changes, removed = review.count_changes(previous, rows, candidate.tensors.index.source)
     results, graph, quality, reconstruction = [removed], None, None, None
@@ -113,7 +106,7 @@ def validate(
         *details.caption_warnings(of_captions),
     ]
     if sample:
-        audited = review.audited_rows(rows, readback, sample, spec.validation.limit)
+        audited = review.audited_rows(rows, readback, sample, spec.validation.sample)
         graph = build_graph(shards, audited, sample, images)
         quality = None if key.checkpoint.vae else measure_quality(sample)
         reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
@@ -126,6 +119,9 @@ def validate(
         results += review.measure_latents(
             rows, readback, sample, graph, images, quality, storage_error
         )
+    if of_decoding := images.decoding_warnings():  # last, since the audit may have decoded more
+        warnings.append(warning_message(of_decoding))
+        log.warning(warnings[-1])
     speeds = [run.speed for run in (candidate, last, *alike) if run and run.speed]
     report = Report.of(
         draft.metadata,
@@ -154,10 +150,7 @@ def validate(
         stats=readback.stats,
         rejected=candidate.tensors.rejected,
         warnings=warnings,
-        warned=[
-            *review.by_reason([*candidate.tensors.warnings, *images.source_warnings()]),
-            *of_captions,
-        ],
+        warned=[*review.by_reason([*of_decoding, *images.source_warnings()]), *of_captions],
     )
     figures = training_figures(store, latents.key.checkpoint)
     pictures = report_pictures(report, rows, sample, images, figures)
@@ -210,8 +203,6 @@ def _warnings(
     key = latents.key
     yield from tensors.index.warnings
     yield from input_warnings(latents, tensors.index)
-    if tensors.warnings:
-        yield warning_message(tensors.warnings)
     if previous and (moves := renumbering(previous.metadata.classes, tensors.index.labels)):
         yield moves
     height, width = key.checkpoint.recipe.size

@@ -4,16 +4,17 @@ import shutil
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from functools import cached_property
+from pathlib import Path
 from typing import IO, ClassVar
 
 from latentry.errors import SpecError
 from latentry.images.decode import Picture
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Scan, file_options, path_id
+from latentry.store.caches import Cache
 from latentry.store.fs import Location
 from latentry.store.layout import Store
 from latentry.support.compression import decompressed
-from latentry.support.digests import digest_values
 from latentry.tfrecord.foreign import file_compression
 
 
@@ -64,13 +65,13 @@ class Container(ExitStack, ABC):
         """The file as a seekable stream. A compressed file is first unpacked into the cache."""
         if not (compression := file_compression(self.file)):
             return self.enter_context(self.file.open())
+
+        def write(path: Path) -> None:
+            with self.file.open() as packed, path.open("wb") as plain:
+                self.unpack(decompressed(packed, compression), plain)
+
         stat = self.file.stat()
         stamp = (stat and stat.stamp) or self.file.digest()
-        state = digest_values(path_id(self.file.url), stamp, self.revision, self.context())
-        self.copy = copy = self.store.cache / "unpacked" / state
-        if not copy.is_file():
-            with copy.scratch() as path, self.file.open() as packed:
-                with path.open("wb") as plain:
-                    self.unpack(decompressed(packed, compression), plain)
-                copy.adopt(path)
-        return self.enter_context(copy.open())
+        key = path_id(self.file.url), stamp, self.revision, self.context()
+        self.copy = Cache.UNPACKED.file(self.store, *key).get_or_create_large(write)
+        return self.enter_context(self.copy.open())

@@ -18,9 +18,9 @@ from latentry.sources.formats.tar import Tar
 from latentry.sources.formats.tfrecord import TfRecord
 from latentry.sources.formats.zip import Zip
 from latentry.sources.unsupported import unsupported
+from latentry.store.caches import Cache
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
-from latentry.store.stamps import read_scan, write_scan
 from latentry.support.arrow_ops import BLOCK_ROWS, constant, slices
 from latentry.support.compression import decompressed
 from latentry.support.digests import digest_values
@@ -78,23 +78,19 @@ def scan_container(
 def _cached_scan(container: Container, stat: Stat) -> Scan:
     """Scan the container, or reuse the last scan if the file and the options are unchanged."""
     options = container.spec.model_dump(include=_SCAN_OPTIONS)
-    key = digest_values(path_id(container.file.url), options)
-    cache_file = container.store.scans / f"{key}.parquet"
+    key = path_id(container.file.url), options, container.revision
+    entry = Cache.SCANS.file(container.store, *key)
     state = digest_values(stat.stamp, container.context())
-    if stat.stamp and (table := read_scan(cache_file, container.revision)) is not None:
+    table = entry.get_table() if stat.stamp else None
+    if table is not None and table.schema.metadata[b"state"].decode() == state:
         notes = json.loads(table.schema.metadata[b"scan"])
-        if notes["state"] == state:
-            ignored = [Ignored(**fields) for fields in notes["ignored"]]
-            found = tuple(notes["labels"]), notes["warnings"], ignored, notes["classes"]
-            others = {"has_text": notes["has_text"], "array_dtypes": notes.get("array_dtypes", [])}
-            return Scan(table.replace_schema_metadata(), *found, **others)
+        ignored = [Ignored(**fields) for fields in notes["ignored"]]
+        notes |= {"ignored": ignored, **{key: tuple(notes[key]) for key in ("labels", "patterns")}}
+        return Scan(table.replace_schema_metadata(), **notes)
     scan = container.scan()
     if container.hashes:
         notes = {name: value for name, value in vars(scan).items() if name != "table"}
-        text = json.dumps({"state": state, **notes}, default=vars)
-        write_scan(
-            cache_file, scan.table.replace_schema_metadata({"scan": text}), container.revision
-        )
+        entry.put_table(scan.table, state=state, scan=json.dumps(notes, default=vars))
     return scan
 
 

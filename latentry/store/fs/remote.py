@@ -178,9 +178,11 @@ class Remote(Location):
                 content._request(self._fs.cp_file, (prefix / name).url)
 
         list(thread_map(upload, files.keys() - links, _CONCURRENT_REQUESTS))
-        manifest: dict[str, Any] = {"format_version": 1, "prefix": prefix.name}
-        if links:
-            manifest |= {"format_version": current_version("commit"), "links": links}
+        manifest = {
+            "format_version": current_version("commit"),
+            "prefix": prefix.name,
+            "links": links,
+        }
         if not (won := (self / COMMIT).create(json.dumps(manifest).encode())):
             prefix.remove()
         return won

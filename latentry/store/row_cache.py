@@ -1,11 +1,11 @@
-"""Cache expensive results by image digest: pixel packs and latent parts.
+"""Cache rows by key, such as each image's pixels, latent or thumbnail.
 
-An entry is a data file and a Parquet listing of its rows, both named by the listing's digest.
-The listing is written last and has a checksum for every row. So an entry is complete or absent,
-concurrent writers cannot conflict, and damage to either file is detected.
+An entry is a Parquet file that is named by its digest, so concurrent writers cannot conflict and
+damage is detected. Large values are in a data file of the same name. The Parquet file is then
+written last, and has each row's location and checksum.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -25,7 +25,7 @@ from latentry.support.progress import log
 from latentry.support.spill import concat_spilling
 from latentry.support.threads import thread_map
 
-LISTING = pa.schema(
+_LISTING = pa.schema(
     {
         "image": pa.string(),
         "offset": pa.int64(),
@@ -49,13 +49,24 @@ class Quarantine(Stored):
 
 
 @dataclass(frozen=True)
-class Cache:
-    """A folder of cache entries whose data files end in `suffix`."""
+class RowCache:
+    """A folder of entries, whose rows are keyed by the column `image`."""
 
     folder: Location
-    suffix: str
+    content: pa.Field | str  # the column of small values, or the suffix of the data files
 
-    def add(self, data: Path, rows: pa.Table) -> None:
+    @property
+    def suffix(self) -> str:
+        return self.content if isinstance(self.content, str) else ".parquet"
+
+    def add(self, values: Mapping[str, Any]) -> None:
+        """Commit small values."""
+        if values:
+            table = pa.table([list(values), list(values.values())], schema=self._schema)
+            data = table_bytes("cache", table)
+            (self.folder / f"{digest_bytes(data)}.parquet").write(data)
+
+    def add_file(self, data: Path, rows: pa.Table) -> None:
         """Commit a finished data file, and the listing of its rows."""
         listing = table_bytes("cache", rows)
         name = digest_bytes(listing)
@@ -63,10 +74,10 @@ class Cache:
         (self.folder / f"{name}.parquet").write(listing)
         (self.folder / f"{name}{self.suffix}{_QUARANTINED}").remove()  # the same rows came again
 
-    def catalogue(self) -> pa.Table:
-        """Return the location of every cached row, discarding damaged entries.
+    def read(self) -> pa.Table:
+        """Return every row, and discard the damaged entries.
 
-        The `stored_in` column is the URL of the row's data file, dictionary-encoded.
+        The `stored_in` column is the URL of the file with the row's value, dictionary-encoded.
         """
         sizes = {name: stat.size for name, stat in self.folder.walk(hidden=False)}
         usable = [name for name in sizes if name + _QUARANTINED not in sizes]
@@ -76,12 +87,12 @@ class Cache:
             [(self.folder / f"{name}{self.suffix}").url for name in listed], pa.string()
         )
 
-        def read(number: int) -> pa.Table:
-            rows = self._listing(name := listed[number], sizes[name + self.suffix])
-            return with_urls(conform(rows, LISTING), urls, np.full(len(rows), number))
+        def read_entry(number: int) -> pa.Table:
+            rows = self._rows(name := listed[number], sizes[name + self.suffix])
+            return with_urls(conform(rows, self._schema), urls, np.full(len(rows), number))
 
-        empty = with_urls(LISTING.empty_table(), urls, [])
-        return concat_spilling(chain([empty], thread_map(read, range(len(listed)), _IO_THREADS)))
+        entries = thread_map(read_entry, range(len(listed)), _IO_THREADS)
+        return concat_spilling(chain([with_urls(self._schema.empty_table(), urls, [])], entries))
 
     def discard(self, url: str) -> None:
         """Delete a damaged entry, with a warning."""
@@ -120,14 +131,20 @@ class Cache:
         names = self.folder.names()
         return {name.removesuffix(_APPROVED) for name in names if name.endswith(_APPROVED)}
 
-    def _listing(self, name: str, data_size: int) -> pa.Table:
+    @property
+    def _schema(self) -> pa.Schema:
+        has_files = isinstance(self.content, str)
+        return _LISTING if has_files else pa.schema([_LISTING.field("image"), self.content])
+
+    def _rows(self, name: str, data_size: int) -> pa.Table:
         with suppress(FileNotFoundError):
             if digest_bytes(listing := (self.folder / f"{name}.parquet").read()) == name:
                 rows = parse_table("cache", listing, name)
-                if data_size >= rows["offset"][-1].as_py() + rows["length"][-1].as_py():
+                last = rows[-1:].to_pylist()[0]
+                if data_size >= last.get("offset", 0) + last.get("length", 0):
                     return rows
             self.discard((self.folder / f"{name}{self.suffix}").url)
-        return LISTING.empty_table()
+        return self._schema.empty_table()
 
 
 def with_urls(rows: pa.Table, urls: pa.Array, numbers: Any) -> pa.Table:

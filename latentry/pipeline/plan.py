@@ -1,0 +1,199 @@
+"""Work out what a run of a set would do, with the run's own code, and without doing it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from latentry.dataset.index import IndexedRows
+from latentry.errors import DamagedError, LatentryError
+from latentry.pipeline.latent_tfrecords.assemble import lineage_of
+from latentry.pipeline.latent_tfrecords.encode import LazyLatents, count_texts, plan_latents
+from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes, record_features
+from latentry.pipeline.latent_tfrecords.shard_plan import plan_shards
+from latentry.pipeline.preprocessed_tensors import decode, rejections
+from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
+from latentry.pipeline.raw_images import read_index
+from latentry.pipeline.release import changes
+from latentry.pipeline.run import Run
+from latentry.schemas import Checkpoint, PreprocessedTensors, Report, Schema
+from latentry.schemas.forecast import Forecast
+from latentry.sources.entries import LOCATOR
+from latentry.store.outputs import find_output
+from latentry.store.releases import Placement, Release
+from latentry.store.verification import changed_shards, damage_message, intact_files
+from latentry.store.versions import next_version
+from latentry.support.arrow_ops import without
+from latentry.validation import findings
+
+TRIAL_IMAGES = 1000  # how many new images a plan decodes, to find those that would be rejected
+
+_RECORD_OVERHEAD = 160  # bytes of framing, keys, an id and an index row
+
+
+@dataclass
+class Plan:
+    """A run of one set. Each part is worked out when it is first asked for."""
+
+    run: Run
+    name: str
+    _unchecked: int = 0
+
+    def check(self) -> None:
+        """Raise for a wrong path or a taken version, before any model is trained or run."""
+        for images in self.run.project.only(self.name).images:
+            self.run.images(images)
+        releases = self.run.store.releases(self.name)
+        if self.run.project.latents[self.name].version in (
+            *releases.versions(),
+            *releases.removed(),
+        ):
+            self.latents.place()
+
+    @cached_property
+    def latents(self) -> LazyLatents:
+        """The key and the rows that the set would have."""
+        store, project = self.run.store, self.run.project
+        spec = project.latents[self.name]
+        index = self.run.images(spec.images)
+        checkpoint, *text = map(self._checkpoint, spec.encoders)
+        encoder = project.encoders[spec.encoder]
+        latents = LatentSet.of(store, self.name, spec, checkpoint, encoder, *text)
+        recipe = decode.tensors_recipe(project, spec.images, spec.encoder, checkpoint.recipe)
+        tensors = PreprocessedTensors(index=index, recipe=recipe.for_pixels(), kept=False)
+        lazy = plan_latents(self.run.compute, latents, tensors)
+        if len(reasons := self._try_decoding(lazy)):
+            rejected = lazy.rejected_with([reasons])
+            if problem := rejections.too_many(index, rejected):
+                raise LatentryError(problem)
+            lazy.reject(rejected)
+        return lazy
+
+    def forecast(self) -> Forecast:
+        """Describe the run, or raise the error that it would end with."""
+        lazy = self.latents
+        self._check_release(placement := lazy.place())
+        is_released = placement.existing is not None
+        encode = 0 if is_released else len(lazy.missing())
+        packed, row_bytes = self._images_to_pack(), latent_bytes(lazy.latents) + _RECORD_OVERHEAD
+        return Forecast(
+            name=self.name,
+            version=placement.version,
+            up_to_date=is_released,
+            reasons=self._reasons(placement),
+            images=lazy.tensors.index.count,
+            decode=encode if packed is None else packed,
+            encode=encode,
+            bytes={
+                "pixel cache": (packed or 0) * self._pixels.image_bytes,
+                "latent cache": encode * row_bytes,
+                "release": 0 if is_released else self._rows_to_write(placement) * row_bytes,
+            },
+            encode_texts=0 if is_released else count_texts(lazy.missing_texts()),
+            rejected=len(lazy.tensors.rejected),
+            unchecked=self._unchecked,
+        )
+
+    def _checkpoint(self, encoder: str) -> Checkpoint:
+        if isinstance(checkpoint := self.run.weights(encoder).checkpoint(), Checkpoint):
+            return checkpoint
+        taken = self.run.store.checkpoints(encoder).versions()
+        version = checkpoint.version or next_version(taken, "major")
+        return checkpoint.draft.model_copy(update={"version": version})
+
+    def _is_new(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.version not in self.run.store.checkpoints(checkpoint.name).versions()
+
+    def _try_decoding(self, lazy: LazyLatents) -> pa.Table:
+        """Decode the images that have no latent, and return the reason for each that fails."""
+        key, latest = lazy.latents.key, self.run.store.releases(self.name).latest()
+        images = lazy.missing()
+        if not key.buckets:  # which reject small images, so another key may reject others
+            images = without(images, "image", decode.images_of(latest))
+        lineage = latest.metadata.lineage.images if latest else None
+        tried = images[: TRIAL_IMAGES + (lineage.rejected if lineage else 0)]
+        self._unchecked = len(images) - len(tried)
+        views = [key.view_names[:1]] * len(tried)
+        decoded = lazy.pixels.read_views(lazy.pixels.locate(tried), key, views)
+        results = zip(tried["image"].to_pylist(), decoded, strict=True)
+        return rejections.notes_table({i: note for i, (frames, note) in results if frames is None})
+
+    def _check_release(self, placement: Placement) -> None:
+        """Raise if a file that the run needs is damaged, or if a known finding would block it."""
+        store, latents = self.run.store, self.latents.latents
+        if release := placement.existing:
+            if names := changed_shards(store, release):
+                raise DamagedError(damage_message(store, release, names))
+        else:
+            for checkpoint in latents.key.checkpoints:
+                if not self._is_new(checkpoint):
+                    intact_files(store, store.checkpoints(checkpoint.name), checkpoint)
+        judged = (
+            findings.apply_thresholds(m, latents.spec.validation) for m in self._known(release)
+        )
+        if lines := [f"\n  {f.name}: {f.summary}" for f in judged if f.status == "block"]:
+            raise LatentryError(f"{self.name} would fail its validation.{''.join(lines)}")
+
+    def _known(self, release: Release | None) -> list[findings.Measure]:
+        """Return the measurements of this content that need no latents, or that a report has."""
+        contents = self.latents.contents
+        last = find_output(self.run.store, [self.name, "validation_report"], Report)
+        for report in (release.report() if release else None, last):
+            if report and report.content == contents.fingerprint.content:
+                return findings.measures_of(report)
+        return [m for m in findings.classes(contents.rows) if isinstance(m, findings.Measure)]
+
+    @property
+    def _pixels(self) -> PixelSource:
+        tensors = self.latents.tensors
+        return PixelSource(self.run.store, tensors.index.source, tensors.recipe)
+
+    def _images_to_pack(self) -> int | None:
+        """Count the images to decode into the pixel cache. None if pixels are not kept."""
+        store, tensors, latents = self.run.store, self.latents.tensors, self.latents.latents
+        checkpoint, index = latents.key.checkpoint, tensors.index
+        is_training = self._is_new(checkpoint) and latents.encoder.trained_on == index.name
+        if not decode.keeps_pixels(index.source, tensors.recipe, is_training):
+            return None
+        table = without(read_index(store, index, LOCATOR), "id", [n.id for n in tensors.rejected])
+        release = decode.release_by(store, self.name, checkpoint)
+        return len(decode.images_to_pack(self._pixels, table, [release])[0])
+
+    def _rows_to_write(self, placement: Placement) -> int:
+        latents, contents = self.latents.latents, self.latents.contents
+        schema = Schema(features=record_features(latents, contents))
+        return len(plan_shards(latents, contents.rows, schema, placement.previous).rows)
+
+    def _reasons(self, placement: Placement) -> list[str]:
+        latents, reasons = self.latents.latents, []
+        for checkpoint in filter(self._is_new, latents.key.checkpoints):
+            is_trained = self.run.project.encoders[checkpoint.name].trained_on
+            reasons.append(f"{checkpoint.ref} would be {'trained' if is_trained else 'imported'}.")
+        if latents.needs_calibration:
+            reasons.append(f"{latents.key.checkpoint.ref} would be calibrated for int8.")
+        if not placement.existing:
+            reasons += self._changes(placement.previous) or [f"No release of {self.name} matches."]
+            releases = self.run.store.releases(self.name)
+            reasons += filter(
+                None, [releases.repeats_retraction(self.latents.contents.fingerprint)]
+            )
+        return reasons
+
+    def _changes(self, previous: Release | None) -> list[str]:
+        """Describe how the planned set differs from the previous release."""
+        if not previous or not previous.metadata.lineage.images:
+            return []
+        lazy, metadata, ids = self.latents, previous.metadata, {}
+        with suppress(DamagedError):
+            rows = IndexedRows(previous).columns(changes.COMPARED_COLUMNS)
+            ids = changes.row_changes(rows, lazy.contents.rows)
+        before, after = map(changes.encoding_settings, (metadata.lineage, lineage_of(lazy, None)))
+        return changes.Changes(
+            old=metadata.ref,
+            new="",
+            comparable=metadata.fingerprint.key == lazy.latents.key.digest,
+            settings=changes.differences(before, after),
+            ids=ids,
+            renumbering=changes.renumbering(metadata.classes, lazy.tensors.index.labels),
+        ).sentences()
