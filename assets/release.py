@@ -10,7 +10,7 @@ from latentry.assets.event_log import EventLog, data_version
 from latentry.assets.graph import Graph
 from latentry.assets.stages import ReleaseConfig
 from latentry.assets.status import status_after_release
-from latentry.assets.store_events import list_on_checkpoint
+from latentry.assets.store_events import list_on_checkpoint, show
 from latentry.pipeline.plan import Plan
 from latentry.pipeline.release.publish import unused_notes
 from latentry.pipeline.run import Run
@@ -20,7 +20,7 @@ from latentry.resources import ComputeResource, StoreResource
 from latentry.resources.asset_metadata import report_link
 from latentry.schemas import Candidate, Published, Report
 from latentry.schemas.base import Stored
-from latentry.store.outputs import find_in_run
+from latentry.store.outputs import find_in_run, latest_output
 from latentry.support.progress import log
 
 
@@ -41,29 +41,35 @@ def release_asset(graph: Graph, stage: Stage) -> dg.AssetsDefinition:
         compute: ComputeResource,
     ) -> Iterator[Any]:
         run, events = graph.run(context, store, compute), EventLog(context.instance, graph)
-        done = _done(context, run, stage)
+        order = run_order(run.project, stage)
+        stored = {s: latest_output(run.store, s, MANIFESTS[s[-1]], run.id) for s in order}
+        selected = {tuple(key.path) for key in context.job_def.asset_layer.executable_asset_keys}
+        done = {
+            each: manifest
+            for each in selected.intersection(order[:-1])
+            if (manifest := find_in_run(run.store, each, MANIFESTS[each[-1]], run.id))
+        }
         resume = Resume(done, config.overrides(graph.project.latents[name]))
         for each, manifest in run_stages(Plan(run, name), resume):
             if isinstance(manifest, Candidate):
                 notes = manifest.notes
-            # A new candidate or report may have the data version of the last one.
-            is_new = isinstance(manifest, Candidate | Report) and manifest is not done.get(each)
             if isinstance(manifest, Published):
                 yield from status_after_release(context, events, manifest)
                 yield from _outcome(context, events, run, manifest, notes)
-            elif is_new or not events.shows(each, manifest):
+            elif _identity(manifest) != _identity(stored[each]):
                 yield from events.materialized(each, manifest, run.store)
+            else:  # another run made it, so it is not this one's
+                events.report(show(events, run.store, each, manifest))
         events.report(list_on_checkpoint(events, run.store, name))
 
     return release
 
 
-def _done(context: dg.AssetExecutionContext, run: Run, release: Stage) -> dict[Stage, Stored]:
-    """Return the manifests of the stages that had a step of their own in this run."""
-    selected = {tuple(key.path) for key in context.job_def.asset_layer.executable_asset_keys}
-    stages = selected.intersection(run_order(run.project, release)[:-1])
-    found = {s: find_in_run(run.store, s, MANIFESTS[s[-1]], run.id) for s in stages}
-    return {stage: manifest for stage, manifest in found.items() if manifest}
+def _identity(manifest: Stored | None) -> str | None:
+    """Like `data_version`, but a candidate or a report that was made again differs too."""
+    if isinstance(manifest, Candidate):
+        return manifest.directory
+    return manifest.digest if isinstance(manifest, Report) else manifest and data_version(manifest)
 
 
 def _outcome(

@@ -12,9 +12,10 @@ from latentry.pipeline.latent_tfrecords.encode import LazyLatents
 from latentry.pipeline.release.publish import as_published
 from latentry.pipeline.stages import Stage, run_order
 from latentry.resources.asset_metadata import releases_of
-from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors
+from latentry.schemas import Candidate, Checkpoint, PreprocessedTensors, Report
 from latentry.schemas.base import Stored, version_numbers
 from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.report import ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output, save_latest
 from latentry.store.releases import Release
@@ -53,8 +54,8 @@ def new_releases(events: EventLog, store: Store, name: str) -> Iterator[Event]:
                     stored = find_output(store, stage, type(manifest)) or manifest
                     # Unless a later run has replaced it, or Dagster has it.
                     if data_version(stored) == data_version(manifest) != events.version(stage):
-                        yield from _show(events, store, stage, manifest)
-            yield from _show(events, store, (name, "release"), as_published(store, release))
+                        yield from show(events, store, stage, manifest)
+            yield from show(events, store, (name, "release"), as_published(store, release))
 
 
 def current_release(
@@ -64,11 +65,13 @@ def current_release(
 
     Dagster may last have seen a change that has since been undone.
     """
+    settings = ValidationSettings.of(lazy.latents.spec.validation)
     for stage, manifest in _stages(events, store, release, lazy.latents.key, lazy.tensors):
         # A report that is unsynced by new validation settings must stay so.
-        if stage[-1] != "validation_report" or events.version(stage) != data_version(manifest):
-            yield from _show(events, store, stage, manifest)
-    yield from _show(events, store, (lazy.latents.name, "release"), as_published(store, release))
+        is_outdated = isinstance(manifest, Report) and manifest.settings != settings
+        if not (is_outdated and events.version(stage) == data_version(manifest)):
+            yield from show(events, store, stage, manifest)
+    yield from show(events, store, (lazy.latents.name, "release"), as_published(store, release))
 
 
 def withdrawals(events: EventLog, store: Store, name: str) -> Iterator[Event]:
@@ -123,7 +126,8 @@ def _stages(
     return [(stage, manifest) for stage in order if (manifest := known.get(stage))]
 
 
-def _show(events: EventLog, store: Store, stage: Stage, manifest: Stored) -> Iterator[Event]:
+def show(events: EventLog, store: Store, stage: Stage, manifest: Stored) -> Iterator[Event]:
+    """Make a manifest its asset's latest, unless it is already and is in sync."""
     if events.shows(stage, manifest):
         return
     stored = find_output(store, stage, type(manifest))

@@ -87,6 +87,7 @@ TIMED_RUNS = {
     "memory": runs.memory,
     "vae_memory": diffusion.memory,
     "start_up": runs.start_up,
+    "warm_encode": runs.warm_encode,
     "million": million.million,
     "append": growth.append,
     "append_s3": growth.append_on_s3,

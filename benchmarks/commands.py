@@ -16,7 +16,7 @@ from benchmarks.files import REPOS, first_photos
 PHOTOS, FEW = 1500, 8
 
 _FLAGS = {"native": "--runtime native", "int8": "--precision int8", "float32": ""}
-_MODELS = ("checkpoints", "quantized", "models", "dagster", "latentry-store.json", "weights-")
+_MODELS = ("checkpoints", "quantized", "pins", "models", "descriptions", "latentry-store.json")
 
 
 def whole_commands(folder: Path, photos: Path, repeats: int) -> None:
@@ -71,9 +71,9 @@ def _encode(folder: Path, source: str, side: str) -> tuple[float, float]:
 
 
 def _forget_latents(store: Path) -> None:
-    """Empty the store of all but its models and Dagster's databases."""
+    """Empty the store of all but its models."""
     for path in store.iterdir():
-        if path.name in ("cache", "scans"):
+        if path.name == "cache":
             _forget_latents(path)
         elif not path.name.startswith(_MODELS):
             shutil.rmtree(path) if path.is_dir() else path.unlink()

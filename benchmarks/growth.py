@@ -81,11 +81,11 @@ def overlap(folder: Path, photos: Path, repeats: int) -> None:
     alone = float((folder / "log").read_text().split()[-1])
     os.environ["SECONDS_PER_IMAGE"] = str(alone / PHOTOS)
     flags = "--name a --size 224 --batch-size 32 --encoder py:benchmarks.scaling:accelerator"
-    whole, megabytes = runs.latentry(folder, f"encode photos {flags}")
+    whole, megabytes, stages = runs.with_stage_times(folder, f"encode photos {flags}")
     print(f"  decoding {PHOTOS:,} photos alone {alone:5.1f} s")
     for label, seconds in (
-        ("decoding, encoding and writing", runs.step_seconds(folder, "latent_tfrecords")),
-        ("validation", runs.step_seconds(folder, "validation_report")),
+        ("decoding, encoding and writing", stages["latent_tfrecords"]),
+        ("validation", stages["validation_report"]),
         (f"the whole command, at {megabytes:,.0f} MB", whole),
     ):
         print(f"  {label:32} {seconds:5.1f} s {seconds / alone:5.2f}x")

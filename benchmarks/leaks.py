@@ -29,13 +29,14 @@ def leaks(folder: Path, photos: Path, repeats: int) -> None:
         found = f"{len(pairs & planted)} of {LEAKS} found, and {len(pairs - planted)} other pairs"
         print(f"  {tool:32}{seconds:7.1f} s  {found}", flush=True)
 
-    seconds = runs.latentry(folder, "encode photos --name a --encoder hf:facebook/dinov2-small")[0]
+    command = "encode photos --name a --encoder hf:facebook/dinov2-small"
+    seconds, _, stages = runs.with_stage_times(folder, command)
     groups = [
         flag.ids
         for flag in latentry.load("a", store=folder / ".latentry").report.lists["split_leaks"]
     ]
     show("Latentry, with encoding", seconds, groups)
-    show("Latentry's validation alone", runs.step_seconds(folder, "validation_report"), groups)
+    show("Latentry's validation alone", stages["validation_report"], groups)
 
     started = time.perf_counter()
     lab = Imagelab(str(root), verbose=False)

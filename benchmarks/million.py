@@ -46,7 +46,7 @@ def _add_noise(folder: Path, source: slice, target: slice) -> None:
 
 
 def _encode(folder: Path, label: str, count: int) -> None:
-    seconds, megabytes = runs.latentry(folder, ENCODE)
+    seconds, megabytes, stages = runs.with_stage_times(folder, ENCODE)
     release = sorted(folder.glob(".latentry/releases/a/*"))[-1]
     report = json.loads((release / "report.json").read_text())
     flags = next(
@@ -56,7 +56,7 @@ def _encode(folder: Path, label: str, count: int) -> None:
     planted = {(row, count - COPIES + row) for row in range(COPIES)}
     print(
         f"    {label}: {seconds:.1f} s, {megabytes:,.0f} MB; validation "
-        f"{runs.step_seconds(folder, 'validation_report'):.1f} s, {report['queried']:,} queried; "
+        f"{stages['validation_report']:.1f} s, {report['queried']:,} queried; "
         f"{len(found & planted):,} of {COPIES:,} copies found, and {len(found - planted)} others; "
         f"page {(release / 'report.html').stat().st_size / 1e6:.1f} MB",
         flush=True,

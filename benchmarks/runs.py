@@ -1,5 +1,6 @@
 """Whole commands, timed from outside, where the peer is Latentry itself."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,6 +8,9 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
+
+import numpy as np
+from PIL import Image
 
 from benchmarks import inputs
 from benchmarks.files import first_photos
@@ -74,11 +78,41 @@ def scan(folder: Path, photos: Path, repeats: int) -> None:
             path.with_suffix(".txt").write_text(f"A photo, number {path.stem}.")
 
 
-def step_seconds(folder: Path, step: str) -> float:
-    import dagster as dg
+def warm_encode(folder: Path, photos: Path, repeats: int) -> None:
+    """A new set of 12 tiny images, in a process that has made one, against the Dagster job."""
+    from latentry import encode
+    from latentry.api.job import run_job
+    from latentry.project.loading import load_project
 
-    with dg.DagsterInstance.from_config(str(folder / ".latentry/dagster")) as instance:
-        steps = instance.get_run_step_stats(instance.get_runs(limit=1)[0].run_id)
-    return next(
-        stats.end_time - stats.start_time for stats in steps if stats.step_key.endswith(step)
-    )
+    (folder / "images").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(12, 16, 16, 3))):
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"images/{number}.png")
+    encoder = {"kind": "py", "function": "benchmarks.scaling:light", "path": os.getcwd()}
+    project = {
+        "images": {"a": {"path": "images"}},
+        "latents": {"a": {"images": "a", "encoder": "e"}},
+    }
+    project["encoders"] = {"e": encoder | {"preprocess": {"size": 8}}}
+    (folder / "latentry.yaml").write_text(json.dumps(project))
+    sides = {
+        "latentry.encode": lambda store: encode(
+            folder / "images", name="b", encoder=encoder, size=8, store=store, quiet=True
+        ),
+        "the Dagster job": lambda store: run_job(
+            load_project(folder / "latentry.yaml", store), "a"
+        ),
+    }
+    for number, (side, run) in enumerate(sides.items()):
+        seconds = []
+        for store in (folder / f"store-{number}-{n}" for n in range(3 * repeats + 1)):
+            started = time.process_time()
+            run(store)
+            seconds.append(time.process_time() - started)
+        history = sum(file.stat().st_size for file in store.glob("dagster/**/*"))
+        print(f"  {side:18}{median(seconds[1:]):5.2f} CPU s, {history:9,} bytes of history")
+
+
+def with_stage_times(folder: Path, command: str) -> tuple[float, float, dict[str, float]]:
+    """Like `latentry`, for `encode`. Also return the seconds of each stage."""
+    seconds, megabytes = timed(folder, "-m", "benchmarks.stage_times", *command.split())
+    return seconds, megabytes, json.loads((folder / "stages.json").read_text())

@@ -29,7 +29,7 @@ class SpecCommand(TyperCommand):
     Its flags are built on first use, so that `latentry --help` need not import the specs.
     """
 
-    _flags: list[Any] | None = None
+    _has_flags = False
 
     def options(self) -> dict[str, "Option"]:
         from latentry.schemas.options import all_options
@@ -43,13 +43,13 @@ class SpecCommand(TyperCommand):
 
     @property
     def params(self) -> list[Any]:
-        if self._flags is None:
-            self._flags = _flags(self.options())
-        return [*self._own, *self._flags]
+        if not self._has_flags:
+            self._params, self._has_flags = self._params + _flags(self.options()), True
+        return self._params
 
     @params.setter
     def params(self, own: list[Any]) -> None:
-        self._own = own
+        self._params = own
 
     def invoke(self, ctx: Any) -> Any:
         given = {name: (option, ctx.params.pop(name)) for name, option in self.options().items()}

@@ -17,8 +17,7 @@ from three_sets import Daemon, launch, poison, set_weights, unsynced, write_thre
 def updater(instance):
     assert [each.name for each in build_definitions().sensors if "auto" in each.name] == []
     write_three_sets(pets_color={"auto_update": True})
-    # The cursor is as the first release of Latentry left it.
-    daemon = Daemon(instance, "pets_color_auto_update", cursor="0123456789abcdef" * 2)
+    daemon = Daemon(instance, "pets_color_auto_update")
     assert daemon.settle() == 1
     return daemon
 
@@ -49,6 +48,19 @@ def test_auto_update_follows_the_weights_the_code_and_the_spec(updater, change):
     change()
     assert updater.settle() == 1
     assert version() == "2.0.0"
+
+
+def test_naming_another_function_of_the_module_is_a_change(updater, instance):
+    with open("color.py", "a") as module:
+        module.write("def large(images):\n    return encode(images) * 2\n")
+    updater.settle()
+    (status := Daemon(instance)).settle()
+    assert "pets_color/release" not in unsynced(instance)
+    project = Path("latentry.yaml")
+    project.write_text(project.read_text().replace("color:encode", "color:large"))
+    status.settle()
+    assert {"color/encoder_checkpoint", "pets_color/release"} <= set(unsynced(instance))
+    assert (updater.settle(), version()) == (1, "2.0.0")
 
 
 def test_a_tick_reads_no_file_and_runs_no_encoder(updater, instance, monkeypatch):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import latentry
 from browser import dagster_ui
-from support import TINY_MAE, bucket, photo_folder, put, python, wait_for, write_project
+from support import TINY_MAE, bucket, onnx_model, photo_folder, put, python, wait_for, write_project
 from three_sets import SETS, poison, set_weights, write_three_sets
 
 pytestmark = pytest.mark.extended
@@ -58,6 +58,45 @@ def test_the_graph_names_the_sets_and_each_release_is_unsynced_when_it_should_be
         write_three_sets(birds_color={"dtype": "float16"})  # and nobody reloads
         ui.shows("assets/birds_color/latent_tfrecords", UNSYNCED)
         ui.shows("assets/birds_color/release", UNSYNCED)
+
+
+def test_a_release_of_encode_is_there_with_its_lineage_when_the_ui_opens(cli):
+    photo_folder()
+    onnx_model("model.onnx")
+    command = "encode", "photos", "--name", "pets", "--encoder", "model.onnx"
+    cli(*command, "--encoder-notes", "Pooled colours.")
+    put("photos/train/cat/new.png", 50)
+    cli(*command, "--notes", "For <b>the</b> paper.")
+    with dagster_ui() as ui:
+        nodes = "{assetNodes {assetKey {path} assetMaterializations {timestamp}}}"
+        counts = {
+            node["assetKey"]["path"][-1]: len(node["assetMaterializations"])
+            for node in ui.query(nodes)["assetNodes"]
+        }
+        assert counts.pop("release") == 2
+        assert {kind for kind in counts if not counts[kind]} == {
+            *("image_source", "weights_source", "pending_changes")
+        }
+        assert ui.unsynced() == []
+
+        ui.open("assets/pets/release")
+        expect(ui.row("checkpoint_version")).to_contain_text("1.0.0")
+        expect(ui.page.get_by_text("For <b>the</b> paper.").first).to_be_visible()
+        assert "1.1.0" in ui.follow(ui.row("report").get_by_role("link").first)
+        ui.shows("assets/pets/validation_report?view=checks&checkDetail=finite", "Succeeded")
+
+        ui.open("assets/pets/release?view=lineage&lineageScope=upstream")
+        for kind in ("raw_images", "preprocessed_tensors", "latent_tfrecords"):
+            expect(ui.page.get_by_text(kind).first).to_be_visible()
+        ui.page.get_by_text("encoder_checkpoint").first.click()
+        expect(ui.page).to_have_url(re.compile("pets_encoder/encoder_checkpoint"))
+        ui.shows("assets/pets_encoder/encoder_checkpoint", "Pooled colours.")
+        expect(ui.row("releases")).to_contain_text("pets@1.0.0, pets@1.1.0")
+
+        put("photos/train/cat/newer.png", 51)
+        ui.shows("assets/pets/release", UNSYNCED)
+        ui.materialize("assets/pets/release")
+    assert version("pets") == "1.2.0"
 
 
 def test_a_blocked_run_explains_itself_and_each_report_is_one_click_away():

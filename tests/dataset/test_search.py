@@ -106,7 +106,8 @@ def test_a_large_set_is_searched_through_its_codes(monkeypatch, cli):
     assert not list(Path(".latentry").rglob("codes.faiss"))
     assert recall() >= 0.95
     assert recall(2, where={"kind": "a"}) >= 0.95
-    files = [next(Path(".latentry/cache").rglob(name)) for name in ("vectors.f32", "codes.faiss")]
+    files = list(Path(".latentry/cache/search").glob("*.data"))
+    assert len(files) == 2  # the vectors and the codes
     intact = [(file.read_bytes(), file.stat().st_ino) for file in files]
     recall()
     assert [file.stat().st_ino for file in files] == [inode for _, inode in intact]
@@ -125,7 +126,7 @@ def test_a_release_outside_its_store_is_left_as_it_is(monkeypatch, tmp_path):
     before = sorted(copy.iterdir())
     assert latentry.load(copy).search(vector=[0, 0, 2, 1], k=1)[0].position == 2
     assert sorted(copy.iterdir()) == before
-    assert list(Path("home/latentry/search").rglob("vectors.f32"))
+    assert list(Path("home/latentry/search").glob("*.data"))
 
 
 def test_the_command_and_its_page(cli):

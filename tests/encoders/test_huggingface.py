@@ -20,7 +20,7 @@ from latentry.encoders.backends.huggingface import HuggingFaceBackend
 from latentry.schemas.project import HuggingFaceSpec
 from latentry.store.layout import Store
 from models import SQUARE, photos, vit_folder, vit_weights
-from support import free_port, python
+from support import free_port, python, write_project
 
 CROP = {
     "image_processor_type": "BitImageProcessor",
@@ -94,6 +94,34 @@ def test_a_cached_sharded_model_loads_offline_and_a_stored_one_after_an_upgrade(
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     monkeypatch.setattr(HuggingFaceBackend, "revision", HuggingFaceBackend.revision + 1)
     assert not cli("run", "--json").json["published"]
+
+
+def test_a_set_stays_at_its_commit_until_the_encoder_gets_a_new_version():
+    repository = Path("hub/models--someone--tiny").absolute()
+    offline = {"HF_HUB_CACHE": "hub", "HF_HUB_OFFLINE": "1"}
+    offline["HF_ENDPOINT"] = f"http://127.0.0.1:{free_port()}"
+
+    def push(commit):
+        vit_folder(repository / "snapshots" / commit)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs/main").write_text(commit)
+
+    def fetched(**keys):
+        script = (
+            "from latentry.api.run import forecast_set\n"
+            "from latentry.project.loading import load_project\n"
+            "forecast_set(load_project(), 'photos')"
+        )
+        write_project({"kind": "hf", "repo": "someone/tiny", **keys})
+        python("-c", script, env=os.environ | offline)
+        return sorted(pin.stem[-40] for pin in Path(".latentry/pins/enc").iterdir())
+
+    push("a" * 40)
+    assert fetched() == ["a"]
+    push("b" * 40)
+    shutil.rmtree(".latentry/scans")
+    assert fetched(preprocess={"filter": "nearest"}) == ["a"]
+    assert fetched(version="2.0.0") == ["a", "b"]
 
 
 def test_other_models_name_the_extra(monkeypatch):

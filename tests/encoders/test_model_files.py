@@ -110,4 +110,4 @@ def test_a_model_that_samples_is_refused_before_any_decoding(tmp_path):
     save_onnx("vae.onnx", [noise, helper.make_node("Add", ["x", "noise"], ["y"])])
     with pytest.raises(SpecError, match=r"is random.*VAE's mean"):
         encode(encoder="vae.onnx", normalize="symmetric")
-    assert not (tmp_path / ".latentry/cache").exists()
+    assert not (tmp_path / ".latentry/cache/pixels").exists()

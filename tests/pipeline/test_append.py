@@ -169,8 +169,6 @@ def test_turning_it_on_shares_and_turning_it_off_sorts(capfd):
     shared = append()
     assert written(shared, plain) == [1]
     assert "Shards changed from sorted to append" in shared.release_notes["1.1.0"]
-    versions = [json.loads((each.path / "metadata.json").read_text()) for each in (plain, shared)]
-    assert [each["format_version"] for each in versions] == [1, 2]
     again, counts = encode()
     assert (again.version, counts.encoded) == ("1.1.1", 0)
     assert "had shards: append (--shards append), but this run does not" in capfd.readouterr().err

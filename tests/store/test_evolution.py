@@ -87,7 +87,7 @@ def test_each_kind_of_document_migrates_on_its_own(monkeypatch):
     assert Checkpoint.model_validate_json(checkpoint.model_dump_json()) == checkpoint  # only once
     assert latents["val"].get("val/dog/5.png!")["age"] == 5
     saved = latentry.save([1], name="a")
-    assert json.loads((saved.path / "metadata.json").read_text())["format_version"] == 1
+    assert json.loads((saved.path / "metadata.json").read_text())["format_version"] == 2
 
     edit(CHECKPOINT, lambda fields: fields.update(format_version=4))
     with pytest.raises(latentry.LatentryError, match=r"version 4.*reads \(3\)"):

@@ -50,15 +50,12 @@ def test_the_project_goes_on_from_its_checkpoint_and_its_latents(cli):
     assert latentry.load("photos", checkpoint="mae@1.0.0").version == "1.1.0"
 
 
-def test_the_users_own_encoder_is_recognised_until_it_changes(cli, monkeypatch):
+def test_the_users_own_encoder_becomes_a_new_checkpoint_once(cli, monkeypatch):
+    """Its stored digest covers too little to show that the code is the same."""
     monkeypatch.chdir("own_encoder")
-    for _ in range(2):  # by its old digest, and then by its fingerprint
-        summary = cli("run", "--json").json
-        assert (summary["version"], summary["published"], summary["encoded"]) == ("1.0.0", False, 0)
-    # The old digest misses this edit, and so does the probe.
-    Path("model.py").write_text(Path("model.py").read_text().replace("< 10", "< 11"))
-    summary = cli("run", "--json").json
-    assert (summary["version"], summary["encoded"]) == ("2.0.0", 6)
+    runs = [cli("run", "--json").json for _ in range(2)]
+    assert [(run["version"], run["encoded"]) for run in runs] == [("2.0.0", 6), ("2.0.0", 0)]
+    assert cli("verify", "photos@1.0.0", "--json").json["ok"]
 
 
 def test_embed_uses_the_old_checkpoints(monkeypatch):

@@ -101,7 +101,7 @@ def test_a_rerun_notices_a_flipped_bit_and_says_which_checks_it_replayed(cli):
     assert not checks(cli)["integrity"]["replayed_from"]
     cli("run")
     rerun = load_output(Store.at(".latentry"), ["photos", "validation_report"], Report, "")
-    assert [check.name for check in rerun.checks if not check.replayed_from] == ["reproducible"]
+    assert [check.name for check in rerun.checks if not check.replayed_from] == []
     assert rerun.checks[2].summary.startswith("Not repeated. On 20")
     shard = next(latentry.load("photos").path.glob("*train.tfrecord*"))
     flip_bit(shard, 20_000)
