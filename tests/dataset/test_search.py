@@ -103,7 +103,7 @@ def test_a_large_set_is_searched_through_its_codes(monkeypatch, cli):
         return shared / 200
 
     assert recall(exact=True) == 1
-    assert not list(Path(".latentry").rglob("codes.faiss"))
+    assert len(list(Path(".latentry/cache/search").glob("*.data"))) == 1
     assert recall() >= 0.95
     assert recall(2, where={"kind": "a"}) >= 0.95
     files = list(Path(".latentry/cache/search").glob("*.data"))

@@ -105,11 +105,14 @@ def test_a_damaged_or_wrong_conversion_is_made_again(paths, damage):
     vit_folder("other", hidden_act="gelu_new", layer_norm_eps=1.0)
     encode("other", store="other_store")
     expected = stored(encode(vit_folder()), paths)
-    for file in Path(".latentry/cache/models").iterdir():
-        if damage == "other weights":  # its digests agree, so only the probe can tell
-            shutil.copy(next(Path("other_store/cache/models").glob(f"*{file.suffix}")), file)
-        elif file.suffix == ".bin":
-            flip_bit(file, 3)
+    ours, others = (
+        sorted(Path(store, "cache/models").iterdir(), key=lambda file: b"<net" in file.read_bytes())
+        for store in (".latentry", "other_store")
+    )
+    if damage == "bit":
+        flip_bit(ours[0], -3)  # in the weights
+    else:  # its digests agree, so only the probe can tell
+        list(map(shutil.copy, others, ours))
     before = {file: file.read_bytes() for file in Path(".latentry/cache/models").iterdir()}
     model_cache._cache.clear()
     shutil.rmtree(".latentry/releases")
