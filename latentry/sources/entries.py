@@ -107,13 +107,8 @@ class Scan:
 
 def entries(columns: dict[str, Any], metadata: dict[str, Any] | None = None) -> pa.Table:
     """Build a table with the ENTRY schema, followed by the prefixed metadata columns."""
-    typed = {
-        name: values
-        if isinstance(values, pa.Array | pa.ChunkedArray)
-        else pa.array(values, ENTRY.field(name).type)
-        for name, values in columns.items()
-    }
-    table = conform(pa.table(typed), ENTRY)
+    schema = pa.schema(ENTRY.field(name) for name in columns)
+    table = conform(pa.table(columns, schema=schema), ENTRY)
     for name, values in (metadata or {}).items():
         table = table.append_column(METADATA_PREFIX + name, values)
     return table
@@ -153,6 +148,6 @@ def picture_digest(picture: Picture, options: PixelOptions) -> str:
     return digest_rows(picture[None])[0]
 
 
-def path_id(path: str) -> str:
+def path_id(path: str | bytes) -> str:
     """Convert a path to an id, escaping any bytes that are not valid UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")

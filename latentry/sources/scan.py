@@ -105,8 +105,8 @@ def scan_source(
 
 def _ignore_the_rest(scan: Scan, listing: Listing, kinds: dict[str, str], spec: ImagesSpec) -> None:
     """Record the files that nothing has read."""
-    lists = (locate(path).url for path in (spec.files, spec.exclude_ids) if path)
-    used = listing.consumed | {url.removeprefix(f"{listing.root.url}/") for url in lists}
+    named = (locate(path).url for path in (spec.files, spec.exclude_ids, spec.metadata) if path)
+    used = listing.consumed | {url.removeprefix(f"{listing.root.url}/") for url in named}
     rest = {
         path: kind
         for path, kind in kinds.items()

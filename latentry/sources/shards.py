@@ -12,7 +12,7 @@ from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import METADATA_PREFIX, Scan, with_id_prefix
 from latentry.sources.formats.arrays import Arrays
 from latentry.sources.formats.container import NoImagesError
-from latentry.sources.formats.detection import FORMATS, detect_format, scan_container
+from latentry.sources.formats.detection import ARRAY_READERS, FORMATS, detect_format, scan_container
 from latentry.sources.image_files import is_metadata_file
 from latentry.sources.layout.paths import CONTAINER_SUFFIX
 from latentry.sources.listing import Listing, scope
@@ -29,7 +29,7 @@ from latentry.support.progress import bar
 from latentry.tfrecord.shard_sets import expected_rows, missing_shards
 
 _IMAGE_WORDS = ("x", "image", "images", "img", "imgs", "data")
-ARRAY_SUFFIX = re.compile("|".join(r.suffixes for r in FORMATS.values() if issubclass(r, Arrays)))
+ARRAY_SUFFIX = re.compile("|".join(FORMATS[name].suffixes for name in ARRAY_READERS))
 
 
 def scan_shards(
@@ -65,8 +65,10 @@ def scan_shards(
         )
         if not scan.labels:
             take_label(scan, spec.label_column or reader.label_column)
-        if not scan.labels and path in label_files:
-            _add_labels(store, listing, scan, label_files[path], spec)
+        if not scan.labels and (label_file := label_files.get(path)):
+            listing.consumed.add(label_file)
+            if problem := _add_labels(store, listing.root / label_file, scan, spec):
+                scan.ignore("label file", [label_file], problem)
     combined = concatenated(list(scans.values()))
     combined.ignore("file", list(empty), "No images were found in them.")
     listing.consumed.update(paths)
@@ -138,24 +140,20 @@ def _label_files(listing: Listing, paths: list[str], spec: ImagesSpec) -> dict[s
     }
 
 
-def _add_labels(store: Store, listing: Listing, scan: Scan, path: str, spec: ImagesSpec) -> None:
-    file, rows = listing.root / path, len(scan.table)
-    listing.consumed.add(path)
+def _add_labels(store: Store, file: Location, scan: Scan, spec: ImagesSpec) -> str | None:
+    """Take the scan's labels from a file of their own, or return why that is not possible."""
+    rows = len(scan.table)
     try:
         with detect_format(file)(store, file, spec) as container:
             found = container.only_column(rows) if isinstance(container, Arrays) else None
     except LatentryError as error:
-        scan.ignore("label file", [path], str(error))
-        return
+        return str(error)
     if not found:
-        scan.ignore(
-            "label file", [path], f"It needs one array with {rows:,} rows of numbers or names."
-        )
-        return
+        return f"It needs one array with {rows:,} rows of numbers or names."
     name = spec.label_column if spec.label_column in LABEL_WORDS else "y"
     if METADATA_PREFIX + name in scan.table.column_names:
-        scan.ignore("label file", [path], f"The images already have a column {name}.")
-        return
+        return f"The images already have a column {name}."
     scan.table = scan.table.append_column(METADATA_PREFIX + name, found[0])
     scan.classes[name] = found[1]
     take_label(scan, spec.label_column or name)
+    return None

@@ -27,7 +27,6 @@ def find_tables(
     inside = _extract_tables(store, listing.root, scan, spec, scratch)
     if spec.metadata:
         file = locate(spec.metadata)
-        listing.consumed.add(file.url.removeprefix(f"{listing.root.url}/"))
         return [MetadataFile(file, file.name)]
     if inside:
         return _one_per_folder(inside)

@@ -227,10 +227,11 @@ class NumpyFile(Arrays):
 
 
 def _numbered_ids(name: str, count: int) -> Any:
-    numbers = slices(pa.table({"row": np.arange(count)}), BLOCK_ROWS)
+    """Return the ids `name/0`, `name/1` and so on, built a block at a time."""
+    blocks = slices(pa.array(np.arange(count)), BLOCK_ROWS)
     prefix = f"{name}/".lstrip("/")
-    ids = (pc.binary_join_element_wise(prefix, n["row"].cast(pa.string()), "") for n in numbers)
-    return pa.chunked_array([chunk for block in ids for chunk in block.chunks], pa.string())
+    ids = (pc.binary_join_element_wise(prefix, rows.cast(pa.string()), "") for rows in blocks)
+    return pa.chunked_array(ids, pa.string())
 
 
 def _one_per_split(names: list[str]) -> bool:

@@ -10,7 +10,7 @@ from latentry.images.sniff import failed_download
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Ignored, Scan, path_id, with_column, with_id_prefix
 from latentry.sources.formats.archive import DAMAGE
-from latentry.sources.formats.arrays import NumpyFile
+from latentry.sources.formats.arrays import Arrays, NumpyFile
 from latentry.sources.formats.container import Container, NoImagesError
 from latentry.sources.formats.hdf5 import Hdf5
 from latentry.sources.formats.parquet import Parquet
@@ -32,6 +32,7 @@ from latentry.tfrecord.foreign import file_compression
 FORMATS: dict[str, type[Container]] = {
     reader.name: reader for reader in (TfRecord, Tar, NumpyFile, Zip, Hdf5, Parquet)
 }
+ARRAY_READERS = [name for name, reader in FORMATS.items() if issubclass(reader, Arrays)]
 _SCAN_OPTIONS = {
     *("dataset", "follow_external", "label_column", "encoding", "pattern"),
     *("layout", "shape", "channel_order", "value_range"),

@@ -1,6 +1,5 @@
 """See folders, archives, shard names and HDF5 groups as one tree of paths."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -10,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.sources.entries import path_id
-from latentry.sources.formats.arrays import Arrays
-from latentry.sources.formats.detection import FORMATS
+from latentry.sources.formats.detection import ARRAY_READERS, FORMATS
 from latentry.sources.names import split_word
 
 PATH_READERS = ["file", *(name for name, reader in FORMATS.items() if reader.ids_are_paths)]
@@ -51,7 +49,7 @@ def folders_of(table: pa.Table, is_one_file: bool) -> Folders:
     names = parents.unique()
     positions = pc.index_in(parents, names)
     first = table.select(["file", "reader"]).take(pc.index_in(names, parents))
-    files = [path_id(os.fsdecode(file)) for file in first["file"].to_pylist()]
+    files = [path_id(file) for file in first["file"].to_pylist()]
     rows = list(zip(names.to_pylist(), files, first["reader"].to_pylist(), strict=True))
     # Like a file's name, an array's counts if the array holds many images and is one of several.
     sizes = pc.value_counts(positions).field(1).to_pylist()
@@ -67,7 +65,7 @@ def folders_of(table: pa.Table, is_one_file: bool) -> Folders:
         inner = parent[len(file) + 1 :]
         if reader in PATH_READERS:
             return outer + _levels(inner)
-        if not issubclass(FORMATS[reader], Arrays):
+        if reader not in ARRAY_READERS:
             return outer
         groups, _, array = inner.rpartition("/")
         is_level = arrays[file] > 1 and file not in unnamed

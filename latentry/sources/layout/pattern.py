@@ -1,6 +1,5 @@
 """Take each image's split, label and columns from its path, by a stated or an inferred pattern."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,8 +8,7 @@ import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.sources.entries import INFERRED_PREFIX, METADATA_PREFIX, Scan, path_id, with_column
-from latentry.sources.formats.arrays import Arrays
-from latentry.sources.formats.detection import FORMATS
+from latentry.sources.formats.detection import ARRAY_READERS
 from latentry.sources.layout.inference import infer_layout
 from latentry.sources.layout.paths import CONTAINER_SUFFIX, PATH_READERS, folders_of
 from latentry.sources.names import folder_splits, shard_splits
@@ -103,12 +101,12 @@ def _spellings(table: pa.Table, is_one_file: bool) -> Iterator[list[tuple[str, b
     Inside a file of many images, a pattern may give the whole path, the file's, or the rest.
     """
     columns = table.select(["id", "file", "reader", "member"]).to_pydict().values()
-    names = {file: path_id(os.fsdecode(file)) for file in table["file"].unique().to_pylist()}
+    names = {file: path_id(file) for file in table["file"].unique().to_pylist()}
     files, inner, with_file = [], [], []
     for id_, raw, reader, member in zip(*columns, strict=True):
         file, is_many = names[raw], reader not in PATH_READERS
         if is_many:
-            rest = member if issubclass(FORMATS[reader], Arrays) else ""
+            rest = member if reader in ARRAY_READERS else ""
         else:
             rest = id_ if is_one_file else id_.removeprefix(f"{file}/")
         with_file.append((id_ if reader == "file" else f"{file}/{rest}".rstrip("/"), is_many))

@@ -1,7 +1,6 @@
 """Join users' metadata files to the images."""
 
 import sys
-import unicodedata
 from bisect import bisect_left
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +25,7 @@ from latentry.sources.metadata.keys import (
 )
 from latentry.sources.unsupported import unsupported
 from latentry.store.fs import Location
+from latentry.support.globs import nfc
 from latentry.support.messages import choices, counted, some
 
 
@@ -50,7 +50,7 @@ def join_metadata(scan: Scan, root: Location, files: list[MetadataFile], spec: I
         ends = metadata.scope, metadata.scope + chr(sys.maxunicode)  # of the ids with that prefix
         first, stop = (bisect_left(order, end, key=ids.__getitem__) for end in ends)
         images = sorted(order[first:stop])
-        paths = [unicodedata.normalize("NFC", ids[n][len(metadata.scope) :]) for n in images]
+        paths = [nfc(ids[n][len(metadata.scope) :]) for n in images]
         folder = clean_key(root / metadata.scope)
         if not (keyed := _read_keyed(metadata, paths, folder, spec, scan.warnings)):
             continue

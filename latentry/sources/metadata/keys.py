@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from latentry.errors import SpecError
 from latentry.sources.image_files import IMAGE_SUFFIXES, suffix
 from latentry.sources.names import is_plain_split, split_word
+from latentry.support.globs import nfc
 from latentry.support.messages import some
 
 _USUAL_KEYS = (
@@ -21,7 +21,7 @@ _SAMPLE_SIZE = 2000
 
 def clean_key(key: object) -> str:
     """Normalise a key or path to stripped NFC text with forward slashes and no leading slash."""
-    text = unicodedata.normalize("NFC", "" if key is None else str(key)).strip()
+    text = nfc("" if key is None else str(key)).strip()
     return text.replace("\\", "/").removeprefix("./").lstrip("/")
 
 

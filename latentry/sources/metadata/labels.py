@@ -1,6 +1,5 @@
 """Class labels. Every split of a source shares one list of names."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 from latentry.errors import SpecError
 from latentry.sources.entries import ENTRY, METADATA_PREFIX, Scan, metadata_of, with_column
 from latentry.sources.metadata.columns import stacked
+from latentry.support.globs import nfc
 from latentry.support.messages import some
 from latentry.support.ordering import natural_order
 
@@ -30,7 +30,7 @@ def as_labels(values: Any, names: Sequence[str] = ()) -> tuple[Any, tuple[str, .
     if pa.types.is_string(type_) or pa.types.is_large_string(type_) or pa.types.is_boolean(type_):
         text = values.cast(pa.string())
         distinct = text.unique()
-        normalised = (unicodedata.normalize("NFC", name or "") for name in distinct.to_pylist())
+        normalised = (nfc(name or "") for name in distinct.to_pylist())
         cleaned = [name.strip() or None for name in normalised]
         labels = pa.array(cleaned, pa.string()).take(pc.index_in(text, distinct))
         return labels, tuple(natural_order(set(filter(None, cleaned))))
@@ -120,7 +120,7 @@ def pin_classes(scan: Scan, classes: Sequence[str]) -> None:
     """Number the classes in the given order. A listed class may have no images."""
     if not scan.labels:
         raise SpecError("classes is set, but the images have no labels. Remove it.")
-    scan.labels = tuple(unicodedata.normalize("NFC", name) for name in classes)
+    scan.labels = tuple(nfc(name) for name in classes)
     present = scan.table["label"].drop_null().unique().to_pylist()
     if unlisted := natural_order(set(present) - set(scan.labels)):
         raise SpecError(
