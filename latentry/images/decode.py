@@ -103,7 +103,7 @@ def decode_with(
 
 
 def load(
-    image: Image.Image, options: PixelOptions, data: bytes | None = None
+    image: Image.Image, options: PixelOptions, data: bytes | None
 ) -> tuple[Image.Image, str | None]:
     """Load an image upright and in 8 bits, with any warnings. `data` is the file's content."""
     notes = [_frames_note(image), fourth_band_note(image, options)]

@@ -36,7 +36,7 @@ def resized_extent(extent: Extent, recipe: Recipe) -> Extent:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def crop_corner(extent: Extent, recipe: Recipe, place: Place | None = None) -> tuple[int, int]:
+def crop_corner(extent: Extent, recipe: Recipe, place: Place | None) -> tuple[int, int]:
     """Return the left and top of the crop in the resized image: at `place`, or in the centre."""
     resized = resized_extent(extent, recipe)
     margins = resized[0] - recipe.size[1], resized[1] - recipe.size[0]

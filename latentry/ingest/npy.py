@@ -40,18 +40,15 @@ class ArrayFile:
             raise DataError(f"Cannot load the pickled objects in {name}. Save plain arrays.")
         if min(self.shape, default=0) < 0:
             raise DataError(f"{name} is damaged: its shape is {self.shape}.")
-        self._check_size(is_compressed)
-        self._start = stream.tell()
-        self._whole: NDArray[Any] | None = None
-
-    def _check_size(self, is_compressed: bool) -> None:
-        """Refuse a huge array in a small file, if it could only be read whole."""
+        # Refuse a huge array in a small file, if it could only be read whole.
         size = math.prod(self.shape) * self.dtype.itemsize
         if is_compressed and self._fortran_order and size > MAX_MEMBER_BYTES:
             raise DataError(
-                f"{self._name} is compressed and in Fortran order, and its {size:,} bytes are "
+                f"{name} is compressed and in Fortran order, and its {size:,} bytes are "
                 f"over the limit of {MAX_MEMBER_BYTES >> 20} MiB. Save np.ascontiguousarray(array)."
             )
+        self._start = stream.tell()
+        self._whole: NDArray[Any] | None = None
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
         start, stop, _ = rows.indices(self.shape[0])

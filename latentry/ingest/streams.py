@@ -81,21 +81,21 @@ def pick_columns(row: Any, columns: ColumnNames) -> Any:
 
 def select_columns(stream: Stream, columns: ColumnNames) -> Stream:
     """Return a stream with only these columns, or `stream` unchanged if none are named."""
+    if not columns:
+        return stream
 
-    def pick(batch: Any, wanted: list[str], first: bool) -> Any:
+    def pick(batch: Any, first: bool) -> Any:
         if isinstance(batch, Columns):
-            return Columns(pick_columns(batch.members, wanted))
+            return Columns(pick_columns(batch.members, columns))
         if not all(isinstance(row, Mapping) for row in batch):
             raise SpecError(_NOT_DICTS)
         if first:  # any row may lack a field, so only check that the first batch has each one
-            check_columns(wanted, ChainMap(*batch))
-        return [{name: row[name] for name in wanted if name in row} for row in batch]
+            check_columns(columns, ChainMap(*batch))
+        return [{name: row[name] for name in columns if name in row} for row in batch]
 
-    if not columns:
-        return stream
     fields = getattr(stream.features, "fields", None)
     known = stream.features and DictOf(fields=pick_columns(fields, columns))
-    return Stream((pick(batch, columns, n == 0) for n, batch in enumerate(stream.batches)), known)
+    return Stream((pick(batch, n == 0) for n, batch in enumerate(stream.batches)), known)
 
 
 def _lengths(data: Any, path: str) -> Iterator[tuple[str, int]]:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from latentry.images.samples import PixelOptions
 from latentry.images.sniff import HEAD_BYTES, image_format
 from latentry.sources.entries import Scan, entries, path_id, with_column
 from latentry.sources.unsupported import BY_NOUN, unsupported
-from latentry.sources.workers import runner_for
+from latentry.sources.workers import examine_files
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
 from latentry.store.stamps import in_one_thread, scan_changed_files
@@ -145,7 +146,7 @@ def with_digests(
         _is_readable,
         revision=REVISION,
         wanted=paths,
-        run=runner_for(compute),
+        run=partial(examine_files, compute),
     )
     problems = {path: results[path][1:] for path in paths if not _is_readable(results[path])}
     digests = [

@@ -66,9 +66,10 @@ class PathSelection:
     def choose_rows(self, scan: Scan) -> None:
         """Apply the globs to the images inside archives and other files of many."""
         if self.exclude:
-            scan.drop(list(map(self.exclude.matches, _ids(scan))), "image", option="exclude")
+            unwanted = [self.exclude.matches(id_) for id_ in scan.table["id"].to_pylist()]
+            scan.drop(unwanted, "image", option="exclude")
         if self.include:
-            unwanted = [not self.include.matches(id_) for id_ in _ids(scan)]
+            unwanted = [not self.include.matches(id_) for id_ in scan.table["id"].to_pylist()]
             scan.drop(unwanted, "image", option="include")
 
     def warnings(self) -> list[str]:
@@ -94,12 +95,8 @@ def _anchored(text: str) -> str:
     return text.removeprefix("/") if "/" in text else f"**/{text}"
 
 
-def _ids(scan: Scan) -> list[str]:
-    return list(scan.table["id"].to_pylist())
-
-
 def _exclude_ids(scan: Scan, file: str, encoding: str | None) -> None:
-    lines, ids = read_lines(file, encoding), list(map(nfc, _ids(scan)))
+    lines, ids = read_lines(file, encoding), list(map(nfc, scan.table["id"].to_pylist()))
     known = set(ids)
     listed = {line if line in known else line.strip(): None for line in map(nfc, lines)}
     if unknown := [id_ for id_ in listed if id_ not in known]:

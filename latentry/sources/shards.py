@@ -18,7 +18,7 @@ from latentry.sources.layout.paths import CONTAINER_SUFFIX
 from latentry.sources.listing import Listing, scope
 from latentry.sources.metadata.columns import with_common_lists
 from latentry.sources.metadata.labels import LABEL_WORDS, concatenated, take_label
-from latentry.sources.workers import runner_for
+from latentry.sources.workers import examine_files
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
 from latentry.store.stamps import scan_changed_files
@@ -79,9 +79,8 @@ def _scan_on_workers(store: Store, listing: Listing, paths: list[str], spec: Ima
     """Have the workers scan the new and changed files. They leave their results in the cache."""
     files, topic = {path: listing.files[path] for path in paths}, f"scanned {digest_values(spec)}"
     scan = partial(_scan_into_cache, store, listing.root, spec)
-    scan_changed_files(
-        store, listing.root, files, scan, topic=topic, run=runner_for(listing.compute)
-    )
+    run = partial(examine_files, listing.compute)
+    scan_changed_files(store, listing.root, files, scan, topic=topic, run=run)
 
 
 def _scan_into_cache(

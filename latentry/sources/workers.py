@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 
 import pyarrow as pa
 
-from latentry.compute.local import Compute
+from latentry.compute.local import IN_PROCESS, Compute
 from latentry.sources.entries import path_id
 from latentry.store.fs import Location, Stat
-from latentry.store.stamps import Examine, Runner, examine_in_threads
+from latentry.store.stamps import Examine, examine_in_threads
 from latentry.support.arrow_ops import slices
 from latentry.support.progress import Advance, bar, ignore
 
@@ -37,28 +36,24 @@ def walk(compute: Compute, root: Location) -> Iterable[tuple[str, Stat]]:
             files |= {path: stat for path, stat in found if stat}
             folders = [path for path, stat in found if not stat]
     rows = _table((folder, Stat(0, None)) for folder in folders)
-    runner = compute if len(folders) >= MIN_FOLDERS else Compute()
+    runner = compute if len(folders) >= MIN_FOLDERS else IN_PROCESS
     parts = slices(rows, runner.rows_per_task(len(rows), _FOLDERS_PER_TASK))
     for result in runner.map(_walk_folders, root, parts, ignore):
         files |= _stats(result)
     return sorted(files.items(), key=lambda file: file[0].split("/"))
 
 
-def runner_for(compute: Compute) -> Runner:
-    """Return a way for `scan_changed_files` to read files."""
-    return partial(_examine_on_workers, compute) if compute.has_workers else examine_in_threads
-
-
-def _examine_on_workers(
+def examine_files(
     compute: Compute, examine: Examine, root: Location, files: Mapping[str, Stat]
 ) -> Iterator[dict[str, str]]:
-    if (size := sum(stat.size for stat in files.values())) < MIN_BYTES:
+    """Examine files for `scan_changed_files`: on the workers if that pays, or else in threads."""
+    if not compute.has_workers or (size := sum(stat.size for stat in files.values())) < MIN_BYTES:
         yield from examine_in_threads(examine, root, files)
         return
     most = min(_BYTES_PER_TASK * len(files) // (size + 1) + 1, _FILES_PER_TASK)
     parts = slices(_table(files.items()), compute.rows_per_task(len(files), most))
     with bar("Indexing", len(files)) as advance:
-        for result in compute.map(_examine_files, (examine, root), parts, advance):
+        for result in compute.map(_examine_part, (examine, root), parts, advance):
             paths, results = (map(os.fsdecode, column.to_pylist()) for column in result.columns)
             yield dict(zip(paths, results, strict=True))
 
@@ -67,7 +62,7 @@ def _walk_folders(root: Location, folders: pa.Table, advance: Advance) -> pa.Tab
     return _table(file for folder in _stats(folders) for file in root.walk(False, folder))
 
 
-def _examine_files(context: tuple[Examine, Location], rows: pa.Table, advance: Advance) -> pa.Table:
+def _examine_part(context: tuple[Examine, Location], rows: pa.Table, advance: Advance) -> pa.Table:
     results = [pair for part in examine_in_threads(*context, _stats(rows)) for pair in part.items()]
     paths, texts = (list(map(os.fsencode, column)) for column in zip(*results, strict=True))
     return pa.table({"path": paths, "result": texts})

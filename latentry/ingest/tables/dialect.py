@@ -29,10 +29,7 @@ class Rows:
     """
 
     def __init__(
-        self,
-        file: Location,
-        encoding: str | None = None,
-        is_key: Callable[[str], bool] = lambda _: False,
+        self, file: Location, encoding: str | None, is_key: Callable[[str], bool] = lambda _: False
     ) -> None:
         text, is_guess = decode_text(file.read(), file, encoding)
         self.file, sample = file, text[:_SAMPLE_CHARACTERS]

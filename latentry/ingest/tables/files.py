@@ -16,12 +16,10 @@ from latentry.support.messages import first_line
 from latentry.support.text import decode_text, guess_warning
 from latentry.tfrecord.foreign import has_record_header
 
-Format = Literal["parquet", "jsonl", "delimited", "npz"]
-
 _BATCH_BYTES = 8 << 20
 
 
-def table_format(file: Location) -> Format:
+def table_format(file: Location) -> Literal["parquet", "jsonl", "delimited", "npz"]:
     """Detect a table's format from its first bytes and its name."""
     if not file.is_file():
         raise SpecError(f"The table {file} does not exist. Pass the path of a file.")
@@ -73,7 +71,7 @@ def open_parquet(file: Location) -> Iterator[pq.ParquetFile]:
             raise DataError(f"{file} is damaged or not Parquet: {first_line(error)}") from None
 
 
-def parquet_batches(file: Location, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+def parquet_batches(file: Location, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
     with open_parquet(file) as parquet:
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)

@@ -160,7 +160,7 @@ def _to_bytes(cell: Any) -> bytes:
 
 def encoded_images(array: Any) -> ImageArray | None:
     """Return the array as an ImageArray if its first rows hold the bytes of image files."""
-    if array.shape is None or 0 in array.shape or len(array.shape) > 2:
+    if 0 in array.shape or len(array.shape) > 2:
         return None
     candidates = []
     if array.dtype.names:

@@ -55,9 +55,8 @@ class TfRecord(Container):
         if promised is not None:
             columns["split"] = [self.file.name.partition(".")[0].partition("-")[2]] * len(rows)
         metadata = {name: self._column(name, rows, kinds[name]) for name in sorted(kinds)}
-        scan = Scan(
-            entries(columns, metadata), classes={name: self._classes_of(name) for name in metadata}
-        )
+        scan = Scan(entries(columns, metadata))
+        scan.classes = {n: self._class_names.get(n.replace("/", "-"), []) for n in metadata}
         scan.array_dtypes = ["uint8"] if self.spec.shape else []
         if extra_frames:
             scan.warnings.append(
@@ -79,9 +78,6 @@ class TfRecord(Container):
         names = [name for name in folder.names() if name.endswith(ending)]
         texts = {name: (folder / name).read().decode(errors="replace") for name in names}
         return {name.removesuffix(ending): texts[name].strip().splitlines() for name in names}
-
-    def _classes_of(self, feature: str) -> list[str]:
-        return self._class_names.get(feature.replace("/", "-"), [])
 
     def _features(self, data: bytes) -> dict[str, tuple[str | None, Any]]:
         features, _ = foreign.parse_example(data) or ({}, {})

@@ -37,8 +37,8 @@ def keep_one_image_per_sample(
                 f"Unknown field '{chosen}' in {source}. {choices(chosen, counts, 'fields')}"
             )
         extra = [
-            m[1] not in wanted and not is_metadata_file(i)
-            for m, i in zip(members, ids, strict=True)
+            field not in wanted and not is_metadata_file(id_)
+            for (_, field), id_ in zip(members, ids, strict=True)
         ]
         scan.drop(extra, "image", option="dataset")
         return
@@ -65,10 +65,8 @@ def _key_and_field(path: str) -> tuple[str, str]:
     return (path, "") if dot < 0 else (path[:dot], path[dot + 1 :])
 
 
-def _is_mask(field: str) -> bool:
-    return bool(MASK_WORDS.intersection(words(field)))
-
-
 def _rank(field: str) -> tuple[bool, bool, str]:
+    """Return a sort key that puts a sample's photo first and its masks last."""
     name = posixpath.splitext(field)[0]
-    return _is_mask(field), not IMAGE_WORDS.intersection(words(name)), field
+    is_mask = bool(MASK_WORDS.intersection(words(field)))
+    return is_mask, not IMAGE_WORDS.intersection(words(name)), field
