@@ -18,7 +18,7 @@ _DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
 class PixelOptions(NamedTuple):
-    """What the user says of the stored samples."""
+    """The user's options for reading the stored samples: their range and channel order."""
 
     value_range: tuple[float, float] | None = None
     channel_order: str = "rgb"

@@ -15,7 +15,7 @@ from latentry.sources.selection import PathSelection
 from latentry.sources.shards import ARRAY_SUFFIX, check_shards, scan_shards
 from latentry.store.layout import Store
 
-_FEW_IMAGES = 10  # as many as a README might show
+_FEW_IMAGES = 10  # this few may only be the pictures of a README
 
 
 def find_images(
@@ -26,7 +26,7 @@ def find_images(
     spec: ImagesSpec,
     hashes: bool,
 ) -> Scan:
-    """Return a row for each image that `include` and `exclude` select, from the source's bulk."""
+    """Return a row for each selected image, from either the image files or the containers."""
     files = Scan(ENTRY.empty_table())
     images = [path for path, kind in kinds.items() if kind == IMAGE]
     shards = [
@@ -67,7 +67,7 @@ def _bulk_in_shards(
     spec: ImagesSpec,
     hashes: bool,
 ) -> Scan | None:
-    """Scan the containers, unless the source's bulk is its image files.
+    """Scan the containers, or return None if the image files should be read instead.
 
     An archive beside as many image files is most likely their backup.
     """

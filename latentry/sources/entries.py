@@ -34,7 +34,7 @@ ENTRY = pa.schema(
 )
 LOCATOR = ["id", "image", "problem", "file", "reader", "member", "position", "size"]
 METADATA_PREFIX = "metadata/"  # a column that reaches the records
-INFERRED_PREFIX = "inferred/"  # a column that nobody asked for, so it yields to one of its name
+INFERRED_PREFIX = "inferred/"  # a guessed column, dropped if the user has one of that name
 METADATA_FILE = "table"  # stored instead of a digest, to mark a metadata file inside an archive
 
 _EXAMPLES = 3
@@ -74,7 +74,7 @@ class Scan:
     warned: dict[str, str] = field(default_factory=dict)  # why a warning names an image, by id
 
     def warn_of(self, ids: Iterable[str], reason: str) -> None:
-        """Keep the whole list behind a warning, which names only a few."""
+        """Record a warning's reason for each image, since its text names only a few of them."""
         for id_ in ids:
             self.warned[id_] = f"{self.warned[id_]}; {reason}" if id_ in self.warned else reason
 
@@ -86,7 +86,7 @@ class Scan:
         )
 
     def add_ignored(self, new: Ignored) -> None:
-        """Record it, together with anything that was left out for the same reason."""
+        """Record what was left out, merging it with an earlier entry for the same reason."""
         for position, old in enumerate(self.ignored):
             if (old.noun, old.reason, old.option) == (new.noun, new.reason, new.option):
                 examples = (old.examples + new.examples)[:_EXAMPLES]

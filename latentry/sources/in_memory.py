@@ -124,7 +124,7 @@ def _plain_arrays(source: Any) -> dict[str, Any] | None:
 
 
 def _is_array(value: Any) -> bool:
-    """NumPy would read a palette image as its indices, and a dataset row by row."""
+    """Return whether NumPy can convert it safely, unlike a dataset or a palette image."""
     if isinstance(value, list | range):
         return all(item.mode in ("RGB", "L") for item in value if isinstance(item, Image.Image))
     return hasattr(value, "dtype") or (isinstance(value, tuple) and all(map(np.isscalar, value)))

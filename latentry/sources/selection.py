@@ -84,7 +84,7 @@ def select_rows(scan: Scan, spec: ImagesSpec) -> None:
     for name, values in spec.where.items():
         _keep_where(scan, name, values)
     if spec.limit and spec.limit < len(scan.table):
-        # The lowest hashes, so that a larger sample holds every smaller one.
+        # Keep the lowest hashes, so that a larger sample contains every smaller one.
         unwanted = np.ones(len(scan.table), bool)
         unwanted[np.argsort(column_hashes(scan.table["id"], "limit:"))[: spec.limit]] = False
         scan.drop(unwanted, "image", option="limit")

@@ -86,7 +86,7 @@ def _scan_on_workers(store: Store, listing: Listing, paths: list[str], spec: Ima
 def _scan_into_cache(
     store: Store, root: Location, spec: ImagesSpec, file: Location, stat: Stat
 ) -> str:
-    with suppress(LatentryError):  # the coordinator meets it too, and knows whether it matters
+    with suppress(LatentryError):  # the coordinator gets the same error, and handles it
         scan_container(store, root, file.url.removeprefix(root.url).lstrip("/"), stat, spec, True)
     return "scanned"
 

@@ -61,7 +61,7 @@ def read_captions(store: Store, listing: Listing, scan: Scan, encoding: str | No
 
 
 def _read_caption(file: Location, stat: Stat) -> str:
-    """Return the content after one character, so that an empty caption is not a failure."""
+    """Return "=" followed by the file's content, or an empty string if it cannot be read."""
     try:
         return "" if stat.size > MAX_SIDECAR_BYTES else "=" + file.read().decode("latin-1")
     except (OSError, AccessError):

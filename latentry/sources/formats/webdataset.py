@@ -44,7 +44,7 @@ def keep_one_image_per_sample(
         return
 
     def is_sample(key: str, fields: list[str]) -> bool:
-        """In a plain archive, cat.1.jpg and cat.2.jpg share a key but are separate photos."""
+        """Return whether the files are one sample, unlike the photos cat.1.jpg and cat.2.jpg."""
         recur = all(counts[field] > len(samples) / 2 for field in fields)
         are_named = not any(re.search(r"(^|\.)[0-9]+\.", field) for field in fields)
         return key in sidecar_stems or (recur and are_named and len(samples) > 1)

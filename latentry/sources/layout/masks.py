@@ -70,7 +70,7 @@ def _mask_files(ids: Any, mask_words: frozenset[str]) -> Any:
         return is_named
     bases = pc.replace_substring_regex(ids, ending, "")
     stems = pc.replace_substring_regex(ids.filter(pc.invert(is_named)), r"\.[^./]*$", "")
-    # 7_mask beside 7_sat, or 7/mask beside 7/image, is telling only if it is the rule.
+    # 7_mask beside 7_sat, or 7/mask beside 7/image, counts only if most images have such a pair.
     shortened = pc.replace_substring_regex(stems, "[-_. /][A-Za-z]+$", "")
     loosely = pc.and_(is_named, pc.is_in(bases, shortened))
     is_rule = pc.sum(loosely).as_py() >= max(len(stems) / 2, 2)
