@@ -21,11 +21,6 @@ def check_order(view: View, order: Order, by_tf: bool = False) -> None:
             log.warning(warning)
 
 
-def numpy_batches(view: View, order: Order) -> Iterator[Any]:
-    check_order(view, order)
-    return read_batches(view, order)
-
-
 def read_batches(view: View, order: Order, worker: int = 0, workers: int = 1) -> Iterator[Any]:
     """Yield one worker's batches."""
     is_collated = view.bucketed_columns or view.text_columns
@@ -38,7 +33,7 @@ def stored_batches(view: View, order: Order, worker: int = 0, workers: int = 1) 
     view = replace(view, epoch=order.sampling_epoch) if view.samplers else view
     batches, size = order.batches(view.groups), order.batch_size
     own = batches.of_worker(worker, workers).runs
-    blocks = view.blocks(*own, multiple=size, wanted=np.concatenate(batches.runs))
+    blocks = view.prefetch(view.read, *own, multiple=size, wanted=np.concatenate(batches.runs))
     for block in map(view.batch, blocks):
         yield from (block[start : start + size] for start in range(0, len(block), size))
 

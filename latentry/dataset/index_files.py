@@ -4,7 +4,6 @@ It is one file, or with `shards: append` one for each shard, so that it is share
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -67,11 +66,6 @@ def read_index_files(release: Release, names: Iterable[str], columns: Collection
     return next(tables) if len(names) == 1 else concat_spilling(tables)
 
 
-class _Group(NamedTuple):
-    file: TableFile
-    number: int
-
-
 class RowGroups:
     """Reads a few rows of an index without loading it, verified by its page checksums."""
 
@@ -83,7 +77,7 @@ class RowGroups:
             return TableFile("release_index", file.random_access(stat.size), file)
 
         files = thread_map(open_file, index_names(release.metadata), _FILES_AT_ONCE)
-        self._groups = [_Group(file, n) for file in files for n in range(len(file.groups))]
+        self._groups = [(file, n) for file in files for n in range(len(file.groups))]
         self._edges = boundaries(np.array([file.groups[n].num_rows for file, n in self._groups]))
 
     def take(self, rows: Ints, columns: Sequence[str]) -> pa.Table:

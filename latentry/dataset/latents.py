@@ -260,7 +260,8 @@ class Latents(Mapping[str, Split]):
             raise SpecError("Search by exactly one of image, text, id and vector.")
         searcher = self._searcher = self._searcher or Searcher(self._rows)
         tensor = searcher.tensor(column)
-        allowed = searcher.allowed(view_of(split) if isinstance(split, Split) else split, where)
+        within = view_of(split) if isinstance(split, Split) else split
+        allowed = searcher.filters.rows(within, where or {})
         if id is not None:
             return searcher.by_id(str(id), tensor, k, allowed, exact)
         if vector is None:

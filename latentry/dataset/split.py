@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from latentry.dataset import joining
 from latentry.dataset.arrow_data import record_batches
-from latentry.dataset.batching import numpy_batches
+from latentry.dataset.batching import check_order, read_batches
 from latentry.dataset.export import Format, export_views
 from latentry.dataset.order import Order, check_rank, whole_number
 from latentry.dataset.view import View
@@ -374,7 +374,9 @@ class Split:
             DamagedError: During iteration, if a shard or the index is missing or damaged.
         """
         place = epoch, rank, world_size, start, self._smallest_share
-        return numpy_batches(self._view, Order(batch_size, shuffle, seed, drop_remainder, *place))
+        order = Order(batch_size, shuffle, seed, drop_remainder, *place)
+        check_order(self._view, order)
+        return read_batches(self._view, order)
 
     def to_torch(
         self,

@@ -167,12 +167,13 @@ class View:
         return replace(self, parts=tuple(replace(part, rows=chosen(part)) for part in self.parts))
 
     def select(self, columns: Sequence[str]) -> Self:
+        available = self.schema.columns
         if not columns:
-            raise SpecError(f"Select at least one column. {self._available_columns('')}")
+            raise SpecError(f"Select at least one column. {choices('', available, 'columns')}")
         for name in columns:
-            if name not in self.schema.columns:
-                raise SpecError(f"Unknown column {name!r}. {self._available_columns(name)}")
-        features = DictOf(fields={name: self.schema.columns[name] for name in columns})
+            if name not in available:
+                raise SpecError(f"Unknown column {name!r}. {choices(name, available, 'columns')}")
+        features = DictOf(fields={name: available[name] for name in columns})
         parts = tuple(
             replace(part, columns={n: part.columns[n] for n in columns if n in part.columns})
             for part in self.parts
@@ -214,9 +215,18 @@ class View:
         }
         return replace(self, scales={**self.scales, **scales})._scaled_once()
 
-    def read(self, positions: Ints) -> dict[str, Column]:
-        """Read and decode these rows now, to one column for each leaf."""
-        return self._columns(positions, [part.source for part in self.read_parts])
+    def read(self, positions: Ints, sources: list[IndexedRows] | None = None) -> dict[str, Column]:
+        """Read and decode these rows, to one column for each leaf. `prefetch` passes `sources`."""
+        sources = sources or [part.source for part in self.read_parts]
+        columns: dict[str, Column] = {}
+        for part, source in zip(self.read_parts, sources, strict=True):
+            leaves = part.leaves
+            stored = source.read(part.at(positions), list(leaves.values()))
+            columns |= {key: stored[leaf.key] for key, leaf in leaves.items()}
+        for sampler in self.samplers:
+            rows, repeats = self.parts[0].at(positions), self.repeats[positions]
+            columns = sampler.apply(columns, rows, repeats, self.epoch)
+        return columns | {key: self._scaled(key, columns) for key in self.scales}
 
     def batch(self, columns: Mapping[str, Column]) -> Any:
         """Give the columns the structure of the schema, as `Columns` or an array."""
@@ -226,11 +236,9 @@ class View:
             folders = " or ".join(str(part.source.release.directory) for part in self.read_parts)
             raise DamagedError(f"{folders} is damaged: {error}.") from None
 
-    def blocks(
-        self, *runs: Ints, multiple: int = 1, wanted: Ints | None = None
-    ) -> Iterator[dict[str, Column]]:
-        """Like `read`, in blocks that are read ahead. See `prefetch`."""
-        return self.prefetch(self._columns, *runs, multiple=multiple, wanted=wanted)
+    def blocks(self, positions: Ints) -> Iterator[dict[str, Column]]:
+        """Read these rows in blocks, ahead of their use."""
+        return self.prefetch(self.read, positions)
 
     def prefetch(
         self,
@@ -252,17 +260,6 @@ class View:
         blocks = (run[start : start + step] for run in runs for start in range(0, len(run), step))
         yield from thread_map(lambda block: read(block, sources), blocks, threads, ahead)
 
-    def _columns(self, positions: Ints, sources: list[IndexedRows]) -> dict[str, Column]:
-        columns: dict[str, Column] = {}
-        for part, source in zip(self.read_parts, sources, strict=True):
-            leaves = part.leaves
-            stored = source.read(part.at(positions), list(leaves.values()))
-            columns |= {key: stored[leaf.key] for key, leaf in leaves.items()}
-        for sampler in self.samplers:
-            rows, repeats = self.parts[0].at(positions), self.repeats[positions]
-            columns = sampler.apply(columns, rows, repeats, self.epoch)
-        return columns | {key: self._scaled(key, columns) for key in self.scales}
-
     def _scaled(self, leaf: str, columns: Mapping[str, Column]) -> Column:
         (mean, std), (values, lengths) = self.scales[leaf], columns[leaf]
         for name in self.bucketed_columns if len(values) else ():
@@ -274,9 +271,6 @@ class View:
                     return Column(np.concatenate(flat).reshape(values.shape), lengths)
         scaled = values.astype(mean.dtype)
         return Column((scaled - mean) / std if len(values) else scaled, lengths)
-
-    def _available_columns(self, wrong: str) -> str:
-        return choices(wrong, self.schema.columns, "columns")
 
 
 def _samplers(part: Part, seed: int) -> Iterator[Sampler]:

@@ -14,9 +14,7 @@ from latentry.dataset.search.filters import Filters
 from latentry.dataset.search.index import SearchIndex, searched_width
 from latentry.dataset.tensors import StoredTensor, stored_tensors
 from latentry.dataset.vectors import Vectors, summary_vectors, unit_length
-from latentry.dataset.view import View
 from latentry.errors import SpecError
-from latentry.schemas.features import Tensor
 from latentry.support.arrow_ops import to_numpy
 from latentry.support.messages import choices, some
 from latentry.tfrecord.leaves import numpy_dtype
@@ -44,12 +42,14 @@ class Searcher:
     def __init__(self, source: IndexedRows) -> None:
         self._source, self._metadata = source, source.release.metadata
         self._indexes: dict[str, SearchIndex] = {}
-        self._filters = Filters(source)
+        self.filters = Filters(source)
 
     def tensor(self, column: str | None) -> StoredTensor:
         """Return the named float array, or else the one that holds the latents."""
         arrays = {
-            k: t for k, t in stored_tensors(self._metadata).items() if _is_comparable(t.tensor)
+            key: stored
+            for key, stored in stored_tensors(self._metadata).items()
+            if stored.tensor.shape and is_float(numpy_dtype(stored.tensor.dtype))
         }
         if column is None:
             latents = [key for key in arrays if key.partition("/")[0] == "latent"]
@@ -60,9 +60,6 @@ class Searcher:
             hint = choices(column or "", arrays, "float arrays of one shape")
             raise SpecError(f"{self._metadata.ref} {problem}. {hint}")
         return arrays[column]
-
-    def allowed(self, split: str | View | None, where: Mapping[str, Any] | None) -> Mask:
-        return self._filters.rows(split, where or {})
 
     def by_id(
         self, id_: str, stored: StoredTensor, k: int, allowed: Mask, exact: bool
@@ -126,7 +123,3 @@ class Searcher:
     def _cell(self, column: str, row: int) -> Any:
         cell: pa.Scalar = self._source.table[column][row]  # `take` would copy the whole column
         return cell.as_py()
-
-
-def _is_comparable(feature: Tensor) -> bool:
-    return bool(feature.shape and is_float(numpy_dtype(feature.dtype)))
