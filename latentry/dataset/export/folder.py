@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -22,6 +22,7 @@ from latentry.support.progress import Advance, bar, log
 from latentry.tfrecord.leaves import schema_leaves
 
 Format = Literal["parquet", "npy", "safetensors", "hdf5", "edm2"]
+ColumnsByWriter = Mapping[type[Writer], list[str]]
 
 MANIFEST = "_lineage.json"  # readers of a folder of Parquet files skip names with this prefix
 
@@ -42,14 +43,18 @@ def export_views(
         raise SpecError(f"Unknown format {format_name!r}. {hint}")
     if format_name == EDM2:
         check_edm2(views)
-    target, manifest = _target(directory, format_name), _manifest(views, format_name)
+    target, first = _target(directory, format_name), next(iter(views.values()))
+    written: ColumnsByWriter = (
+        {Npy: ["latent"]} if format_name == EDM2 else divide_columns(first, WRITERS[format_name])
+    )
+    manifest = _manifest(views, format_name, written)
     lineage, files = manifest.model_dump_json(exclude={"files"}), {}
     with _staged(target) as folder, bar("Exporting", sum(map(len, views.values()))) as advance:
         for split, view in views.items():
             if format_name == EDM2:
                 files[split] = write_edm2(view, folder / split, advance)
             else:
-                files[split] = _write(view, WRITERS[format_name], folder / split, lineage, advance)
+                files[split] = _write(view, written, folder / split, lineage, advance)
         manifest = manifest.model_copy(update={"files": files})
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
     if manifest.widened:
@@ -57,29 +62,23 @@ def export_views(
             f"{some(manifest.widened)} went from bfloat16 to float32, because the format has no "
             "bfloat16 for it. The values are exactly the same."
         )
-    if format_name != EDM2:
-        _warn_of_varying_shapes(next(iter(views.values())), format_name)
-    return Exported(target, manifest)
-
-
-def _warn_of_varying_shapes(view: View, format_name: str) -> None:
-    in_table = divide_columns(view, WRITERS[format_name]).get(IdTable, [])
-    for name in (*view.bucketed_columns, *view.text_columns):
-        if name in in_table:
+    for name in (*first.bucketed_columns, *first.text_columns):
+        if name in written.get(IdTable, []):
             log.warning(
                 f"{name} varies in shape, which {format_name} cannot hold, so it is in the Parquet "
                 "table of ids."
             )
+    return Exported(target, manifest)
 
 
 def _write(
-    view: View, format_: type[Writer], stem: Path, lineage: str, advance: Advance
+    view: View, written: ColumnsByWriter, stem: Path, lineage: str, advance: Advance
 ) -> dict[str, str]:
     """Write one split, and return the file that holds each column."""
     with ExitStack() as stack:
         writers = [
-            stack.enter_context(closing(writer(view, names, stem, lineage)))
-            for writer, names in divide_columns(view, format_).items()
+            stack.enter_context(writer(view, names, stem, lineage))
+            for writer, names in written.items()
         ]
         start = 0
         for columns in view.blocks(np.arange(len(view))):
@@ -90,12 +89,11 @@ def _write(
     return {key: name for writer in writers[::-1] for key, name in writer.files.items()}
 
 
-def _manifest(views: Mapping[str, View], format_name: str) -> ExportManifest:
+def _manifest(
+    views: Mapping[str, View], format_name: str, written: ColumnsByWriter
+) -> ExportManifest:
     view = next(iter(views.values()))
     leaves = schema_leaves(view.read_schema)
-    written: Mapping[type[Writer], list[str]] = {Npy: ["latent"]}
-    if format_name != EDM2:
-        written = divide_columns(view, WRITERS[format_name])
     widened = [
         leaf.key
         for writer, names in written.items()

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import struct
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,15 +28,15 @@ _ROW_GROUP_BYTES = 64 << 20
 _UNSAFE = re.compile(r'[\x00-\x1f%.\\:*?"<>|]')  # in a file's name, on any system
 
 
-class Writer(ABC):
+class Writer(ExitStack):
     """Writes some top-level columns of one split, to files whose paths start with `stem`."""
 
     keeps_bfloat16: ClassVar[bool] = False
 
     def __init__(self, view: View, names: list[str], stem: Path, lineage: str) -> None:
+        super().__init__()
         self.view, self.stem, self.lineage = view, stem, lineage
         self.files: dict[str, str] = {}  # the file of each column
-        self.resources = ExitStack()
         self.open(names)
 
     @staticmethod
@@ -51,9 +51,6 @@ class Writer(ABC):
     @abstractmethod
     def write(self, columns: Mapping[str, Column], start: int) -> None:
         """Write a block whose first row is the split's row `start`."""
-
-    def close(self) -> None:
-        self.resources.close()
 
     def path(self, suffix: str) -> Path:
         return self.stem.with_name(self.stem.name + suffix)
@@ -81,8 +78,8 @@ class Parquet(Writer):
         self.file = pq.ParquetWriter(self.path(self.suffix), self.schema, use_dictionary=text)
         self.files = dict.fromkeys(names, self.path(self.suffix).name)
         self.pending: list[pa.RecordBatch] = []
-        self.resources.callback(self.file.close)
-        self.resources.callback(self._write_row_group)
+        self.callback(self.file.close)
+        self.callback(self._write_row_group)
 
     def write(self, columns: Mapping[str, Column], start: int) -> None:
         self.pending.append(record_batch(self.view, columns, self.schema))
@@ -106,7 +103,7 @@ class Npy(Writer):
         self.streams: dict[str, IO[bytes]] = {}
         for key, array in self.arrays(names).items():
             path = self.path(f".{_escaped(key).replace('/', '.')}.npy")
-            self.streams[key] = self.resources.enter_context(path.open("xb"))
+            self.streams[key] = self.enter_context(path.open("xb"))
             self.files[key] = path.name
             shape = (len(self.view), *array.shape[1:])
             header = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
@@ -138,7 +135,7 @@ class Safetensors(Writer):
             header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
-        self.stream = self.resources.enter_context(self.path(".safetensors").open("xb"))
+        self.stream = self.enter_context(self.path(".safetensors").open("xb"))
         self.data_start = self.stream.write(struct.pack("<Q", len(text)) + text)
         self.files = dict.fromkeys(self.regions, self.path(".safetensors").name)
 
@@ -156,7 +153,7 @@ class Hdf5(Writer):
     def open(self, names: list[str]) -> None:
         import h5py
 
-        file = self.resources.enter_context(h5py.File(self.path(".h5"), "x"))
+        file = self.enter_context(h5py.File(self.path(".h5"), "x"))
         file.attrs[LINEAGE_KEY] = self.lineage
         self.datasets = {}
         for key, array in self.arrays(names).items():
