@@ -160,13 +160,9 @@ class Releases:
             return Placement(given or proposal, None, previous)
         if given in self.usable() and (same := self.get(given)).metadata.fingerprint == fingerprint:
             return Placement(given, same, previous)
-        raise self.refusal(given, proposal)
-
-    def refusal(self, version: str, proposal: str) -> SpecError:
-        """Return the error for a version that is already taken."""
-        state = "exists with other content" if version in self.usable() else "was withdrawn"
-        return SpecError(
-            f"{self.name}@{version} {state}, and versions are never reused. "
+        state = "exists with other content" if given in self.usable() else "was withdrawn"
+        raise SpecError(
+            f"{self.name}@{given} {state}, and versions are never reused. "
             f"Set a new version, such as {proposal}, or omit it."
         )
 

@@ -118,7 +118,7 @@ def _elements(leaf: Leaf, buffer: Buffer, lists: Spans) -> tuple[Any, Ints]:
     if leaf.repeated:
         spans, counts = example.strings(buffer, lists)
     else:
-        spans, counts = example.payloads(buffer, lists), np.ones(len(lists.starts), np.int64)
+        spans, counts = example.field_content(buffer, lists), np.ones(len(lists.starts), np.int64)
     if leaf.is_string:
         return _strings(leaf, spans.views(buffer)), counts
     if leaf.encoding == "zlib":
@@ -134,7 +134,7 @@ def _elements(leaf: Leaf, buffer: Buffer, lists: Spans) -> tuple[Any, Ints]:
 
 def _integers(buffer: Buffer, lists: Spans) -> tuple[Ints, Ints]:
     """Return the integers of all the lists, and the number of integers in each list."""
-    spans = example.payloads(buffer, lists)
+    spans = example.field_content(buffer, lists)
     data = spans.gather(buffer)
     return varints.decode(data), sum_by(data < 0x80, spans.sizes)
 

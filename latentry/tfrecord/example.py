@@ -89,25 +89,20 @@ def find_lists(
     `keys` must list every key of the records, in the order they were written.
     """
     lists = {}
-    positions = _field_content(buffer, records).starts
+    positions = field_content(buffer, records).starts
     ends = records.ends
     for key in keys:
-        entry = _field_content(buffer, Spans(positions, ends - positions), last=False)
+        entry = field_content(buffer, Spans(positions, ends - positions), last=False)
         if key in wanted:
             expected = np.frombuffer(_key_field(key), np.uint8)
             if (windows(buffer, entry.starts, len(expected)) != expected).any():
                 raise MalformedError(f"the key {key!r} is missing")
             rest = Spans(entry.starts + len(expected), entry.sizes - len(expected))
-            lists[key] = _field_content(buffer, _field_content(buffer, rest))
+            lists[key] = field_content(buffer, field_content(buffer, rest))
         positions = entry.ends
     if (positions != ends).any():
         raise MalformedError("a record has keys that are not in the schema")
     return lists
-
-
-def payloads(buffer: Buffer, lists: Spans) -> Spans:
-    """Locate the packed numbers, or the single string, in each list."""
-    return _field_content(buffer, lists)
 
 
 def strings(buffer: Buffer, lists: Spans) -> tuple[Spans, Ints]:
@@ -136,10 +131,11 @@ def _read_size(view: memoryview, position: int) -> tuple[int, int]:
     raise MalformedError("a length is not a valid varint")
 
 
-def _field_content(buffer: Buffer, outer: Spans, last: bool = True) -> Spans:
+def field_content(buffer: Buffer, outer: Spans, last: bool = True) -> Spans:
     """Locate the content of the first field in each span of `outer`.
 
-    If `last`, the field must extend to the end of its span.
+    In a value list, that is its packed numbers or its single string. If `last`, the field must
+    extend to the end of its span.
     """
     sizes, starts = varints.read_sizes(buffer, outer.starts + 1)
     spare = outer.ends - starts - sizes

@@ -60,11 +60,6 @@ def payloads(frames: Spans) -> Spans:
     return Spans(frames.starts + HEADER, frames.sizes - OVERHEAD)
 
 
-def footers(buffer: Buffer, frames: Spans) -> Checksums:
-    """Read the data checksum stored at the end of each frame."""
-    return windows(buffer, frames.ends - FOOTER, FOOTER).view("<u4")[:, 0]
-
-
 def damaged_frames(buffer: Buffer, frames: Spans, expected: Checksums) -> Ints:
     """Return the indices of the frames whose header, data or footer is wrong.
 
@@ -75,8 +70,9 @@ def damaged_frames(buffer: Buffer, frames: Spans, expected: Checksums) -> Ints:
     sizes, size_of_record = np.unique(records.sizes, return_inverse=True)
     headers = np.frombuffer(b"".join(map(header, sizes.tolist())), f"V{HEADER}")
     stored_headers = windows(buffer, frames.starts, HEADER).view(f"V{HEADER}")[:, 0]
+    footers = windows(buffer, frames.ends - FOOTER, FOOTER).view("<u4")[:, 0]
     return np.flatnonzero(
         (checksums(records.views(buffer)) != expected)
-        | (footers(buffer, frames) != expected)
+        | (footers != expected)
         | (stored_headers != headers[size_of_record])
     )

@@ -168,12 +168,7 @@ def unshred(schema: Schema, columns: Mapping[str, Column]) -> Any:
 
     Values whose size varies between rows are returned in object arrays.
     """
-    return _batch(schema.features, root_key(schema.features), 0, columns)
-
-
-def unshred_column(feature: Feature, key: str, columns: Mapping[str, Column]) -> Any:
-    """Like `unshred`, for the one feature that is stored under `key`, outside any list."""
-    return _batch(feature, key, 0, columns)
+    return unshred_column(schema.features, root_key(schema.features), columns)
 
 
 def plain(batch: Any) -> Any:
@@ -185,17 +180,20 @@ def plain(batch: Any) -> Any:
     return {name: plain(member) for name, member in batch.members.items()}
 
 
-def _batch(feature: Feature, key: str, depth: int, columns: Mapping[str, Column]) -> Any:
+def unshred_column(
+    feature: Feature, key: str, columns: Mapping[str, Column], depth: int = 0
+) -> Any:
+    """Rebuild the batch of one feature, which is stored under `key` inside `depth` lists."""
     if members := children(feature):
         batches = {
-            name: _batch(child, f"{key}/{name}" if key else name, depth, columns)
+            name: unshred_column(child, f"{key}/{name}" if key else name, columns, depth)
             for name, child in members.items()
         }
         if len(set(map(len, batches.values()))) > 1:
             raise MalformedError(f"the fields of {key!r} differ in length")
         return Columns(tuple(batches.values()) if isinstance(feature, TupleOf) else batches)
     if isinstance(feature, ListOf | Nullable):
-        items = rows_of(_batch(feature.item, key, depth + 1, columns))
+        items = rows_of(unshred_column(feature.item, key, columns, depth + 1))
         lists = cut(items, columns[leaves_of(feature, key, depth)[0].key].lengths[depth])
         if isinstance(feature, Nullable):
             lists = [optional[0] if optional else None for optional in lists]

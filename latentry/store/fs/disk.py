@@ -40,13 +40,10 @@ class Disk(Location):
 
     def walk(self, hidden: bool = True, under: str = "") -> Iterator[tuple[str, Stat]]:
         if self.is_dir():
-            for path, found in self._level(under, hidden):
+            for path, found in self.level(under, hidden):
                 yield from [(path, found)] if found else self.walk(hidden, path)
 
-    def level(self, under: str = "") -> Iterator[tuple[str, Stat | None]]:
-        return self._level(under, hidden=False)
-
-    def _level(self, under: str, hidden: bool) -> Iterator[tuple[str, Stat | None]]:
+    def level(self, under: str = "", hidden: bool = False) -> Iterator[tuple[str, Stat | None]]:
         """List one folder, following symlinks but not loops of them.
 
         A broken link, and anything that cannot be examined, is yielded as an empty file.

@@ -51,10 +51,6 @@ class Location(ABC):
         stat = self.stat()
         return stat.size if stat else sum(file.size for _, file in self.walk())
 
-    def read(self) -> bytes:
-        with self.open() as stream:
-            return stream.read()
-
     def random_access(self, size: int) -> IO[bytes]:
         """Return a stream of a file of this size, which reads only what is asked for."""
         return cast(IO[bytes], _RandomAccess(self, size))
@@ -101,6 +97,9 @@ class Location(ABC):
 
     @abstractmethod
     def open(self) -> IO[bytes]: ...
+
+    @abstractmethod
+    def read(self) -> bytes: ...
 
     @abstractmethod
     def read_ranges(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> None:
