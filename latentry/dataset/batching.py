@@ -14,7 +14,7 @@ from latentry.tfrecord.shred import plain
 
 
 def check_order(view: View, order: Order, by_tf: bool = False) -> None:
-    """Raise if `start` is beyond the epoch, and give the order's warnings on the first rank."""
+    """Raise if `start` is beyond the epoch, and log the order's warnings on the first rank."""
     order.count(view.groups)
     if not order.rank:
         for warning in order.warnings(view.groups, by_tf):
@@ -29,7 +29,7 @@ def read_batches(view: View, order: Order, worker: int = 0, workers: int = 1) ->
 
 
 def stored_batches(view: View, order: Order, worker: int = 0, workers: int = 1) -> Iterator[Any]:
-    """Like `read_batches`, as `Columns` in which each row still has its own shape."""
+    """Yield one worker's batches as `Columns`, before any stacking or padding."""
     view = replace(view, epoch=order.sampling_epoch) if view.samplers else view
     batches, size = order.batches(view.groups), order.batch_size
     own = batches.of_worker(worker, workers).runs

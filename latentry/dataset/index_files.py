@@ -50,7 +50,7 @@ def index_names(metadata: ReleaseMetadata) -> list[str]:
 
 
 def index_bytes(rows: pa.Table, of_one_shard: bool = False) -> bytes:
-    """Serialise an index. That of one shard does not name it, since each release renames it."""
+    """Serialise an index. A single shard's index omits its name, which each release changes."""
     fields = [*SCHEMA, *(field for field in _OPTIONAL if field.name in rows.column_names)]
     schema = pa.schema(field for field in fields if field.name in COLUMNS or not of_one_shard)
     return table_bytes("release_index", conform(rows, schema))

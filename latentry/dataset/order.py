@@ -110,7 +110,7 @@ class Order:
         return Batches(batches[start:], [np.array_split(rows, self.ranks)[rank] for rows in short])
 
     def warnings(self, groups: Groups, by_tf: bool = False) -> Iterator[str]:
-        """Describe the ways in which this epoch may not give every row once, unasked."""
+        """Yield a warning for each way in which this epoch may unexpectedly skip or repeat rows."""
         if left_out := sum(left for _, left in self._divide(groups) if left < self.ranks):
             where = " from one bucket" if len(groups) > 1 else ""
             yield (
@@ -135,7 +135,7 @@ class Order:
             )
 
     def _divide(self, groups: Groups) -> list[tuple[int, int]]:
-        """Return each group's number of full global batches, and the rows that are kept after."""
+        """Return each group's number of full global batches, and of leftover rows to keep."""
         size, shares = self.batch_size * self.ranks, self.smallest_share or {}
         if not self.drop_remainder:
             return [divmod(len(rows), size) for rows in groups.values()]

@@ -41,7 +41,7 @@ class Sampler:
     ) -> dict[str, Column]:
         """Replace the column's leaves. `rows` are numbers in the release. See `View.repeats`."""
         values = rows_of(unshred_column(self.stored, self.name, columns))
-        # Every column's first number is the same, so a latent and its offset are of one view.
+        # Every column draws the same first number, so a latent and its offset get the same view.
         draws = np.stack([rows, repeats], 1).tolist()
         randoms = (np.random.default_rng([self.seed, epoch, *draw]) for draw in draws)
         sampled = Columns({self.name: list(map(self._sample, values, randoms))})
@@ -64,6 +64,6 @@ class Sampler:
 
 
 def scale_and_shift(vae: VaeSettings) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return both in a shape that broadcasts over latents with their channels first."""
+    """Return a VAE's scale and shift, shaped to broadcast over channels-first latents."""
     scale, shift = (np.array(x, np.float32).reshape(-1, 1, 1) for x in (vae.scale, vae.shift))
     return scale, shift

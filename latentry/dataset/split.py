@@ -502,7 +502,7 @@ class Split:
         return positions
 
     def _with_rows(self, positions: slice | Ints) -> Self:
-        """Return a split with other rows. A rank's share stays one, but its peers are unknown."""
+        """Return a split with other rows. A shard stays a shard, but forgets the others' sizes."""
         share: dict[str, int] | None = None if self._smallest_share is None else {}
         return replace(self, _view=self._view.take(positions), _smallest_share=share)
 

@@ -1,4 +1,4 @@
-"""A release's tensors as arrays, whatever leaves store them, and in one shape for comparing."""
+"""Read a release's tensors as arrays, and bring them to one shape so that rows compare."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -81,7 +81,7 @@ def stored_tensors(
 
 
 def latent_tensors(metadata: ReleaseMetadata) -> list[StoredTensor]:
-    """Return the outputs that rows are compared by. A VAE's deviation says little of an image."""
+    """Return the outputs that rows are compared by, without a VAE's uninformative deviation."""
     key = metadata.lineage.key
     left_out = "latent/std" if key and key.checkpoint.vae else None
     tensors = stored_tensors(metadata).values()

@@ -285,7 +285,7 @@ def _samplers(part: Part, seed: int) -> Iterator[Sampler]:
 
 
 def _check_same_views(parts: Sequence[Part]) -> None:
-    """Joined sets get the same view of a row only if they store the same views."""
+    """Raise if joined sets store different views, and warn if only some have views."""
     views = {
         part.metadata.ref: key.views
         for part in parts

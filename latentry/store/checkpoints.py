@@ -122,7 +122,7 @@ class Checkpoints(Generic[C]):
         return {name: directory / name for name in checkpoint.files} | self._elsewhere(checkpoint)
 
     def check(self, checkpoint: C, digests: Mapping[str, str]) -> None:
-        """Raise unless these are its files' digests. Keras would load a corrupted file."""
+        """Raise unless `digests` match the checkpoint's files. Keras would load a damaged one."""
         for name, expected in checkpoint.files.items():
             if digests.get(name) != expected.digest:
                 raise DamagedError(

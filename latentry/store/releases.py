@@ -109,12 +109,12 @@ class Releases:
         return self._withdrawals("removals")
 
     def withdrawn(self) -> dict[str, str]:
-        """Say what happened to each version that was retracted or removed."""
+        """Return a description of each version's retraction or removal."""
         retracted = {key: f"retracted: {mark.reason}" for key, mark in self.retracted().items()}
         return retracted | dict.fromkeys(self.removed(), "removed")
 
     def repeats_retraction(self, fingerprint: Fingerprint) -> str | None:
-        """Say so, if a release with this content was retracted."""
+        """Return a message if a release with this content was retracted, or else None."""
         for version, mark in self.retracted().items():
             with suppress(DamagedError, SpecError):  # it may have been removed as well
                 if self.get(version).metadata.fingerprint == fingerprint:

@@ -104,7 +104,7 @@ class SearchIndex:
 
 
 def searched_width(tensor: StoredTensor) -> int:
-    """Return the width above which a latent is pooled. Its channels never are."""
+    """Return the width above which a latent is pooled. It is at least that of the last axis."""
     return max(MAX_WIDTH, tensor.tensor.shape[-1] or 0)
 
 

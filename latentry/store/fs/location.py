@@ -164,7 +164,7 @@ class Location(ABC):
 
 
 class _RandomAccess(io.RawIOBase):
-    """It holds no descriptor or connection, so it needs no closing and survives a fork."""
+    """A seekable stream that keeps nothing open, so it needs no closing and survives a fork."""
 
     def __init__(self, file: Location, size: int) -> None:
         self._file, self._size, self._position = file, size, 0
