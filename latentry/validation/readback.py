@@ -1,4 +1,4 @@
-"""Read a set back, shard by shard, and collect what the checks and findings need."""
+"""Read an encoded set back, shard by shard, and collect what the checks and findings need."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -83,7 +83,7 @@ def summarize(
     # Every task carries the context, so it must not grow with the number of shards.
     context = metadata.model_copy(update={"shards": (), "files": {}, "release_notes": {}}), axes
     total = sum(metadata.shards[number].rows for number in shards)
-    with bar("Validating", total if metadata.lineage.images else 0) as advance:
+    with bar("Validating", total) as advance:
         results = list(compute.map(_summarize_shard, context, map(part, shards), advance))
     return {
         result["number"][0].as_py(): parse_stored(ShardSummary, result["json"][0].as_py(), "a task")
@@ -146,25 +146,26 @@ def _summarize_shard(
 class _Block(NamedTuple):
     rows: Ints
     moments: dict[str, Moments]
-    ids: Column | None
-    latents: list[NDArray[Any]]  # in one shape
+    ids: NDArray[Any]  # as the records have them
+    latents: list[NDArray[Any]]  # one array for each output, with rows of equal shape
     finite: NDArray[np.bool_]
     small: dict[str, NDArray[Any]]
 
 
 class _Reader:
+    """Reads the blocks of one shard, and adds them up to its summary."""
+
     def __init__(self, source: IndexedRows, is_measured: bool, axes: Axes) -> None:
         metadata = source.release.metadata
         self.source, self.is_measured, self.readback = source, is_measured, ReadBack()
-        self.is_encoded = metadata.lineage.images is not None
         self.totals = ColumnMoments(metadata, axes)
-        self.latents = latent_tensors(metadata) if self.is_encoded else []
+        self.latents = latent_tensors(metadata)
         encoded = ["latent", *([TEXT_EMBEDDING, TEXT_POOLED] if metadata.lineage.text else [])]
         columns = [name for name in encoded if name in metadata.record_schema.columns]
-        self.encoded = source.codec.leaves_for(columns if self.is_encoded else [])
+        self.encoded = source.codec.leaves_for(columns)
         small = [BUCKET, ORIGINAL_SIZE] if metadata.lineage.buckets else []
         small += [TEXT_TRUNCATED] if metadata.lineage.text else []
-        self.small: dict[str, list[Any]] = {name: [] for name in small if self.is_encoded}
+        self.small: dict[str, list[Any]] = {name: [] for name in small}
         self.first: list[NDArray[Any]] = []
 
     def read(self, rows: Ints) -> _Block:
@@ -177,33 +178,28 @@ class _Reader:
             if leaf.channels and moments[leaf.key].not_finite:
                 finite &= _finite_rows(columns[leaf.key])
         small = {name: columns[name].values.copy() for name in self.small}
-        return _Block(rows, moments, columns.get("id"), latents, finite, small)
+        return _Block(rows, moments, columns["id"].values, latents, finite, small)
 
     def add(self, block: _Block) -> None:
         self.totals.include(block.moments)
-        if block.latents and block.ids:
-            self._add_latents(block, block.ids)
+        rows, finite = block.rows, block.finite
+        ids = np.array(self.source.table["id"].slice(rows[0], len(rows)).to_pylist(), object)
+        self.readback.rows += len(rows)
+        self.readback.misplaced += ids[ids != block.ids].tolist()
+        self.readback.not_finite += ids[~finite].tolist()
         for name, values in block.small.items():
             self.small[name] += values.tolist()
-        self.readback.rows += len(block.rows)
+        if finite.any() and self.readback.spread <= 1e-2:  # stop once the latents clearly differ
+            flat = [values.reshape(len(rows), -1)[finite] for values in block.latents]
+            self.first = self.first or [values[0].copy() for values in flat]
+            for values, first in zip(flat, self.first, strict=True):
+                self.readback.spread = max(self.readback.spread, relative_spread(values, first))
 
     def summary(self, damage: str | None) -> ShardSummary:
         moments = {key: moments.fields() for key, moments in self.totals.moments.items()}
         return ShardSummary(
             **vars(self.readback) | {"damage": damage, "moments": moments, "small": self.small}
         )
-
-    def _add_latents(self, block: _Block, stored_ids: Column) -> None:
-        rows, latents, finite = block.rows, block.latents, block.finite
-        ids = np.array(self.source.table["id"].slice(rows[0], len(rows)).to_pylist(), object)
-        self.readback.misplaced += ids[ids != stored_ids.values].tolist()
-        flat = [values.reshape(len(rows), -1) for values in latents]
-        self.readback.not_finite += ids[~finite].tolist()
-        if finite.any() and self.readback.spread <= 1e-2:  # stop once the latents clearly differ
-            flat = [values[finite] for values in flat]
-            self.first = self.first or [values[0].copy() for values in flat]
-            for values, first in zip(flat, self.first, strict=True):
-                self.readback.spread = max(self.readback.spread, relative_spread(values, first))
 
 
 def _finite_rows(column: Column) -> NDArray[np.bool_]:
