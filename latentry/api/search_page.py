@@ -18,7 +18,7 @@ from latentry.store.releases import Release
 from latentry.support.arrow_ops import having, left_join
 from latentry.support.messages import counted
 from latentry.support.progress import log
-from latentry.validation.report.page import render_hits
+from latentry.validation.report.page import render_template
 
 _SIDE = 192
 
@@ -34,7 +34,7 @@ def search_page(
     """Render the hits of a query. `image` or `id_` is the query's picture, if it has one."""
     query, id_ = path_id(query), id_ and path_id(id_)  # arguments may be any bytes
     ids = [shown for shown in (id_, *(hit.id for hit in hits)) if shown]
-    thumbnails, picture = {}, None
+    ref, thumbnails, picture = release.metadata.ref, {}, None
     try:
         thumbnails = _thumbnails(release, [*enclosing_stores(release.location), store()][0], ids)
     except (LatentryError, OSError) as error:
@@ -43,7 +43,9 @@ def search_page(
     if image and thumbnails and source and source.images and recipe:
         picture = thumbnail_uri(next(query_pixels(image, source.images, recipe)), _SIDE)
     picture = thumbnails.get(id_) if id_ else picture
-    return render_hits(release.metadata.ref, query, picture, hits, thumbnails)
+    return render_template(
+        "search.html", ref=ref, query=query, picture=picture, hits=hits, thumbnails=thumbnails
+    )
 
 
 def _thumbnails(release: Release, store: Store, ids: list[str]) -> dict[str, str]:

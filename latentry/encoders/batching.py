@@ -178,7 +178,7 @@ class Encoder:
             with tf32_allowed(self.precision == "tf32"):
                 result = self.model.apply(batch, self.recipe, self.outputs, self.precision)
         except Exception as error:
-            if len(pixels) == 1 or not _is_out_of_memory(error):
+            if len(pixels) == 1 or not _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
                 bucket = "x".join(map(str, pixels.shape[1:3]))
                 hint = f"\nThe bucket is {bucket}. Buckets need an encoder that takes any size."
                 raise LatentryError(
@@ -196,10 +196,6 @@ class Encoder:
 def concat_outputs(batches: Iterable[Outputs]) -> Outputs:
     outputs = list(batches)
     return {name: np.concatenate([batch[name] for batch in outputs]) for name in outputs[0]}
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    return bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))
 
 
 def by_name(result: Any) -> Mapping[Any, Any]:

@@ -42,7 +42,7 @@ def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescri
     )
 
 
-def load(checkpoint: Checkpoint, folder: Path, step: int | None = None) -> LoadedModel:
+def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
     model, missing = library.load_model(folder)
     is_classifier = hasattr(model, "classifier") and hasattr(model, "vision_model")
     if is_classifier:

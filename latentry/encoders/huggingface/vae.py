@@ -1,8 +1,7 @@
 """A diffusers `AutoencoderKL`, as an encoder of the unscaled `mean` and `std`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -98,32 +97,25 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
 
 
 def _read(folder: Path) -> Any:
-    with _quiet_diffusers() as diffusers:
-        try:
-            vae, report = diffusers.AutoencoderKL.from_pretrained(
-                folder,
-                local_files_only=True,
-                use_safetensors=True,
-                low_cpu_mem_usage=False,
-                output_loading_info=True,
-            )
-        except MemoryError:
-            raise
-        except Exception as error:  # diffusers raises nearly every type on a bad model
-            raise SpecError(f"diffusers cannot load the VAE: {first_line(error)}") from None
+    """Load the VAE, with diffusers' own log messages silenced."""
+    import_torch("A VAE")
+    diffusers = import_extra("diffusers", "torch", "A VAE")
+    verbosity = diffusers.utils.logging.get_verbosity()
+    diffusers.utils.logging.set_verbosity_error()
+    try:
+        vae, report = diffusers.AutoencoderKL.from_pretrained(
+            folder,
+            local_files_only=True,
+            use_safetensors=True,
+            low_cpu_mem_usage=False,
+            output_loading_info=True,
+        )
+    except MemoryError:
+        raise
+    except Exception as error:  # diffusers raises nearly every type on a bad model
+        raise SpecError(f"diffusers cannot load the VAE: {first_line(error)}") from None
+    finally:
+        diffusers.utils.logging.set_verbosity(verbosity)
     if missing := sorted(report["missing_keys"]):
         raise SpecError(f"The VAE's files lack weights, which would be random: {some(missing, 3)}.")
     return vae.eval()
-
-
-@contextmanager
-def _quiet_diffusers() -> Iterator[Any]:
-    import_torch("A VAE")
-    diffusers = import_extra("diffusers", "torch", "A VAE")
-    logging = diffusers.utils.logging
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield diffusers
-    finally:
-        logging.set_verbosity(verbosity)

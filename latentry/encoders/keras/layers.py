@@ -10,12 +10,7 @@ from latentry.support.messages import choices, some
 
 
 def cut_at_layer(model: Any, layer: str) -> Any:
-    """Return a model whose output is that of the layer."""
-    return _up_to_layer(model, _layer_path(model, layer))
-
-
-def _layer_path(model: Any, layer: str) -> list[str]:
-    """Find a layer by its name, or inside a nested model by OUTER/INNER or a unique INNER."""
+    """Return a model that ends at the layer. A nested one is OUTER/INNER, or a unique INNER."""
     paths = list(_layer_paths(model))
     matches = [layer] if layer in paths else [path for path in paths if path.endswith(f"/{layer}")]
     if len(matches) > 1:
@@ -24,7 +19,7 @@ def _layer_path(model: Any, layer: str) -> list[str]:
         paths.reverse()  # the last layers are the likeliest
         hint = choices(layer, sorted(paths, key=lambda path: path.count("/")), "layers")
         raise SpecError(f"The Keras model has no layer {layer!r}. {hint}")
-    return matches[0].split("/")
+    return _up_to_layer(model, matches[0].split("/"))
 
 
 def _layer_paths(model: Any) -> Iterator[str]:

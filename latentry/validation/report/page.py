@@ -3,14 +3,13 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from latentry.dataset.search.query import Hit
 from latentry.schemas import ReleaseMetadata, Report
 from latentry.schemas.report import DUPLICATES, Flag, with_interval
 from latentry.support.messages import byte_size, counted, printable
@@ -42,7 +41,7 @@ def render(report: Report, metadata: ReleaseMetadata) -> bytes:
         "groupShown": GROUP_SHOWN,
     }
     script = (_FOLDER / "report.js").read_text()
-    return _render(
+    return render_template(
         "report.html",
         report=report,
         pictures=pictures,
@@ -57,13 +56,8 @@ def render(report: Report, metadata: ReleaseMetadata) -> bytes:
     )
 
 
-def render_hits(
-    ref: str, query: str, picture: str | None, hits: Sequence[Hit], thumbnails: Mapping[str, str]
-) -> bytes:
-    """Render search results. `picture` is the query's thumbnail, if it has one."""
-    return _render(
-        "search.html", ref=ref, query=query, picture=picture, hits=hits, thumbnails=thumbnails
-    )
+def render_template(template: str, **values: Any) -> bytes:
+    return _environment().get_template(template).render(values).encode()
 
 
 def _entries(name: str, flags: Sequence[Flag]) -> Iterable[list[Any]]:
@@ -88,10 +82,6 @@ def _fitting(entries: Iterable[list[Any]], room: int) -> list[list[Any]]:
 def _size(value: object) -> int:
     text = json.dumps(value)
     return len(text) + 5 * sum(map(text.count, "<>&'"))  # which the page holds as \u escapes
-
-
-def _render(template: str, **values: Any) -> bytes:
-    return _environment().get_template(template).render(values).encode()
 
 
 @cache
