@@ -40,6 +40,7 @@ from latentry.support.threads import chunked
 
 _SHARED_OUTPUT = "pooled"  # the one that an image-text model puts in the space of its text
 _TEXT_BATCH = 32
+_PLACE = ("name", "version", "files", "held_by")  # the fields that locate a checkpoint in a store
 
 
 class Embedder:
@@ -106,9 +107,8 @@ class Embedder:
                 f"A latent has the shape ({channels}, height, width), after any batch axes. This "
                 f"one has {np.shape(values)}."
             )
-        if not np.isfinite(
-            batch := values.astype(np.float32).reshape(-1, *values.shape[-3:])
-        ).all():
+        batch = values.astype(np.float32).reshape(-1, *values.shape[-3:])
+        if not np.isfinite(batch).all():
             raise DataError("The latent has NaN or infinity, so it cannot be decoded.")
         if scaled:
             scale, shift = scale_and_shift(vae)
@@ -223,12 +223,8 @@ def _find_checkpoint(
         for name in dict.fromkeys([wanted.name, *candidate.checkpoint_names()]):
             for held in candidate.checkpoints(name).newest_first():
                 if held.digest == wanted.digest:
-                    place = {
-                        key: getattr(held, key) for key in ("name", "version", "files", "held_by")
-                    }
-                    return Store(candidate.root, fills_caches=False), wanted.model_copy(
-                        update=place
-                    )
+                    found = wanted.model_copy(update={key: getattr(held, key) for key in _PLACE})
+                    return Store(candidate.root, fills_caches=False), found
     raise SpecError(
         f"{release.metadata.ref} was made by {wanted.ref}, whose weights are not in the store "
         f"{find_store(store).root}. Name the store that holds them: latentry.load(PATH, store=...)"

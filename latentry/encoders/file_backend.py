@@ -120,13 +120,7 @@ class FileBackend(Backend):
                 origin=spec.path or f"hf:{spec.repo}",
                 outputs={},
                 commit=commit,
-                recipe=description.recipe,
-                architecture=description.architecture,
-                vae=description.vae,
-                max_tokens=description.max_tokens,
-                entry=description.entry,
-                settings=description.settings,
-                libraries=description.libraries,
+                **dict(description),  # a checkpoint ignores `content` and `channels_first`
             )
             with self._copied(files := self.files(spec, commit)) as folder:
                 model = self.load(draft, folder, LoadOptions())
@@ -135,8 +129,8 @@ class FileBackend(Backend):
                     for path, _ in locate(folder).walk()
                 }
             probe = first_outputs(model, draft.recipe)
-            contents[PROBE_FILE] = probe_bytes(probe)
-            if not matches(first_outputs(model, draft.recipe), probe_bytes(probe), LOAD_TOLERANCE):
+            contents[PROBE_FILE] = stored_probe = probe_bytes(probe)
+            if not matches(first_outputs(model, draft.recipe), stored_probe, LOAD_TOLERANCE):
                 raise SpecError(
                     f"{draft.origin} is random: it gives different outputs each time for the same "
                     "images. Export it in inference mode, with a VAE's mean instead of a sample."

@@ -89,9 +89,8 @@ class Cells:
 
     def _nearest(self, vectors: NDArray[Any], rows: Ints, count: int) -> NDArray[np.uint16]:
         def search(block: Ints) -> NDArray[np.uint16]:
-            cells = import_faiss(threads=1).knn(
-                _Rows.of(vectors, block).vectors, self.centroids, count
-            )[1]
+            queries = _Rows.of(vectors, block).vectors
+            _, cells = import_faiss(threads=1).knn(queries, self.centroids, count)
             return np.asarray(cells, np.uint16)
 
         return np.concatenate([np.empty((0, count), np.uint16), *thread_map(search, _blocks(rows))])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from latentry.encoders.batching import concat_outputs, model_input
+from latentry.encoders.batching import concat_outputs, full_batches, model_input
 from latentry.encoders.mae.data import TrainingImages, patch_orders, training_batch
 from latentry.encoders.mae.model import Mae
 from latentry.encoders.vit import keras, ops, patchify
@@ -77,14 +77,12 @@ class Trainer:
 
     def predict(self, pixels: Pixels) -> dict[str, Any]:
         """Return each image's `loss`, predicted `pixels` and patch `order`, using fixed masks."""
-        order, size = self._fixed_order(len(pixels)), self.settings.batch_size
+        order = self._fixed_order(len(pixels))
         # Pad the last batch, because each new shape triggers a recompilation.
-        batches = np.resize(np.arange(len(pixels)), (math.ceil(len(pixels) / size), size))
-        results = [
+        outputs = concat_outputs(
             self.model.predict_on_batch((model_input(pixels[rows], self.recipe), order[rows]))
-            for rows in batches
-        ]
-        outputs = concat_outputs(results)
+            for rows in full_batches(np.arange(len(pixels)), self.settings.batch_size)
+        )
         return {"order": order, **{key: array[: len(pixels)] for key, array in outputs.items()}}
 
     def mean_image_loss(self, train: Pixels) -> float | None:

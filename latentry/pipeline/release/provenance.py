@@ -25,9 +25,8 @@ def saved_lineage(
     """Return the lineage of these splits. A split that is not a view has None."""
     present = [view for view in views.values() if view is not None]
     text = _shared_text(views, schema)
-    lineage = Lineage(parents=_parents(present), saved_text=text)
-    if text_parent(present, text):
-        lineage = lineage.model_copy(update={"text": text[TEXT_EMBEDDING]})
+    text_key = text[TEXT_EMBEDDING] if text_parent(present, text) else None
+    lineage = Lineage(parents=_parents(present), saved_text=text, text=text_key)
     latents = _shared_latents(views, schema, checkpoint)
     if checkpoint and not latents:
         latents = _attributed(schema, checkpoint)
@@ -36,7 +35,7 @@ def saved_lineage(
     main = latents.get("latent") or next(iter(latents.values()))
     update: dict[str, object] = {"checkpoint": main.checkpoint, "saved_latents": latents}
     if main.images and "latent" in latents and (key := _unchanged_key(present[0], schema)):
-        update |= dict(key) | {"text": lineage.text}
+        update |= dict(key) | {"text": text_key}
     return lineage.model_copy(update=update)
 
 

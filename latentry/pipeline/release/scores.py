@@ -10,7 +10,7 @@ from latentry.dataset.vectors import Vectors, read_vectors
 from latentry.schemas.base import Model
 from latentry.schemas.report import wilson_interval
 from latentry.store.releases import Release
-from latentry.support.arrow_ops import positions_in
+from latentry.support.arrow_ops import first_positions, positions_in
 from latentry.support.messages import byte_size, counted
 from latentry.tfrecord.spans import Ints
 from latentry.validation.sample import label_numbers, shared_equally
@@ -94,7 +94,7 @@ def score(old: Release, new: Release) -> Scores | str | None:
     before, after = IndexedRows(old), IndexedRows(new)
     old_rows = positions_in(after.table["image"], before.table["image"])
     # Only one row of each file, since a copy in another split would flatter both encoders.
-    is_first = positions_in(after.table["image"], after.table["image"]) == np.arange(len(old_rows))
+    is_first = first_positions(after.table["image"]) == np.arange(len(old_rows))
     shared = np.flatnonzero((old_rows >= 0) & is_first)
     spans = map(after.split_rows, new.metadata.splits)
     rows = shared_equally([shared[(shared >= s.start) & (shared < s.stop)] for s in spans], _ROWS)
