@@ -147,7 +147,7 @@ class Embedder:
         return load_encoder(self._store, key, None, None, runtime)
 
     def _users_encoder(self, function: Any, weights: Any) -> Encoder:
-        """Check the user's encoder on every call, since it may be trained between two."""
+        """Return the user's encoder, checked on every call because it may have been trained."""
         key, checkpoint = self._key, self._key.checkpoint
         if function is None and not self._backend.holds_model:
             raise SpecError(

@@ -80,7 +80,7 @@ def _check_checkpoint(release: Release, wanted: Wanted, store: AnyPath | None) -
 
 
 def _warn_of_other_calibration(metadata: ReleaseMetadata, wanted: object) -> None:
-    """Equal weights under another name or version have an int8 model of their own."""
+    """Warn if the release's int8 model belongs to another name or version of these weights."""
     quantized = metadata.lineage.quantized
     if quantized and isinstance(wanted, str) and "@" in wanted and wanted != quantized.origin:
         log.warning(

@@ -49,7 +49,7 @@ def search_page(
 
 
 def _thumbnails(release: Release, store: Store, ids: list[str]) -> dict[str, str]:
-    """Find each image by its content, so that a file that has been replaced is not shown."""
+    """Return thumbnails by id. Images are found by content, so a replaced file is not shown."""
     metadata = release.metadata
     column, recipe = metadata.latent_columns.get("latent"), metadata.lineage.recipe
     if not (column and column.images and recipe):

@@ -39,11 +39,11 @@ class Graph(NamedTuple):
 
     source: Any
     channels_first: bool = False
-    outputs: list[str] | None = None  # the wanted tensors, unless it has just those, in order
+    outputs: list[str] | None = None  # the tensors to keep, in order; None keeps all
 
 
 Shape = tuple[int, ...]
-# From the checkpoint's folder, the input's NHWC shape, and the names of the outputs in order.
+# Takes the checkpoint's folder, the input's NHWC shape, and the names of the outputs in order.
 Export = Callable[[Path, Shape, list[str]], Graph]
 
 
@@ -96,7 +96,7 @@ def with_fixed_batch(model: LoadedModel, size: object) -> LoadedModel:
 
 
 def full_batches(images: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
-    """Yield batches of exactly `size`. The first images come again to fill the last one."""
+    """Yield batches of exactly `size`, padding the last one with the first images."""
     rows = np.resize(np.arange(len(images)), (-(-len(images) // size), size))
     return (images[batch] for batch in rows)
 

@@ -17,8 +17,8 @@ _cache: dict[tuple[Any, ...], LoadedModel] = {}
 def cached_model(checkpoint: Checkpoint, options: LoadOptions) -> LoadedModel | None:
     """Return the cached model if it matches the checkpoint and options, or else None.
 
-    A miss frees memory for the model that the caller is about to load, but spares the one that
-    it may be converted from.
+    A miss empties the cache to make room for the next model, unless the cached model is the one
+    that the caller is about to convert.
     """
     model = _cache.get(_key(checkpoint, options))
     if not model and _key(checkpoint, options._replace(variant=None)) not in _cache:

@@ -25,7 +25,7 @@ from latentry.support.imports import import_openvino
 from latentry.support.messages import first_line
 from latentry.support.progress import log
 
-# A tenth of validation's, since a set may mix rows from both runtimes.
+# A tenth of validation's tolerance, because a set may mix rows from both runtimes.
 _CONVERSION_TOLERANCE = TOLERANCES["float32"] / 10
 _INT8_LOAD_TOLERANCE = 0.1  # saturation, on a processor without VNNI, gives over twice that
 
@@ -47,7 +47,7 @@ def converted_files(store: Store, key: LatentKey) -> ir.Files:
 
 
 class _ConversionError(LatentryError):
-    pass
+    """OpenVINO cannot convert the model, or the result gives different outputs."""
 
 
 def _suits_openvino(key: LatentKey) -> bool:
@@ -115,7 +115,7 @@ def _convert(store: Store, key: LatentKey) -> tuple[ir.Files, LoadedModel]:
         outputs = run_probe(Encoder(model, checkpoint.recipe))
         if not matches(outputs, probe_bytes(expected), _CONVERSION_TOLERANCE):
             raise ValueError("its outputs on the probe batch differ")
-    except (MemoryError, OSError):  # the machine's fault, which must not be remembered
+    except (MemoryError, OSError):  # not the model's fault, so do not cache the failure
         raise
     except Exception as error:  # converters raise nearly every type
         cached.save({FAILURE: (reason := first_line(error)).encode()})

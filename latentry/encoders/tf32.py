@@ -27,7 +27,7 @@ def tf32_allowed(allowed: bool) -> Iterator[None]:
         _running += 1
     jax, precision = sys.modules.get("jax"), "tensorfloat32" if allowed else "float32"
     try:
-        with jax.default_matmul_precision(precision) if jax else nullcontext():  # one thread's
+        with jax.default_matmul_precision(precision) if jax else nullcontext():  # per thread
             yield
     finally:
         with _lock:

@@ -50,7 +50,7 @@ class TorchModel(LoadedModel):
         torch = sys.modules["torch"]
         device, dtype = _placement(self.module)
         is_cuda = device.type == "cuda"
-        streams = torch.cuda if is_cuda else torch.cpu  # whose streams and events do nothing
+        streams = torch.cuda if is_cuda else torch.cpu  # on a CPU, these do nothing
         batch = torch.from_numpy(batch)
         statistics = torch.tensor([recipe.normalize.mean, recipe.normalize.std], device="cpu")
         compute = streams.current_stream(device)

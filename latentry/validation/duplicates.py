@@ -35,7 +35,7 @@ _Group = list[_Row]  # the one that stays comes first
 def duplicates(index: pa.Table, graph: Graph, source: Source) -> Iterator[Measure | Skipped]:
     """Measure duplicates and leaks, as the number of images that would have to go.
 
-    `index` is the set's, and `source` reads that of its images, for some ids.
+    `index` is the set's index. `source` reads the rows of the image index for some ids.
     """
     groups = [_ranked(group, index, graph) for group in _groups(index, graph, source)]
     identical = [same for group in groups for same in _by_file(group)]
@@ -70,7 +70,7 @@ def _groups(index: pa.Table, graph: Graph, source: Source) -> Iterable[_Group]:
 
 
 def _ranked(group: _Group, index: pa.Table, graph: Graph) -> _Group:
-    """Prefer an evaluation split, then the likeliest label, and then the best file."""
+    """Sort a group: an evaluation split first, then the likeliest label, then the best file."""
     votes = Counter(row.label for row in group if row.label is not None)
     if len(votes) > 1:  # let the neighbours vote too
         nodes = graph.node_of[[row.number for row in group]]

@@ -164,13 +164,13 @@ def _inspect(
 
 
 def _on_device(model: LoadedModel, libraries: Collection[str]) -> LoadedModel:
-    """Name a plain function's device, which only the libraries that it uses can suggest."""
+    """Set a plain function's device, guessing it from the libraries that the function uses."""
     is_known = isinstance(model, TorchModel) or model.device != CPU
     return model if is_known else replace(model, device=function_device(libraries))
 
 
 def _probe_tolerance(checkpoint: Checkpoint, found: Inspection) -> float:
-    """Allow for rounding in the probe only if the fingerprint covers the whole encoder."""
+    """Return the probe's tolerance. It allows for rounding only if the fingerprint is complete."""
     return found.tolerance if checkpoint.fingerprint and not found.hidden else EXACT
 
 

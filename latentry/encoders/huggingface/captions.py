@@ -45,7 +45,7 @@ class TextModel(LoadedModel):
         return (self._encode_by_length(window, key) for window in windows)
 
     def _encode_by_length(self, texts: list[str], key: TextKey) -> Outputs:
-        """Batch texts of equal length, since padding makes a text's rounding depend on others."""
+        """Encode texts in batches of equal length, because padding would change the rounding."""
         tokens = self.tokenizer(texts, truncation=True, max_length=key.max_length)["input_ids"]
         order = sorted(range(len(texts)), key=lambda number: len(tokens[number]))
         outputs = concat_outputs(
@@ -74,7 +74,7 @@ class TextModel(LoadedModel):
         return outputs
 
     def apply(self, batch: Any, recipe: Recipe, outputs: Collection[str], precision: str) -> Any:
-        """Answer the probe, with a fixed sentence in the place of each image."""
+        """Run the probe batch, with a fixed sentence in place of each image."""
         encoded = self.encode([_PROBE_TEXT] * len(batch), self.max_tokens, precision)
         del encoded[TEXT_TRUNCATED]
         return {name: np.stack(list(values)) for name, values in encoded.items()}

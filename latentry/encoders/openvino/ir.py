@@ -33,7 +33,7 @@ def convert(model: LoadedModel, folder: Path, size: tuple[int, int], outputs: li
         raise ValueError(f"it is not converted from {model.device.runtime or 'this framework'}")
     ov = import_openvino()
     shape = (int(np.clip(_BATCH_PIXELS // (size[0] * size[1]), 1, _MAX_BATCH)), *size, 3)
-    # The caller compares the outputs, which settles what tracing warns of.
+    # Tracing's warnings are not needed, because the caller compares the outputs.
     with warnings.catch_warnings(action="ignore"), ExitStack() as restore:
         # A conversion that fails would leave the program's warnings turned off.
         restore.callback(logging.root.setLevel, logging.root.level)

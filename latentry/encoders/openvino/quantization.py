@@ -37,7 +37,7 @@ def find_quantized(store: Store, key: LatentKey) -> QuantizedModel | None:
 def quantize(
     store: Store, key: LatentKey, float32: ir.Files, images: dict[str, Pixels]
 ) -> QuantizedModel:
-    """Calibrate an IR on images by digest, and store the result, unless another run was first."""
+    """Calibrate an IR on images keyed by digest, and store it unless another run already has."""
     inputs, graph = model_input(np.stack(list(images.values())), key.recipe), ir.parse(float32)
     batches = list(full_batches(inputs, graph.input().shape[0]))
     try:

@@ -47,7 +47,7 @@ def text_parent(views: Iterable[View | None], text: Mapping[str, TextKey]) -> Pa
 
 
 def channel_axes(views: Iterable[View | None]) -> dict[str, int]:
-    """Return the channel axes that the views' releases measured along, where they are not last."""
+    """Return the channel axis of each leaf of the views whose channels are not last."""
     present = [view for view in views if view is not None]
     return {
         key: stats.axis

@@ -149,7 +149,7 @@ def _warn_of_lost_lineage(previous: ReleaseMetadata, lineage: Lineage) -> None:
 
 
 def _with_images(index: pa.Table, views: list[View | None]) -> pa.Table:
-    """Keep what the parents' indexes say of each row's image, so that `diff` and `join` can."""
+    """Copy the image columns of the parents' indexes, which `diff` and `join` need."""
     parts = [view.parts[0] for view in views if view is not None]
     for name in ("image", "label", "metadata_crc") if len(parts) == len(views) else ():
         chunks = [chunk for part in parts for chunk in part.index(name).chunks]
@@ -179,7 +179,7 @@ def _validate(
     measured: RunningStatistics,
     views: Mapping[str, View | None],
 ) -> Report:
-    """NaNs and duplicate ids are part of the user's data here, so they only cause warnings."""
+    """Validate saved data. NaNs and duplicate ids are the user's own, so they only warn."""
     rows, readback = IndexedRows(draft), ReadBack(measured.rows, stats=measured.results())
     warnings = [
         f"{key} has {counted(stats.not_finite, 'NaN or infinite value')}."
