@@ -98,11 +98,6 @@ def _checkpoint(checkpoint: Checkpoint, store: Store) -> Metadata:
 
 
 @asset_metadata.register
-def _candidate(candidate: Candidate, store: Store) -> Metadata:
-    return _set(candidate, store)
-
-
-@asset_metadata.register
 def _published(published: Published, store: Store) -> Metadata:
     entries = {
         "version": published.metadata.version,
@@ -148,6 +143,7 @@ def releases_of(store: Store, checkpoint: Checkpoint) -> str:
     return ", ".join(refs) or "none"
 
 
+@asset_metadata.register(Candidate)
 def _set(manifest: Candidate | Published, store: Store) -> Metadata:
     is_encoded = manifest.metadata.lineage.images
     return {

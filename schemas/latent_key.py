@@ -50,8 +50,8 @@ class TextKey(LenientModel):
 class LatentKey(LenientModel):
     """Latents with equal keys are comparable, and one is reused for an image with equal bytes.
 
-    The cache key, Dagster's code version, the lineage, `diff` and the release notes all come
-    from this model. A new field needs a default, and a key of the same name in `LatentsSpec`.
+    The cache key, the lineage, `diff` and the release notes all come from this model.
+    A new field needs a default, and a key of the same name in `LatentsSpec`.
     """
 
     checkpoint: Checkpoint
@@ -89,13 +89,7 @@ class LatentKey(LenientModel):
     @property
     def digest(self) -> str:
         required = self.checkpoint.digest, self.recipe, self.output, self.precision, self.dtype
-        optional = (
-            (
-                name,
-                part.digest if isinstance(part, TextKey | QuantizedModel) else digest_values(part),
-            )
-            for name, part in self._given()
-        )
+        optional = ((name, _digest_of(part)) for name, part in self._given())
         return digest_values(*required, OUTPUT_REVISION, *optional)
 
     @property
@@ -154,3 +148,7 @@ class LatentKey(LenientModel):
         """List the optional fields that differ from their default, so older digests still hold."""
         fields = type(self).model_fields
         return [(n, v) for n, v in self if not fields[n].is_required() and v != fields[n].default]
+
+
+def _digest_of(part: object) -> str:
+    return part.digest if isinstance(part, TextKey | QuantizedModel) else digest_values(part)

@@ -26,9 +26,9 @@ class CachedFile:
         return cls(folder / f"{digest_values(*key)}.cached")
 
     def get(self) -> bytes | None:
-        with suppress(FileNotFoundError), self.location.open() as stream:
-            header, data = stream.read(len(_header(b""))), stream.read()
-            return data if header == _header(data) else None
+        with suppress(FileNotFoundError):
+            header, end, data = self.location.read().partition(b"\n")
+            return data if header + end == _header(data) else None
         return None
 
     def put(self, data: bytes) -> None:

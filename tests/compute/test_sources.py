@@ -1,6 +1,7 @@
 """Workers list, hash and scan a source, and find what one process finds."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,7 @@ def test_folders_are_listed_and_hashed_on_the_workers(cluster, monkeypatch):
 
 def test_archives_are_scanned_on_the_workers(cluster, monkeypatch):
     write_tree("d", "train-{0,1,2}.tar/{cat,dog}/a.png")
+    time.sleep(0.05)  # beyond the tick of the file system's clock, so that scans are cached
     expected = index(path := os.path.abspath("d"), "alone")
     monkeypatch.setattr(Tar, "scan", None)
     assert index(path, "shared", cluster) == expected
