@@ -69,7 +69,9 @@ def _identity(manifest: Stored | None) -> str | None:
     """Like `data_version`, but a candidate or a report that was made again differs too."""
     if isinstance(manifest, Candidate):
         return manifest.directory
-    return manifest.digest if isinstance(manifest, Report) else manifest and data_version(manifest)
+    if isinstance(manifest, Report):
+        return manifest.digest
+    return data_version(manifest) if manifest else None
 
 
 def _outcome(

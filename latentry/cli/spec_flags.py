@@ -29,6 +29,7 @@ class SpecCommand(TyperCommand):
     Its flags are built on first use, so that `latentry --help` need not import the specs.
     """
 
+    _params: list[Any]
     _has_flags = False
 
     def options(self) -> dict[str, "Option"]:

@@ -85,8 +85,8 @@ def test_a_release_of_encode_is_there_with_its_lineage_when_the_ui_opens(cli):
         assert "1.1.0" in ui.follow(ui.row("report").get_by_role("link").first)
         ui.shows("assets/pets/validation_report?view=checks&checkDetail=finite", "Succeeded")
 
-        ui.open("assets/pets/release?view=lineage&lineageScope=upstream")
-        for kind in ("raw_images", "preprocessed_tensors", "latent_tfrecords"):
+        ui.open("assets/pets/release?view=lineage&lineageScope=upstream&lineageDepth=5")
+        for kind in ("image_source", "raw_images", "latent_tfrecords", "validation_report"):
             expect(ui.page.get_by_text(kind).first).to_be_visible()
         ui.page.get_by_text("encoder_checkpoint").first.click()
         expect(ui.page).to_have_url(re.compile("pets_encoder/encoder_checkpoint"))
