@@ -174,10 +174,19 @@ def _rows(dataset: Any, spec: ImagesSpec) -> Iterator[dict[str, Any]]:
         if not has_warned and (has_warned := _has_undeclared_band(image, spec)):
             log.warning(fourth_band_warning("the arrays"))
         is_batch = isinstance(image, list) or getattr(image, "ndim", 0) == 4
-        for row in range(len(image)) if is_batch else [None]:
-            values = fields if row is None else {name: value[row] for name, value in fields.items()}
+        for values in _unbatch(fields) if is_batch else [fields]:
             dtype = values[key].dtype.name if isinstance(values[key], np.ndarray) else ""
             yield {**values, key: _encode_png(values[key], spec), DTYPE_COLUMN: dtype}
+
+
+def _unbatch(fields: dict[str, Any]) -> Iterable[dict[str, Any]]:
+    """Split a batch into rows. A single value, such as one string, belongs to every row."""
+    columns = {
+        name: list(_unbatch(value)) if isinstance(value, dict) else value
+        for name, value in fields.items()
+        if isinstance(value, dict | list | tuple | np.ndarray)
+    }
+    return (fields | row for row in _elements(columns))
 
 
 def _has_undeclared_band(image: Any, spec: ImagesSpec) -> bool:

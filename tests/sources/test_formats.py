@@ -251,6 +251,26 @@ def test_images_in_memory():
         np.testing.assert_allclose(sorted(tuple(row["latent"]) for row in rows), expected, 1e-6)
 
 
+def test_a_single_value_in_a_batch_belongs_to_each_of_its_images():
+    batches = [
+        {"image": PIXELS[:2], "site": "north", "label": 0},
+        {"image": PIXELS[2:], "site": "south", "label": np.array(1)},
+    ]
+    rows = sorted((row["label"], row["site"]) for row in encode(batches)[0]["train"])
+    assert rows == [(0, "north")] * 2 + [(1, "south")] * 3
+
+
+def test_a_nested_field_of_a_batch_is_divided_among_its_images():
+    rows = encode([{"image": PIXELS[:2], "label": [0, 1], "at": {"x": [5, 6]}}])[0]["train"]
+    assert {row["label"]: row["at"]["x"] for row in rows} == {0: 5, 1: 6}
+
+
+@pytest.mark.parametrize("labels", [[0], [0, 1, 2]])
+def test_a_batch_with_too_few_or_too_many_labels_is_refused(labels):
+    with pytest.raises(SpecError, match="lengths"):
+        encode([(PIXELS[:2], labels)])
+
+
 def test_rejected_images_are_named_and_limited():
     photo_folder()
     Path("photos/train/cat/0.png").write_bytes(PNGS[0][:100])
