@@ -12,7 +12,7 @@ from latentry.assets.stages import ReleaseConfig
 from latentry.assets.status import status_after_release
 from latentry.assets.store_events import list_on_checkpoint, show
 from latentry.pipeline.plan import Plan
-from latentry.pipeline.release.publish import unused_notes
+from latentry.pipeline.release.publish import unpublished_text
 from latentry.pipeline.run import Run
 from latentry.pipeline.runner import Resume, run_stages
 from latentry.pipeline.stages import MANIFESTS, Stage, run_order
@@ -52,10 +52,10 @@ def release_asset(graph: Graph, stage: Stage) -> dg.AssetsDefinition:
         resume = Resume(done, config.overrides(graph.project.latents[name]))
         for each, manifest in run_stages(Plan(run, name), resume):
             if isinstance(manifest, Candidate):
-                notes = manifest.notes
+                run = run.with_keys(name, notes=manifest.notes)
             if isinstance(manifest, Published):
                 yield from status_after_release(context, events, manifest)
-                yield from _outcome(context, events, run, manifest, notes)
+                yield from _outcome(context, events, run, manifest)
             elif _identity(manifest) != _identity(stored[each]):
                 yield from events.materialized(each, manifest, run.store)
             else:  # another run made it, so it is not this one's
@@ -75,14 +75,14 @@ def _identity(manifest: Stored | None) -> str | None:
 
 
 def _outcome(
-    context: dg.AssetExecutionContext, events: EventLog, run: Run, published: Published, notes: str
+    context: dg.AssetExecutionContext, events: EventLog, run: Run, published: Published
 ) -> Iterator[Any]:
     metadata, key = published.metadata, context.asset_key
     name, stage = metadata.name, tuple(key.path)
     outcome = (
         "Published." if published.new else f"Nothing to publish: {metadata.ref} is up to date."
     )
-    if warning := unused_notes(run.store, notes, metadata):
+    if warning := unpublished_text(run.store, run.project.latents[name], metadata):
         log.warning(outcome := warning)
     # A materialisation looks like a new version, but Dagster skips what follows without one.
     has_children = context.job_def.asset_layer.get(key).child_keys

@@ -161,8 +161,8 @@ class Embedder:
                 self._imported[function] = find_function(checkpoint.name, named)
             function = self._imported[function]
         fields = {"function": function, "weights": [] if weights is None else weights}
-        probe = self._store.checkpoints(checkpoint.name).directory(checkpoint.version) / PROBE_FILE
-        model = self._backend.recognise(checkpoint, probe.read(), parse_spec(FunctionSpec, fields))
+        probe = self._store.checkpoints(checkpoint.name).read(checkpoint, PROBE_FILE)
+        model = self._backend.recognise(checkpoint, probe, parse_spec(FunctionSpec, fields))
         return Encoder(model, key.recipe, None, key.output, key.precision)
 
     def _encode_text(self, encoder: Encoder, text: Any) -> list[Outputs]:

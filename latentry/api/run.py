@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from latentry.errors import FULL_DISK, LatentryError, causes, is_full_disk
 from latentry.pipeline.plan import Plan
-from latentry.pipeline.release.publish import failure_message, unused_notes
+from latentry.pipeline.release.publish import failure_message, unpublished_text
 from latentry.pipeline.run import started
 from latentry.pipeline.runner import run_stages
 from latentry.schemas import Project, Published, Report
@@ -16,7 +16,11 @@ from latentry.support.progress import log
 
 def forecast_set(project: Project, name: str) -> Forecast:
     with planned(project, name) as plan:
-        return plan.forecast()
+        forecast, release = plan.forecast(), plan.latents.place().existing
+    spec = project.latents[name]
+    if release and (warning := unpublished_text(plan.run.store, spec, release.metadata)):
+        log.warning(warning)
+    return forecast
 
 
 def run_set(project: Project, name: str) -> Published:
@@ -24,7 +28,7 @@ def run_set(project: Project, name: str) -> Published:
     with planned(project, name) as plan:
         *_, (_, published) = run_stages(plan)
     assert isinstance(published, Published)
-    if warning := unused_notes(plan.run.store, project.latents[name].notes, published.metadata):
+    if warning := unpublished_text(plan.run.store, project.latents[name], published.metadata):
         log.warning(warning)
     return published
 

@@ -17,6 +17,7 @@ from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
 from latentry.pipeline.release import changes
 from latentry.pipeline.run import Run
+from latentry.pipeline.validation_report.review import measure_removed
 from latentry.schemas import Checkpoint, PreprocessedTensors, Report, Schema
 from latentry.schemas.forecast import Forecast
 from latentry.sources.entries import LOCATOR
@@ -25,6 +26,7 @@ from latentry.store.releases import Placement, Release
 from latentry.store.verification import changed_shards, damage_message, intact_files
 from latentry.store.versions import next_version
 from latentry.support.arrow_ops import without
+from latentry.support.messages import counted
 from latentry.validation import findings
 
 TRIAL_IMAGES = 1000  # how many new images a plan decodes, to find those that would be rejected
@@ -130,19 +132,33 @@ class Plan:
                 if not self._is_new(checkpoint):
                     intact_files(store, store.checkpoints(checkpoint.name), checkpoint)
         judged = (
-            findings.apply_thresholds(m, latents.spec.validation) for m in self._known(release)
+            findings.apply_thresholds(m, latents.spec.validation) for m in self._known(placement)
         )
         if lines := [f"\n  {f.name}: {f.summary}" for f in judged if f.status == "block"]:
             raise LatentryError(f"{self.name} would fail its validation.{''.join(lines)}")
 
-    def _known(self, release: Release | None) -> list[findings.Measure]:
+    def _known(self, placement: Placement) -> list[findings.Measure]:
         """Return the measurements of this content that need no latents, or that a report has."""
-        contents = self.latents.contents
+        contents, release = self.latents.contents, placement.existing
         last = find_output(self.run.store, [self.name, "validation_report"], Report)
         for report in (release.report() if release else None, last):
             if report and report.content == contents.fingerprint.content:
                 return findings.measures_of(report)
-        return [m for m in findings.classes(contents.rows) if isinstance(m, findings.Measure)]
+        known = [m for m in findings.classes(contents.rows) if isinstance(m, findings.Measure)]
+        copies = len(contents.rows) - len(contents.rows["image"].unique())
+        summary = f"Identical files, with {counted(copies, 'image')} to drop."
+        known.append(findings.Measure("exact_duplicates", copies, summary))
+        if placement.previous and (ids := self._changed_ids(placement.previous)).get("removed"):
+            source = self.latents.tensors.index.source
+            known.append(measure_removed(ids["removed"], source, placement.previous))
+        return known
+
+    def _changed_ids(self, previous: Release) -> dict[str, list[str]]:
+        with suppress(DamagedError):
+            if previous.metadata.lineage.images:
+                rows = IndexedRows(previous).columns(changes.COMPARED_COLUMNS)
+                return changes.row_changes(rows, self.latents.contents.rows)
+        return {}
 
     @property
     def _pixels(self) -> PixelSource:
@@ -184,16 +200,13 @@ class Plan:
         """Describe how the planned set differs from the previous release."""
         if not previous or not previous.metadata.lineage.images:
             return []
-        lazy, metadata, ids = self.latents, previous.metadata, {}
-        with suppress(DamagedError):
-            rows = IndexedRows(previous).columns(changes.COMPARED_COLUMNS)
-            ids = changes.row_changes(rows, lazy.contents.rows)
+        lazy, metadata = self.latents, previous.metadata
         before, after = map(changes.encoding_settings, (metadata.lineage, lineage_of(lazy, None)))
         return changes.Changes(
             old=metadata.ref,
             new="",
             comparable=metadata.fingerprint.key == lazy.latents.key.digest,
             settings=changes.differences(before, after),
-            ids=ids,
+            ids=self._changed_ids(previous),
             renumbering=changes.renumbering(metadata.classes, lazy.tensors.index.labels),
         ).sentences()

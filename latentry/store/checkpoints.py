@@ -125,10 +125,20 @@ class Checkpoints(Generic[C]):
         """Raise unless `digests` match the checkpoint's files. Keras would load a damaged one."""
         for name, expected in checkpoint.files.items():
             if digests.get(name) != expected.digest:
-                raise DamagedError(
-                    f"{self.folder / checkpoint.version / name} is missing or damaged. Restore "
-                    "it from a backup, or set a new encoder version to recreate it."
-                )
+                raise self._damaged(checkpoint, name)
+
+    def read(self, checkpoint: C, name: str) -> bytes:
+        """Read one small file of a checkpoint, after checking its digest."""
+        file = self.files(checkpoint)[name]
+        if not file.is_file() or file_digest(data := file.read()) != checkpoint.files[name]:
+            raise self._damaged(checkpoint, name)
+        return data
+
+    def _damaged(self, checkpoint: C, name: str) -> DamagedError:
+        return DamagedError(
+            f"{self.folder / checkpoint.version / name} is missing or damaged. Restore "
+            "it from a backup, or set a new encoder version to recreate it."
+        )
 
     @contextmanager
     def local(self, checkpoint: C, is_checked: bool = False) -> Iterator[Path]:

@@ -85,6 +85,49 @@ def test_a_damaged_release_and_a_stricter_threshold_fail_both(cli):
         assert "changed after it was released" in cli("run", *flags, code=1).err
 
 
+@pytest.mark.parametrize("keys", [{}, {"views": {"flip": True}}])
+def test_the_rows_of_a_damaged_shard_count_as_work(cli, keys):
+    cli("run")
+    flip_bit(next(Path(".latentry/releases").rglob("*train.tfrecord*")), 30)
+    put("photos/train/cat/new.png", 50)
+    numpy_project(images=LENIENT, **keys)
+    assert "damaged" in cli("run", "--dry-run").err
+    assert agreed(cli)["encoded"] > 1
+
+
+@pytest.mark.parametrize("finding", ["exact_duplicates", "removed_images"])
+def test_a_finding_that_needs_no_latents_blocks_both(cli, finding):
+    cli("run")
+    first, second, *_ = sorted(Path("photos").rglob("*.png"))
+    shutil.copy(first, first.with_name("copy.png"))
+    second.unlink()
+    numpy_project(images=LENIENT, validation={"block": {finding: 0}})
+    for flags in (["--dry-run"], []):
+        assert finding in cli("run", *flags, code=1).err
+    numpy_project(images=LENIENT, validation={"block": {finding: 1}})
+    assert agreed(cli)["published"]
+
+
+def test_a_damaged_probe_is_named_and_its_checkpoint_replaced(cli):
+    cli("run")
+    next(Path(".latentry/checkpoints").rglob("probe.safetensors")).write_bytes(b"")
+    with pytest.raises(latentry.DamagedError, match="probe"):
+        latentry.load("photos").embed("photos/train/cat/0.png", encoder=pooled)
+    assert "probe.safetensors" in cli("run", "--dry-run").err
+    assert agreed(cli)["version"] == "2.0.0"
+    assert not agreed(cli)["published"]
+
+
+@pytest.mark.parametrize("key", ["notes", "description"])
+def test_text_that_would_not_be_published_is_pointed_out(cli, key):
+    cli("run")
+    numpy_project(images=LENIENT, **{key: "New."})
+    for flags in (["--dry-run"], []):
+        assert "not published" in cli("run", *flags).err
+    numpy_project(images=LENIENT, version="1.0.1", **{key: "New."})
+    assert "not published" not in cli("run").err + cli("run").err
+
+
 def test_empty_outputs_are_made_again(cli):
     cli("run")
     for file in Path(".latentry/outputs").rglob("*.json"):

@@ -41,7 +41,12 @@ KEYS = {
         "version": ["1.0.0", "9.0.0"],
         "notes": ["New."],
         "description": ["Pets."],
-        "validation": [{"sample": 16}, {"thumbnails": False}, {"block": {"class_imbalance": 1.2}}],
+        "validation": [
+            {"sample": 16},
+            {"thumbnails": False},
+            {"block": {"class_imbalance": 1.2}},
+            {"block": {"exact_duplicates": 0, "removed_images": 0}},
+        ],
         "auto_update": [True],
     },
 }
@@ -112,9 +117,6 @@ class History:
                 releases.retract(version, "Faulty.")
             else:
                 flip_bit(*self._files((releases.folder / version).url, "*.tfrecord-*"), 30)
-                self.is_damaged = True
-
-    is_damaged = False  # rows of a damaged shard are encoded again, which only the run finds out
 
 
 def attempt(action):
@@ -150,6 +152,6 @@ def test_the_plan_predicts_the_run(seed):
         assert (forecast.up_to_date, forecast.version) == (not run.new, run.metadata.version)
         assert forecast.images - forecast.rejected == run.metadata.rows
         assert forecast.rejected == run.counts.rejected
-        assert forecast.encode == run.counts.encoded or history.is_damaged
+        assert forecast.encode == run.counts.encoded
         outcomes["publishes" if run.new else "is up to date"] += 1
     assert len(outcomes) == 3, outcomes

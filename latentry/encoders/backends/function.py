@@ -28,7 +28,7 @@ from latentry.encoders.torch_model import TorchModel, evaluation_mode, is_torch_
 from latentry.encoders.user_code.code import source_of
 from latentry.encoders.user_code.identity import EXACT, Inspection, inspect_encoder
 from latentry.encoders.user_code.importing import find_function, source_files
-from latentry.errors import LatentryError
+from latentry.errors import DamagedError, LatentryError
 from latentry.schemas import Checkpoint, Recipe
 from latentry.schemas.project import FunctionSpec, Precision
 from latentry.store.fs import Location, locate
@@ -199,12 +199,18 @@ def _choose_digest(store: Store, draft: Checkpoint, found: Inspection) -> str:
     for name in dict.fromkeys([draft.name, *store.checkpoint_names()]):
         checkpoints = store.checkpoints(name)
         for known in (c for c in checkpoints.newest_first() if c.fingerprint == draft.fingerprint):
-            is_taken, file = True, checkpoints.directory(known.version) / probe.PROBE_FILE
+            is_taken = True
+            try:
+                stored = checkpoints.read(known, probe.PROBE_FILE)
+            except DamagedError:
+                log.warning(
+                    f"{known.ref} is not reused, because its {probe.PROBE_FILE} is damaged."
+                )
+                continue
             if (
-                file.is_file()
-                and known.outputs == draft.outputs
+                known.outputs == draft.outputs
                 and version in ("", known.version)
-                and probe.matches(found.outputs, file.read(), _probe_tolerance(known, found))
+                and probe.matches(found.outputs, stored, _probe_tolerance(known, found))
             ):
                 return known.digest
     if not (is_taken or has_hidden_state):

@@ -36,7 +36,7 @@ from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
-from latentry.store.releases import Placement
+from latentry.store.releases import Placement, Release
 from latentry.store.verification import changed_shards
 from latentry.support.arrow_ops import (
     filter_rows,
@@ -48,7 +48,6 @@ from latentry.support.arrow_ops import (
     to_numpy,
     without,
 )
-from latentry.support.messages import some
 from latentry.support.progress import bar, log
 from latentry.validation.sample import sample_rows
 
@@ -107,7 +106,16 @@ class LazyLatents:
         names = pa.chunked_array(
             [chunk for column in wanted for chunk in column.chunks], pa.string()
         )
-        return find_stored(items, self.latents.name, names, self.distrusted)
+        return find_stored(items, self.latents.name, names, self._damaged)
+
+    def _damaged(self, release: Release, urls: set[str]) -> set[str]:
+        """Check the shards that rows would be reused from, and return every distrusted URL."""
+        if release.metadata.fingerprint != self.contents.fingerprint:  # or nothing is written
+            names = {url.rpartition("/")[2] for url in urls - self.distrusted}
+            for name in changed_shards(self.latents.store, release, names):
+                log.warning(f"{name} of {release.metadata.ref} is damaged, so it is written again.")
+                self.distrusted.add((release.directory / name).url)
+        return self.distrusted
 
     def stored_texts(self, rows: pa.Table) -> StoredItems:
         assert self.latents.texts
@@ -213,24 +221,7 @@ def count_texts(missing: pa.Table) -> int:
 def plan_latents(compute: Compute, latents: LatentSet, tensors: PreprocessedTensors) -> LazyLatents:
     table = read_index(latents.store, tensors.index)
     contents = plan_contents(latents, tensors.index, table, tensors.rejected)
-    lazy = LazyLatents(compute, latents, tensors, contents)
-    if latents.spec.shards == "append":
-        lazy.distrusted |= _damaged_shards(latents, contents)
-    return lazy
-
-
-def _damaged_shards(latents: LatentSet, contents: Contents) -> set[str]:
-    """Return the URLs of the damaged shards that a new release would otherwise share."""
-    last, wanted = latents.store.releases(latents.name).latest(), contents.fingerprint
-    if (
-        not last
-        or last.metadata.fingerprint == wanted
-        or last.metadata.fingerprint.key != wanted.key
-    ):
-        return set()
-    if names := changed_shards(latents.store, last):
-        log.warning(f"{some(names)} of {last.metadata.ref} is damaged, so it is written again.")
-    return {(last.directory / name).url for name in names}
+    return LazyLatents(compute, latents, tensors, contents)
 
 
 def encode_latents(

@@ -1,6 +1,6 @@
 """Find and read the existing results of work items, in cached parts or in a set's releases."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from latentry.pipeline.latent_tfrecords.items import ITEM, Items
 from latentry.schemas.features import Schema, tensors_in
 from latentry.store.layout import Store
 from latentry.store.releases import Release, Releases
-from latentry.support.arrow_ops import to_numpy, without
+from latentry.support.arrow_ops import having, to_numpy, without
 from latentry.support.progress import log
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.shards import Places, read_records
@@ -27,6 +27,10 @@ PLACE = ["stored_in", "offset", "length", "crc", "view", "schema"]
 _RELEASES_SEARCHED = 8
 _RELEASED = ".released"  # after SET@X.Y.Z, marks a release that has rows of deleted parts
 
+Damaged = Callable[
+    [Release, set[str]], Collection[str]
+]  # from the URLs of shards, to those to avoid
+
 
 @dataclass(frozen=True)
 class StoredItems:
@@ -35,9 +39,9 @@ class StoredItems:
 
 
 def find_stored(
-    items: Items, name: str, wanted: pa.ChunkedArray, distrusted: Collection[str] = ()
+    items: Items, name: str, wanted: pa.ChunkedArray, damaged: Damaged = lambda *_: ()
 ) -> StoredItems:
-    """Locate the wanted items, ignoring the release shards in `distrusted`.
+    """Locate the wanted items, ignoring the release shards that are `damaged`.
 
     Releases are searched before the cache, because they passed validation.
     """
@@ -51,7 +55,8 @@ def find_stored(
             log.warning(f"No rows are reused from {releases.name}@{version}. {error}")
             continue
         if held is not None:
-            tables.append(without(as_places(held, len(schemas)), "stored_in", distrusted))
+            held = having(as_places(held, len(schemas)), ITEM, wanted)
+            tables.append(without(held, "stored_in", damaged(release, urls_in(held))))
             schemas.append(release.metadata.record_schema)
             wanted = without(pa.table({ITEM: wanted}), ITEM, tables[-1][ITEM])[ITEM]
         if not len(wanted):

@@ -5,6 +5,7 @@ from latentry.pipeline.release.draft import holds_draft, versioned_metadata
 from latentry.schemas import Candidate, Published, ReleaseMetadata, Report
 from latentry.schemas.base import now, version_numbers
 from latentry.schemas.manifests import Counts
+from latentry.schemas.project import LatentsSpec
 from latentry.schemas.release import Fingerprint
 from latentry.store.fs import Disk, Location, file_digest
 from latentry.store.layout import Store
@@ -102,15 +103,19 @@ def _shared(store: Store, candidate: Candidate) -> dict[str, Location]:
     return {name: store.root / path for name, path in candidate.shared.items()}
 
 
-def unused_notes(store: Store, notes: str, metadata: ReleaseMetadata) -> str | None:
-    """Return a warning if the run was given notes that its release does not have."""
-    if metadata.release_notes[metadata.version].startswith(notes):
+def unpublished_text(store: Store, spec: LatentsSpec, metadata: ReleaseMetadata) -> str | None:
+    """Return a warning if the run was given notes or a description that its release lacks."""
+    if not metadata.release_notes[metadata.version].startswith(spec.notes):
+        subject, pronoun = "The notes were", "them"
+    elif spec.description not in ("", metadata.description):
+        subject, pronoun = "The description was", "it"
+    else:
         return None
     releases = store.releases(metadata.name)
     version = next_version(sorted_versions([*releases.versions(), *releases.removed()]), "patch")
     return (
-        f"The notes were not published, because {metadata.ref} is up to date and releases never "
-        f"change. To publish them, set version to {version} as well."
+        f"{subject} not published, because {metadata.ref} is up to date and releases never "
+        f"change. To publish {pronoun}, set version to {version} as well."
     )
 
 

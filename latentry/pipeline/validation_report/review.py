@@ -83,11 +83,15 @@ def count_changes(
         removed=len(removed),
         others=len(set().union(*ids.values()).difference(added, edited, removed)),
     )
+    return changes, measure_removed(removed, source, previous)
+
+
+def measure_removed(removed: list[str], source: ImagesSpec, previous: Release) -> Measure:
     lines = []
     with suppress(SpecError):  # the file may be gone since the source was read
         lines = read_lines(source.exclude_ids, source.encoding) if source.exclude_ids else []
     excluded = {nfc(form) for line in lines for form in (line, line.strip())}
-    return changes, findings.removed_images(removed, excluded, previous.metadata)
+    return findings.removed_images(removed, excluded, previous.metadata)
 
 
 def measure_latents(
