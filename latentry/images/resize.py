@@ -15,6 +15,7 @@ Convert = Callable[[Image.Image], Image.Image]
 
 # Above this ratio of resized to cropped area, crop first: a thin image could grow to gigabytes.
 _MAX_AREA_RATIO = 64
+_TALL_RATIO = 100
 
 LARGE_PIXELS = 32_000_000
 _STRIP_PIXELS = 2_000_000
@@ -76,6 +77,22 @@ def fit(
     return resize(resized).crop((left, top, left + width, top + height))
 
 
+def resize_by_axis(
+    image: Image.Image, size: Extent, resample: Image.Resampling, box: Box | None = None
+) -> Image.Image:
+    """Resize one axis at a time, in an order that is ours and not Pillow's.
+
+    Each pass rounds to 8 bits, so the order changes the pixels. Pillow 13 chooses it by speed.
+    This is the order of Pillow 12.3, with which released latents were made.
+    """
+    left, top, right, bottom = box or (0, 0, *image.size)
+    if image.height > _TALL_RATIO * image.width and size[1] < image.height:
+        short = image.resize((image.width, size[1]), resample, (0, top, image.width, bottom))
+        return short.resize(size, resample, (left, 0, right, size[1]))
+    narrow = image.resize((size[0], image.height), resample, (left, 0, right, image.height))
+    return narrow.resize(size, resample, (0, top, size[0], bottom))
+
+
 def _resize(
     image: Image.Image,
     convert: Convert,
@@ -83,12 +100,9 @@ def _resize(
     size: Extent,
     box: Box | None = None,
 ) -> Image.Image:
-    """Convert and resize. A large image goes a strip at a time, so that it is never copied whole.
-
-    The pixels are the same, because Pillow also resizes across first and then down.
-    """
+    """Convert and resize. A large image goes in strips, so that it is never copied whole."""
     if image.width * image.height <= LARGE_PIXELS:
-        return convert(image).resize(size, resample, box)
+        return resize_by_axis(convert(image), size, resample, box)
     left, top, right, bottom = box or (0, 0, *image.size)
     narrow, step = Image.new("RGB", (size[0], image.height)), _STRIP_PIXELS // image.width + 1
     for y in range(0, image.height, step):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from latentry.images.decode import Pixels
+from latentry.images.resize import resize_by_axis
 from latentry.schemas.checkpoint import TrainingSettings
 from latentry.schemas.recipe import Normalization
 
@@ -70,5 +71,5 @@ def _augment(pixels: Pixels, random: np.random.Generator) -> NDArray[Any]:
     across, down = min((area * aspect) ** 0.5, 1), min((area / aspect) ** 0.5, 1)
     left, top = random.uniform(0, 1 - across), random.uniform(0, 1 - down)
     box = left * width, top * height, min(left + across, 1) * width, min(top + down, 1) * height
-    crop = Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, box)
+    crop = resize_by_axis(Image.fromarray(pixels), (width, height), Image.Resampling.BICUBIC, box)
     return np.asarray(crop)[:, ::-1] if random.random() < 0.5 else np.asarray(crop)
