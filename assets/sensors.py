@@ -138,7 +138,8 @@ def update_sensor(name: str, job: Any, reload: Callable[[], Project]) -> dg.Sens
 def _store(context: dg.SensorEvaluationContext, project: Project) -> Store:
     """Return the store that the runs will use: the project's, unless `store` is overridden."""
     resources = context.repository_def.get_top_level_resources() if context.repository_def else {}
-    with dg.build_resources({"store": resources.get("store", RESOURCES["store"])}) as built:
+    store = resources.get("store", RESOURCES["store"])
+    with dg.build_resources({"store": store}, context.instance) as built:
         return Store.at(built.store.url or project.store)
 
 

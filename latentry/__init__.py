@@ -1,6 +1,5 @@
 """Encode images once, reuse the latents anywhere, and always know which checkpoint made them."""
 
-import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -38,12 +37,11 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'latentry' has no attribute {name!r}")
-    state = random.getstate()  # importing rich draws a number, which would shift a seeded run
     from latentry.support.imports import needing_full_install
+    from latentry.support.process_state import restoring_random_state, restoring_settings
 
-    with needing_full_install(f"latentry.{name}"):
+    with restoring_settings(), restoring_random_state(), needing_full_install(f"latentry.{name}"):
         module = import_module(_MODULES[name])
-    random.setstate(state)
     return getattr(module, name)
 
 

@@ -35,6 +35,7 @@ from latentry.store.layout import Store
 from latentry.store.references import enclosing_stores
 from latentry.store.releases import Release
 from latentry.support.messages import counted, some
+from latentry.support.process_state import restoring_random_state
 from latentry.support.progress import log
 from latentry.support.threads import chunked
 
@@ -84,7 +85,9 @@ class Embedder:
         assert self._key.text
         store, checkpoint = _find_checkpoint(self._release, self._key.text.checkpoint, self._named)
         key, texts = self._key.text.model_copy(update={"checkpoint": checkpoint}), _texts(text)
-        outputs = _cast(load_text_model(store, key).stream(texts, key), text_tensors(key))
+        with restoring_random_state():
+            model = load_text_model(store, key)
+        outputs = _cast(model.stream(texts, key), text_tensors(key))
         if cut := int(outputs[TEXT_TRUNCATED].sum()):
             log.warning(f"Cut {counted(cut, 'text')} to {key.max_length} tokens.")
         _check_finite(outputs)
@@ -128,6 +131,7 @@ class Embedder:
         by_view = {n: [x[order[v::views]] for v in range(views)] for n, x in outputs.items()}
         return {n: stack_views(x) if self._key.views else x[0] for n, x in by_view.items()}
 
+    @restoring_random_state()
     def _encoder(self, function: Any, weights: Any, for_images: bool) -> Encoder:
         if function is not None or weights is not None or not self._backend.holds_model:
             return self._users_encoder(function, weights)

@@ -18,6 +18,7 @@ from latentry.schemas.forecast import Forecast
 from latentry.schemas.project import ComputeSpec
 from latentry.store.layout import Store
 from latentry.store.leases import running
+from latentry.support.process_state import restoring_settings
 from latentry.support.progress import console, messages_to, show, silenced
 
 
@@ -29,6 +30,7 @@ def encode(
 def encode(
     source: Any, *, name: str, encoder: Any, dry_run: Literal[False] = False, **options: Any
 ) -> Latents: ...
+@restoring_settings()
 def encode(
     source: Any,
     *,

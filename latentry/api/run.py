@@ -11,6 +11,7 @@ from latentry.pipeline.runner import run_stages
 from latentry.schemas import Project, Published, Report
 from latentry.schemas.forecast import Forecast
 from latentry.store.outputs import find_in_run
+from latentry.support.process_state import restoring_random_state
 from latentry.support.progress import log
 
 
@@ -37,7 +38,7 @@ def run_set(project: Project, name: str) -> Published:
 def planned(project: Project, name: str) -> Iterator[Plan]:
     """Start a run of one set. If it fails, raise the cause instead of any wrapper of Dagster's."""
     try:
-        with started(project.only(name)) as run:
+        with restoring_random_state(), started(project.only(name)) as run:
             (plan := Plan(run, name)).check()
             try:
                 yield plan

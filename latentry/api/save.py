@@ -15,9 +15,11 @@ from latentry.project.file import AnyPath, find_store
 from latentry.project.parsing import parse_spec
 from latentry.schemas.checkpoint import AnyCheckpoint
 from latentry.schemas.features import Schema
+from latentry.support.process_state import restoring_settings
 from latentry.support.progress import silenced
 
 
+@restoring_settings()
 def save(
     data: Any = None,
     *,

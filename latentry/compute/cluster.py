@@ -21,7 +21,7 @@ from latentry.store.fs import Location
 from latentry.store.layout import Store
 from latentry.support.imports import import_extra
 from latentry.support.messages import first_line, some
-from latentry.support.progress import Advance, log
+from latentry.support.progress import Advance, log, only_logging
 from latentry.support.threads import THREADS_VARIABLE, cores
 
 _TASKS_PER_WORKER = 16  # so that workers finish at about the same time
@@ -84,7 +84,7 @@ class Cluster(Compute):
     @cached_property
     def _client(self) -> Any:
         for name in ("distributed", "distributed.client"):  # their errors reach us as exceptions
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+            self._cleanup.enter_context(only_logging(name, logging.CRITICAL))
         address = self._spec.scheduler or self._cleanup.enter_context(self._local_cluster())
         try:
             client = self._dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -99,6 +99,9 @@ class Cluster(Compute):
     def _local_cluster(self) -> Any:
         workers = self._spec.workers or 1
         threads = str(max(cores() // workers, 1))
+        # A nanny would set these variables in this process, which then has one thread for PyTorch.
+        config = import_extra("dask", "dask", "Running on workers").config
+        self._cleanup.enter_context(config.set({"distributed.nanny.pre-spawn-environ": {}}))
         return self._dask.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -22,6 +22,7 @@ from latentry.store.releases import EMPTY_TEXT, REPORT_JSON, Release
 from latentry.support.imports import needing_full_install
 from latentry.support.messages import choices, some
 from latentry.support.ordering import natural_order
+from latentry.support.process_state import restoring_random_state, restoring_settings
 from latentry.tfrecord.leaves import numpy_dtype
 
 _ROW_SELECTIONS = ("exclude_ids", "where", "limit")
@@ -150,6 +151,7 @@ class Latents(Mapping[str, Split]):
         positions = {id_: position for position, id_ in enumerate(rows["id"])}
         return dict(_taken(rows, [positions[id_] for id_ in natural_order(positions)]))
 
+    @restoring_settings()
     def embed(
         self,
         images: Any = None,
@@ -191,6 +193,7 @@ class Latents(Mapping[str, Split]):
             return self._models("embed").embed_captions(text)
         return self._models("embed").embed(images, text, encoder, weights)
 
+    @restoring_settings()
     def decode(self, latent: Any, *, scaled: bool = True) -> Any:
         """Turn latents back into images, with the VAE that made the set.
 
@@ -209,12 +212,13 @@ class Latents(Mapping[str, Split]):
 
     def _models(self, purpose: str) -> Any:
         # The one import from a higher layer. It is deferred, so that reading needs no encoder.
-        with needing_full_install(purpose):
+        with needing_full_install(purpose), restoring_random_state():
             from latentry.api.embed import Embedder
 
         self._embedder = self._embedder or Embedder(self._rows.release, self._store)
         return self._embedder
 
+    @restoring_settings()
     def search(
         self,
         image: Any = None,
@@ -272,6 +276,7 @@ class Latents(Mapping[str, Split]):
             vector = self._models("embed").embed(image, text, encoder, weights)
         return searcher.by_vector(vector, tensor, k, allowed, exact)
 
+    @restoring_settings()
     def export(self, directory: str | PathLike[str], format: Format = "parquet") -> Path:  # noqa: A002
         """Write all splits in another format, with the lineage. The folder is whole or absent.
 

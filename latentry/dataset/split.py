@@ -20,6 +20,7 @@ from latentry.dataset.view import View
 from latentry.errors import SpecError
 from latentry.schemas.features import Schema
 from latentry.support.imports import import_extra, needing_full_install
+from latentry.support.process_state import restoring_random_state, restoring_settings
 from latentry.support.progress import log
 from latentry.tfrecord.shred import plain, rows_of
 from latentry.tfrecord.spans import Ints
@@ -378,6 +379,8 @@ class Split:
         check_order(self._view, order)
         return read_batches(self._view, order)
 
+    @restoring_settings()
+    @restoring_random_state()
     def to_torch(
         self,
         batch_size: int,
@@ -418,6 +421,8 @@ class Split:
             self._view, Order(batch_size, shuffle, seed, drop_remainder, *place), pad
         )
 
+    @restoring_settings()
+    @restoring_random_state()
     def to_tf(
         self,
         batch_size: int | None = None,

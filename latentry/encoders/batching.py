@@ -9,13 +9,13 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from latentry.encoders.devices import CPU, Device, tensorflow_device
+from latentry.encoders.devices import CPU, Device, function_device, tensorflow_device
 from latentry.encoders.tf32 import tf32_allowed
 from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
 from latentry.ingest.natives import to_array
 from latentry.schemas.recipe import Normalization, Recipe
-from latentry.support.imports import import_tensorflow
+from latentry.support.imports import import_keras, import_tensorflow
 from latentry.support.messages import counted, first_line
 from latentry.support.progress import log
 from latentry.support.threads import cores, thread_map
@@ -35,7 +35,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class Graph(NamedTuple):
-    """A model as a converter takes it: a TensorFlow function, a PyTorch trace or an ONNX file."""
+    """A model as a converter takes it: a TensorFlow function, a PyTorch program or an ONNX file."""
 
     source: Any
     channels_first: bool = False
@@ -224,6 +224,15 @@ def _named_arrays(result: Any, rows: int) -> Outputs:
                 "It must return one row for each image."
             )
     return {name: array.copy() for name, array in outputs.items()}  # models may reuse buffers
+
+
+def keras_model(
+    forward: Callable[[Any], Any], size: tuple[int, int], cpu_batch: int = LoadedModel.batch_size
+) -> LoadedModel:
+    """Wrap a function of Keras operations, on whichever backend `KERAS_BACKEND` has chosen."""
+    if import_keras().backend.backend() == "tensorflow":
+        return graph_model(forward, size, cpu_batch)
+    return LoadedModel(forward, device=function_device(["keras"]))
 
 
 def graph_model(

@@ -45,9 +45,19 @@ def tensorflow_device() -> Device:
     return _gpu(details.get("device_name", gpus[0].name), "TensorFlow")
 
 
+def best_torch_device() -> str:
+    """Return the device for a PyTorch model that Latentry loads: a GPU, if there is one."""
+    torch = sys.modules["torch"]
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
 def torch_device(device: Any = None) -> Device:
     """Describe a `torch.device`, or else the one that PyTorch offers."""
     cuda = sys.modules["torch"].cuda
+    if device is not None and device.type == "mps":
+        return _gpu("Apple MPS", "PyTorch")
     if device is not None and device.type not in ("cpu", "cuda"):
         return Device(str(device), runtime="PyTorch")
     if not cuda.is_available():

@@ -6,7 +6,7 @@ from latentry.encoders.batching import Encoder, LoadedModel
 from latentry.encoders.loading import load_model
 from latentry.encoders.model_cache import cache_model, cached_model
 from latentry.encoders.openvino import ir
-from latentry.encoders.openvino.conversions import FAILURE, CachedConversion, installed_version
+from latentry.encoders.openvino.conversions import CachedConversion, installed_version
 from latentry.encoders.probe import (
     LOAD_TOLERANCE,
     PROBE_FILE,
@@ -106,6 +106,11 @@ def _convert(store: Store, key: LatentKey) -> tuple[ir.Files, LoadedModel]:
     """Convert the model, compare the two on the probe batch, and cache the outcome."""
     checkpoint, cached = key.checkpoint, CachedConversion(store, key)
     native = load_model(store, checkpoint, _options(key))
+    if not native.export:
+        raise _ConversionError(
+            f"OpenVINO cannot run {checkpoint.ref}: Keras models are converted only from "
+            "TensorFlow, so unset KERAS_BACKEND."
+        )
     expected = run_probe(Encoder(native, checkpoint.recipe))
     log.info(f"Converting {checkpoint.ref} for OpenVINO.")
     try:
@@ -118,7 +123,7 @@ def _convert(store: Store, key: LatentKey) -> tuple[ir.Files, LoadedModel]:
     except (MemoryError, OSError):  # not the model's fault, so do not cache the failure
         raise
     except Exception as error:  # converters raise nearly every type
-        cached.save({FAILURE: (reason := first_line(error)).encode()})
+        cached.save_failure(reason := first_line(error))
         raise _ConversionError(f"OpenVINO cannot run {checkpoint.ref}: {reason}.") from error
     cached.save(files)
     cache_model(checkpoint, _openvino_options(key), model)

@@ -1,5 +1,6 @@
 """Run a PyTorch model: uint8 pixels go to its device, and are normalised there."""
 
+import importlib
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -87,13 +88,26 @@ def torch_model(module: Any, run: Callable[[Any], Any] | None = None) -> TorchMo
 def torch_export(model: TorchModel) -> Export:
     def export(_folder: Path, shape: Shape, outputs: list[str]) -> Graph:
         torch = sys.modules["torch"]
-        wrapper = torch.nn.ModuleList([model.module])  # so that the trace finds the weights
+        wrapper = torch.nn.ModuleList([model.module])  # so that the export finds the weights
         wrapper.forward = lambda images: in_order(model.run(images), outputs)
         example = torch.zeros(shape, device=_placement(wrapper)[0]).permute(0, 3, 1, 2).contiguous()
         with torch.no_grad():
-            return Graph(torch.jit.trace(wrapper, example, check_trace=False), channels_first=True)
+            program = torch.export.export(wrapper, (example,), strict=False)
+            folded = torch.export.export(_constants_folded(program), (example,), strict=False)
+        return Graph(folded, channels_first=True)
 
     return export
+
+
+def _constants_folded(program: Any) -> Any:
+    """Let PyTorch compute all that does not depend on the images.
+
+    OpenVINO's antialiased resize gives other values, and models resize position embeddings with it.
+    """
+    folding = importlib.import_module("torch.fx.experimental.const_fold")
+    module = folding.split_const_subgraphs(program.module())
+    module.run_folding()
+    return module
 
 
 def is_torch_module(value: object) -> bool:

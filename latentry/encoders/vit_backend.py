@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from latentry.encoders.backend import Backend, LoadOptions
-from latentry.encoders.batching import LoadedModel, graph_model
+from latentry.encoders.batching import LoadedModel, keras_model
 from latentry.errors import SpecError
 from latentry.schemas import Checkpoint, Recipe
 from latentry.schemas.project import Precision
@@ -35,9 +35,10 @@ class VitBackend(Backend):
             raise SpecError(f"{checkpoint.ref} takes images of one size. Remove buckets.")
         vit = Vit(checkpoint.architecture, dtype_policy(options.precision))
         self.load_weights(vit, folder)
+        vit.trainable = False  # or Keras on PyTorch would record gradients
         return vit_model(vit, checkpoint.recipe, options.outputs)
 
 
 def vit_model(vit: Any, recipe: Recipe, outputs: Collection[str]) -> LoadedModel:
     cpu_batch = max(_TOKENS_PER_CPU_BATCH // (vit.architecture.patches + 1), 1)
-    return graph_model(lambda images: vit.encode(images, outputs), recipe.size, cpu_batch)
+    return keras_model(lambda images: vit.encode(images, outputs), recipe.size, cpu_batch)

@@ -1,12 +1,13 @@
 """Decode one image to pixels, or report why it cannot be decoded."""
 
 import io
+import re
 import threading
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,7 @@ from latentry.schemas.recipe import Recipe
 from latentry.support.imports import install_hint
 from latentry.support.limits import MAX_PIXELS
 from latentry.support.messages import first_line
+from latentry.support.process_state import SharedScope
 
 T = TypeVar("T")
 Pixels = NDArray[np.uint8]
@@ -36,17 +38,28 @@ Picture = bytes | Pixels  # an image file's content, or height x width x (1, 3 o
 
 _MP_ENTRIES = 0xB002
 _one_large_image = threading.Lock()  # each takes up to a gigabyte
-
-# Pillow's own limit is lower than ours, and its EXIF warnings do not name the file.
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
+_decoding = SharedScope()
+_IGNORE_PILLOW: Any = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
 
 
 class Decoded(NamedTuple):
     pixels: Pixels | None
     note: str | None = None  # why there are no pixels, or a warning about them
+
+
+@contextmanager
+def pillow_settings() -> Iterator[None]:
+    """Raise Pillow's pixel limit to ours, and silence its warnings, which do not name the file."""
+
+    def set_up(undo: ExitStack) -> None:
+        undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", limit := Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = limit and max(limit, MAX_PIXELS)
+        filters: Any = warnings.filters  # `catch_warnings` is not safe among threads
+        filters.insert(0, _IGNORE_PILLOW)
+        undo.callback(lambda: _IGNORE_PILLOW in filters and filters.remove(_IGNORE_PILLOW))
+
+    with _decoding.entered(set_up):
+        yield
 
 
 def from_pixels(pixels: Pixels) -> Image.Image:
@@ -71,6 +84,7 @@ def decode(
     return Decoded(*decode_with(render, picture, recipe, options))
 
 
+@pillow_settings()
 def decode_with(
     render: Callable[[Image.Image, Convert], T],
     picture: Picture | Image.Image,

@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 
 from latentry.errors import SpecError
 from latentry.images.color import to_rgb
-from latentry.images.decode import from_pixels, load
+from latentry.images.decode import from_pixels, load, pillow_settings
 from latentry.images.pictures import image_bytes
 from latentry.images.samples import AS_STORED, PixelOptions, to_eight_bits
 from latentry.images.sniff import image_format
@@ -219,6 +219,7 @@ def _encode_png(image: Any, spec: ImagesSpec) -> bytes:
     return image_bytes(from_pixels(pixels), "png", compress_level=1)
 
 
+@pillow_settings()
 def _upright(image: bytes | Image.Image, options: PixelOptions) -> Image.Image:
     """Apply the orientation and the options, and return an image that PNG can hold."""
     try:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from latentry.errors import SpecError
+from latentry.support.process_state import limit_torch_threads
 from latentry.support.threads import cores
 
 
@@ -32,10 +33,8 @@ def import_keras() -> Any:
 
 
 def import_torch(purpose: str) -> Any:
-    is_first = "torch" not in sys.modules  # otherwise the number of threads is the user's choice
     torch = import_extra("torch", "torch", purpose)
-    if is_first:
-        torch.set_num_threads(min(torch.get_num_threads(), cores()))
+    limit_torch_threads()
     return torch
 
 
@@ -47,11 +46,16 @@ def import_openvino(module: str = "openvino") -> Any:
     return import_extra(module, "openvino", "OpenVINO, which also runs int8,")
 
 
-def import_faiss(threads: int | None = None) -> Any:
-    """Import FAISS, and set how many threads it uses when this thread calls it."""
+@contextmanager
+def using_faiss(threads: int | None = None) -> Iterator[Any]:
+    """Import FAISS, and set how many threads it uses when this thread calls it in the block."""
     faiss = importlib.import_module("faiss")
+    before = faiss.omp_get_max_threads()  # PyTorch may share this count
     faiss.omp_set_num_threads(threads or cores())
-    return faiss
+    try:
+        yield faiss
+    finally:
+        faiss.omp_set_num_threads(before)
 
 
 def silence_xla() -> None:
@@ -100,7 +104,7 @@ def _capture_stderr() -> Iterator[None]:
 
     TensorFlow's C++ code writes start-up messages there regardless of the log level.
     """
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         yield
         return
     with tempfile.TemporaryFile() as captured:

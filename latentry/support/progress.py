@@ -85,6 +85,18 @@ def messages_to(receive: Callable[[int, str], None]) -> Iterator[None]:
         log.propagate = propagate
 
 
+@contextmanager
+def only_logging(name: str, level: int) -> Iterator[None]:
+    """Set the level of another library's logger for the block."""
+    logger = logging.getLogger(name)
+    before = logger.level
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(before)
+
+
 def show(level: int, message: str) -> None:
     """Print a log message to stderr, highlighting warnings."""
     if level >= logging.WARNING:

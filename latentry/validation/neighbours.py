@@ -5,15 +5,17 @@ of a cell into one matrix product, which is several times as fast as `IndexIVF` 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from latentry.dataset.vectors import Vectors
-from latentry.support.imports import import_faiss
+from latentry.support.imports import using_faiss
 from latentry.support.progress import bar
 from latentry.support.threads import thread_map
 from latentry.tfrecord.spans import Ints
@@ -39,20 +41,29 @@ class _Rows(NamedTuple):
     def of(cls, vectors: NDArray[Any], numbers: Ints) -> Self:
         if vectors.dtype != np.float16:
             return cls(numbers, vectors[numbers].astype(np.float32, copy=False))
-        return cls(numbers, _halves(vectors.shape[1]).decode(vectors[numbers].view(np.uint8)))
+        with _halves(vectors.shape[1]) as halves:
+            return cls(numbers, halves.decode(vectors[numbers].view(np.uint8)))
 
     def where(self, mask: NDArray[np.bool_]) -> "_Rows":
         return _Rows(self.numbers[mask], self.vectors[mask])
 
 
 def as_float16(vectors: NDArray[Any]) -> NDArray[np.float16]:
-    return np.asarray(_halves(vectors.shape[1]).compute_codes(vectors).view(np.float16))
+    with _halves(vectors.shape[1]) as halves:
+        return np.asarray(halves.compute_codes(vectors).view(np.float16))
 
 
-def _halves(width: int) -> Any:
-    """Return a converter to and from float16. FAISS's is several times as fast as numpy's."""
-    faiss = import_faiss(threads=1)
-    return faiss.ScalarQuantizer(width, faiss.ScalarQuantizer.QT_fp16)
+@contextmanager
+def _halves(width: int) -> Iterator[Any]:
+    """Yield a converter to and from float16. FAISS's is several times as fast as numpy's."""
+    with using_faiss(threads=1) as faiss:
+        yield faiss.ScalarQuantizer(width, faiss.ScalarQuantizer.QT_fp16)
+
+
+def _knn(queries: Vectors, members: Vectors, count: int) -> Any:
+    """Search on one thread, since the callers already run one for each core."""
+    with using_faiss(threads=1) as faiss:
+        return faiss.knn(queries, members, count)
 
 
 @dataclass
@@ -83,14 +94,15 @@ class Cells:
         count = math.isqrt(len(vectors))
         step = max(len(vectors) // (count * _TRAINING_ROWS_PER_CELL), 1)
         options = {"niter": 8, "spherical": True, "min_points_per_centroid": 1}
-        kmeans = import_faiss().Kmeans(vectors.shape[1], count, **options)
-        kmeans.train(vectors[::step])
+        with using_faiss() as faiss:
+            kmeans = faiss.Kmeans(vectors.shape[1], count, **options)
+            kmeans.train(vectors[::step])
         self.centroids, self.of_row[:] = kmeans.centroids, NO_CELL
 
     def _nearest(self, vectors: NDArray[Any], rows: Ints, count: int) -> NDArray[np.uint16]:
         def search(block: Ints) -> NDArray[np.uint16]:
             queries = _Rows.of(vectors, block).vectors
-            _, cells = import_faiss(threads=1).knn(queries, self.centroids, count)
+            _, cells = _knn(queries, self.centroids, count)
             return np.asarray(cells, np.uint16)
 
         return np.concatenate([np.empty((0, count), np.uint16), *thread_map(search, _blocks(rows))])
@@ -114,9 +126,6 @@ def update_neighbours(
 
     `known` has the neighbours of all other rows. A new row joins those lists if it is closer.
     """
-    heap = import_faiss().ResultHeap(len(vectors), NEIGHBOURS)
-    heap.add_result_subset(np.flatnonzero(~queried), *map(np.ascontiguousarray, known))
-
     farthest = np.full(len(vectors), -np.inf, np.float32)
     farthest[~queried] = known[0].max(1)
 
@@ -124,32 +133,38 @@ def update_neighbours(
         results = [_search(queries, members)]
         newcomers, limits = queries.where(new[queries.numbers]), farthest[members.numbers]
         if len(newcomers.numbers) and (limits > -np.inf).any():
-            nearest = import_faiss(threads=1).knn(members.vectors, newcomers.vectors, 1)[0][:, 0]
+            nearest = _knn(members.vectors, newcomers.vectors, 1)[0][:, 0]
             if (is_closer := nearest < limits).any():
                 results.append(_search(members.where(is_closer), newcomers))
         return results
 
     cells = cells or Cells.untrained(vectors)
-    for rows, nearest in _compare(vectors, cells, np.flatnonzero(queried), both_ways):
-        heap.add_result_subset(rows.astype(np.int64), *nearest)
-    heap.finalize()
-    return heap.D, heap.I
+    found = _compare(vectors, cells, np.flatnonzero(queried), both_ways)
+    return _closest(len(vectors), chain([(np.flatnonzero(~queried), known)], found))
 
 
 def nearest_among(
     vectors: NDArray[Any], cells: Cells, queries: Ints, among: NDArray[np.bool_]
 ) -> Ints:
     """Return the neighbours of some rows, which are sorted, among only some others."""
-    heap = import_faiss().ResultHeap(len(queries), NEIGHBOURS)
 
     def one_way(queries: _Rows, members: _Rows) -> Results:
         allowed = among[members.numbers]
         return [_search(queries, members.where(allowed))] if allowed.any() else []
 
-    for rows, nearest in _compare(vectors, cells, queries, one_way):
-        heap.add_result_subset(np.searchsorted(queries, rows), *nearest)
-    heap.finalize()
-    return np.asarray(heap.I)
+    found = _compare(vectors, cells, queries, one_way)
+    by_query = ((np.searchsorted(queries, rows), nearest) for rows, nearest in found)
+    return np.asarray(_closest(len(queries), by_query)[1])
+
+
+def _closest(count: int, results: Iterable[tuple[Ints, Nearest]]) -> Nearest:
+    """Merge partial results into the `NEIGHBOURS` closest for each of `count` rows."""
+    with using_faiss() as faiss:
+        heap = faiss.ResultHeap(count, NEIGHBOURS)
+        for rows, nearest in results:
+            heap.add_result_subset(rows.astype(np.int64), *map(np.ascontiguousarray, nearest))
+        heap.finalize()
+    return heap.D, heap.I
 
 
 def is_exact_search(queries: int, rows: int) -> bool:
@@ -175,7 +190,7 @@ def _compare(
 
 def _search(queries: _Rows, members: _Rows) -> tuple[Ints, Nearest]:
     count = min(NEIGHBOURS + 1, len(members.numbers))
-    distances, places = import_faiss(threads=1).knn(queries.vectors, members.vectors, count)
+    distances, places = _knn(queries.vectors, members.vectors, count)
     rows = members.numbers[places].astype(np.int64)
     distances[rows == queries.numbers[:, None]] = np.inf  # a row is not its own neighbour
     return queries.numbers, (distances, rows)

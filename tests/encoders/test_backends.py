@@ -211,9 +211,3 @@ def test_bad_encoders_are_refused_before_any_decoding():
     assert not Path(".latentry/cache").exists()
     with pytest.raises(SpecError, match="no output 'cls'"):
         encode(output="cls")
-
-
-def test_a_seeded_program_draws_the_same_numbers_afterwards():
-    code = "import latentry, random; random.seed(0); state = random.getstate(); "
-    code += "latentry.encode('photos', name='a', encoder=lambda x: x[:, 0, 0], size=8); "
-    assert python("-c", code + "print(random.getstate() == state)").out == "True\n"

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from latentry.encoders.devices import torch_device
 from latentry.encoders.tf32 import tf32_allowed
 from latentry.support import threads
 from latentry.support.gpus import has_gpu
 from latentry.support.imports import import_tensorflow
 from models import transfer_model, vit_folder
-from support import encode, onnx_model, photo_folder, pooled
+from support import encode, onnx_model, photo_folder, pooled, python
 
 pytestmark = pytest.mark.skipif(has_gpu(), reason="describes a machine without a GPU")
 
@@ -85,9 +86,10 @@ def test_tf32_is_a_precision_of_its_own():
 
 @pytest.mark.extended
 @pytest.mark.parametrize("api", ["default", "older", "newer"])
-def test_tf32_in_pytorch_and_jax(torch, api):
+def test_tf32_in_pytorch_and_jax(torch, api, monkeypatch):
     import jax
 
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 
     def switches():
@@ -110,6 +112,46 @@ def test_tf32_in_pytorch_and_jax(torch, api):
     finally:
         torch.set_float32_matmul_precision("highest")
         matmul.fp32_precision = original
+
+
+INHERITING = """
+import torch
+from latentry.encoders.tf32 import tf32_allowed
+
+backends, mkldnn, cudnn = torch.backends, torch.backends.mkldnn, torch.backends.cudnn
+switches = [mkldnn.conv, mkldnn.matmul, mkldnn.rnn, backends.cuda.matmul, cudnn.conv, cudnn.rnn]
+
+def under_each_parent():
+    for parent in ("none", "ieee", "tf32", "bf16"):
+        backends.fp32_precision = parent
+        yield [switch.fp32_precision for switch in switches]
+
+before = list(under_each_parent())
+for has_gpu in {False, hasattr(backends, "_get_fp32_precision_state")}:
+    torch.cuda.is_available = lambda: has_gpu
+    with tf32_allowed(False):
+        assert {switch.fp32_precision for switch in switches[:4]} == {"ieee"}
+    assert backends.fp32_precision == "bf16"
+    assert list(under_each_parent()) == before
+"""
+
+
+@pytest.mark.extended
+def test_float32_overrides_bfloat16_and_switches_go_on_following_their_parent(torch):
+    python("-c", INHERITING)
+
+
+@pytest.mark.extended
+def test_apples_gpu_is_used_if_pytorch_sees_it(torch, transformers, monkeypatch):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    transformers.ResNetModel(config).save_pretrained("net")
+    transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained("net")
+    moves = []
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(transformers.ResNetModel, "to", lambda _, device: moves.append(device))
+    encode(encoder="net")
+    assert set(moves) == {"mps"}
+    assert torch_device(torch.device("mps")).name == "GPU (Apple MPS)"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from the clusters that those are built on.
 
 import os
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from latentry.store.caches import Cache
 from latentry.store.file_cache import CachedFile
 from latentry.store.fs import Disk, user_cache
 from latentry.store.references import enclosing_stores
-from latentry.support.imports import import_faiss, needing_full_install
+from latentry.support.imports import needing_full_install, using_faiss
 from latentry.support.progress import bar
 from latentry.tfrecord.spans import Ints
 
@@ -61,19 +61,18 @@ class SearchIndex:
         return rows[best], scores[best].clip(-1, 1)
 
     def _shortlist(self, query: Vectors, count: int, allowed: NDArray[np.bool_]) -> Ints:
-        codes, faiss = self._codes, import_faiss()
-        bits = np.packbits(allowed, bitorder="little")
-        options = (
-            None if allowed.all() else faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))
-        )
-        found: Ints = codes.search(_even(query[None]), count, params=options)[1][0]
+        codes, bits = self._codes, np.packbits(allowed, bitorder="little")
+        with using_faiss() as faiss:
+            selector = None if allowed.all() else faiss.IDSelectorBitmap(bits)
+            options = selector and faiss.SearchParameters(sel=selector)
+            found: Ints = codes.search(_even(query[None]), count, params=options)[1][0]
         return np.sort(found[found >= 0])
 
     @cached_property
     def _codes(self) -> Any:
-        with needing_full_install(f"Searching over {EXACT_ROWS:,} rows without exact=True"):
-            faiss = import_faiss()
-        return faiss.read_index(str(self._cached("codes", self._write_codes)))
+        purpose = f"Searching over {EXACT_ROWS:,} rows without exact=True"
+        with needing_full_install(purpose), using_faiss() as faiss:
+            return faiss.read_index(str(self._cached("codes", partial(self._write_codes, faiss))))
 
     def _write_vectors(self, path: Path) -> None:
         rows, width = self._source.release.metadata.rows, searched_width(self._tensor)
@@ -82,8 +81,8 @@ class SearchIndex:
                 file.write(unit_length(block).tobytes())
                 advance(len(block))
 
-    def _write_codes(self, path: Path) -> None:
-        faiss, vectors = import_faiss(), self.vectors
+    def _write_codes(self, faiss: Any, path: Path) -> None:
+        vectors = self.vectors
         training = _even(vectors[:: max(len(vectors) // _TRAINING_ROWS, 1)])
         # L2 ranks unit vectors as the cosine does, with less error where they lie close together.
         codes = faiss.IndexPQFastScan(training.shape[1], training.shape[1] // 2, 4)

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from latentry.encoders.backend import LoadOptions
-from latentry.encoders.batching import LoadedModel, graph_model
-from latentry.encoders.devices import function_device
+from latentry.encoders.batching import LoadedModel, keras_model
 from latentry.encoders.file_backend import (
     PICKLE_ADVICE,
     FileBackend,
@@ -73,9 +72,7 @@ def wrap_keras_model(model: Any, recipe: Recipe, any_size: bool = False) -> Load
         inputs = import_keras().tree.map_structure(lambda _: images, structure)
         return model(inputs, training=False)
 
-    if import_keras().backend.backend() != "tensorflow":
-        return LoadedModel(forward, device=function_device(["keras"]))
     if any_size:  # a graph for each size, so that Keras still checks it
-        graph = cache(lambda size: graph_model(forward, size))
+        graph = cache(lambda size: keras_model(forward, size))
         return replace(graph(recipe.size), run=lambda images: graph(images.shape[1:3]).run(images))
-    return graph_model(forward, recipe.size)
+    return keras_model(forward, recipe.size)

@@ -1,6 +1,5 @@
 """A text encoder of transformers, such as CLIP's or T5's, that gives a vector for each token."""
 
-import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from latentry.encoders.batching import LoadedModel, Outputs, concat_outputs
-from latentry.encoders.devices import torch_device
+from latentry.encoders.devices import best_torch_device, torch_device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library
 from latentry.encoders.huggingface.repository import CONFIG, Repository, Settings
@@ -115,8 +114,7 @@ def load(folder: Path) -> TextModel:
     class_name, config = text_class(Repository(str(folder)).config())
     tokenizer = _read_tokenizer(folder, config)
     model, missing = library.load_as(class_name, folder, config)
-    if sys.modules["torch"].cuda.is_available():
-        model.cuda()
+    model.to(best_torch_device())
     return TextModel(
         model,
         batch_size=16,

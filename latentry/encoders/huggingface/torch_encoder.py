@@ -1,7 +1,6 @@
 """Any image or image-text model of transformers or timm, as an encoder with named outputs."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -10,7 +9,7 @@ from typing import Any
 
 from latentry.encoders.backend import LoadOptions, check_step
 from latentry.encoders.batching import Graph, LoadedModel
-from latentry.encoders.devices import Device
+from latentry.encoders.devices import Device, best_torch_device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library
 from latentry.encoders.huggingface.repository import WEIGHTS, Repository, Settings, is_timm
@@ -62,8 +61,7 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
             options["interpolate_pos_encoding"] = True
         elif hasattr(getattr(model, "timm_model", None), "set_input_size"):
             model.timm_model.set_input_size(img_size=checkpoint.recipe.size)
-    if sys.modules["torch"].cuda.is_available():
-        model.cuda()
+    model.to(best_torch_device())
     name_outputs = _output_namer(model, has_pooler=not missing, is_classifier=is_classifier)
     loaded = torch_model(
         model, lambda images: name_outputs(forward(images, **options), images.shape[2:])

@@ -10,6 +10,7 @@ import numpy as np
 
 from latentry.encoders.backend import check_step
 from latentry.encoders.batching import LoadedModel
+from latentry.encoders.devices import best_torch_device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library
 from latentry.encoders.huggingface.repository import Settings
@@ -72,10 +73,10 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
     assert checkpoint.vae
     check_step(step, checkpoint.vae.downsampling, checkpoint)
     vae, torch = _read(folder), sys.modules["torch"]
-    is_cuda = torch.cuda.is_available()
+    device = best_torch_device()
     # oneDNN's convolutions are faster with the channels last in memory.
-    layout = torch.contiguous_format if is_cuda else torch.channels_last
-    torch.nn.Module.to(vae, "cuda" if is_cuda else "cpu", memory_format=layout)
+    layout = torch.channels_last if device == "cpu" else torch.contiguous_format
+    torch.nn.Module.to(vae, device, memory_format=layout)
 
     def encode(images: Any) -> dict[str, Any]:
         posterior = vae.encode(images.contiguous(memory_format=layout)).latent_dist
@@ -87,7 +88,7 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
             return vae.decode(batch).sample.permute(0, 2, 3, 1).cpu().numpy()
 
     model = replace(torch_model(vae, encode), decode=decode)
-    if is_cuda:
+    if device != "cpu":
         return replace(model, batch_size=_GPU_BATCH)
     # A second batch keeps the cores busy during the first one's serial steps.
     threads = min(cores(), 2)

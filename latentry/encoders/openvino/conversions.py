@@ -9,12 +9,13 @@ from latentry.store.caches import Cache
 from latentry.store.file_cache import CachedFile
 from latentry.store.layout import Store
 
-FAILURE = "failure"  # the entry with the reason that a model could not be converted
+# An upgrade of any of these may be what a failed conversion needed.
+_LIBRARIES = ("latentry", "tensorflow", "keras", "torch", "transformers", "timm", "onnx", "numpy")
 
 
-def installed_version() -> str | None:
-    """Return OpenVINO's version, without the time that importing it takes."""
-    return next((package.version for package in metadata.distributions(name="openvino")), None)
+def installed_version(name: str = "openvino") -> str | None:
+    """Return a library's version, without the time that importing it takes."""
+    return next((package.version for package in metadata.distributions(name=name)), None)
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class CachedConversion:
     key: LatentKey
 
     def failed(self) -> bool:
-        return self._entry(FAILURE).get() is not None
+        return self._failure().get() is not None
 
     def files(self) -> Files | None:
         """Return the IR's files, unless one is missing or damaged."""
@@ -31,10 +32,16 @@ class CachedConversion:
         return None if graph is None or weights is None else {GRAPH: graph, WEIGHTS: weights}
 
     def save(self, files: Files) -> None:
-        self._entry(FAILURE).location.remove()
+        self._failure().location.remove()
         for name, data in files.items():
             self._entry(name).put(data)
 
-    def _entry(self, name: str) -> CachedFile:
+    def save_failure(self, reason: str) -> None:
+        self._failure().put(reason.encode())
+
+    def _failure(self) -> CachedFile:
+        return self._entry(*map(installed_version, _LIBRARIES), "failure")
+
+    def _entry(self, *name: str | None) -> CachedFile:
         model = self.key.checkpoint.digest, self.key.output, OUTPUT_REVISION
-        return Cache.MODELS.file(self.store, *model, installed_version(), name)
+        return Cache.MODELS.file(self.store, *model, installed_version(), *name)

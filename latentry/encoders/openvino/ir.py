@@ -5,7 +5,6 @@ import logging
 import threading
 import warnings
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from latentry.encoders.batching import LoadedModel, Outputs, with_fixed_batch
 from latentry.encoders.devices import Device
 from latentry.support.imports import import_openvino
+from latentry.support.progress import only_logging
 from latentry.support.threads import cores
 
 GRAPH, WEIGHTS = "model.xml", "model.bin"
@@ -29,14 +29,12 @@ Files = Mapping[str, bytes]  # GRAPH and WEIGHTS
 
 def convert(model: LoadedModel, folder: Path, size: tuple[int, int], outputs: list[str]) -> Files:
     """Return an IR that takes float32 NHWC batches of one shape, and knows its outputs' names."""
-    if not model.export:
-        raise ValueError(f"it is not converted from {model.device.runtime or 'this framework'}")
+    assert model.export
     ov = import_openvino()
     shape = (int(np.clip(_BATCH_PIXELS // (size[0] * size[1]), 1, _MAX_BATCH)), *size, 3)
     # Tracing's warnings are not needed, because the caller compares the outputs.
-    with warnings.catch_warnings(action="ignore"), ExitStack() as restore:
-        # A conversion that fails would leave the program's warnings turned off.
-        restore.callback(logging.root.setLevel, logging.root.level)
+    # A conversion that fails would leave the root logger turned down.
+    with warnings.catch_warnings(action="ignore"), only_logging("", logging.root.level):
         source, channels_first, tensors = model.export(folder, shape, outputs)
         own_shape = [shape[axis] for axis in (0, 3, 1, 2)] if channels_first else list(shape)
         ir = ov.convert_model(source, input=[ov.PartialShape(own_shape)], share_weights=False)

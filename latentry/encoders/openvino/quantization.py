@@ -22,7 +22,7 @@ from latentry.store.layout import Store
 from latentry.support.digests import digest_bytes, digest_values
 from latentry.support.imports import import_openvino
 from latentry.support.messages import first_line
-from latentry.support.progress import log
+from latentry.support.progress import log, only_logging
 
 CALIBRATION_IMAGES = 64
 
@@ -65,9 +65,8 @@ def _source(key: LatentKey) -> str:
 
 
 def _calibrate(float32: Any, batches: list[Any]) -> Any:
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it
-    nncf = import_openvino("nncf")
-    logging.getLogger("nncf").setLevel(logging.ERROR)
+    with only_logging("torch.utils.cpp_extension", logging.ERROR):  # NNCF imports it
+        nncf = import_openvino("nncf")
     overflow_fix = nncf.OverflowFix.DISABLE
     if _saturates():
         overflow_fix = nncf.OverflowFix.ENABLE
@@ -78,7 +77,8 @@ def _calibrate(float32: Any, batches: list[Any]) -> Any:
     settings = {"advanced_parameters": nncf.AdvancedQuantizationParameters(overflow_fix)}
     if any(op.get_type_name() in _ATTENTION for op in float32.get_ops()):
         settings = _transformer_settings(nncf, float32, overflow_fix)
-    with redirect_stdout(io.StringIO()):  # its progress bars cannot be turned off
+    # Its progress bars cannot be turned off.
+    with redirect_stdout(io.StringIO()), only_logging("nncf", logging.ERROR):
         return nncf.quantize(float32, nncf.Dataset(batches), subset_size=len(batches), **settings)
 
 

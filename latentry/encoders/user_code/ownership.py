@@ -2,11 +2,13 @@
 
 import sys
 import sysconfig
+from functools import cache
 from pathlib import PurePath
 
 _STANDARD_LIBRARY = PurePath(sysconfig.get_path("stdlib"))
 
 
+@cache
 def is_installed(path: str) -> bool:
     """Return whether a file belongs to Python itself or to an installed package."""
     file = PurePath(path)
