@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import absl.logging
 import pytest
@@ -42,6 +43,29 @@ def _in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_frameworks():
+    """Once OpenVINO is installed it runs every model that converts, so hide it."""
+    with mock.patch("latentry.encoders.runtimes.installed_version", return_value=None):
+        yield
+
+
+@pytest.fixture
+def openvino(monkeypatch):
+    from latentry.encoders.openvino.conversions import installed_version
+
+    if not installed_version():
+        pytest.skip("needs the openvino extra")
+    monkeypatch.setattr("latentry.encoders.runtimes.installed_version", installed_version)
+
+
+@pytest.fixture(params=["native", pytest.param("openvino", marks=pytest.mark.extended)])
+def runtime(request):
+    if request.param == "openvino":
+        request.getfixturevalue("openvino")
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("LATENTRY_TEST_DATA")):
@@ -58,10 +82,17 @@ def tfds():
 
 
 @pytest.fixture
-def cli(capfd, monkeypatch):
-    """Runs the command line in this process, which spares importing everything again."""
+def cli(capfd, monkeypatch, request):
+    """Runs the command line in this process, which spares importing everything again.
+
+    `run` calls the stages directly, in a tenth of the time, unless the test is marked `job`.
+    """
+    from latentry.api.run import run_set
     from latentry.cli import main
     from support import Result
+
+    if not request.node.get_closest_marker("job"):
+        monkeypatch.setattr("latentry.api.job.run_job", run_set)
 
     def run(*arguments, code=0):
         capfd.readouterr()

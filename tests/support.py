@@ -17,6 +17,7 @@ from unittest.mock import patch
 from uuid import uuid4
 
 import numpy as np
+import pytest
 import yaml
 from PIL import Image
 
@@ -51,6 +52,11 @@ class Result(NamedTuple):
     @property
     def json(self):
         return json.loads(self.out)
+
+
+def first_by_default(*values):
+    """Parameters of a costly test. All but the first are among the extended tests."""
+    return [values[0], *(pytest.param(value, marks=pytest.mark.extended) for value in values[1:])]
 
 
 def picture(seed, size=16):

@@ -39,6 +39,7 @@ def test_each_group_is_named_after_its_set_images_or_encoder():
     assert len({(group, name.rpartition("/")[2]) for name, group in groups.items()}) == len(groups)
 
 
+@pytest.mark.extended
 def test_two_projects_merge_and_keep_their_own_stores_and_workers():
     for folder in ("a", "b"):
         os.mkdir(folder)
@@ -128,6 +129,7 @@ def test_a_release_can_be_selected_without_its_checks():
     assert latentry.load("pets_color").version == "1.0.0"
 
 
+@pytest.mark.extended
 def test_materialize_all_runs_in_one_process():
     write_three_sets()
     for name in ("color", "edges"):

@@ -17,6 +17,7 @@ def mine():
 
 
 @pytest.mark.extended
+@pytest.mark.job
 def test_the_history_lives_where_the_project_says_and_gc_prunes_it(cli):
     write_three_sets({"history": "local/history"})
     run = (  # not through the CLI, which starts no job when there is nothing to do
@@ -49,6 +50,7 @@ def test_the_history_lives_where_the_project_says_and_gc_prunes_it(cli):
         assert unsynced(instance) == shown
 
 
+@pytest.mark.job
 def test_the_variable_overrides_the_project_file(cli, monkeypatch):
     write_three_sets({"history": "s3://bucket/history"})
     assert "need a folder on a local disk" in cli("init", code=2).err
@@ -64,6 +66,7 @@ def test_the_variable_overrides_the_project_file(cli, monkeypatch):
         ("custom: {module: not_installed, class: Storage}", "not_installed"),
     ],
 )
+@pytest.mark.job
 def test_settings_that_dagster_cannot_use_give_one_line(cli, storage, cause):
     write_three_sets({"history": "history"})
     Path("history").mkdir()

@@ -16,7 +16,7 @@ from latentry.assets import build_definitions
 from latentry.project.loading import load_project
 from latentry.store.cleanup import collect_garbage
 from latentry.store.layout import Store
-from support import TINY_MAE, encode, photo_folder, put, write_project
+from support import TINY_MAE, encode, first_by_default, photo_folder, put, write_project
 from three_sets import (
     QUIET,
     SETS,
@@ -63,7 +63,7 @@ def test_observing_after_a_run_from_the_ui_changes_nothing(instance):
     assert unsynced(instance) == []
 
 
-@pytest.mark.parametrize("button", ["release", "unsynced", "group"])
+@pytest.mark.parametrize("button", first_by_default("release", "unsynced", "group"))
 def test_new_weights_and_images_are_published_by_any_button(instance, button):
     materialize_all(instance)
     set_weights("edges", 3)
@@ -80,6 +80,7 @@ def test_new_weights_and_images_are_published_by_any_button(instance, button):
     assert [name for name in unsynced(instance) if "edges" in name] == []
 
 
+@pytest.mark.extended
 def test_a_release_alone_trains_its_encoder():
     photo_folder()
     write_project({**TINY_MAE, "train_on": "pics"})
@@ -102,7 +103,7 @@ def test_a_run_that_publishes_nothing_is_not_a_version_in_the_history(instance):
 
 
 @pytest.mark.parametrize("step", ["latent_tfrecords", "release"])
-@pytest.mark.parametrize("whole_job", [True, False])
+@pytest.mark.parametrize("whole_job", first_by_default(False, True))
 def test_launchpad_notes_are_published_or_warned_of(instance, step, whole_job):
     def run(**config):
         stages = ["pets/raw_images", "color/encoder_checkpoint", "pets/color/preprocessed_tensors"]
@@ -169,6 +170,7 @@ def test_a_retraction_shows_on_the_release_and_on_its_checkpoint(instance, cli):
     assert unsynced(instance) == []
 
 
+@pytest.mark.extended
 def test_removing_the_only_release_makes_it_unsynced(instance, cli):
     materialize_all(instance)
     (daemon := Daemon(instance)).settle()
@@ -343,6 +345,7 @@ def test_the_status_agrees_with_a_dry_run_after_any_history(instance, seed):
         getattr(steps, name)()
 
 
+@pytest.mark.extended
 def test_a_lost_history_is_rebuilt_from_the_store(instance):
     materialize_all(instance)
     put("birds/jay/new.png", 50)

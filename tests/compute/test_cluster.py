@@ -112,6 +112,7 @@ def test_waiting_then_a_worker_killed_and_another_joining(dask, cli):
     assert_as_in_process(cli)
 
 
+@pytest.mark.extended
 def test_with_the_scheduler_gone_the_run_fails_and_the_next_resumes(dask, cli):
     Path("hold").touch()
     dask.start_worker("--no-nanny")
@@ -134,6 +135,7 @@ def test_a_task_that_always_kills_its_worker_names_its_images(dask, cli):
     assert error.count(".png") == 8
 
 
+@pytest.mark.extended
 def test_unfit_workers_are_refused(dask, cli, monkeypatch):
     dask.start_worker("--no-nanny", factor=2)
     assert "probe batch" in cli("run", "--scheduler", dask.address, code=1).err

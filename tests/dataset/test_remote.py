@@ -51,6 +51,7 @@ def test_a_shuffled_epoch_downloads_each_shard_once_and_the_next_nothing(downloa
     assert len(downloads) == 6
 
 
+@pytest.mark.extended
 def test_the_cache_keeps_to_its_limit(downloads, monkeypatch, caplog):
     monkeypatch.setenv("LATENTRY_CACHE_GB", "0.0001")
     for rows in (ROWS, ROWS + 1):
@@ -62,6 +63,7 @@ def test_the_cache_keeps_to_its_limit(downloads, monkeypatch, caplog):
         assert_reads_an_epoch(uploaded(downloads)["train"])
 
 
+@pytest.mark.extended
 def test_a_damaged_or_unwritable_cache_is_bypassed(downloads, monkeypatch):
     latents = uploaded(downloads)
     assert_reads_an_epoch(latents["train"])
@@ -89,6 +91,7 @@ def test_damage_on_the_server_names_its_shard_until_it_is_repaired(downloads):
     assert_reads_an_epoch(latents["train"])
 
 
+@pytest.mark.extended
 def test_a_resume_near_the_end_does_not_download_the_release(downloads, monkeypatch):
     monkeypatch.setattr("latentry.dataset.caching.REQUEST_COST_BYTES", 4000)
     train = uploaded(downloads)["train"]
@@ -96,6 +99,7 @@ def test_a_resume_near_the_end_does_not_download_the_release(downloads, monkeypa
     assert batch.nbytes <= sum(downloads) < 1.1 * batch.nbytes
 
 
+@pytest.mark.extended
 def test_to_tf_shuffles_a_remote_release_like_a_local_one(downloads):
     far, near = uploaded(downloads), latentry.save(ROWS, name="rows")
     found, expected = (

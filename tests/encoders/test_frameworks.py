@@ -91,7 +91,8 @@ def hooked(nudge):
     net[1].register_forward_hook(lambda _, __, output: features.update(map=output))
     return wrap(lambda x: (net(x), features["map"])[1])
 
-BUILDERS = [module, scripted, traced, compiled, bfloat16, hooked]
+BUILDERS = [module, compiled, bfloat16, hooked]
+BUILDERS += [scripted, traced] if hasattr(torch.jit, "trace") else []  # gone in PyTorch 2.16
 """
 MODELS["keras"] = """
 import keras, numpy as np, tensorflow as tf

@@ -20,7 +20,7 @@ from latentry.encoders.backends.huggingface import HuggingFaceBackend
 from latentry.schemas.project import HuggingFaceSpec
 from latentry.store.layout import Store
 from models import SQUARE, photos, vit_folder, vit_weights
-from support import free_port, python, write_project
+from support import free_port, write_project
 
 CROP = {
     "image_processor_type": "BitImageProcessor",
@@ -38,6 +38,23 @@ def _without_pytorch(monkeypatch):
     photos()
     for name in ("transformers", "timm"):
         monkeypatch.setitem(sys.modules, name, None)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Points the hub's client at the folder hub, and at a port of this machine or at none."""
+    from huggingface_hub import constants
+
+    def serve_from(port):
+        endpoint = f"http://127.0.0.1:{port or free_port()}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", not port)
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", os.path.abspath("hub"))
+    serve_from(None)
+    return serve_from
 
 
 def digest(folder, **preprocess):
@@ -71,7 +88,9 @@ def test_transformers_5_names_and_its_processor_file():
     assert digest(new) == digest(vit_folder())
 
 
-def test_a_cached_sharded_model_loads_offline_and_a_stored_one_after_an_upgrade(cli, monkeypatch):
+def test_a_cached_sharded_model_loads_offline_and_a_stored_one_after_an_upgrade(
+    cli, hub, monkeypatch
+):
     repository, commit = Path("hub/models--someone--tiny").absolute(), "a" * 40
     (snapshot := vit_folder(repository / "snapshots" / commit)).joinpath(
         "model.safetensors"
@@ -83,10 +102,7 @@ def test_a_cached_sharded_model_loads_offline_and_a_stored_one_after_an_upgrade(
     (snapshot / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(commit)
-    offline = {"HF_HUB_CACHE": "hub", "HF_HUB_OFFLINE": "1"}
-    offline["HF_ENDPOINT"] = f"http://127.0.0.1:{free_port()}"
-    command = ("encode", "photos", "--name", "a", "--encoder", "hf:someone/tiny")
-    python("-m", "latentry", *command, env=os.environ | offline)
+    cli("encode", "photos", "--name", "a", "--encoder", "hf:someone/tiny")
     checkpoint = latentry.load("a").lineage.checkpoint
     assert (checkpoint.digest, checkpoint.commit) == (digest(vit_folder()), commit)
 
@@ -96,10 +112,8 @@ def test_a_cached_sharded_model_loads_offline_and_a_stored_one_after_an_upgrade(
     assert not cli("run", "--json").json["published"]
 
 
-def test_a_set_stays_at_its_commit_until_the_encoder_gets_a_new_version():
+def test_a_set_stays_at_its_commit_until_the_encoder_gets_a_new_version(cli, hub):
     repository = Path("hub/models--someone--tiny").absolute()
-    offline = {"HF_HUB_CACHE": "hub", "HF_HUB_OFFLINE": "1"}
-    offline["HF_ENDPOINT"] = f"http://127.0.0.1:{free_port()}"
 
     def push(commit):
         vit_folder(repository / "snapshots" / commit)
@@ -107,13 +121,8 @@ def test_a_set_stays_at_its_commit_until_the_encoder_gets_a_new_version():
         (repository / "refs/main").write_text(commit)
 
     def fetched(**keys):
-        script = (
-            "from latentry.api.run import forecast_set\n"
-            "from latentry.project.loading import load_project\n"
-            "forecast_set(load_project(), 'photos')"
-        )
         write_project({"kind": "hf", "repo": "someone/tiny", **keys})
-        python("-c", script, env=os.environ | offline)
+        cli("run", "--dry-run")
         return sorted(pin.stem[-40] for pin in Path(".latentry/pins/enc").iterdir())
 
     push("a" * 40)
@@ -194,14 +203,13 @@ class Mirror(SimpleHTTPRequestHandler):
         super().end_headers()
 
 
-def test_a_mirror_that_gives_a_plain_404_for_an_optional_file():
+def test_a_mirror_that_gives_a_plain_404_for_an_optional_file(cli, hub):
     vit_folder()
     with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
         Thread(target=server.serve_forever, daemon=True).start()
-        mirror = {"HF_HOME": "home", "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        command = ("encode", "photos", "--name", "a", "--encoder", "hf:someone/tiny")
+        hub(server.server_port)
         try:
-            python("-m", "latentry", *command, env=os.environ | mirror)
+            cli("encode", "photos", "--name", "a", "--encoder", "hf:someone/tiny")
         finally:
             server.shutdown()
     assert latentry.load("a").lineage.checkpoint.digest == digest("vit")

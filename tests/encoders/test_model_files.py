@@ -17,7 +17,7 @@ from support import encode
 
 
 @pytest.fixture(autouse=True)
-def paths():
+def paths(runtime):
     return photos(sizes=[(16, 16)] * 5)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import latentry
 from latentry.encoders import model_cache
-from latentry.encoders.openvino import ir
+from latentry.encoders.openvino import conversions, ir
 from latentry.support.imports import import_keras, import_openvino
 from models import lowest_cosine, photos, stored, transfer_model, vit_folder
 from support import (
@@ -39,11 +39,7 @@ main()
 
 
 @pytest.fixture(autouse=True)
-def paths():
-    try:
-        import_openvino()
-    except latentry.SpecError:
-        pytest.skip("needs the openvino extra")
+def paths(openvino):
     model_cache._cache.clear()
     return photos()
 
@@ -138,6 +134,29 @@ def test_a_conversion_that_differs_is_not_used_or_tried_again(paths, monkeypatch
     put("photos/newer.png", 51)
     with pytest.raises(latentry.LatentryError, match="outputs on the probe batch differ"):
         encode(runtime="openvino")
+
+
+def test_a_failed_conversion_is_tried_again_after_an_upgrade(monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(ir, "convert", None)
+        assert encode(vit_folder()).lineage.runtimes == ("TensorFlow",)
+    installed = conversions.installed_version
+    monkeypatch.setattr(
+        conversions,
+        "installed_version",
+        lambda name="openvino": "99" if name == "keras" else installed(name),
+    )
+    put("photos/new.png", 50)
+    assert "OpenVINO" in encode().lineage.runtimes
+
+
+def test_a_timm_model_in_int8(paths, transformers):
+    exact, quick = (
+        encode("hf:timm/resnet18.a1_in1k", name=precision, precision=precision)
+        for precision in ("float32", "int8")
+    )
+    assert exact.lineage.runtimes == quick.lineage.runtimes == ("OpenVINO",)
+    assert 0.9 < lowest_cosine(stored(quick, paths), stored(exact, paths)) < 1 - 1e-7
 
 
 def test_a_gpu_is_left_to_the_framework(monkeypatch):

@@ -85,7 +85,8 @@ def test_scripted_and_exported_modules_and_lists_of_maps(torch, net, paths, imag
     expected, example = reference(torch, net, images), torch.ones(2, 3, 16, 16)
     batch = ({0: torch.export.Dim.AUTO},)
     exported = torch.export.export(net.eval(), (example,), dynamic_shapes=batch).module()
-    for module in (torch.jit.script(net), exported):
+    scripted = [torch.jit.script(net)] if hasattr(torch.jit, "script") else []  # gone in 2.16
+    for module in (*scripted, exported):
         np.testing.assert_allclose(stored(encode(encoder=module)[0], paths), expected, atol=1e-3)
     found = stored(encode(encoder=Pyramid(), name="pyramid")[0], paths)
     np.testing.assert_allclose(found["output_1"], images.mean((1, 2)), rtol=1e-5)

@@ -48,6 +48,7 @@ def test_resuming_and_starting_from_a_parent(monkeypatch, capfd):
         assert 0 < np.abs(latent - by_id(resumed)[id_]).max() < 0.1
 
 
+@pytest.mark.extended
 def test_training_and_encoding_have_their_own_batch_size_and_precision(cli):
     photo_folder()
     tiny = ("--encoder", "mae", "--size", 8, "--patch", 4, "--width", 8, "--depth", 1, "--steps", 2)

@@ -1,6 +1,7 @@
 """`hf` encoders give what transformers and timm give. The tests make their own images."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from PIL import Image
 import latentry
 from latentry import LatentryError, SpecError
 from latentry.encoders import model_cache
-from models import lowest_cosine, photos, stored
+from models import lowest_cosine, photos, stored, vit_folder
+from support import python
 
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("transformers")]
 
@@ -106,12 +108,15 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("class_name", FAMILIES)
-def test_the_default_is_the_authors_vector_and_the_rest_is_on_request(save, paths, class_name):
+def test_the_default_is_the_authors_vector_and_the_rest_is_on_request(
+    save, paths, class_name, runtime
+):
     *definition, vector, shape = FAMILIES[class_name]
     model, x = save(class_name, *definition), pixel_values("model", paths)
     latents = encode()
     assert_equal_vectors(stored(latents, paths), vector(model, x).numpy())
     np.testing.assert_allclose(latents.embed(paths), stored(latents, paths), atol=1e-4)
+    assert latents.lineage.runtimes == ("PyTorch" if runtime == "native" else "OpenVINO",)
     assert {"torch", "transformers"} <= latents.lineage.libraries.keys()
     assert "tensorflow" not in latents.lineage.libraries
 
@@ -130,7 +135,7 @@ def test_the_default_is_the_authors_vector_and_the_rest_is_on_request(save, path
         ("test_mambaout", {}, "center", "feature_map", (64, 2, 2)),  # channels last
     ],
 )
-def test_timm(torch, paths, architecture, arguments, crop_mode, dense, shape):
+def test_timm(torch, paths, architecture, arguments, crop_mode, dense, shape, runtime):
     import timm
 
     data = {"input_size": (3, 64, 64), "crop_pct": 0.9, "crop_mode": crop_mode}
@@ -143,6 +148,22 @@ def test_timm(torch, paths, architecture, arguments, crop_mode, dense, shape):
     assert_equal_vectors(found["pooled"], model(x).detach().numpy())
     assert found[dense].shape[1:] == shape
     assert encode(size=96, name="larger").lineage.checkpoint.outputs[dense].shape != shape
+
+
+def test_a_vit_on_tensorflow_with_a_text_encoder_on_pytorch(paths):
+    """In a process of its own, because an older TensorFlow ends it when triton is imported."""
+    for path in paths:
+        path.with_suffix(".txt").write_text("a photo")
+    encoders = "--encoder", vit_folder(), "--text-encoder", "hf:google-t5/t5-small"
+    python("-m", "latentry", "encode", "photos", "--name", "a", *encoders, "--runtime", "native")
+    assert latentry.load("a")["train"][0]["text_embedding"].shape == (4, 512)
+
+
+def test_a_vit_with_keras_on_pytorch(paths):
+    command = "encode", "photos", "--name", "b", "--encoder", vit_folder(), "--output", "tokens"
+    python("-m", "latentry", *command, env=os.environ | {"KERAS_BACKEND": "torch"})
+    on_pytorch, usual = latentry.load("b"), encode("vit", output="tokens")
+    np.testing.assert_allclose(stored(on_pytorch, paths), stored(usual, paths), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,7 @@ def test_a_full_disk(cli):
         assert "Traceback" not in error
 
 
+@pytest.mark.extended
 def test_racing_runs_and_a_shared_encoder(cli):
     photo_folder()
     numpy_project()

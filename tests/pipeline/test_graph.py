@@ -141,6 +141,7 @@ def test_loading_imports_neither_tensorflow_nor_dagster(project):
     assert not {"tensorflow", "dagster"} & set(python("-c", code).out.split())
 
 
+@pytest.mark.extended
 def test_ml_dtypes_is_imported_for_bfloat16_alone():
     photo_folder()
     numpy_project()

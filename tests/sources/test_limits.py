@@ -1,8 +1,9 @@
-"""Tiny files that declare huge contents, in processes with two cores, 2 GB and 30 seconds."""
+"""Tiny files that declare huge contents, in processes with two cores, 2 GB and little time."""
 
 import cProfile
 import gzip
 import io
+import math
 import os
 import pstats
 import resource
@@ -11,6 +12,7 @@ import sys
 import tarfile
 import zipfile
 import zlib
+from functools import cache
 from pathlib import Path
 
 import h5py
@@ -35,15 +37,27 @@ print(decode(open(sys.argv[1], "rb").read(), Recipe(size=224)).pixels.min())
 """
 
 
-def cap():
+@cache
+def allowed_seconds():
+    """Twenty times what this host takes to start a run: about 30 s on a quick one."""
+    code = "import latentry.api.job, time; print(time.process_time())"
+    return math.ceil(20 * float(python("-c", code).out))
+
+
+def with_caps(*arguments, code=0):
     """The time is the processor's, so that waiting for a busy machine does not count."""
-    resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
-    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # BLAS reserves memory by the core
+    seconds = allowed_seconds()
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # BLAS reserves by the core
+
+    return python(*arguments, code=code, preexec_fn=cap)
 
 
 def capped(*arguments, code=0):
-    result = python("-m", "latentry", *arguments, code=code, preexec_fn=cap)
+    result = with_caps("-m", "latentry", *arguments, code=code)
     assert "Traceback" not in result.err
     return result
 
@@ -81,7 +95,7 @@ def npy_header(shape, fortran_order=False):
 def test_a_png_of_253_megapixels():
     put("photos/small.png", 0)
     Path("photos/large.png").write_bytes(white_png(15_900, channels=3))
-    assert python("-c", DECODE, "photos/large.png", preexec_fn=cap).out == "255\n"
+    assert with_caps("-c", DECODE, "photos/large.png").out == "255\n"
     assert run("photos").json["encoded"] == 2
 
 

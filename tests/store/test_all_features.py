@@ -50,8 +50,7 @@ def test_int8_and_the_audit():
 
 
 @pytest.mark.extended
-def test_the_int8_model_still_gives_its_latents():
-    pytest.importorskip("openvino", reason="needs the openvino extra")
+def test_the_int8_model_still_gives_its_latents(openvino):
     quick = latentry.load("quick")
     embedded = quick.embed("photos/val/cat/copy.png")[0]
     np.testing.assert_allclose(embedded, by_id(quick)["val/cat/copy.png"], atol=0.05)

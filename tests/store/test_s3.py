@@ -72,6 +72,7 @@ def test_one_request_in_ten_failing_loses_nothing(s3):
     assert_same(encode(upload("photos", root / "in"), store=f"{root}/store")[0], encode()[0])
 
 
+@pytest.mark.extended
 def test_racing_publishers_leave_one_whole_release(s3, cli, monkeypatch):
     store, together, create = bucket().url, Barrier(2), remote.Remote.create
 
@@ -124,6 +125,7 @@ def test_rows_are_read_by_range_and_a_pull_resumes(s3, monkeypatch):
     assert latentry.load("./copy")["train"][99][-1] == 99_999
 
 
+@pytest.mark.extended
 def test_listings_are_paged(s3):
     root = bucket()
     with ThreadPoolExecutor(8) as pool:

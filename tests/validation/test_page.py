@@ -92,6 +92,7 @@ def test_the_map_and_the_lists(latents, width, monkeypatch):
         assert problems == []
 
 
+@pytest.mark.extended
 def test_a_million_flagged_ids_fit_in_the_page(latents):
     ids = tuple(f"train/<&>/{n:030}.jpg" for n in range(1_000_000))
     pairs = [Flag(ids=ids[n : n + 2], drop=ids[n : n + 1]) for n in range(0, 40_000, 2)]
@@ -114,6 +115,7 @@ def test_thumbnails_keep_to_their_budget(monkeypatch):
     assert 0 < (encode()[0].path / "report.html").read_text().count("image/webp") < 15
 
 
+@pytest.mark.extended
 def test_without_thumbnails_the_page_works_and_has_no_image():
     for seed in range(6):
         put(f"photos/{seed}.png", seed % 5)

@@ -152,6 +152,7 @@ def test_duplicates_leaks_outliers_and_labels(clean):
     assert not found
 
 
+@pytest.mark.extended
 def test_a_threshold_makes_a_finding_block_the_dagster_job(clean):
     put_tinted("photos/train/rare/a.png", 100, "red")
     found = warned(store="lenient")
