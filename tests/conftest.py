@@ -17,6 +17,8 @@ os.environ.update(
     DAGSTER_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     OPENVINO_TELEMETRY_OPTOUT="1",
+    OMP_WAIT_POLICY="passive",  # idle threads would spin on the cores of the other tests
+    OPENBLAS_THREAD_TIMEOUT="4",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
 for variable in ("LATENTRY_STORE", "LATENTRY_PROJECT", "LATENTRY_HISTORY", "DAGSTER_HOME"):
@@ -91,6 +93,7 @@ def cli(capfd, monkeypatch, request):
     from latentry.cli import main
     from support import Result
 
+    monkeypatch.setattr(gc, "set_threshold", lambda _: None)
     if not request.node.get_closest_marker("job"):
         monkeypatch.setattr("latentry.api.job.run_job", run_set)
 

@@ -27,7 +27,17 @@ def files_in(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*")}
 
 
-@pytest.mark.parametrize("kind", ["hf", "keras", "saved_model", "onnx", "mae", "checkpoint"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "hf",
+        "keras",
+        "saved_model",
+        "onnx",
+        "checkpoint",
+        pytest.param("mae", marks=pytest.mark.extended),
+    ],
+)
 def test_every_kind_from_its_checkpoint_alone(paths, kind):
     encoder, options = "mine/model", {"mirror": True}
     Path("mine").mkdir()

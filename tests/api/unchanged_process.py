@@ -72,4 +72,5 @@ if __name__ == "__main__":
     check("embed", lambda: latents.embed("photos/0.png"))
     check("search", lambda: latents.search(image="photos/0.png"))
     check("export", lambda: latents.export("exported"))
-    check("to_tf", lambda: latents["train"].to_tf(2))
+    if "torch" in sys.argv:  # the slower tests, which can wait for TensorFlow
+        check("to_tf", lambda: latents["train"].to_tf(2))

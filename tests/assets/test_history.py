@@ -50,6 +50,7 @@ def test_the_history_lives_where_the_project_says_and_gc_prunes_it(cli):
         assert unsynced(instance) == shown
 
 
+@pytest.mark.extended
 @pytest.mark.job
 def test_the_variable_overrides_the_project_file(cli, monkeypatch):
     write_three_sets({"history": "s3://bucket/history"})

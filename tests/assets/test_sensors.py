@@ -9,7 +9,7 @@ import latentry
 from latentry.assets import build_definitions, sensors
 from latentry.pipeline import watching
 from latentry.store.fs.disk import Disk
-from support import put
+from support import first_by_default, put
 from three_sets import Daemon, launch, poison, set_weights, unsynced, write_three_sets
 
 
@@ -38,11 +38,11 @@ def test_auto_update_waits_until_the_files_stop_changing(updater):
 
 @pytest.mark.parametrize(
     "change",
-    [
+    first_by_default(
         lambda: set_weights("color", 5),
         lambda: Path("color.py").write_text(Path("color.py").read_text().replace("255", "256")),
         lambda: write_three_sets(pets_color={"auto_update": True, "dtype": "float16"}),
-    ],
+    ),
 )
 def test_auto_update_follows_the_weights_the_code_and_the_spec(updater, change):
     change()
@@ -50,6 +50,7 @@ def test_auto_update_follows_the_weights_the_code_and_the_spec(updater, change):
     assert version() == "2.0.0"
 
 
+@pytest.mark.extended
 def test_naming_another_function_of_the_module_is_a_change(updater, instance):
     with open("color.py", "a") as module:
         module.write("def large(images):\n    return encode(images) * 2\n")
@@ -109,6 +110,7 @@ def test_auto_update_does_not_publish_the_loss_of_most_images(updater, instance,
     assert version() == "1.1.0"
 
 
+@pytest.mark.extended
 def test_the_status_is_checked_when_a_long_copy_starts_and_when_it_ends(instance):
     assert Daemon(instance).settle() == 0  # nothing was released yet
     launch(instance, "pets_color/release", "birds_color/release")
@@ -139,6 +141,7 @@ def test_a_listing_that_outlasts_a_tick_goes_on_in_the_background(monkeypatch):
     assert len(calls) == 1
 
 
+@pytest.mark.extended
 def test_auto_update_does_not_repeat_a_retracted_release(updater, instance, cli):
     put("pets/cat/wrong.png", 50)
     updater.settle()

@@ -136,6 +136,7 @@ def test_a_waiting_candidate_keeps_its_notes_and_the_run_says_so(instance):
     assert [text for _, text in logged if "its own notes" in text]
 
 
+@pytest.mark.extended
 def test_a_retraction_shows_on_the_release_and_on_its_checkpoint(instance, cli):
     materialize_all(instance)
     listed = latest(instance, "color/encoder_checkpoint")[0]["releases"]

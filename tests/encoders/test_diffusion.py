@@ -108,6 +108,7 @@ def assert_like_transformers(model, tokenizer, latents, limit, pooled=None):
             np.testing.assert_allclose(row["text_pooled"], result[pooled][0], atol=2e-5)
 
 
+@pytest.mark.each_kind
 @pytest.mark.parametrize(
     ("config", "scaled"),
     [

@@ -67,6 +67,7 @@ def saved_onnx():
     return "model.onnx", {}
 
 
+@pytest.mark.each_kind
 @pytest.mark.parametrize(
     ("save", "framework"),
     [
@@ -150,6 +151,7 @@ def test_a_failed_conversion_is_tried_again_after_an_upgrade(monkeypatch):
     assert "OpenVINO" in encode().lineage.runtimes
 
 
+@pytest.mark.each_kind
 def test_a_timm_model_in_int8(paths, transformers):
     exact, quick = (
         encode("hf:timm/resnet18.a1_in1k", name=precision, precision=precision)

@@ -17,6 +17,8 @@ def cosine(first, second):
     )
 
 
+@pytest.mark.extended
+@pytest.mark.each_kind
 @pytest.mark.parametrize(
     ("repo", "key"),
     [

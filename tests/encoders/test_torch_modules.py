@@ -32,6 +32,7 @@ def reference(torch, net, images):
     return copy.deepcopy(net).eval()(torch.from_numpy(images).permute(0, 3, 1, 2)).detach()
 
 
+@pytest.mark.each_kind
 def test_channels_first_in_inference_mode_and_left_as_it_was(torch, net, paths, images):
     modes, before = [], copy.deepcopy(net.state_dict())
     net.register_forward_hook(lambda *_: modes.append(torch.is_grad_enabled()))

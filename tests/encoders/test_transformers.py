@@ -127,6 +127,7 @@ def test_the_default_is_the_authors_vector_and_the_rest_is_on_request(
     assert dense.stats["latent"].axis == (-1 if len(shape) == 2 else -3)
 
 
+@pytest.mark.each_kind
 @pytest.mark.parametrize(
     ("architecture", "arguments", "crop_mode", "dense", "shape"),
     [
@@ -150,6 +151,7 @@ def test_timm(torch, paths, architecture, arguments, crop_mode, dense, shape, ru
     assert encode(size=96, name="larger").lineage.checkpoint.outputs[dense].shape != shape
 
 
+@pytest.mark.each_kind
 def test_a_vit_on_tensorflow_with_a_text_encoder_on_pytorch(paths):
     """In a process of its own, because an older TensorFlow ends it when triton is imported."""
     for path in paths:
@@ -159,6 +161,7 @@ def test_a_vit_on_tensorflow_with_a_text_encoder_on_pytorch(paths):
     assert latentry.load("a")["train"][0]["text_embedding"].shape == (4, 512)
 
 
+@pytest.mark.each_kind
 def test_a_vit_with_keras_on_pytorch(paths):
     command = "encode", "photos", "--name", "b", "--encoder", vit_folder(), "--output", "tokens"
     python("-m", "latentry", *command, env=os.environ | {"KERAS_BACKEND": "torch"})
@@ -271,6 +274,7 @@ def test_mixed_precision(save, paths, precision):
     assert (mixed.version, mixed.embed(paths).dtype) == ("2.0.0", "float32")
 
 
+@pytest.mark.each_kind
 def test_text(save, transformers, tokenizers, paths, caplog):
     model = save("CLIPModel", DUAL, "CLIP", CROP)
     with pytest.raises(LatentryError, match=r"has no tokenizer.*new encoder version"):
