@@ -1,7 +1,9 @@
 """Run a model on uint8 pixels: normalise them, batch them and check the outputs."""
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -9,7 +11,13 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from latentry.encoders.devices import CPU, Device, function_device, tensorflow_device
+from latentry.encoders.devices import (
+    CPU,
+    Device,
+    best_torch_device,
+    function_device,
+    tensorflow_device,
+)
 from latentry.encoders.tf32 import tf32_allowed
 from latentry.errors import LatentryError
 from latentry.images.decode import Pixels
@@ -232,7 +240,19 @@ def keras_model(
     """Wrap a function of Keras operations, on whichever backend `KERAS_BACKEND` has chosen."""
     if import_keras().backend.backend() == "tensorflow":
         return graph_model(forward, size, cpu_batch)
-    return LoadedModel(forward, device=function_device(["keras"]))
+    return LoadedModel(keras_mode(training=False)(forward), device=function_device(["keras"]))
+
+
+@contextmanager
+def keras_mode(training: bool) -> Iterator[None]:
+    """Keep the caller's autocast and gradient mode away from Keras, if it runs on PyTorch."""
+    with ExitStack() as modes:
+        if import_keras().backend.backend() == "torch":
+            torch = sys.modules["torch"]
+            modes.enter_context(torch.set_grad_enabled(training))
+            for device_type in {"cpu", best_torch_device()}:
+                modes.enter_context(torch.autocast(device_type, enabled=False))
+        yield
 
 
 def graph_model(

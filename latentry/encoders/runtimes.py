@@ -66,7 +66,8 @@ def _on_openvino(store: Store, key: LatentKey, runtime: Runtime) -> LoadedModel 
         if (model := _load_stored(store, key)) or not store.fills_caches:
             return model
         # The framework may have an accelerator that `has_gpu` does not know.
-        if is_required or load_model(store, key.checkpoint, _options(key)).device.is_cpu:
+        native = load_model(store, key.checkpoint, _options(key))
+        if is_required or (native.device.is_cpu and native.export):
             return _convert(store, key)[1]
     except _ConversionError as error:
         if is_required:
@@ -107,7 +108,7 @@ def _convert(store: Store, key: LatentKey) -> tuple[ir.Files, LoadedModel]:
     checkpoint, cached = key.checkpoint, CachedConversion(store, key)
     native = load_model(store, checkpoint, _options(key))
     if not native.export:
-        raise _ConversionError(
+        raise LatentryError(
             f"OpenVINO cannot run {checkpoint.ref}: Keras models are converted only from "
             "TensorFlow, so unset KERAS_BACKEND."
         )

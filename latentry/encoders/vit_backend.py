@@ -35,7 +35,6 @@ class VitBackend(Backend):
             raise SpecError(f"{checkpoint.ref} takes images of one size. Remove buckets.")
         vit = Vit(checkpoint.architecture, dtype_policy(options.precision))
         self.load_weights(vit, folder)
-        vit.trainable = False  # or Keras on PyTorch would record gradients
         return vit_model(vit, checkpoint.recipe, options.outputs)
 
 

@@ -1,5 +1,7 @@
 """Leave the user's process as a call found it."""
 
+import logging
+import multiprocessing
 import os
 import random
 import sys
@@ -40,14 +42,15 @@ _calls = SharedScope()
 
 @contextmanager
 def restoring_settings() -> Iterator[None]:
-    """Restore the environment, the warning filters and PyTorch's thread count afterwards.
-
-    Libraries change the first two as they are imported, and we set variables for them.
-    """
+    """Restore what libraries change as they are imported and run, and what we set for them."""
 
     def remember(undo: ExitStack) -> None:
         undo.callback(_restore_environment, dict(os.environ))
         undo.enter_context(warnings.catch_warnings())
+        undo.callback(logging.setLoggerClass, logging.getLoggerClass())
+        # Using multiprocessing fixes the method, and the program could then no longer choose one.
+        if not multiprocessing.get_start_method(allow_none=True):
+            undo.callback(multiprocessing.set_start_method, None, force=True)
 
     with _calls.entered(remember):
         limit_torch_threads()

@@ -4,6 +4,7 @@ python unchanged_process.py ENCODER [workers] [torch]
 """
 
 import logging
+import multiprocessing
 import os
 import random
 import sys
@@ -28,6 +29,8 @@ def state():
             for pool in threadpool_info()
             if pool["filepath"] in pools
         },
+        "start method": multiprocessing.get_start_method(allow_none=True),
+        "logger class": logging.getLoggerClass(),
         "log levels": [logging.getLogger(name).level for name in ("", "latentry")],
     }
     if "torch" in sys.argv:

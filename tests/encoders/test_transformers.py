@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,6 +28,12 @@ SQUARE = {"size": {"height": 32, "width": 32}}
 CROP = {"size": {"shortest_edge": 37}, "crop_size": 32}
 SWIN = {"image_size": 32, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4}
 STAGES = {"hidden_sizes": [4, 8, 8, 16], "depths": [1] * 4}
+IN_A_TRAINING_LOOP = """
+import latentry, torch
+with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+    latentry.encode("photos", name="b", encoder="vit", output="tokens")
+    latentry.encode("photos", name="c", encoder="mae", size=8, patch=4, width=8, depth=1, steps=2)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -52,10 +59,16 @@ def save(torch, transformers):
     return save
 
 
+def across_then_down(image, size, resample=None, resize=Image.Image.resize, **options):
+    """Pillow's resize before version 13, whose pixels Latentry keeps."""
+    return resize(resize(image, (size[0], image.height), resample), size, resample, **options)
+
+
 def pixel_values(model, paths, **options):
     processor = sys.modules["transformers"].AutoImageProcessor.from_pretrained(model, backend="pil")
     images = [Image.open(path).convert("RGB") for path in paths]
-    return processor(images, return_tensors="pt", **options)["pixel_values"]
+    with mock.patch.object(Image.Image, "resize", across_then_down):
+        return processor(images, return_tensors="pt", **options)["pixel_values"]
 
 
 def encode(encoder="model", name="a", **options):
@@ -163,8 +176,8 @@ def test_a_vit_on_tensorflow_with_a_text_encoder_on_pytorch(paths):
 
 @pytest.mark.each_kind
 def test_a_vit_with_keras_on_pytorch(paths):
-    command = "encode", "photos", "--name", "b", "--encoder", vit_folder(), "--output", "tokens"
-    python("-m", "latentry", *command, env=os.environ | {"KERAS_BACKEND": "torch"})
+    vit_folder()
+    python("-c", IN_A_TRAINING_LOOP, env=os.environ | {"KERAS_BACKEND": "torch"})
     on_pytorch, usual = latentry.load("b"), encode("vit", output="tokens")
     np.testing.assert_allclose(stored(on_pytorch, paths), stored(usual, paths), atol=1e-5)
 

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from latentry.encoders.batching import model_input
 from latentry.encoders.huggingface.repository import Settings
 from latentry.encoders.probe import probe_pixels
 from latentry.errors import SpecError
-from latentry.images.decode import decode
+from latentry.images.decode import Pixels, decode
+from latentry.images.resize import resize_by_axis, resized_extent
 from latentry.schemas.recipe import Normalization, Preprocess, Recipe, Resize
 from latentry.support.messages import first_line
 
@@ -188,5 +189,16 @@ def check_recipe(
             ours, theirs = (x[len(x) // 2, x.shape[1] // 2] for x in (ours, theirs))
         if ours.shape != theirs.shape:
             raise unsupported(f"it makes a {size} image {theirs.shape[:2]}, not {recipe.size}")
-        if (apart := (np.abs(ours - theirs) * recipe.normalize.std).max()) > _LEVELS_APART:
+        apart = (np.abs(ours - theirs) * recipe.normalize.std).max()
+        if apart > _LEVELS_APART + _levels_from_pillow(pixels, recipe):
             raise unsupported(f"the closest recipe is up to {apart:.0f} levels in 255 away from it")
+
+
+def _levels_from_pillow(pixels: Pixels, recipe: Recipe) -> int:
+    """Return how far this Pillow's own resize, which a processor calls, is from ours."""
+    image, resample = Image.fromarray(pixels), Image.Resampling[recipe.filter.upper()]
+    size = resized_extent(image.size, recipe)
+    apart = ImageChops.difference(
+        image.resize(size, resample), resize_by_axis(image, size, resample)
+    )
+    return int(np.asarray(apart).max())

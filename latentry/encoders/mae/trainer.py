@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from latentry.encoders.batching import concat_outputs, full_batches, model_input
+from latentry.encoders.batching import concat_outputs, full_batches, keras_mode, model_input
 from latentry.encoders.mae.data import TrainingImages, patch_orders, training_batch
 from latentry.encoders.mae.model import Mae
 from latentry.encoders.vit import keras, ops, patchify
@@ -46,9 +46,11 @@ class Trainer:
         self.architecture = model.encoder.architecture
         optimizer = _optimizer(settings)
         silence_xla()
-        model.compile(optimizer, jit_compile=True, auto_scale_loss=False)
+        has_xla = keras.backend.backend() != "torch"  # whose own compiler takes minutes
+        model.compile(optimizer, jit_compile=has_xla, auto_scale_loss=False)
         optimizer.build(model.trainable_variables)
 
+    @keras_mode(training=True)
     def train(self, images: TrainingImages, snapshot: CachedFile) -> History:
         steps = self.settings.steps
         history = self._restore(snapshot)
