@@ -30,8 +30,11 @@ class ArrayFile:
     In a compressed file, reading slices in ascending order is fastest.
     """
 
-    def __init__(self, stream: IO[bytes], name: str, is_compressed: bool = False) -> None:
-        self._stream, self._name = stream, name
+    def __init__(
+        self, file: IO[bytes], stream: IO[bytes], name: str, is_compressed: bool = False
+    ) -> None:
+        """`stream` is `file` itself, or a member of it that has just been opened."""
+        self._file, self._stream, self._name = file, stream, name
         with _report_damage(name):
             is_v1 = read_magic(stream) == (1, 0)
             read_header = read_array_header_1_0 if is_v1 else read_array_header_2_0
@@ -47,7 +50,7 @@ class ArrayFile:
                 f"{name} is compressed and in Fortran order, and its {size:,} bytes are "
                 f"over the limit of {MAX_MEMBER_BYTES >> 20} MiB. Save np.ascontiguousarray(array)."
             )
-        self._start = stream.tell()
+        self._start, self._file_position = stream.tell(), file.tell()
         self._whole: NDArray[Any] | None = None
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
@@ -62,11 +65,14 @@ class ArrayFile:
         row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         data, size = bytearray(), row_bytes * shape[0]
         with _report_damage(self._name):
+            # In Python 3.12 to 3.13.1, zipfile skips from wherever another member left the file.
+            self._file.seek(self._file_position)
             self._stream.seek(self._start + row * row_bytes)
             while len(data) < size:  # in chunks, so that a corrupt shape cannot exhaust memory
                 if not (piece := self._stream.read(min(size - len(data), _CHUNK_BYTES))):
                     raise EOFError("it is truncated")
                 data += piece
+            self._file_position = self._file.tell()
             return np.frombuffer(data, self.dtype).reshape(shape)
 
 
@@ -78,15 +84,16 @@ def array_files(file: Location) -> Iterator[dict[str, ArrayFile]]:
         is_zip = stream.read(2) == b"PK"
         stream.seek(0)
         if not is_zip:
-            yield {"": ArrayFile(stream, str(file))}
+            yield {"": ArrayFile(stream, stream, str(file))}
             return
         with _report_damage(str(file)):
             archive = stack.enter_context(zipfile.ZipFile(stream))
-            members = {info: stack.enter_context(archive.open(info)) for info in archive.infolist()}
         arrays = {}
-        for info, member in members.items():
+        for info in archive.infolist():
+            with _report_damage(str(file)):
+                member = stack.enter_context(archive.open(info))
             name = info.filename.removesuffix(".npy")
-            arrays[name] = ArrayFile(member, f"{file} {name}", bool(info.compress_type))
+            arrays[name] = ArrayFile(stream, member, f"{file} {name}", bool(info.compress_type))
         yield arrays
 
 
