@@ -1,6 +1,5 @@
 """Random schemas, random rows for them, and ways to compare values bit for bit."""
 
-import os
 from itertools import pairwise
 
 import numpy as np
@@ -20,8 +19,6 @@ from latentry.schemas import (
 )
 from latentry.schemas.features import DType
 from latentry.tfrecord.leaves import numpy_dtype
-
-SCALE = int(os.environ.get("LATENTRY_TEST_SCALE", "1"))
 
 sides = st.sampled_from([None, None, 1, 2, 3])
 shapes = st.lists(sides, max_size=3) | st.just([70])

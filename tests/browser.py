@@ -17,6 +17,7 @@ from support import background, free_port, is_listening, wait_for
 FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
+    "--disable-gpu",  # or a software one takes a core
     "--disable-quic",
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -35,7 +36,9 @@ def open_page(width=1500, height=1100):
         pytest.skip("Chromium is not on PATH; see docs/development.md")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=FLAGS)
-        page = browser.new_page(viewport={"width": width, "height": height})
+        page = browser.new_page(
+            viewport={"width": width, "height": height}, reduced_motion="reduce"
+        )
         page.set_default_timeout(45_000)
         try:
             yield page
@@ -50,12 +53,13 @@ class Ui:
     """The pages and buttons of a Dagster UI."""
 
     def __init__(self, page, url):
-        self.page, self.url = page, url
+        self.page, self.url, self.path = page, url, ""
 
     def is_up(self):
         return is_listening(urlsplit(self.url).port)
 
     def open(self, path):
+        self.path = path
         self.page.goto(f"{self.url}/{path}")
 
     def shows(self, path, text):
@@ -95,7 +99,7 @@ class Ui:
         return sorted("/".join(node["assetKey"]["path"]) for node in stale)
 
     def menu(self, item):
-        self.page.reload()  # the menu stays open after an earlier choice
+        self.open(self.path)  # the menu stays open after an earlier choice
         self._button().locator("xpath=following::button[1]").click()
         self.page.get_by_role("menuitem", name=item).click()
 
@@ -107,9 +111,10 @@ class Ui:
         ) as sent:
             button()
         run = sent.value.json()["data"]["launchPipelineExecution"]["run"]["id"]
+        self.page.goto("about:blank")  # an open page keeps the server busy, which slows the run
 
         def ended():
-            time.sleep(0.5)
+            time.sleep(1)
             found = self.query(f'{{runOrError(runId: "{run}") {{... on Run {{status}}}}}}')
             return {found["runOrError"]["status"]} & {"SUCCESS", "FAILURE"}
 

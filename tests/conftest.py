@@ -19,6 +19,7 @@ os.environ.update(
     OPENVINO_TELEMETRY_OPTOUT="1",
     OMP_WAIT_POLICY="passive",  # idle threads would spin on the cores of the other tests
     OPENBLAS_THREAD_TIMEOUT="4",
+    MKL_CBWR="AUTO,STRICT",  # PyTorch then rounds alike on a worker, which has fewer threads
     TF_CPP_MIN_LOG_LEVEL="3",
 )
 for variable in ("LATENTRY_STORE", "LATENTRY_PROJECT", "LATENTRY_HISTORY", "DAGSTER_HOME"):
@@ -132,7 +133,7 @@ def s3(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.extended)])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.weekly)])
 def new_store(request):
     """Makes empty stores, on the disk and then in buckets."""
     from support import bucket

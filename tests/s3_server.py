@@ -13,10 +13,10 @@ import random
 import sys
 import threading
 
-from moto.server import DomainDispatcherApplication, create_backend_app
+from moto.server import create_backend_app
 from werkzeug.serving import run_simple
 
-moto = DomainDispatcherApplication(create_backend_app)
+moto = create_backend_app("s3")
 one_at_a_time = threading.Lock()  # moto checks a condition and writes in two steps
 chance = random.Random(0)
 

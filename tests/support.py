@@ -34,6 +34,7 @@ from latentry.store.outputs import load_output
 from latentry.support.globs import expand_braces
 
 ROOT = Path(__file__).parent.parent
+SCALE = int(os.environ.get("LATENTRY_TEST_SCALE", "1"))
 SECRET = "not-a-real-secret-7f3a"
 TINY_MAE = {
     "kind": "mae",

@@ -27,7 +27,10 @@ def test_encode_embed_search_and_save_with_and_without_workers():
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize(("kind", "threads"), [("tensorflow", 1), ("torch", 1), ("torch", 5)])
+@pytest.mark.parametrize(
+    ("kind", "threads"),
+    [("tensorflow", 1), ("torch", 5), pytest.param("torch", 1, marks=pytest.mark.weekly)],
+)
 def test_a_program_that_uses_pytorch(transformers, kind, threads):
     photos()
     vit_folder("net")

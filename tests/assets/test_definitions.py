@@ -149,7 +149,7 @@ def test_materialize_all_runs_in_one_process():
     assert len(os.listdir("pids")) == 1
 
 
-@pytest.mark.extended
+@pytest.mark.weekly
 def test_a_process_for_each_step(cli):
     write_three_sets()
     Path("run.yaml").write_text("execution: {config: {multiprocess: {}}}")

@@ -16,7 +16,7 @@ from latentry.assets import build_definitions
 from latentry.project.loading import load_project
 from latentry.store.cleanup import collect_garbage
 from latentry.store.layout import Store
-from support import TINY_MAE, encode, first_by_default, photo_folder, put, write_project
+from support import SCALE, TINY_MAE, encode, first_by_default, photo_folder, put, write_project
 from three_sets import (
     QUIET,
     SETS,
@@ -33,7 +33,6 @@ from three_sets import (
     write_three_sets,
 )
 
-SCALE = int(os.environ.get("LATENTRY_TEST_SCALE", "1"))
 SOURCES = [
     "pets/image_source",
     "birds/image_source",
@@ -55,6 +54,7 @@ def checks(result, asset):
     return {each.check_name: each for each in results if each.asset_key == key(asset)}
 
 
+@pytest.mark.extended
 def test_observing_after_a_run_from_the_ui_changes_nothing(instance):
     assert materialize_all(instance).success
     assert observed(instance, "pets/image_source")
@@ -335,7 +335,7 @@ class Steps:
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("seed", range(2 * SCALE))
+@pytest.mark.parametrize("seed", range(SCALE))
 def test_the_status_agrees_with_a_dry_run_after_any_history(instance, seed):
     chance = random.Random(seed)
     steps = Steps(instance, chance)

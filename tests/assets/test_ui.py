@@ -133,6 +133,7 @@ def test_a_blocked_run_explains_itself_and_each_report_is_one_click_away():
         assert "Blocked" in ui.page.request.get(blocked_url).text()
 
 
+@pytest.mark.weekly
 def test_the_launchpad_takes_notes_and_the_history_tells_versions_from_other_events():
     write_three_sets()
     release = "assets/pets_color/release"
@@ -168,6 +169,7 @@ def test_the_launchpad_takes_notes_and_the_history_tells_versions_from_other_eve
         ui.shows("assets/color/encoder_checkpoint", releases)
 
 
+@pytest.mark.weekly
 def test_a_store_on_s3_and_dask_workers(s3):
     store = bucket().url + "/store"
     write_three_sets({"store": store, "compute": {"workers": 2}})
@@ -190,6 +192,7 @@ def test_a_store_on_s3_and_dask_workers(s3):
     assert not Path(".latentry").exists()
 
 
+@pytest.mark.weekly
 def test_dagster_dev_opens_a_project_and_shows_the_checkpoint_and_the_notes(cli):
     photo_folder()
     mae = {**TINY_MAE, "train_on": "pics", "version": "3.1.4"}

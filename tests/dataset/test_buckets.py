@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import latentry
-from any_data import SCALE
 from latentry import SpecError
 from latentry.dataset.batching import read_batches
 from latentry.dataset.order import Order
 from latentry.dataset.split import view_of
 from models import SIZES, in_buckets, photos
+from support import SCALE
 
 ROWS = 42
 COLUMNS = ("id", "latent", "crop_offset")

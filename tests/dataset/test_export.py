@@ -18,11 +18,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import latentry
-from any_data import SCALE, exact, saved, schemas
+from any_data import exact, saved, schemas
 from latentry.schemas import ClassLabel, DictOf, ListOf, Nullable, Tensor, TupleOf
 from latentry.schemas.features import DType
 from latentry.tfrecord.leaves import numpy_dtype
-from support import background, by_id, encode, photo_folder, wait_for
+from support import SCALE, background, by_id, encode, photo_folder, wait_for
 
 FORMATS = ["parquet", "npy", "safetensors", "hdf5"]
 
@@ -82,7 +82,7 @@ def columns_of(table):
     return {name: from_arrow(table[name].combine_chunks()) for name in table.column_names}
 
 
-@settings(max_examples=120 * SCALE)
+@settings(max_examples=40 * SCALE)
 @given(schemas, st.integers(0, 2**16), st.sampled_from(FORMATS))
 def test_any_schema_reaches_arrow_and_every_format(schema, seed, format_name):
     with tempfile.TemporaryDirectory() as store:

@@ -10,12 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import latentry
-from any_data import SCALE
 from latentry.dataset.batching import read_batches
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.order import Order
 from latentry.dataset.split import view_of
-from support import numbered, numbers
+from support import SCALE, numbered, numbers
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import latentry
-from any_data import SCALE, nested, saved, schemas
+from any_data import nested, saved, schemas
 from latentry.schemas import ClassLabel, DictOf, ListOf, Nullable, Tensor, Text, TupleOf
-from support import ROOT, background, bucket, flip_bit, numbered, numbers, python, wait_for
+from support import ROOT, SCALE, background, bucket, flip_bit, numbered, numbers, python, wait_for
 
 pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("ignore:This DataLoader will")]
 
@@ -43,7 +43,7 @@ def row_of(feature, batch, number):
     return batch[number]
 
 
-@settings(max_examples=150 * SCALE)
+@settings(max_examples=50 * SCALE)
 @given(schemas, st.integers(0, 2**16))
 def test_any_schema_comes_back_bit_for_bit(torch, schema, seed):
     with tempfile.TemporaryDirectory() as store:
@@ -138,6 +138,7 @@ def test_forked_workers_read_a_remote_release(s3, loader):
     assert numbers(loader(dataset, num_workers=2, timeout=60)) == expected
 
 
+@pytest.mark.weekly
 def test_a_killed_distributed_run_ends_with_the_weights_of_an_undisturbed_one(torch):
     random = np.random.default_rng(0)
     labels = random.integers(3, size=1210)

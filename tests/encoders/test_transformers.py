@@ -121,6 +121,9 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("class_name", FAMILIES)
+@pytest.mark.parametrize(
+    "runtime", ["native", pytest.param("openvino", marks=pytest.mark.weekly)], indirect=True
+)
 def test_the_default_is_the_authors_vector_and_the_rest_is_on_request(
     save, paths, class_name, runtime
 ):
@@ -191,7 +194,7 @@ def test_a_vit_with_keras_on_pytorch(paths):
         "google/siglip-base-patch16-224",
     ],
 )
-@pytest.mark.parametrize("source", ["made here", "photos"])
+@pytest.mark.parametrize("source", ["made here", pytest.param("photos", marks=pytest.mark.weekly)])
 def test_pretrained_models(request, torch, transformers, paths, repo, source):
     if source == "photos":
         paths = sorted((request.getfixturevalue("real_data") / "encoders/images").iterdir())

@@ -160,6 +160,7 @@ latentry.save({"x": vectors.round()}, name="halved", schema=schema)
     assert python("-c", code).out == "bfloat16\n"
 
 
+@pytest.mark.extended
 def test_a_skipped_check_is_not_a_warning_of_dagsters():
     put("photos/only.png", 0)
     numpy_project()

@@ -240,6 +240,7 @@ def test_rows_of_a_damaged_release_are_not_reused(run, cli):
     assert_fresh(cli)
 
 
+@pytest.mark.extended
 def test_a_run_with_nothing_to_do_imports_no_tensorflow(run):
     code = "from latentry.cli import app; import sys; app(['run'], standalone_mode=False)"
     assert python("-c", f"{code}; print('tensorflow' in sys.modules)").out.endswith("False\n")

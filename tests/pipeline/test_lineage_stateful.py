@@ -17,9 +17,8 @@ from latentry.project.loading import load_project
 from latentry.store.cleanup import collect_garbage, remove_release
 from latentry.store.layout import Store
 from latentry.store.verification import verify
-from support import assert_same, assert_same_rows, bucket, numpy_project, photo_folder, put
+from support import SCALE, assert_same, assert_same_rows, bucket, numpy_project, photo_folder, put
 
-SCALE = int(os.environ.get("LATENTRY_TEST_SCALE", "1"))
 paths = st.builds(
     "photos/{}/{}/{}.png".format,
     st.sampled_from(["train", "val"]),

@@ -1,6 +1,5 @@
 """After any history of edits and losses, the plan predicts the run. The run is the judge."""
 
-import os
 import random
 import shutil
 from collections import Counter
@@ -14,9 +13,8 @@ from latentry.project.loading import load_project
 from latentry.schemas.project import LatentsSpec
 from latentry.store.cleanup import collect_garbage
 from latentry.store.layout import Store
-from support import first_by_default, flip_bit, numpy_project, photo_folder, put
+from support import SCALE, flip_bit, numpy_project, photo_folder, put
 
-SCALE = int(os.environ.get("LATENTRY_TEST_SCALE", "1"))
 KEYS = {
     "images": {
         "max_rejected": [0, 0.15, 0.9],
@@ -130,7 +128,7 @@ def test_every_key_of_a_set_is_edited():
     assert set(LatentsSpec.model_fields) - set(KEYS["latents"]) == {"images", "encoder", "text"}
 
 
-@pytest.mark.parametrize("seed", first_by_default(*range(3 * SCALE)))
+@pytest.mark.parametrize("seed", range(SCALE))
 def test_the_plan_predicts_the_run(seed):
     chance, outcomes = random.Random(seed), Counter()
     history = History(chance)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from latentry import SpecError
 from latentry.images.pictures import image_bytes
 from latentry.support.globs import expand_braces
-from support import columns, indexed, picture, placed, warned, write_tar, write_tree
+from support import SCALE, columns, indexed, picture, placed, warned, write_tar, write_tree
 
 
 def understood(path, **options):
@@ -198,7 +198,7 @@ def trees(draw):
     return folders
 
 
-@settings(max_examples=250)
+@settings(max_examples=70 * SCALE)
 @given(trees(), st.sampled_from(["folder", "tar", "hdf5"]))
 def test_generated_trees_are_read_correctly(folders, form):
     png = image_bytes(picture(0, 8), "png")

@@ -91,7 +91,7 @@ def npy_header(shape, fortran_order=False):
     return stream.getvalue()
 
 
-@pytest.mark.extended
+@pytest.mark.weekly
 def test_a_png_of_253_megapixels():
     put("photos/small.png", 0)
     Path("photos/large.png").write_bytes(white_png(15_900, channels=3))
@@ -185,7 +185,7 @@ def folders_with_metadata(root, count, images=1):
         (folder / "metadata.csv").write_text(f"file_name,age\n0.png,{number}\n")
 
 
-@pytest.mark.extended
+@pytest.mark.weekly
 def test_a_metadata_file_in_each_of_2000_folders():
     folders_with_metadata("photos", 2000)
     assert run("photos").json["images"] == 2000

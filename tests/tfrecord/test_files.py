@@ -22,9 +22,8 @@ from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.inspection import inspect_records
 from latentry.tfrecord.shred import unshred
 from latentry.tfrecord.spans import MalformedError, Spans
-from support import flip_bit
+from support import SCALE, flip_bit
 
-SCALE = int(os.environ.get("LATENTRY_TEST_SCALE", "1"))
 ROWS = [
     {"code": "007", "n": 1, "x": 0.1234567890123},
     {"code": "Café", "n": 2000, "x": 1700000000.25},

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from any_data import SCALE, exact, nested, saved, schemas
+from any_data import exact, nested, saved, schemas
 from latentry.schemas import ListOf, Nullable
 from latentry.schemas.features import children
+from support import SCALE
 
 
 def paths(feature):
@@ -39,7 +40,7 @@ def follow(value, path):
     return follow(member(value, path[0]), path[1:]) if path else value
 
 
-@settings(max_examples=200 * SCALE)
+@settings(max_examples=50 * SCALE)
 @given(schemas, st.integers(0, 2**16))
 def test_numpy_reader(schema, seed):
     with tempfile.TemporaryDirectory() as store:
@@ -49,7 +50,7 @@ def test_numpy_reader(schema, seed):
 
 
 @pytest.mark.extended
-@settings(max_examples=60 * SCALE)
+@settings(max_examples=20 * SCALE)
 @given(schemas, st.integers(0, 2**16))
 def test_to_tf_and_stock_tfds(tfds, schema, seed):
     with tempfile.TemporaryDirectory() as store:

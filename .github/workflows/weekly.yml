@@ -1,4 +1,4 @@
-name: Versions
+name: Weekly
 
 on:
   schedule:
@@ -22,3 +22,13 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/versions ${{ matrix.end }}
+
+  all-cases:
+    runs-on: ubuntu-latest
+    timeout-minutes: 150
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: .ci/run --weekly
