@@ -17,6 +17,7 @@ os.environ.update(
     DAGSTER_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     OPENVINO_TELEMETRY_OPTOUT="1",
+    ORT_DISABLE_TELEMETRY="1",
     OMP_WAIT_POLICY="passive",  # idle threads would spin on the cores of the other tests
     OPENBLAS_THREAD_TIMEOUT="4",
     MKL_CBWR="AUTO,STRICT",  # PyTorch then rounds alike on a worker, which has fewer threads

@@ -46,6 +46,14 @@ def import_openvino(module: str = "openvino") -> Any:
     return import_extra(module, "openvino", "OpenVINO, which also runs int8,")
 
 
+def import_onnx_runtime() -> Any:
+    """Import ONNX Runtime, which sends usage statistics unless told not to before it starts."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    runtime = import_extra("onnxruntime", "onnx", "An ONNX encoder")
+    runtime.disable_telemetry_events()  # in case the program has imported it already
+    return runtime
+
+
 @contextmanager
 def using_faiss(threads: int | None = None) -> Iterator[Any]:
     """Import FAISS, and set how many threads it uses when this thread calls it in the block."""

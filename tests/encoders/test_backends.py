@@ -9,7 +9,18 @@ import pytest
 import latentry
 from latentry import LatentryError, SpecError
 from latentry.support.imports import import_keras
-from support import assert_same, by_id, encode, flip_bit, photo_folder, picture, pooled, put, python
+from support import (
+    assert_same,
+    by_id,
+    encode,
+    flip_bit,
+    onnx_model,
+    photo_folder,
+    picture,
+    pooled,
+    put,
+    python,
+)
 
 MODULE = """
 import numpy as np
@@ -159,6 +170,18 @@ def test_keras_as_h5_cut_at_a_layer_as_an_object_and_as_a_saved_model(pixels):
     put("photos/val/cat/new.png", 50)
     with pytest.raises(latentry.DamagedError, match=r"model\.h5 is missing or damaged"):
         encode(encoder="model.h5", name="cut", layer="pool")
+
+
+def test_onnx_runtime_sends_no_telemetry(tmp_path):
+    """Unless it is off, ONNX Runtime gives the user an id, in a folder of their home."""
+    (home := tmp_path / "home").mkdir()
+    onnx_model("model.onnx")
+    script = (
+        "from latentry.encoders.backends.onnx import _open; from pathlib import Path\n"
+        "_open(Path(), 'float32')"
+    )
+    python("-c", script, env={"HOME": str(home)})  # it is also off where CI is set
+    assert not list(home.iterdir())
 
 
 @pytest.mark.parametrize("shape", [(4, 3, 16, 16), ("n", 3, "h", "w"), ("n", 16, 16, 3)])

@@ -19,7 +19,7 @@ from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import OnnxSpec
 from latentry.support.digests import digest_values
-from latentry.support.imports import import_extra
+from latentry.support.imports import import_extra, import_onnx_runtime
 from latentry.support.messages import first_line
 from latentry.support.threads import cores
 
@@ -73,8 +73,7 @@ class OnnxBackend(FileBackend):
 
 def _open(folder: Path, precision: str) -> tuple[LoadedModel, list[Any], str, bool]:
     """Return the model, its input's NHWC shape and type, and whether it takes channels first."""
-    runtime = import_extra("onnxruntime", "onnx", "An ONNX encoder")
-    runtime.disable_telemetry_events()
+    runtime = import_onnx_runtime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = cores(), 4
     providers: list[Any] = ["CPUExecutionProvider"]
