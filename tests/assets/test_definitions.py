@@ -159,6 +159,7 @@ def test_a_process_for_each_step(cli):
     assert cli("gc", "--json").json["run_in_progress"]  # the lease outlives each step's process
 
 
+@pytest.mark.extended
 def test_the_classifier_example_trains_on_each_release():
     photo_folder("digits")
     os.rename("digits/val", "digits/test")

@@ -85,6 +85,7 @@ def test_a_failed_run_is_tried_three_times(updater):
     assert version() == "1.1.0"
 
 
+@pytest.mark.extended
 def test_a_run_that_was_killed_counts_as_failed(updater, instance, monkeypatch):
     put("pets/cat/new.png", 50)
     assert [bool(updater.evaluate()) for _ in range(2)] == [False, True]

@@ -213,6 +213,7 @@ def test_progress_is_logged_once_under_its_step(instance, monkeypatch):
     ]
 
 
+@pytest.mark.extended
 def test_a_set_that_cannot_run_is_not_shown_as_in_sync(instance):
     materialize_all(instance)
     (daemon := Daemon(instance)).settle()

@@ -42,6 +42,7 @@ def test_a_run_names_its_device(cli):
     assert cli(*command, "--json").json["devices"] == []  # nothing was encoded
 
 
+@pytest.mark.extended
 @pytest.mark.usefixtures("_unseen_gpu")
 def test_a_gpu_that_the_framework_cannot_see(cli, capfd, monkeypatch):
     onnx_model("model.onnx")

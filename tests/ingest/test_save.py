@@ -232,6 +232,7 @@ def test_tables_keep_types_and_gaps():
     assert [each["s"] for each in saved["train"]] == table["s"].to_pylist()
 
 
+@pytest.mark.extended
 def test_a_reused_buffer_and_bounded_memory():
     def rows(buffer=np.zeros(2**16)):  # noqa: B008
         for number in range(800):

@@ -111,6 +111,7 @@ def test_rm_leaves_the_files_that_a_run_in_progress_may_link_to(s3, cli):
     assert not any(file.is_file() for file in first._rows.files)
 
 
+@pytest.mark.extended
 def test_a_candidate_outlives_rm_of_the_release_that_it_shares_with(store, cli):
     numpy_project(shards="append", extra={"store": store})
     cli("run")

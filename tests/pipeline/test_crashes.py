@@ -181,6 +181,7 @@ def test_racing_runs_and_a_shared_encoder(cli):
         assert_same(latentry.load(name), latentry.load("photos", store="fresh"))
 
 
+@pytest.mark.extended
 def test_ctrl_c_stops_an_encoder_that_would_never_end(cli):
     photo_folder()
     numpy_project()

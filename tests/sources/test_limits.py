@@ -132,6 +132,7 @@ def test_an_npz_with_a_huge_member():
     assert "limit of 512 MiB" in capped("convert", "f.npz", "--name", "a", code=1).err
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("shape", [(2, 200_000, 200_000, 3), (10**10, 8, 8, 3)])
 def test_an_hdf5_array_that_is_never_filled(shape):
     with h5py.File("a.h5", "w") as file:

@@ -81,6 +81,7 @@ def test_members_with_one_key_are_one_sample():
     assert (len(placed("b.tar")), len(placed("c.tar"))) == (4, 2)
 
 
+@pytest.mark.extended
 def test_further_frames_of_a_record():
     write_records("a.tfrecord", *[{"frames": [PNG] * 3}] * 2)
     assert "ignored 4 further frames" in warned("a.tfrecord")
