@@ -297,3 +297,21 @@ def test_options_that_cannot_work_are_refused(options, message):
     vit_folder()
     with pytest.raises(latentry.SpecError, match=message):
         encode(**options)
+
+
+INTERRUPTED = """
+import signal
+from latentry.encoders.openvino import ir
+from latentry.support.imports import import_openvino
+model = import_openvino().convert_model("model.onnx", input=[(1, 3, 16, 16)])
+model.set_rt_info('["y"]', "outputs")
+first, second = ir.compile_ir(model), ir.compile_ir(model)
+del first, second
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+
+
+def test_a_signal_does_not_crash_the_program_after_two_models_are_freed():
+    onnx_model("model.onnx")
+    assert python("-c", INTERRUPTED).out == "handled\n"

@@ -5,6 +5,7 @@ import logging
 import threading
 import warnings
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -55,7 +56,7 @@ def serialise(ir: Any) -> dict[str, bytes]:
 
 
 def parse(files: Files) -> Any:
-    return import_openvino().Core().read_model(files[GRAPH], files[WEIGHTS])
+    return _core().read_model(files[GRAPH], files[WEIGHTS])
 
 
 def compile_ir(ir: Any) -> LoadedModel:
@@ -65,7 +66,7 @@ def compile_ir(ir: Any) -> LoadedModel:
         "INFERENCE_NUM_THREADS": cores(),
         "ENABLE_CPU_PINNING": False,  # workers on one machine would all take its first cores
     }
-    compiled = import_openvino().Core().compile_model(ir, "CPU", settings)
+    compiled = _core().compile_model(ir, "CPU", settings)
     names, of_thread = json.loads(ir.get_rt_info("outputs").astype(str)), threading.local()
 
     def run(images: Any) -> Outputs:
@@ -74,3 +75,13 @@ def compile_ir(ir: Any) -> LoadedModel:
         return dict(zip(names, of_thread.request.infer([images]).to_tuple(), strict=True))
 
     return with_fixed_batch(LoadedModel(run, threads=cores(), device=DEVICE), ir.input().shape[0])
+
+
+@cache
+def _core() -> Any:
+    """Return the only Core, which lives as long as the process.
+
+    Each Core replaces the thread's signal stack, and puts the previous one back when it is freed.
+    If two are freed in the wrong order, that stack is gone, and the next signal is a crash.
+    """
+    return import_openvino().Core()
