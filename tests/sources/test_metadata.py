@@ -205,3 +205,11 @@ def test_the_last_metadata_flag_wins_and_the_other_table_is_named(cli):
 def test_a_misspelled_option_is_not_blamed_on_the_encoder():
     with pytest.raises(SpecError, match=r"There is no option metdata\. Did you mean metadata"):
         encode("photos", metdata="table.csv")
+
+
+def test_a_column_of_mixed_types_is_kept_as_json():
+    rows = '{"file_name": "pets/007.png", "tag": 1}\n{"file_name": "pets/b.png", "tag": ["a"]}\n'
+    Path("photos/metadata.jsonl").write_text(rows)
+    found = columns("photos")
+    assert [found[id_]["tag"] for id_ in EXPECTED] == ["1", '["a"]', None]
+    assert "mixed" in warned("photos")

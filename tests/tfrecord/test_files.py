@@ -253,3 +253,10 @@ def test_a_quoted_comma_may_be_a_list_or_a_number(cli):
     assert converted(cli, "a.csv", "--decimal", ",") == [{"x": 3.1, "y": 12000}]
     Path("a.csv").write_text("x,y\na,12e3\n")
     assert converted(cli, "a.csv") == [{"x": "a", "y": 12000}]
+
+
+def test_inspect_prints_a_table_of_the_features(cli):
+    latents = latentry.save({"x": np.arange(6).reshape(3, 2)}, name="rows")
+    lines = cli("inspect", latents.path).out.splitlines()
+    assert lines[0].startswith("3 records in 1 file")
+    assert ["x", "int64", "[2]", "3"] in [line.split()[:4] for line in lines]
