@@ -135,6 +135,11 @@ def test_a_task_that_always_kills_its_worker_names_its_images(dask, cli):
     assert error.count(".png") == 8
 
 
+def test_a_task_of_another_version_is_refused_before_it_is_unpickled():
+    with pytest.raises(latentry.LatentryError, match="same version"):
+        worker.run_task("9.9.9", b"not a pickle", "rows", "result")
+
+
 @pytest.mark.extended
 def test_unfit_workers_are_refused(dask, cli, monkeypatch):
     dask.start_worker("--no-nanny", factor=2)
