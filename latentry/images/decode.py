@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from latentry.images.color import to_rgb
@@ -49,11 +49,13 @@ class Decoded(NamedTuple):
 
 @contextmanager
 def pillow_settings() -> Iterator[None]:
-    """Raise Pillow's pixel limit to ours, and silence its warnings, which do not name the file."""
+    """Apply our pixel limit, refuse cut-off files, and silence warnings, which name no file."""
 
     def set_up(undo: ExitStack) -> None:
         undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", limit := Image.MAX_IMAGE_PIXELS)
         Image.MAX_IMAGE_PIXELS = limit and max(limit, MAX_PIXELS)
+        undo.callback(setattr, ImageFile, "LOAD_TRUNCATED_IMAGES", ImageFile.LOAD_TRUNCATED_IMAGES)
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
         filters: Any = warnings.filters  # `catch_warnings` is not safe among threads
         filters.insert(0, _IGNORE_PILLOW)
         undo.callback(lambda: _IGNORE_PILLOW in filters and filters.remove(_IGNORE_PILLOW))

@@ -3,10 +3,11 @@
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
 import latentry
 from latentry.images.decode import decode
@@ -69,3 +70,12 @@ def test_pillows_limit_is_ours_only_while_decoding(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         notes = {each.note for each in pool.map(decode, [data] * 200, [Recipe(size=8)] * 200)}
     assert (notes, Image.MAX_IMAGE_PIXELS, warnings.filters) == ({None}, 10, filters)
+
+
+def test_a_cut_off_file_is_rejected_although_the_program_loads_such_files(monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    photos()
+    Path("photos/cut.jpg").write_bytes(image_bytes(picture(9, 256), "jpeg")[:-1000])
+    latents, _ = encode(max_rejected=0.5)
+    assert [each.id for each in latents.report.rejected] == ["cut.jpg"]
+    assert ImageFile.LOAD_TRUNCATED_IMAGES
