@@ -1,6 +1,6 @@
-"""A set's asset checks: its report's results, and whether its release was retracted."""
+"""A set's asset checks: its report's results, and whether its release is held or was retracted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 import dagster as dg
@@ -16,8 +16,9 @@ from latentry.store.outputs import latest_output, load_output
 from latentry.support.progress import log
 
 NAMES: tuple[str, ...] = (*get_args(CheckName), *get_args(FindingName))
+WAY_TO_ACCEPT = "set accept: true in the launchpad of release, or use latentry run --accept"
 
-_KEPT = "not_retracted"
+_KEPT, _NOT_HELD = "not_retracted", "not_held"
 _MAX_IDS = 100
 
 
@@ -56,22 +57,37 @@ def report_checks(name: str, settings: ValidationSpec) -> dg.AssetChecksDefiniti
     return checks
 
 
-def release_check(name: str) -> dg.AssetChecksDefinition:
+def release_checks(name: str) -> dg.AssetChecksDefinition:
     key = dg.AssetKey([name, "release"])
+    descriptions = {
+        _KEPT: "Fails once this version has been retracted or removed.",
+        _NOT_HELD: "Fails while a harmful change to the data waits to be accepted.",
+    }
+    specs = [dg.AssetCheckSpec(n, asset=key, description=text) for n, text in descriptions.items()]
 
-    @dg.multi_asset_check(
-        name=f"{name}__release__checks", specs=[dg.AssetCheckSpec(_KEPT, asset=key)]
-    )
-    def check(
+    @dg.multi_asset_check(name=f"{name}__release__checks", specs=specs, can_subset=True)
+    def checks(
         context: dg.AssetCheckExecutionContext, store: StoreResource
     ) -> Iterator[dg.AssetCheckResult]:
-        """Fails once this version has been retracted or removed."""
-        published = load_output(store.open(), key.path, Published, context.run.run_id)
-        yield dg.AssetCheckResult(
-            **retraction_result(store.open(), name, published.metadata.version)
-        )
+        opened, run = store.open(), context.run.run_id
+        version = load_output(opened, key.path, Published, run).metadata.version
+        report = latest_output(opened, [name, "validation_report"], Report, run)
+        hold = hold_result(name, *((report.held, report.accepted) if report else ()))
+        for result in (retraction_result(opened, name, version), hold):
+            if dg.AssetCheckKey(key, result["check_name"]) in context.selected_asset_check_keys:
+                yield dg.AssetCheckResult(**result)
 
-    return check
+    return checks
+
+
+def hold_result(
+    name: str, held: Sequence[str] = (), accepted: Sequence[str] = (), **details: Any
+) -> dict[str, Any]:
+    summary = f"Accepted: {' '.join(accepted)}" if accepted else "Nothing is held."
+    if held:
+        summary = f"{' '.join(held)} To publish it as it is, {WAY_TO_ACCEPT}."
+    result = _result("block" if held else "pass", summary, **details)
+    return {"asset_key": dg.AssetKey([name, "release"]), "check_name": _NOT_HELD, **result}
 
 
 def retraction_result(store: Store, name: str, version: str) -> dict[str, Any]:

@@ -81,6 +81,12 @@ class EventLog:
             record.asset_observation.description for record in records if record.asset_observation
         }
 
+    def has_failed(self, result: dict[str, Any]) -> bool:
+        """Return whether the check that this result is for last failed."""
+        key = dg.AssetCheckKey(result["asset_key"], result["check_name"])
+        last = self.instance.get_latest_asset_check_evaluation_record(key)
+        return bool(last and last.status.value == "FAILED")
+
     def provenance(self, stage: Stage, manifest: Stored | None = None) -> dict[str, str]:
         """Return the tags which say that an asset was made from its parents as they are now.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from latentry.assets.checks import release_check, report_checks
+from latentry.assets.checks import release_checks, report_checks
 from latentry.assets.graph import Graph
 from latentry.assets.release import release_asset
 from latentry.assets.sensors import status_sensor, update_sensor
@@ -18,6 +18,7 @@ from latentry.resources.shared import RESOURCES
 from latentry.schemas import Project
 from latentry.schemas.base import check_set_name
 from latentry.store.fs import locate
+from latentry.support.digests import digest_values
 
 _ASSETS = {
     "image_source": source_asset,
@@ -56,10 +57,12 @@ def build_definitions(
         assets=[_ASSETS.get(stage[-1], stage_asset)(graph, stage) for stage in graph.specs],
         asset_checks=[
             *(report_checks(n, sets[n].validation) for n in sets),
-            *map(release_check, sets),
+            *map(release_checks, sets),
         ],
         jobs=list(jobs.values()),
-        sensors=[*sensors, status_sensor(graph, load)] if sets else [],
+        sensors=[*sensors, status_sensor(graph, load, _status_name(project, graph))]
+        if sets
+        else [],
         resources=dict(RESOURCES),
     )
 
@@ -74,6 +77,14 @@ class _InProcessAlone(dg.Definitions):
     def _with_executor(self) -> dg.Definitions:
         default = dg.Definitions(executor=self.executor or IN_PROCESS_BY_DEFAULT)
         return dg.Definitions.merge(self, default)
+
+
+def _status_name(project: Project | AnyPath | None, graph: Graph) -> str:
+    """Name the status sensor. Dagster keeps its state by name, and merged ones must differ."""
+    if isinstance(project, Project):  # which has nothing but its sets to be known by
+        first, *others = sorted(graph.project.latents)
+        return f"status_of_{first}" + ("_and_others" if others else "")
+    return "status_of_sets" + (f"_{digest_values(locate(project).url)[:8]}" if project else "")
 
 
 def _job(graph: Graph, name: str) -> Any:

@@ -13,7 +13,7 @@ from latentry.resources import ComputeResource, StoreResource
 from latentry.resources.running_step import COMPUTE, STORE
 from latentry.schemas import Project
 
-UNATTENDED = "latentry/unattended"  # the tag of a run that no person asked for
+SETTLED = "latentry/settled"  # the tag of a sensor's run: a source, a colon and its stamp
 
 # In a description, {0} is the name of the stage's images, encoder or set.
 DESCRIPTIONS = {
@@ -70,9 +70,11 @@ class Graph:
     def run(
         self, context: dg.AssetExecutionContext, store: StoreResource, compute: ComputeResource
     ) -> Run:
-        run, opened = context.run, store.open()
+        run, sets = context.run, self.project.sets_by_images
+        images, _, stamp = run.tags.get(SETTLED, "").partition(":")
+        settled = {images: stamp} if stamp and not run.parent_run_id else {}  # or a person asked
         return Run(
-            opened, self.project, run.run_id, compute.open(store), True, UNATTENDED in run.tags
+            store.open(), self.project, run.run_id, sets, compute.open(store), True, settled=settled
         )
 
     def asset(self, stage: Stage, ins: dict[str, Stage], **options: Any) -> Decorator:

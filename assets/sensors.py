@@ -11,13 +11,15 @@ import dagster as dg
 from pydantic import BaseModel
 
 from latentry.assets.event_log import EventLog
-from latentry.assets.graph import UNATTENDED, Graph
+from latentry.assets.graph import SETTLED, Graph
+from latentry.assets.status import invalid_project, shows_invalid_project
 from latentry.errors import SpecError
 from latentry.pipeline.watching import Poller, input_stamps
 from latentry.resources.shared import RESOURCES
-from latentry.schemas import Project
+from latentry.schemas import Project, Report
 from latentry.store.layout import Store
 from latentry.store.leases import holders
+from latentry.store.outputs import find_in_run
 from latentry.support.digests import digest_values
 
 MAX_ATTEMPTS = 3
@@ -55,10 +57,9 @@ class _Cursor(BaseModel):
         return [n for n, stamp in self.seen.items() if stamp != self.requested.get(n) or n in retry]
 
 
-def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefinition:
+def status_sensor(graph: Graph, reload: Callable[[], Project], sensor: str) -> dg.SensorDefinition:
     """`reload` reads the project again, since the sensor outlives edits to the project file."""
-    first, *others = sets = sorted(graph.project.latents)
-    sensor = f"status_of_{first}" + ("_and_others" if others else "")  # unique when merged
+    sets = sorted(graph.project.latents)
     poller: Poller[Stamps] = Poller()
 
     @dg.sensor(
@@ -69,18 +70,23 @@ def status_sensor(graph: Graph, reload: Callable[[], Project]) -> dg.SensorDefin
     )
     def status(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Check whether a set has something to publish, when its files or releases change."""
+        events = EventLog(context.instance, graph)
         try:
             project, cursor = reload(), _Cursor.of(context)
         except SpecError as error:
-            return dg.SensorResult(skip_reason=str(error))
-        store = _store(context, project)
-        events, was_changing = EventLog(context.instance, graph), cursor.changing
+            events.report(invalid_project(events, error))
+            return _skip(_Cursor(), str(error))  # so that every set is checked once it is fixed
+        store, was_changing = _store(context, project), cursor.changing
         # A set that was never released shows as such, without a scan.
         names = [
             name
             for name in sets
             if name in project.latents
-            and (events.version((name, "release")) or store.releases(name).versions())
+            and (
+                events.version((name, "release"))
+                or store.releases(name).versions()
+                or shows_invalid_project(events, name)
+            )
         ]
         if (stamps := poller.poll(lambda: input_stamps(store, project, names))) is None:
             return dg.SensorResult(skip_reason="Waiting for a listing of the files.")
@@ -125,7 +131,10 @@ def update_sensor(name: str, job: Any, reload: Callable[[], Project]) -> dg.Sens
         if outcome == "running":
             return _skip(cursor, "The last run has not finished.")
         if cursor.unrequested(failed=outcome == "failed"):
-            return _request(cursor, [name], dg.RunRequest(tags={UNATTENDED: "true"}))
+            tags = {SETTLED: f"{project.latents[name].images}:{stamps[name].split()[0]}"}
+            return _request(cursor, [name], dg.RunRequest(tags=tags))
+        if outcome == "held":
+            return _skip(cursor, f"The release is held. See the check not_held of {name}/release.")
         if outcome == "failed":
             return _skip(
                 cursor, f"{MAX_ATTEMPTS} runs have failed. Waiting for the files to change."
@@ -151,10 +160,13 @@ def _outputs(events: EventLog, store: Store, name: str) -> object:
 
 
 def _last_outcome(instance: dg.DagsterInstance, sensor: str, store: Store) -> str | None:
-    """Return how the sensor's last run ended: succeeded, failed, canceled, or still running."""
+    """Return the state of the sensor's last run: succeeded, held, failed, canceled or running."""
     own_runs = dg.RunsFilter(tags={_SENSOR_TAG: sensor})
     for record in instance.get_run_records(own_runs, limit=1):
         run = record.dagster_run
+        report = find_in_run(store, [run.job_name, "validation_report"], Report, run.run_id)
+        if run.is_failure and report and report.held:
+            return "held"
         if run.is_finished:
             return "succeeded" if run.is_success else "failed" if run.is_failure else "canceled"
         # Dagster never learns that a run's process was killed, but the store's leases tell.

@@ -23,7 +23,7 @@ _IO_MANAGERS = {
 }
 
 
-class ReleaseConfig(dg.Config):
+class RecordsConfig(dg.Config):
     """Overrides of the project file's keys for one run."""
 
     # The launchpad offers only the fields that have a default other than None.
@@ -31,9 +31,13 @@ class ReleaseConfig(dg.Config):
     notes: str | None = Field(default="", description="Release notes.")
 
     def overrides(self, spec: LatentsSpec) -> dict[str, str]:
-        given = {key: value for key, value in self if value}
+        given = {key: value for key in RecordsConfig.model_fields if (value := getattr(self, key))}
         parse_spec(LatentsSpec, dict(spec) | given)
         return given
+
+
+class ReleaseConfig(RecordsConfig):
+    accept: bool = Field(default=False, description="Publish a change that was held.")
 
 
 def source_asset(graph: Graph, source: Stage) -> dg.AssetsDefinition:
@@ -77,7 +81,7 @@ def stage_asset(graph: Graph, stage: Stage) -> dg.AssetsDefinition:
 
     def configurable_step(
         context: dg.AssetExecutionContext,
-        config: ReleaseConfig,
+        config: RecordsConfig,
         store: StoreResource,
         compute: ComputeResource,
         **loaded: Any,

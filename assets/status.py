@@ -10,18 +10,21 @@ from typing import Any
 import dagster as dg
 
 from latentry.assets import store_events
+from latentry.assets.checks import WAY_TO_ACCEPT, hold_result
 from latentry.assets.event_log import Event, EventLog
 from latentry.assets.graph import Graph
-from latentry.errors import LatentryError
+from latentry.errors import HeldError, LatentryError, SpecError
 from latentry.pipeline.plan import Plan
 from latentry.pipeline.run import Run
 from latentry.pipeline.stages import MANIFESTS, Stage
 from latentry.resources import ComputeResource, StoreResource
 from latentry.schemas import Published
 from latentry.schemas.project import StoredCheckpointSpec
+from latentry.support.digests import digest_values
 from latentry.support.progress import log
 
 _UNRELEASED = "-unreleased"
+_INVALID = "invalid-"
 
 
 def pending_asset(graph: Graph, stage: Stage) -> dg.AssetsDefinition:
@@ -61,6 +64,24 @@ def status_after_release(
         yield events.observation(stage, content, {"status": f"{metadata.ref} is up to date"})
 
 
+def invalid_project(events: EventLog, error: SpecError) -> Iterator[Event]:
+    """Show on every set that the project file cannot be read."""
+    version = _INVALID + digest_values(str(error))
+    for stage in ((name, "pending_changes") for name in events.graph.project.latents):
+        if events.version(stage) != version:
+            yield events.observation(stage, version, _failure(error))
+
+
+def shows_invalid_project(events: EventLog, name: str) -> bool:
+    return (events.version((name, "pending_changes")) or "").startswith(_INVALID)
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    if isinstance(error, HeldError):
+        return {"status": "A run would be held", "because": error.advising(WAY_TO_ACCEPT)}
+    return {"status": "A run would fail", "because": str(error)}
+
+
 def _check_status(
     context: dg.AssetExecutionContext, graph: Graph, run: Run, name: str
 ) -> Iterator[Any]:
@@ -68,7 +89,7 @@ def _check_status(
     events, stage = EventLog(context.instance, graph), (name, "pending_changes")
     spec, metadata = run.project.latents[name], dict[str, Any]()
     if not run.project.encoders[spec.encoder].is_complete:
-        metadata["not_checked"] = "The encoder is your own code, which only latentry encode runs."
+        metadata["not_checked"] = "The encoder is your own code, which only encode and update run."
         encoders = run.project.encoders | {spec.encoder: StoredCheckpointSpec(ref=spec.encoder)}
         run = replace(run, project=run.project.model_copy(update={"encoders": encoders}))
     yield from store_events.new_releases(events, run.store, name)
@@ -81,9 +102,13 @@ def _check_status(
             yield from events.observe_source((encoder, "encoder_checkpoint"), checkpoint.digest)
         forecast = plan.forecast()
     except (LatentryError, OSError) as error:
-        log.warning(f"A run of {name} would fail. {error}")
-        version, metadata = "unknown", {"status": "A run would fail", "because": str(error)}
+        version, metadata = "unknown", _failure(error)
+        log.warning(f"A run of {name} would fail. {metadata['because']}")
+        if isinstance(error, HeldError):
+            yield dg.AssetCheckEvaluation(**hold_result(name, error.reasons))
     else:
+        if events.has_failed(passed := hold_result(name)):
+            yield dg.AssetCheckEvaluation(**passed)
         version, metadata["status"] = lazy.contents.fingerprint.content, forecast.title
         if release := lazy.place().existing:
             yield from store_events.current_release(events, run.store, release, lazy)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from latentry.api.encode import encode
     from latentry.api.load import load
     from latentry.api.save import save
+    from latentry.api.update import update
     from latentry.dataset.latents import Latents
     from latentry.dataset.split import Split
 
@@ -22,6 +23,7 @@ __all__ = [
     "encode",
     "load",
     "save",
+    "update",
 ]
 
 # Imported on first use, so that `load` does not import Dagster and the CLI starts quickly.
@@ -31,6 +33,7 @@ _MODULES = {
     "encode": "latentry.api.encode",
     "load": "latentry.api.load",
     "save": "latentry.api.save",
+    "update": "latentry.api.update",
 }
 
 

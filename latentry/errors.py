@@ -1,7 +1,7 @@
 """The errors that Latentry raises. Each message names the thing, the cause and the fix."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 FULL_DISK = (
     "The disk is full. Free some space (try latentry gc) and run again. Finished work is kept."
@@ -18,6 +18,23 @@ class SpecError(LatentryError, ValueError):
 
 class DataError(LatentryError, ValueError):
     """The input data cannot be stored as it is."""
+
+
+class HeldError(LatentryError):
+    """A release waits for a person to accept a harmful change."""
+
+    def __init__(self, title: str, reasons: Sequence[str]) -> None:
+        super().__init__(title, reasons)
+        self.title, self.reasons = title, reasons
+
+    def __str__(self) -> str:
+        return self.advising("repeat the call with accept=True")
+
+    def advising(self, way_to_accept: str) -> str:
+        lines = "".join(f"\n  {reason}" for reason in self.reasons)
+        return (
+            f"{self.title}{lines}\nCorrect the source or, to publish it as it is, {way_to_accept}."
+        )
 
 
 class AccessError(LatentryError):

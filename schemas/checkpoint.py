@@ -128,6 +128,7 @@ class Checkpoint(BaseCheckpoint):
     channel_axes: dict[str, int] = Field(default_factory=dict)  # by output; else the last axis
     libraries: tuple[str, ...] = ()  # those that this model uses, beyond its backend's
     fingerprint: str | None = None  # of the user's code and all the state that it can reach
+    differences: str = ""  # a sentence on how that state differs from the previous version's
     architecture: VitArchitecture | None = None
     vae: VaeSettings | None = None
     max_tokens: int | None = None  # set for a text encoder, and only for one

@@ -1,6 +1,7 @@
 """What a dry run returns."""
 
 from latentry.schemas.base import Model
+from latentry.schemas.settings import SettingChanges, describe_changes
 from latentry.support.messages import byte_size, format_facts, printable
 
 
@@ -11,6 +12,7 @@ class Forecast(Model):
     version: str
     up_to_date: bool
     reasons: list[str]
+    changed_settings: SettingChanges
     images: int
     decode: int
     encode: int
@@ -30,6 +32,7 @@ class Forecast(Model):
         rejected = f", {self.rejected:,} rejected" if self.rejected else ""
         facts = {
             "because": "\n".join(self.reasons),
+            "settings": "\n".join(describe_changes(self.changed_settings)),
             "images": f"{self.images:,}: {work}{rejected}",
             "not tried": self.unchecked and f"{self.unchecked:,} images, which may be unreadable",
             "captions": self.encode_texts and f"{self.encode_texts:,} to encode",

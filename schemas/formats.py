@@ -29,6 +29,10 @@ MIGRATIONS: dict[str, list[Callable[[Any], Any]]] = {
     "commit": [_unchanged],  # 2: links to the files of other commits
     "manifest": [],  # what an asset hands to the next
     "image_index": [],
+    "left_out": [],  # the images that a source's options left out
+    "excluded": [],  # a release's record of `exclude_ids`
+    "training_images": [],  # in an MAE's checkpoint
+    "encoder_state": [],  # in a function's checkpoint
     "pin": [],
     "cache": [],  # every kind of cache, and task files
 }

@@ -10,6 +10,8 @@ from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.schemas.release import ReleaseMetadata
 
+CHANGE_PHRASES = {"moved": "moved to another split", "metadata_changed": "with changed metadata"}
+
 
 class Manifest(Stored):
     document_kind = "manifest"
@@ -24,6 +26,9 @@ class ImageIndex(Manifest):
     table: str
     splits: dict[str, int]
     labels: tuple[str, ...] = ()
+    renamed_classes: dict[str, str] = Field(default_factory=dict)  # each one's name, by an old one
+    # The ids in `exclude_ids`, each with its image's digest if the source still has that id.
+    excluded: dict[str, str | None] = Field(default_factory=dict)
     columns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()  # stated or inferred
@@ -100,7 +105,15 @@ class ImageChanges(LenientModel):
     added: int
     changed: int
     removed: int
-    others: int = 0  # renamed, relabelled, moved, or with other metadata
+    excluded: int = 0
+    renamed: int = 0
+    relabelled: int = 0
+    moved: int = 0  # to another split
+    metadata_changed: int = 0
+
+    def __str__(self) -> str:
+        counts = self.model_dump(exclude={"since"}, exclude_defaults=True).items()
+        return ", ".join(f"{count:,} {CHANGE_PHRASES.get(kind, kind)}" for kind, count in counts)
 
 
 class Candidate(Manifest):
@@ -133,5 +146,8 @@ class Published(Manifest):
     accuracy: str = ""
     details: dict[str, str] = Field(default_factory=dict)
     noted: tuple[str, ...] = ()
+    accepted: tuple[str, ...] = ()  # why it would have been held
+    settings: dict[str, Any] | None = None  # of the run, by option
+    changed_settings: dict[str, tuple[Any, Any]] = Field(default_factory=dict)  # old and new
     devices: tuple[str, ...] = ()  # those that this run encoded on
     runtimes: tuple[str, ...] = ()  # likewise

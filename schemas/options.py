@@ -27,6 +27,11 @@ class Option(NamedTuple):
         return traits.get(name) if isinstance(traits, dict) else None
 
     @property
+    def holds_options(self) -> bool:
+        """Whether it is a key such as `validation`, whose own keys are options too."""
+        return len(self.path) == 2 and any(map(_is_spec, self.types))
+
+    @property
     def types(self) -> list[Any]:
         """The types that the key takes, such as `int` or `dict`, and any literal values."""
         return list(_alternatives(self.field.annotation))
@@ -51,9 +56,12 @@ def _options(spec: type[Model], *path: str) -> Iterator[Option]:
         if key in _IMPLIED and len(path) == 1:
             continue
         yield (option := Option((*path, key), field))
-        for part in option.types if len(path) == 1 else ():
-            if isinstance(part, type) and issubclass(part, Model):
-                yield from _options(part, *path, key)
+        for part in filter(_is_spec, option.types) if option.holds_options else ():
+            yield from _options(part, *path, key)
+
+
+def _is_spec(type_: Any) -> bool:
+    return isinstance(type_, type) and issubclass(type_, Model)
 
 
 def _alternatives(annotation: Any) -> Iterator[Any]:

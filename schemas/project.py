@@ -479,6 +479,13 @@ class Project(Model):
                 raise ValueError(f"the text encoder {name} must be a Hugging Face model (hf)")
         return self
 
+    @property
+    def sets_by_images(self) -> dict[str, list[str]]:
+        return {
+            images: [name for name, spec in self.latents.items() if spec.images == images]
+            for images in self.images
+        }
+
     def only(self, name: str) -> Self:
         """Return the part of the project that one set needs."""
         latents = self.latents[name]

@@ -10,11 +10,21 @@ from latentry.schemas.base import LenientModel, Name, Stored, Version, now
 from latentry.schemas.checkpoint import AnyCheckpoint, Checkpoint, FileDigest, QuantizedModel
 from latentry.schemas.features import ClassLabel, Schema, tensors_in
 from latentry.schemas.framing import Buckets, Views
-from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_POOLED, LatentKey, TextKey
+from latentry.schemas.latent_key import (
+    BUCKET,
+    CROP_OFFSET,
+    ORIGINAL_SIZE,
+    TEXT_EMBEDDING,
+    TEXT_POOLED,
+    TEXT_TRUNCATED,
+    LatentKey,
+    TextKey,
+)
 from latentry.schemas.recipe import Recipe
 from latentry.support.messages import counted
 
 INDEX = "index.parquet"
+EXCLUDED = "excluded.parquet"
 
 FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # cannot point outside the folder
 
@@ -42,6 +52,7 @@ class ImagesLineage(LenientModel):
     patterns: tuple[str, ...] = ()  # stated or inferred
     left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
     array_dtypes: tuple[str, ...] = ()  # if the images were arrays of pixels, not files
+    renamed_classes: dict[str, str] = Field(default_factory=dict)  # each one's name, by an old one
 
 
 class LatentColumn(LenientModel):
@@ -161,6 +172,10 @@ class ReleaseMetadata(Stored):
         return label.names if isinstance(label, ClassLabel) else ()
 
     @property
+    def renamed_classes(self) -> dict[str, str]:
+        return self.lineage.images.renamed_classes if self.lineage.images else {}
+
+    @property
     def latent_columns(self) -> dict[str, LatentColumn]:
         """The columns that a known checkpoint made."""
         checkpoint, images = self.lineage.checkpoint, self.lineage.images
@@ -176,6 +191,14 @@ class ReleaseMetadata(Stored):
             return self.lineage.saved_text
         made = [n for n in (TEXT_EMBEDDING, TEXT_POOLED) if n in self.record_schema.columns]
         return dict.fromkeys(made, self.lineage.text)
+
+    @property
+    def metadata_columns(self) -> list[str]:
+        """The columns of an encoded set that came from its source."""
+        made = {"id", "label", "latent", *self.text_columns}
+        made |= {BUCKET, ORIGINAL_SIZE, CROP_OFFSET} if self.lineage.buckets else set()
+        made |= {TEXT_TRUNCATED} if self.lineage.text else set()
+        return [name for name in self.record_schema.columns if name not in made]
 
     @property
     def bucketed_columns(self) -> list[str]:

@@ -207,7 +207,7 @@ class ValidationSettings(LenientModel):
 
 
 class Report(Stored):
-    """A set's checks, findings and statistics. `verdict` is `pass`, `warn` or `block`."""
+    """A set's checks, findings and statistics. `verdict` is `pass`, `warn`, `held` or `block`."""
 
     document_kind = "report"
 
@@ -234,6 +234,8 @@ class Report(Stored):
     rejected: tuple[ImageNote, ...] = ()
     warnings: tuple[str, ...] = ()
     warned: tuple[Flag, ...] = ()  # the images that `warnings` are about
+    held: tuple[str, ...] = ()  # the harmful changes that keep the candidate from being released
+    accepted: tuple[str, ...] = ()  # those that it was released with
     pictures: Pictures = Pictures()
     created: datetime = Field(default_factory=now)
 
@@ -246,13 +248,17 @@ class Report(Stored):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def verdict(self) -> Status:
+    def verdict(self) -> Literal[Status, "held"]:
+        return "held" if self.held else self._outcome
+
+    @property
+    def _outcome(self) -> Status:
         return "block" if self.blockers else "warn" if self.cautions else "pass"
 
     @property
     def digest(self) -> str:
         """Identifies one validation. A run that repeats an earlier result has the same digest."""
-        return digest_values(self.content, self.created.isoformat(), self.verdict)
+        return digest_values(self.content, self.created.isoformat(), self._outcome)
 
     @property
     def cautions(self) -> list[str]:
@@ -327,7 +333,8 @@ class Report(Stored):
 
     def __str__(self) -> str:
         results: list[Check | Finding] = [*self.checks, *self.findings]
-        facts = [(result.status, f"{result.name}: {result.summary}") for result in results]
+        facts = [("held", "\n".join(self.held)), ("accepted", "\n".join(self.accepted))]
+        facts += [(result.status, f"{result.name}: {result.summary}") for result in results]
         facts += [("skipped", f"{name}: {reason}") for name, reason in self.skipped.items()]
         facts += [("accuracy", self.quality.summary)] if self.quality else []
         facts += self.details.items()

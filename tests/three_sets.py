@@ -93,7 +93,7 @@ def unsynced(instance):
 class Daemon:
     """Evaluates one sensor and executes the runs that it requests, as Dagster's daemon does."""
 
-    def __init__(self, instance, name="status_of_birds_color_and_others", definitions=None):
+    def __init__(self, instance, name="status_of_sets", definitions=None):
         self.instance, self.cursor = instance, None
         self.definitions = definitions or build_definitions()
         self.sensor = self.definitions.resolve_sensor_def(name)

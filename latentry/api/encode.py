@@ -2,24 +2,30 @@
 
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, Literal, overload
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any, Literal, NamedTuple, overload
 
 from latentry.api.run import forecast_set, run_set
-from latentry.api.summary import report_release
+from latentry.api.summary import report_outcome
 from latentry.dataset.latents import Latents
-from latentry.errors import FULL_DISK, LatentryError, SpecError
+from latentry.errors import FULL_DISK, DamagedError, LatentryError, SpecError
+from latentry.pipeline.release.hold import last_settings
 from latentry.project.file import AnyPath
-from latentry.project.loading import clashes, declared_project, stored_spec_bytes
-from latentry.project.options import project_from_options
+from latentry.project.loading import clashes, declared_project, stored_set, stored_spec_bytes
+from latentry.project.options import project_from_options, settings_left_out
 from latentry.schemas import Project, Published
 from latentry.schemas.base import check_set_name
 from latentry.schemas.forecast import Forecast
 from latentry.schemas.project import ComputeSpec
+from latentry.schemas.settings import describe_setting, settings_of
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.support.process_state import restoring_settings
-from latentry.support.progress import console, messages_to, show, silenced
+from latentry.support.progress import messages_to, show, silenced
+
+# These belong to a trial or to the machine.
+_MAY_BE_LEFT_OUT = ("limit", "batch_size", "runtime", "keep_tensors", "auto_update", "allow_pickle")
 
 
 @overload
@@ -39,11 +45,14 @@ def encode(
     store: AnyPath | None = None,
     quiet: bool = False,
     dry_run: bool = False,
+    accept: bool = False,
     **options: Any,
 ) -> Latents | Forecast:
     """Encode images, publish their latents as a release, and open it.
 
     Calling it again encodes only new or changed images, and publishes nothing if nothing changed.
+    Each call is the whole spec, and is refused if it leaves out a setting that the set has.
+    `update` keeps those.
 
     Args:
         source: The path or URL of a folder, an archive, or an HDF5, numpy, Parquet or TFRecord
@@ -59,6 +68,7 @@ def encode(
             then `./.latentry`.
         quiet: Print nothing. By default, progress, warnings and a summary go to standard error.
         dry_run: Encode nothing, and return a forecast with the keys of `--dry-run --json`.
+        accept: Drop the settings that this call leaves out, and publish a release that is held.
         **options: The flags of `latentry encode`, with underscores, such as `size=224`,
             `normalize="imagenet"`, `output="tokens"`, `dtype="bfloat16"` or `notes="..."`.
             `weights` takes objects, such as a pytree or a PyTorch module, as well as paths.
@@ -68,7 +78,7 @@ def encode(
 
     Raises:
         SpecError: An argument is invalid, or names something that does not exist.
-        LatentryError: The run failed, or validation blocked the release.
+        LatentryError: The run failed, or the release was blocked or held.
 
     Example:
         >>> latents = latentry.encode("photos", name="photos", encoder="hf:facebook/dinov2-small")
@@ -76,29 +86,75 @@ def encode(
     """
     project = declared_project(store=store)
     with silenced(quiet), messages_to(show):
-        result = encode_set(project, source, name, encoder, options, dry_run)
-        if isinstance(result, Forecast):
-            console().print(str(result))
-            return result
-        return report_release(Store.at(project.store), result)
+        call = Call(project, name, dry_run, accept)
+        return report_outcome(project.store, encode_set(call, source, encoder, options))
+
+
+class Call(NamedTuple):
+    """What `encode` and `update` were asked for, besides the set's settings."""
+
+    project: Project  # the project file's
+    name: str
+    dry_run: bool
+    accept: bool
+    is_command: bool = False
+
+    def spelled(self, option: str) -> str:
+        """Return an option as this caller would type it."""
+        return f"--{option.replace('_', '-')}" if self.is_command else f"{option}="
+
+    def open_store(self) -> Store:
+        """Return the store, unless the set is not one for these calls."""
+        if check_set_name(self.name) in self.project.latents:
+            raise SpecError(
+                f"The project file already has a set {self.name}. Choose another name, "
+                f"or edit it there and update it with: latentry run {self.name}"
+            )
+        return Store.at(self.project.store)
 
 
 def encode_set(
-    project: Project, source: Any, name: str, encoder: Any, options: dict[str, Any], dry_run: bool
+    call: Call, source: Any, encoder: Any, options: dict[str, Any]
 ) -> Published | Forecast:
-    check_set_name(name)
-    if name in project.latents:
-        raise SpecError(
-            f"The project file already has a set {name}. Choose another name, "
-            f"or update that one with: latentry run {name}"
-        )
-    store = Store.at(project.store)
+    store = call.open_store()
+    if not call.accept:
+        _refuse_omissions(call, store, encoder, options)
+    return build_set(call, source, encoder, options)
+
+
+def build_set(
+    call: Call, source: Any, encoder: Any, options: dict[str, Any]
+) -> Published | Forecast:
+    store = call.open_store()
     # Images in memory are copied into the store. The lease keeps gc away until a spec names them.
     with nullcontext() if isinstance(source, str | os.PathLike) else running(store):
-        one_set = project_from_options(store, source, name, encoder, options)
-        if dry_run:
-            return forecast_set(_within(project, one_set), name)
-        return run_and_remember(project, one_set, name, run_set)
+        one_set = project_from_options(store, source, call.name, encoder, options)
+        if call.dry_run:
+            return forecast_set(_within(call.project, one_set), call.name, call.accept)
+        run = partial(run_set, accept=call.accept)
+        return run_and_remember(call.project, one_set, call.name, run)
+
+
+def _refuse_omissions(call: Call, store: Store, encoder: Any, options: dict[str, Any]) -> None:
+    """Raise if the call leaves out a setting that shaped the set's releases."""
+    if not store.releases(name := call.name).versions():
+        return
+    stored = None
+    with suppress(DamagedError, SpecError):  # this call writes it again
+        stored = stored_set(store, name)
+    settings = settings_of(stored, name) if stored else last_settings(store, name, {"encoder": {}})
+    left_out = settings_left_out(settings, encoder, options)
+    if lines := [
+        f"\n  {call.spelled(key)}{' ' * call.is_command}{describe_setting(key, value)}"
+        for key, value in left_out.items()
+        if key not in _MAY_BE_LEFT_OUT
+    ]:
+        update = f"latentry update {name}" if call.is_command else f"latentry.update({name!r})"
+        raise SpecError(
+            f"{name} has settings that this call leaves out:{''.join(lines)}\n"
+            f"To keep them, use {update} with only what changes. To publish without them, add "
+            f"{'--accept' if call.is_command else 'accept=True'}."
+        )
 
 
 def run_and_remember(

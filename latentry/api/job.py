@@ -18,23 +18,24 @@ from latentry.store.outputs import load_output
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
 
 
-def run_job(project: Project, name: str) -> Published:
-    with planned(project, name) as plan:
+def run_job(project: Project, name: str, accept: bool = False) -> Published:
+    with planned(project, name, accept) as plan:
         run = plan.run
         run.compute.close()  # the job starts its own workers
-        _execute(run.store, run.project, name, run.id)
+        _execute(run.store, run.project, name, run.id, accept)
         return load_output(run.store, [name, "release"], Published, run.id)
 
 
-def _execute(store: Store, project: Project, name: str, run: str) -> None:
+def _execute(store: Store, project: Project, name: str, run: str, accept: bool) -> None:
     job = build_definitions(project).resolve_job_def(name)
+    config = {"loggers": _QUIET, "ops": {f"{name}__release": {"config": {"accept": accept}}}}
     try:
         with (
             open_instance(store, project.history) as instance,
             _restoring_sigterm(),
             _without_warnings_of_skipped_checks(),
         ):
-            job.execute_in_process({"loggers": _QUIET}, instance=instance, run_id=run)
+            job.execute_in_process(config, instance=instance, run_id=run)
     except BaseException as error:
         if any(isinstance(cause, dg.DagsterExecutionInterruptedError) for cause in causes(error)):
             raise KeyboardInterrupt from None

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from latentry.errors import FULL_DISK, LatentryError, causes, is_full_disk
 from latentry.pipeline.plan import Plan
-from latentry.pipeline.release.publish import failure_message, unpublished_text
+from latentry.pipeline.release.publish import failure_message, unpublished_notes
 from latentry.pipeline.run import started
 from latentry.pipeline.runner import run_stages
 from latentry.schemas import Project, Published, Report
@@ -15,30 +15,30 @@ from latentry.support.process_state import restoring_random_state
 from latentry.support.progress import log
 
 
-def forecast_set(project: Project, name: str) -> Forecast:
-    with planned(project, name) as plan:
+def forecast_set(project: Project, name: str, accept: bool = False) -> Forecast:
+    with planned(project, name, accept) as plan:
         forecast, release = plan.forecast(), plan.latents.place().existing
     spec = project.latents[name]
-    if release and (warning := unpublished_text(plan.run.store, spec, release.metadata)):
+    if release and (warning := unpublished_notes(plan.run.store, spec, release.metadata)):
         log.warning(warning)
     return forecast
 
 
-def run_set(project: Project, name: str) -> Published:
+def run_set(project: Project, name: str, accept: bool = False) -> Published:
     """Run the set's stages in this process, without Dagster."""
-    with planned(project, name) as plan:
+    with planned(project, name, accept) as plan:
         *_, (_, published) = run_stages(plan)
     assert isinstance(published, Published)
-    if warning := unpublished_text(plan.run.store, project.latents[name], published.metadata):
+    if warning := unpublished_notes(plan.run.store, project.latents[name], published.metadata):
         log.warning(warning)
     return published
 
 
 @contextmanager
-def planned(project: Project, name: str) -> Iterator[Plan]:
+def planned(project: Project, name: str, accept: bool) -> Iterator[Plan]:
     """Start a run of one set. If it fails, raise the cause instead of any wrapper of Dagster's."""
     try:
-        with restoring_random_state(), started(project.only(name)) as run:
+        with restoring_random_state(), started(project, name, accept) as run:
             (plan := Plan(run, name)).check()
             try:
                 yield plan

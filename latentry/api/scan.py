@@ -14,6 +14,7 @@ from latentry.schemas import Project
 from latentry.schemas.base import Model
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Ignored, metadata_of
+from latentry.sources.history import SourceHistory
 from latentry.sources.scan import scan_source
 from latentry.store.fs import locate
 from latentry.store.layout import MARKER, Store
@@ -38,7 +39,10 @@ class SourceSummary(Model):
 
 
 def summarize_source(project: Project, source: str, options: dict[str, Any]) -> SourceSummary:
-    """Scan a path, or the project's images of that name, without hashing the images."""
+    """Scan a path, or the project's images of that name.
+
+    Images are hashed only if they have releases, whose splits and class numbers they keep.
+    """
     is_named = source in project.images
     fields = (
         project.images[source].model_dump(exclude_defaults=True) if is_named else {"path": source}
@@ -47,7 +51,8 @@ def summarize_source(project: Project, source: str, options: dict[str, Any]) -> 
     store = Store.at(project.store)
     with TemporaryDirectory() as scratch:  # looking at a source should not create a store
         caches = store if (store.root / MARKER).is_file() else Store.at(scratch)
-        scan = scan_source(caches, spec, hashes=False)
+        history = SourceHistory(store, source, spec, project.sets_by_images.get(source, ()))
+        scan = scan_source(caches, spec, history, hashes=bool(history.sets))
     table, sizes = scan.table, tally(scan.table["split"])
     splits = {split: sizes[split] for split in split_order(sizes)}
     grouped = table.group_by(["label", "split"]).aggregate([([], "count_all")]).to_pylist()

@@ -10,7 +10,9 @@ from latentry.errors import SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, find_store
 from latentry.schemas import DictOf, ListOf, Nullable, Published, ReleaseMetadata, Tensor
 from latentry.schemas.features import Feature
+from latentry.schemas.forecast import Forecast
 from latentry.schemas.latent_key import TEXT_EMBEDDING
+from latentry.schemas.settings import describe_changes
 from latentry.store.layout import Store
 from latentry.support.messages import byte_size, counted, format_facts, printable, some
 from latentry.support.progress import console
@@ -20,8 +22,9 @@ def summary_fields(store: Store, published: Published) -> dict[str, Any]:
     """Return the summary as `--json` prints it."""
     metadata, path = published.metadata, (store.root / published.directory).url
     identity = {"name": metadata.name, "version": metadata.version, "path": path}
-    changes = published.changes and published.changes.model_dump(exclude={"others"})
+    changes = published.changes and published.changes.model_dump(exclude_defaults=True)
     outcome = {"published": published.new, "changes": changes, "warnings": published.cautions}
+    outcome |= {"changed_settings": published.changed_settings, "accepted": published.accepted}
     outcome |= {"devices": published.devices, "runtimes": published.runtimes}
     counts = published.counts.model_dump(exclude_none=True)
     return identity | {"classes": list(metadata.classes)} | counts | outcome
@@ -53,14 +56,11 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
             f"{count:,} by {option}" for option, count in images.left_out.items()
         )
         if changes := published.changes:
-            facts[f"since {changes.since}"] = (
-                f"{changes.added:,} added, {changes.changed:,} changed, {changes.removed:,} removed"
-            ) + (
-                f", {changes.others:,} with another id, label, split or metadata"
-                if changes.others
-                else ""
-            )
-        facts["checkpoint"] = f"{checkpoint.ref}, {checkpoint.origin}"
+            facts[f"since {changes.since}"] = str(changes)
+        facts["settings"] = "\n".join(describe_changes(published.changed_settings))
+        facts["accepted"] = "\n".join(published.accepted)
+        differences = checkpoint.differences if counts.encoded and not counts.reused else ""
+        facts["checkpoint"] = f"{checkpoint.ref}, {checkpoint.origin}\n{differences}".strip()
         facts["scaling"] = str(checkpoint.vae or "")
         facts["accuracy"] = published.accuracy
         if (training := checkpoint.training) and training.held_out_losses:
@@ -79,6 +79,14 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
     yield from format_facts(f"\n{title}", facts.items())
     argument = "" if _is_default_store(store) else f", store={store.root.url!r}"
     yield f"\n    import latentry\n    latents = latentry.load({metadata.ref!r}{argument})"
+
+
+def report_outcome(store_url: str, outcome: Published | Forecast) -> Latents | Forecast:
+    """Print a summary to standard error, and return the forecast or the opened release."""
+    if isinstance(outcome, Published):
+        return report_release(Store.at(store_url), outcome)
+    console().print(str(outcome))
+    return outcome
 
 
 def report_release(store: Store, published: Published) -> Latents:

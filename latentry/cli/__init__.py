@@ -29,6 +29,12 @@ from latentry.errors import LatentryError
 from latentry.support.imports import needing_full_install
 from latentry.support.progress import messages_to, show
 
+_WITH_SPEC_FLAGS = {
+    scan.scan: SourceCommand,
+    encode.encode: SpecCommand,
+    encode.update: SpecCommand,
+}
+
 app = typer.Typer(
     help="Encode images once, reuse the latents anywhere, and know which checkpoint made them.",
     no_args_is_help=True,
@@ -38,12 +44,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(build.demo, scan.scan, encode.encode, start.init, build.run, start.ui),
+    *(build.demo, scan.scan, encode.encode, encode.update, start.init, build.run, start.ui),
     *(browse.ls, lineage.show, lineage.diff, browse.report, flagged.flagged, search.search),
     *(maintain.verify, maintain.pull, maintain.retract, maintain.rm, maintain.gc),
     *(export.export, convert.convert, convert.inspect),
 ):
-    app.command(cls={scan.scan: SourceCommand, encode.encode: SpecCommand}.get(command))(command)
+    app.command(cls=_WITH_SPEC_FLAGS.get(command))(command)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -82,9 +82,9 @@ def report(
 ) -> None:
     """Open a release's validation report.
 
-    If REF has no version and the set's last run failed validation, open that run's report.
+    If REF has no version and the set's last run was blocked or held, open that run's report.
     """
-    from latentry.store.references import find_report
+    from latentry.store.references import find_report, resolve, retraction
 
     open_store = store_opener(store, project)
     if rejected := stopping_rejections(ref, open_store, project):
@@ -93,13 +93,21 @@ def report(
             f"{counted(len(rejected), 'rejected image')}. See: latentry flagged {ref}"
         )
     result, page = find_report(ref, open_store)
-    fields = {**result.model_dump(mode="json", exclude={"pictures"}), "path": page.url}
+    notice, reason = "", None
+    if result.verdict not in ("block", "held"):
+        release = resolve(ref, open_store, include_retracted=True)
+        if mark := retraction(release):
+            notice, reason = f"{release.metadata.ref} was retracted: {mark.reason}", mark.reason
+    fields = result.model_dump(mode="json", exclude={"pictures"})
+    fields |= {"path": page.url, "retracted": reason}
     blockers, warnings = "\n".join(result.blockers), "\n".join(result.cautions)
     skipped = [f"{check.name}: {check.summary}" for check in result.checks if check.skipped]
     skipped += [f"{name}: {reason}" for name, reason in result.skipped.items()]
     to_drop = 0 if rejected or result.audited is None else len(result.flagged())
     facts = [
         ("blocked", blockers),
+        ("held", "\n".join(result.held)),
+        ("accepted", "\n".join(result.accepted)),
         ("warnings", warnings),
         ("noted", "\n".join(result.noted)),
         ("skipped", "\n".join(skipped).replace(": Skipped, because", ":")),
@@ -107,14 +115,19 @@ def report(
         ("to drop", to_drop and f"{counted(to_drop, 'image')}; see: latentry flagged {ref}"),
         ("page", page),
     ]
-    print_result(as_json, fields, format_facts(f"{result.name}: {result.verdict}", facts))
+    print_result(
+        as_json, fields, format_facts(f"{notice}\n{result.name}: {result.verdict}".lstrip(), facts)
+    )
     if browser and not as_json and sys.stdout.isatty():
-        webbrowser.open(_local_copy(page).as_uri())
+        webbrowser.open(_local_copy(page, notice).as_uri())
 
 
-def _local_copy(page: "Location") -> Path:
+def _local_copy(page: "Location", notice: str) -> Path:
     """Return a local path to the page. It outlives this process, so a browser can read it."""
-    if "://" not in page.url:
+    from latentry.validation.report.server import with_notice
+
+    if "://" not in page.url and not notice:
         return Path(page.url)
-    (copy := Path(tempfile.mkdtemp(), page.name)).write_bytes(page.read())
+    html = with_notice(page.read(), notice) if notice else page.read()
+    (copy := Path(tempfile.mkdtemp(), page.name)).write_bytes(html)
     return copy

@@ -4,8 +4,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from latentry.cli.options import AsJson, DryRun, ProjectFile, Scheduler, StoreUrl, Workers
-from latentry.cli.terminal import print_error, print_outcome, print_result, stdout_to_stderr
+from latentry.cli.options import Accept, AsJson, DryRun, ProjectFile, Scheduler, StoreUrl, Workers
+from latentry.cli.terminal import (
+    error_message,
+    print_error,
+    print_outcome,
+    print_result,
+    stdout_to_stderr,
+)
 from latentry.errors import LatentryError, SpecError
 from latentry.support.messages import choices
 from latentry.support.progress import log
@@ -36,6 +42,7 @@ def run(
         list[str] | None, typer.Argument(metavar="[SET]...", help="The sets to run. Default: all.")
     ] = None,
     dry_run: DryRun = False,
+    accept: Accept = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     store: StoreUrl = None,
@@ -61,23 +68,23 @@ def run(
             if name in damaged:
                 raise damaged[name]
             with stdout_to_stderr():
-                outcome = _run_set(loaded, name, dry_run)
+                outcome = _run_set(loaded, name, dry_run, accept)
             print_outcome(loaded.store, outcome, as_json)
         except LatentryError as error:
             status = max(status, print_error(error, f"{name}: " if len(names) > 1 else ""))
             if dry_run and as_json:
-                print_result(as_json, {"name": name, "error": str(error)}, "")
+                print_result(as_json, {"name": name, "error": error_message(error)}, "")
     raise typer.Exit(status)
 
 
-def _run_set(project: "Project", name: str, dry_run: bool) -> "Published | Forecast":
+def _run_set(project: "Project", name: str, dry_run: bool, accept: bool) -> "Published | Forecast":
     from latentry.api.run import forecast_set
 
     if dry_run:
-        return forecast_set(project, name)
+        return forecast_set(project, name, accept)
     from latentry.api.job import run_job
 
-    return run_job(project, name)
+    return run_job(project, name, accept)
 
 
 def _select_sets(project: "Project", damaged: list[str], sets: list[str] | None) -> list[str]:
@@ -92,5 +99,5 @@ def _select_sets(project: "Project", damaged: list[str], sets: list[str] | None)
     encoders = {name: project.encoders[spec.encoder] for name, spec in project.latents.items()}
     skipped = [name for name, spec in encoders.items() if not spec.is_complete]
     for name in skipped:
-        log.warning(f"Skipped {name}: its encoder is your own code, so repeat its encode command.")
+        log.warning(f"Skipped {name}: its encoder is your own code, so give it to latentry update.")
     return [name for name in known if name not in skipped]

@@ -150,6 +150,8 @@ def _checkpoint_facts(checkpoint: "AnyCheckpoint", role: str = "checkpoint") -> 
     stored = checkpoint if isinstance(checkpoint, Checkpoint) else None
     commit = f" at {stored.commit}" if stored and stored.commit else ""
     lines = [f"{checkpoint.ref}, {checkpoint.origin}{commit}", f"digest {checkpoint.digest}"]
+    if stored and stored.differences:
+        lines.append(stored.differences)
     if stored and stored.vae:
         lines.append(str(stored.vae))
     if stored and stored.training:

@@ -41,16 +41,20 @@ def retract(
 ) -> None:
     """Mark a release as bad.
 
-    latentry.load then skips it, and later runs never reuse its rows.
+    latentry.load then skips it, and its set never gets the same rows from another.
     """
+    from latentry.pipeline.release.retraction import other_holders
+    from latentry.store.layout import Store
     from latentry.store.references import find_in_store
 
     releases, version = find_in_store(ref, store_opener(store, project))
     releases.retract(version, reason)
     lines = [f"Retracted {releases.name}@{version}."]
-    if not as_json and (others := releases.usable()):
-        lines.append(f"Rows of {some(others[::-1])} are still reused. Retract any that are faulty.")
-    print_result(as_json, {"name": releases.name, "version": version, "retracted": reason}, lines)
+    if others := list(other_holders(Store(releases.root), releases.name, version)):
+        lines.append(f"Some of its latents are also in {some(others, 50)}.")
+        lines.append("Each set still reuses its own releases, so retract those that are faulty.")
+    fields = {"name": releases.name, "version": version, "retracted": reason, "also_in": others}
+    print_result(as_json, fields, lines)
 
 
 def rm(

@@ -64,6 +64,7 @@ StoreUrl = Annotated[
 ProjectFile = Annotated[Path | None, option("The project file. Default: ./latentry.yaml.", "FILE")]
 AsJson = Annotated[bool, option("Print only JSON to standard output.", None, "--json")]
 DryRun = Annotated[bool, option("Show what would be done, without doing it.", None, "--dry-run")]
+Accept = Annotated[bool, option("Publish a change that was held.", None, "--accept")]
 Workers = Annotated[int | None, option("Run on this many local Dask workers.", "N")]
 Scheduler = Annotated[str | None, option("Run on a Dask cluster.", "ADDRESS")]
 Source = Annotated[

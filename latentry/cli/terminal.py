@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
-from latentry.errors import FULL_DISK, SpecError, is_full_disk
+from latentry.errors import FULL_DISK, HeldError, SpecError, is_full_disk
 from latentry.support.messages import printable
 from latentry.support.progress import console
 
@@ -34,10 +34,15 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterat
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
+def error_message(error: Exception) -> str:
+    if isinstance(error, HeldError):
+        return error.advising("repeat the command with --accept")
+    return FULL_DISK if is_full_disk(error) else str(error)
+
+
 def print_error(error: Exception, prefix: str = "") -> int:
     """Print an error, and return its exit status: 2 for a usage or spec error, or else 1."""
-    message = FULL_DISK if is_full_disk(error) else str(error)
-    console().print(f"Error: {printable(prefix + message)}", style="red")
+    console().print(f"Error: {printable(prefix + error_message(error))}", style="red")
     return 2 if isinstance(error, SpecError) else 1
 
 

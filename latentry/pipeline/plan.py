@@ -7,7 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
-from latentry.errors import DamagedError, LatentryError
+from latentry.errors import DamagedError, HeldError, LatentryError
 from latentry.pipeline.latent_tfrecords.assemble import lineage_of
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, count_texts, plan_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes, record_features
@@ -16,10 +16,11 @@ from latentry.pipeline.preprocessed_tensors import decode, rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
 from latentry.pipeline.release import changes
+from latentry.pipeline.release.hold import harmful_changes, last_settings
 from latentry.pipeline.run import Run
-from latentry.pipeline.validation_report.review import measure_removed
 from latentry.schemas import Checkpoint, PreprocessedTensors, Report, Schema
 from latentry.schemas.forecast import Forecast
+from latentry.schemas.settings import setting_changes, settings_of
 from latentry.sources.entries import LOCATOR
 from latentry.store.outputs import find_output
 from latentry.store.releases import Placement, Release
@@ -77,13 +78,23 @@ class Plan:
         lazy = self.latents
         self._check_release(placement := lazy.place())
         is_released = placement.existing is not None
+        store, settings = self.run.store, settings_of(self.run.project, self.name)
+        changed = setting_changes(last_settings(store, self.name, settings), settings)
+        harms = (
+            []
+            if is_released
+            else harmful_changes(store, self.name, lazy.tensors, lazy.contents.rows, changed)
+        )
+        if harms and not self.run.accept:
+            raise HeldError(f"{self.name} would be held.", harms)
         encode = 0 if is_released else len(lazy.missing())
         packed, row_bytes = self._images_to_pack(), latent_bytes(lazy.latents) + _RECORD_OVERHEAD
         return Forecast(
             name=self.name,
             version=placement.version,
             up_to_date=is_released,
-            reasons=self._reasons(placement),
+            reasons=[*self._reasons(placement), *(f"Accepted: {harm}" for harm in harms)],
+            changed_settings=changed,
             images=lazy.tensors.index.count,
             decode=encode if packed is None else packed,
             encode=encode,
@@ -149,15 +160,16 @@ class Plan:
         summary = f"Identical files, with {counted(copies, 'image')} to drop."
         known.append(findings.Measure("exact_duplicates", copies, summary))
         if placement.previous and (ids := self._changed_ids(placement.previous)).get("removed"):
-            source = self.latents.tensors.index.source
-            known.append(measure_removed(ids["removed"], source, placement.previous))
+            known.append(findings.removed_images(ids["removed"], placement.previous.metadata))
         return known
 
     def _changed_ids(self, previous: Release) -> dict[str, list[str]]:
         with suppress(DamagedError):
             if previous.metadata.lineage.images:
                 rows = IndexedRows(previous).columns(changes.COMPARED_COLUMNS)
-                return changes.row_changes(rows, self.latents.contents.rows)
+                index, new = self.latents.tensors.index, self.latents.contents.rows
+                excluded = changes.exclusion_hashes(index.excluded)
+                return changes.row_changes(rows, new, excluded, index.renamed_classes)
         return {}
 
     @property
@@ -201,12 +213,14 @@ class Plan:
         if not previous or not previous.metadata.lineage.images:
             return []
         lazy, metadata = self.latents, previous.metadata
-        before, after = map(changes.encoding_settings, (metadata.lineage, lineage_of(lazy, None)))
+        lineage = lineage_of(lazy, None)
+        before = changes.encoding_settings(metadata.lineage, metadata.description)
+        after = changes.encoding_settings(lineage, lazy.latents.spec.description)
         return changes.Changes(
             old=metadata.ref,
             new="",
             comparable=metadata.fingerprint.key == lazy.latents.key.digest,
             settings=changes.differences(before, after),
             ids=self._changed_ids(previous),
-            renumbering=changes.renumbering(metadata.classes, lazy.tensors.index.labels),
+            **changes.explanations(metadata, lazy.tensors.index.labels, lineage),
         ).sentences()

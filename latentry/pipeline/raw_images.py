@@ -1,7 +1,7 @@
 """The `raw_images` asset: an index with one row for each image of a source."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +13,7 @@ from latentry.schemas.features import Feature, Schema
 from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
+from latentry.sources.history import SourceHistory
 from latentry.sources.scan import scan_source
 from latentry.store.documents import TableFile, table_bytes
 from latentry.store.layout import Store
@@ -28,10 +29,17 @@ _UNESCAPED = bytes(code for code in range(32, 127) if chr(code) not in "'\\")
 
 
 def index_images(
-    store: Store, name: str, spec: ImagesSpec, compute: Compute = IN_PROCESS
+    store: Store,
+    name: str,
+    spec: ImagesSpec,
+    compute: Compute = IN_PROCESS,
+    sets: Sequence[str] = (),
 ) -> ImageIndex:
-    """Scan a source, write its index to the store, and return the manifest."""
-    scan = scan_source(store, spec, compute=compute)
+    """Scan a source, write its index to the store, and return the manifest.
+
+    Its splits and class numbers follow the releases of the `sets` that read it.
+    """
+    scan = scan_source(store, spec, SourceHistory(store, name, spec, sets), compute=compute)
     table = scan.table.append_column("metadata_crc", _metadata_checksums(scan.table))
     if scan.warned:
         reasons = map(scan.warned.get, table["id"].to_pylist())
@@ -52,6 +60,8 @@ def index_images(
         table=store.relative(file),
         splits={split: splits[split] for split in split_order(splits)},
         labels=scan.labels,
+        renamed_classes=scan.renamed_classes,
+        excluded=scan.excluded,
         columns=metadata_of(table).column_names,
         warnings=[*scan.warnings, *(f"Ignored {item}" for item in scan.ignored if not item.option)],
         patterns=scan.patterns,

@@ -1,8 +1,8 @@
 """One run over a project, and what it has observed of the images and the weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 from uuid import uuid4
 
@@ -10,7 +10,9 @@ from latentry.compute.cluster import open_compute
 from latentry.compute.local import IN_PROCESS, Compute
 from latentry.encoders.backend import Observation
 from latentry.encoders.backends import observe
+from latentry.errors import LatentryError
 from latentry.pipeline.raw_images import index_images
+from latentry.pipeline.watching import source_stamp
 from latentry.schemas import ImageIndex, Project
 from latentry.store.layout import Store
 from latentry.store.leases import running
@@ -26,14 +28,23 @@ class Run:
     store: Store
     project: Project
     id: str
+    sets_by_images: Mapping[str, Sequence[str]]  # of the whole project, if `project` is a part
     compute: Compute = IN_PROCESS
     is_in_dagster: bool = False
-    is_unattended: bool = False  # no person asked for it
+    accept: bool = False  # publish what would be held
+    # If a sensor asked for the run: the stamp at which it found each source to have settled.
+    settled: Mapping[str, str] = field(default_factory=dict)
 
     def images(self, name: str) -> ImageIndex:
         """Return a source's index. A run scans it once, however many of its steps ask."""
         if not (index := find_in_run(self.store, [name, "observed"], ImageIndex, self.id)):
-            index = index_images(self.store, name, self.project.images[name], self.compute)
+            spec, sets = self.project.images[name], self.sets_by_images[name]
+            index = index_images(self.store, name, spec, self.compute, sets)
+            if name in self.settled and source_stamp(self.store, spec) != self.settled[name]:
+                raise LatentryError(
+                    f"The files of {name} changed after this run was requested, so nothing was "
+                    "published. auto_update starts another run once they have settled."
+                )
             save_in_run(self.store, [name, "observed"], index, self.id)
             for warning in index.warnings:
                 log.warning(warning)
@@ -57,11 +68,13 @@ class Run:
 
 
 @contextmanager
-def started(project: Project) -> Iterator[Run]:
-    """Start a run, and keep `gc` out of its store until it ends."""
+def started(project: Project, name: str, accept: bool) -> Iterator[Run]:
+    """Start a run of one set, and keep `gc` out of its store until it ends."""
     store = Store.at(project.store)
     with running(store), closing(open_compute(store, project.compute)) as compute:
-        run = Run(store, project, str(uuid4()), compute)
+        run = Run(
+            store, project.only(name), str(uuid4()), project.sets_by_images, compute, accept=accept
+        )
         try:
             yield run
         finally:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from latentry.dataset.index import IndexedRows
 from latentry.encoders.backend import NewCheckpoint
+from latentry.errors import HeldError
 from latentry.pipeline.encoder_checkpoint.commit import write_checkpoint
 from latentry.pipeline.encoder_checkpoint.training import train_checkpoint
 from latentry.pipeline.latent_tfrecords.assemble import write_candidate
@@ -12,15 +14,19 @@ from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.latent_tfrecords.stored_latents import drop_released_parts
 from latentry.pipeline.plan import Plan
 from latentry.pipeline.preprocessed_tensors.decode import encoding_tensors, training_tensors
-from latentry.pipeline.release.publish import awaits_release, check_unattended, release_set
+from latentry.pipeline.release.hold import harmful_changes, last_settings
+from latentry.pipeline.release.publish import awaits_release, check_candidate, publish
 from latentry.pipeline.run import Run
 from latentry.pipeline.stages import Stage, inputs, run_order
-from latentry.pipeline.validation_report.validate import validate
+from latentry.pipeline.validation_report.validate import validate, write_page
 from latentry.schemas import Candidate, Published, Report
 from latentry.schemas.base import Stored
 from latentry.schemas.project import MaeSpec
 from latentry.schemas.report import ValidationSettings
+from latentry.schemas.settings import SettingChanges, setting_changes, settings_of
+from latentry.sources.history import ROWS
 from latentry.store.outputs import latest_output, save_output
+from latentry.store.releases import Release
 from latentry.support.progress import log
 
 Made = Stored | NewCheckpoint | LazyLatents  # a manifest, or data that is not yet in the store
@@ -96,12 +102,37 @@ def _commit(run: Run, made: Made) -> Stored:
 
 
 def _release(run: Run, candidate: Candidate, report: Report) -> Published:
-    if run.is_unattended:
-        check_unattended(run.store, candidate, report)
-    published = release_set(run.store, candidate, report)
-    metadata = published.metadata
-    drop_released_parts(run.store, run.store.releases(metadata.name).get(metadata.version))
-    return published
+    store, name = run.store, report.name
+    settings = settings_of(run.project, name)
+    changes = setting_changes(last_settings(store, name, settings), settings)
+    if draft := check_candidate(store, candidate, report):
+        report = _unless_held(run, candidate, draft, report, changes)
+    published = publish(store, candidate, report)
+    drop_released_parts(store, store.releases(name).get(published.metadata.version))
+    return published.model_copy(update={"settings": settings, "changed_settings": changes})
+
+
+def _unless_held(
+    run: Run, candidate: Candidate, draft: Release, report: Report, changes: SettingChanges
+) -> Report:
+    """Return the report to publish, or raise `HeldError`.
+
+    This waits until now because the latest release may have changed since the validation.
+    """
+    assert candidate.tensors
+    store, name, rows = run.store, report.name, IndexedRows(draft).columns(ROWS.names)
+    reasons = harmful_changes(store, name, candidate.tensors, rows, changes)
+    if run.settled:  # no person asked for this run
+        reasons += filter(
+            None, [store.releases(name).repeats_retraction(draft.metadata.fingerprint)]
+        )
+    update = {"held": (), "accepted": (), "accepted" if run.accept else "held": tuple(reasons)}
+    if (judged := report.model_copy(update=update)) != report:
+        save_output(store, (name, "validation_report"), judged, run.id)
+        write_page(store, draft, judged)
+    if judged.held:
+        raise HeldError(f"{name} is held. Nothing was published, and the work is kept.", reasons)
+    return judged
 
 
 def _waiting(run: Run, lazy: LazyLatents, overrides: Mapping[str, str]) -> dict[Stage, Stored]:
@@ -109,7 +140,7 @@ def _waiting(run: Run, lazy: LazyLatents, overrides: Mapping[str, str]) -> dict[
     name, spec = lazy.latents.name, lazy.latents.spec
     records, validation = (name, "latent_tfrecords"), (name, "validation_report")
     candidate = latest_output(run.store, records, Candidate, run.id)
-    if not (candidate and awaits_release(run.store, candidate, lazy.contents.fingerprint)):
+    if not (candidate and awaits_release(run.store, candidate, lazy.content)):
         return {}
     report = latest_output(run.store, validation, Report, run.id)
     report = report if report and report.covers(candidate.metadata) else None

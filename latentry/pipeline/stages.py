@@ -30,9 +30,7 @@ MANIFESTS: dict[str, type[Stored]] = {
     "release": Published,
 }
 
-_NOT_IN_RECORDS = {
-    *("version", "notes", "description", "validation", "auto_update", "batch_size", "runtime")
-}
+_NOT_IN_RECORDS = {*("version", "notes", "validation", "auto_update", "batch_size", "runtime")}
 
 
 def inputs(project: Project, stage: Stage) -> list[Stage]:

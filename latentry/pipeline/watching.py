@@ -27,29 +27,32 @@ _REST_FACTOR = 10
 
 
 def input_stamps(store: Store, project: Project, names: list[str]) -> dict[str, str]:
-    """Return a digest for each set of its spec and of its files' stamps. No image is read."""
+    """Return for each set its `source_stamp`, and a digest of its spec and its weights' stamps.
+
+    A space separates the two. No image is read.
+    """
 
     @cache
-    def images(name: str) -> object:
-        return _or_error(lambda: _source_stamp(store, project.images[name]))
+    def images(name: str) -> str:
+        return source_stamp(store, project.images[name])
 
     @cache
     def encoder(name: str) -> object:
         spec = project.encoders[name]
         return _or_error(lambda: backend_for(spec.kind).stamp(store, spec))
 
-    specs = {name: project.latents[name] for name in names}
-    return {
-        name: digest_values(
-            spec_digest(project, (name, "pending_changes")),
-            images(spec.images),
-            *map(encoder, spec.encoders),
-        )
-        for name, spec in specs.items()
-    }
+    def stamp(name: str) -> str:
+        spec, keys = project.latents[name], spec_digest(project, (name, "pending_changes"))
+        return f"{images(spec.images)} {digest_values(keys, *map(encoder, spec.encoders))}"
+
+    return {name: stamp(name) for name in names}
 
 
-def _source_stamp(store: Store, spec: ImagesSpec) -> str | None:
+def source_stamp(store: Store, spec: ImagesSpec) -> str:
+    return digest_values(_or_error(lambda: _files_stamp(store, spec)))
+
+
+def _files_stamp(store: Store, spec: ImagesSpec) -> str | None:
     if spec.builtin:
         return None
     listing = list_source(store, spec)

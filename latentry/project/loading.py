@@ -54,17 +54,31 @@ def load_project(file: AnyPath | None = None, store: AnyPath | None = None) -> P
     return project
 
 
+def stored_sets(project: Project) -> list[str]:
+    """Return the sets that `encode` made in the project's store."""
+    return list(_other_specs(project))
+
+
+def stored_set(store: Store, name: str) -> Project | None:
+    """Return the spec that `encode` stored for a set, if it did."""
+    file = store.specs / f"{name}.json"
+    try:
+        return _read_stored_spec(file) if file.is_file() else None
+    except DamagedError as error:
+        advice = f"Repeat the encode command of {name} to write it again. Its releases are safe."
+        raise DamagedError(f"{error} {advice}") from None
+
+
 def damaged_sets(project: Project) -> dict[str, DamagedError]:
     """Return the error of each set that a loaded project lacks because its spec is damaged."""
     errors = {}
-    for name, file in _other_specs(project).items():
+    for name in stored_sets(project):
         try:
-            stored_fields("project", file.read(), file)
+            stored_set(Store.at(project.store), name)
         except DamagedError as error:
-            advice = (
-                f"Repeat the encode command of {name} to write it again. Its releases are safe."
-            )
-            errors[name] = DamagedError(f"{error} {advice}")
+            errors[name] = error
+        except SpecError:  # `load_project` has warned of it
+            continue
     return errors
 
 

@@ -14,6 +14,7 @@ from latentry.project.parsing import parse_spec
 from latentry.schemas import Project
 from latentry.schemas.options import all_options
 from latentry.schemas.project import ImagesSpec
+from latentry.schemas.settings import Settings
 from latentry.sources.in_memory import store_in_memory_source
 from latentry.store.layout import Store
 from latentry.support.messages import choices, some
@@ -26,7 +27,7 @@ def project_from_options(
 ) -> Project:
     """Build a project with one set. Each option sets the key that `schemas.options` gives it."""
     images, checkpoint = f"{name}_images", f"{name}_encoder"
-    given = {key: _paths_as_text(value) for key, value in options.items() if value is not None}
+    given = _given(options)
     sections = _sections(_encoder_fields(encoder), given)
     fields, latents, reading = sections["encoder"], sections["latents"], sections["images"]
     if "buckets" in latents and "buckets" not in given:
@@ -58,6 +59,31 @@ def project_from_options(
         "latents": {name: {"images": images, "encoder": checkpoint, **latents}},
     }
     return anchored(parse_spec(Project, project), Path.cwd())
+
+
+def settings_left_out(settings: Settings, encoder: Any, options: dict[str, Any]) -> Settings:
+    """Return those of a set's settings that would apply to a call, and that it does not give."""
+    fields, given, known = _encoder_fields(encoder), _given(options), all_options()
+    sections = _sections(fields, given)
+    if fields.get("repo") != settings["encoder"].get("repo"):  # a revision is one repository's
+        settings = {name: value for name, value in settings.items() if name != "revision"}
+    return {
+        name: value
+        for name, value in settings.items()
+        if (option := known.get(name)) and option.applies_to(fields.get("kind"))
+        if not (name in given if option.holds_options else _has_key(sections, option.path))
+    }
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: _paths_as_text(value) for key, value in options.items() if value is not None}
+
+
+def _has_key(fields: Any, path: Sequence[str]) -> bool:
+    keys = {} if isinstance(fields, int) else dict(fields)
+    if keys.get(path[0]) is None:
+        return False
+    return len(path) == 1 or _has_key(keys[path[0]], path[1:])
 
 
 def _sections(encoder: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,12 @@ _DEFAULT_SOURCE = "images"
 _STORAGE = """\
 storage:
   sqlite:
-    base_dir: {} # the history that `latentry run` and `latentry ui` use
+    base_dir: {0} # the history that `latentry run` and `latentry ui` use
+local_artifact_storage: # or the outputs of your own assets are deleted when `dagster dev` stops
+  module: dagster.core.storage.root
+  class: LocalArtifactStorage
+  config:
+    base_dir: {0}
 """
 
 

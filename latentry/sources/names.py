@@ -32,6 +32,7 @@ _SPLITS = {
     "trn": "train",
     "tst": "test",
 }
+_FOR_TRAINING = {"extra", "unlabeled", "unlabelled"}
 # These are splits only beside one of the above.
 _MINOR_SPLITS = frozenset({
     "extra", "unlabeled", "unlabelled", "query", "gallery", "pred", "predict", "prediction",
@@ -52,6 +53,11 @@ def words(name: str) -> tuple[str, ...]:
 def split_word(name: str) -> str | None:
     """Return the last split that a name mentions, in its usual spelling."""
     return next((_SPLITS[word] for word in reversed(words(name)) if word in _SPLITS), None)
+
+
+def is_held_out(split: str) -> bool:
+    """Return whether a split is for evaluation. Only one that is named for training is not."""
+    return split_word(split) not in ("train", "trainval") and not _FOR_TRAINING & {*words(split)}
 
 
 def qualifiers(name: str) -> tuple[str, ...]:

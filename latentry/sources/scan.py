@@ -1,5 +1,6 @@
 """Find the images of a source, with their splits, labels and metadata."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,8 +13,10 @@ from latentry.compute.local import IN_PROCESS, Compute
 from latentry.errors import SpecError
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.bulk import find_images
+from latentry.sources.continuity import check_layout, keep_class_numbers, kept_splits
 from latentry.sources.entries import ENTRY, Scan, file_options, is_stored_input, with_column
 from latentry.sources.formats.detection import CONTAINER, FORMATS, identify
+from latentry.sources.history import SourceHistory
 from latentry.sources.image_files import (
     UNREADABLE,
     file_kinds,
@@ -33,10 +36,12 @@ from latentry.sources.sidecars import find_tables, read_captions
 from latentry.sources.unsupported import BY_NOUN
 from latentry.store.fs import locate
 from latentry.store.layout import Store
-from latentry.support.arrow_ops import repeated
+from latentry.support.arrow_ops import having, repeated, to_numpy, without
 from latentry.support.digests import column_hashes
+from latentry.support.globs import nfc
 from latentry.support.messages import some
 
+_IS_DRAWN = "is_drawn"  # a temporary column: the split comes from the ratios
 _TFDS_FILES = ("dataset_info.json", "features.json", ".labels.txt")
 _PURPOSES = {
     "dataset": "files of arrays, Parquet, TFRecord and WebDataset",
@@ -50,7 +55,11 @@ _PURPOSES = {
 
 
 def scan_source(
-    store: Store, spec: ImagesSpec, hashes: bool = True, compute: Compute = IN_PROCESS
+    store: Store,
+    spec: ImagesSpec,
+    history: SourceHistory,
+    hashes: bool = True,
+    compute: Compute = IN_PROCESS,
 ) -> Scan:
     """Return a row for every selected image of the source, with its split, label and metadata.
 
@@ -82,25 +91,54 @@ def scan_source(
         join_metadata(scan, listing.root, tables, spec)
     if not spec.pattern:
         apply_inferred_pattern(scan, listing.is_one_file)
+    from_paths = scan.table.select(["label", "split"])
     apply_roles(scan, spec)
     settle_minus_one(scan, spec.classes or ())
+    check_layout(scan, from_paths, history)
     scan.warnings += selection.warnings() + _unsplit_warning(scan)
     if unreadable:  # they may be folders, so they must not affect the splits and classes
         scan.table = stacked([scan.table, file_rows(unreadable)], scan.warnings)
     scan.warnings += _mixed_splits_warning(scan.table, spec)
-    scan.table = with_column(scan.table, "split", _final_splits(scan.table, spec))
-    select_rows(scan, spec)
-    if not len(scan.table):
-        raise _no_images_error(scan, spec)
+
+    def identified(rows: pa.Table) -> pa.Table:
+        if hashes:
+            options = file_options(spec)
+            rows = with_digests(store, listing.root, everything.files, rows, options, compute)
+        return _with_kept_splits(rows, history)
+
+    _select(scan, spec, history, identified)
     if spec.classes:
         pin_classes(scan, spec.classes)
-    if hashes:
-        scan.table = with_digests(
-            store, listing.root, everything.files, scan.table, file_options(spec), compute
-        )
+    keep_class_numbers(scan, history)
     if duplicates := repeated(scan.table["id"]):
         raise SpecError(f"{spec.path} has duplicate image ids: {some(duplicates)}. Rename them.")
     return scan
+
+
+def _select(
+    scan: Scan, spec: ImagesSpec, history: SourceHistory, identified: Callable[[pa.Table], pa.Table]
+) -> None:
+    """Choose the rows, and give them their digests and final splits.
+
+    Of the others, only those that must be recognised after a rename are hashed: the excluded ones,
+    and those of a drawn split that `where` leaves out.
+    """
+    scan.table = _with_drawn_splits(scan.table, spec)
+    if selects_a_split := bool(spec.splits and "split" in spec.where):
+        scan.table = every_row = identified(scan.table)
+    excluded = select_rows(scan, spec)
+    if not len(scan.table):
+        raise _no_images_error(scan, spec)
+    if selects_a_split:
+        left_out = without(every_row, "id", scan.table["id"])
+    elif not len(left_out := excluded):
+        scan.table = identified(scan.table)
+    else:
+        both = identified(pa.concat_tables([scan.table, excluded]))
+        scan.table, left_out = (keep(both, "id", excluded["id"]) for keep in (without, having))
+    history.remember(left_out)
+    digests = having(left_out, "id", excluded["id"]).select(["id", "image"]).to_pydict().values()
+    scan.excluded |= {nfc(id_): image for id_, image in zip(*digests, strict=True)}
 
 
 def _ignore_the_rest(scan: Scan, listing: Listing, kinds: dict[str, str], spec: ImagesSpec) -> None:
@@ -170,18 +208,26 @@ def _mixed_splits_warning(table: pa.Table, spec: ImagesSpec) -> list[str]:
     ]
 
 
-def _final_splits(table: pa.Table, spec: ImagesSpec) -> pa.ChunkedArray:
+def _with_drawn_splits(table: pa.Table, spec: ImagesSpec) -> pa.Table:
     """Default the split to train, then divide train by the ratios in `spec.splits`, if any."""
     splits = table["split"].fill_null("train")
     if not spec.splits:
-        return splits
+        return with_column(table, "split", splits)
     if "train" not in (present := splits.unique().to_pylist()):
         raise SpecError(
             f"splits divides train, but the source has only {some(present)}. Remove it."
         )
-    # Hash the id, so that an image keeps its split when others are added or removed.
+    # Hash the id, so that an image's split does not depend on the other images.
     names = sorted(spec.splits)
     shares = np.cumsum([spec.splits[name] for name in names])
     draws = column_hashes(table["id"], "split:") / 2.0**64 * shares[-1]
     drawn = pa.array(names).take(np.searchsorted(shares[:-1], draws, "right"))
-    return pc.if_else(pc.equal(splits, "train"), drawn, splits)
+    table = table.append_column(_IS_DRAWN, (is_train := pc.equal(splits, "train")).cast(pa.uint8()))
+    return with_column(table, "split", pc.if_else(is_train, drawn, splits))
+
+
+def _with_kept_splits(table: pa.Table, history: SourceHistory) -> pa.Table:
+    if _IS_DRAWN not in table.column_names:
+        return table
+    splits = kept_splits(table, to_numpy(table[_IS_DRAWN]) > 0, history)
+    return with_column(table.drop_columns(_IS_DRAWN), "split", splits)

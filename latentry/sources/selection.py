@@ -3,7 +3,9 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from latentry.errors import SpecError
 from latentry.schemas.project import ImagesSpec
@@ -77,17 +79,26 @@ class PathSelection:
         return [f"{key}: nothing matches {some(texts)}." for key, texts in unused.items() if texts]
 
 
-def select_rows(scan: Scan, spec: ImagesSpec) -> None:
-    """Apply `exclude_ids`, `where` and `limit`. They change no image's split or label number."""
-    if spec.exclude_ids:
-        _exclude_ids(scan, spec.exclude_ids, spec.encoding)
+def select_rows(scan: Scan, spec: ImagesSpec) -> pa.Table:
+    """Apply `exclude_ids`, `where` and `limit`, and return the rows that the first left out.
+
+    They change no image's split or label number.
+    """
+    excluded = (
+        _exclude_ids(scan, spec.exclude_ids, spec.encoding) if spec.exclude_ids else scan.table[:0]
+    )
     for name, values in spec.where.items():
         _keep_where(scan, name, values)
     if spec.limit and spec.limit < len(scan.table):
-        # Keep the lowest hashes, so that a larger sample contains every smaller one.
         unwanted = np.ones(len(scan.table), bool)
-        unwanted[np.argsort(column_hashes(scan.table["id"], "limit:"))[: spec.limit]] = False
+        unwanted[np.argsort(limit_ranks(scan.table["id"]))[: spec.limit]] = False
         scan.drop(unwanted, "image", option="limit")
+    return excluded
+
+
+def limit_ranks(ids: pa.ChunkedArray) -> NDArray[np.uint64]:
+    """`limit` keeps the lowest of these, so that a larger sample contains every smaller one."""
+    return column_hashes(ids, "limit:")
 
 
 def _anchored(text: str) -> str:
@@ -95,7 +106,7 @@ def _anchored(text: str) -> str:
     return text.removeprefix("/") if "/" in text else f"**/{text}"
 
 
-def _exclude_ids(scan: Scan, file: str, encoding: str | None) -> None:
+def _exclude_ids(scan: Scan, file: str, encoding: str | None) -> pa.Table:
     lines, ids = read_lines(file, encoding), list(map(nfc, scan.table["id"].to_pylist()))
     known = set(ids)
     listed = {line if line in known else line.strip(): None for line in map(nfc, lines)}
@@ -103,7 +114,10 @@ def _exclude_ids(scan: Scan, file: str, encoding: str | None) -> None:
         scan.warnings.append(
             f"exclude_ids: no image has the id {some(unknown, 3)}. Ids look like {some(ids[:1])}."
         )
-    scan.drop([id_ in listed for id_ in ids], "image", option="exclude_ids")
+    scan.excluded, is_listed = dict.fromkeys(listed), [id_ in listed for id_ in ids]
+    excluded = scan.table.filter(pa.array(is_listed, pa.bool_()))
+    scan.drop(is_listed, "image", option="exclude_ids")
+    return excluded
 
 
 def _keep_where(scan: Scan, name: str, values: Sequence[str]) -> None:

@@ -26,6 +26,7 @@ class Cache(Enum):
     UNPACKED = "cache/unpacked"  # compressed archives
     SUMMARIES = "cache/summaries"  # what validation measured in each shard
     NEIGHBOURS = "cache/neighbours"  # each set's nearest-neighbour graph
+    HISTORY = "cache/history"  # the images that have left each set
     SEARCH = "cache/search"  # search indexes
     TRAINING = "cache/training"  # snapshots to resume from
 

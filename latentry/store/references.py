@@ -138,13 +138,13 @@ def enclosing_stores(release: Location) -> list[Store]:
 def find_report(ref: str, store: Callable[[], Store]) -> tuple[Report, Location]:
     """Return a release's report and the location of its HTML page.
 
-    For a set's name without a version, return the report of its last run if that was blocked, or
-    validated the newest release again, as it does when the settings have changed.
+    For a set's name without a version, return the report of its last run if that was blocked or
+    held, or validated the newest release again, as it does when the settings have changed.
     """
     last = None
     if not is_path(ref) and split_ref(ref)[1] is None:
         last = find_output(store(), [ref, "validation_report"], Report)
-        if last and last.verdict == "block":
+        if last and last.verdict in ("block", "held"):
             return last, store().last_report(ref)
     directory, metadata = resolve(ref, store, include_retracted=True)
     report = parse_stored(Report, (directory / REPORT_JSON).read(), directory / REPORT_JSON)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _PREFIX = re.compile("[0-9a-f]{32}")  # of a release's files, in an object store
 _RELEASE_FILE = re.compile(
     rf"({_PREFIX.pattern}/)?"
     r"((metadata|dataset_info|features|report|commit)\.json|report\.html|index(-[0-9]+)?\.parquet"
-    r"|empty_text\.npz|[^/]+\.labels\.txt|[^/]+\.tfrecord-[0-9]+-of-[0-9]+|\.DS_Store)"
+    r"|excluded\.parquet|empty_text\.npz|[^/]+\.labels\.txt|[^/]+\.tfrecord-[0-9]+-of-[0-9]+|\.DS_Store)"
 )
 
 
@@ -72,6 +72,15 @@ class Release(NamedTuple):
         with suppress(FileNotFoundError, DamagedError):
             return parse_stored(Report, (self.directory / REPORT_JSON).read(), REPORT_JSON)
         return None
+
+
+class Content(NamedTuple):
+    """All that decides a release's version."""
+
+    fingerprint: Fingerprint
+    description: str
+    classes: Sequence[str] = ()
+    renamed_classes: Mapping[str, str] = {}
 
 
 class Placement(NamedTuple):
@@ -137,28 +146,30 @@ class Releases:
             command = f"latentry retract {self.name}@{usable[-1]} --reason damaged"
             raise DamagedError(f"{error} Restore it, or run: {command}") from None
 
-    def place(
-        self, fingerprint: Fingerprint, classes: Sequence[str], given: str | None
-    ) -> Placement:
+    def place(self, content: Content, given: str | None) -> Placement:
         """Choose the version for this content. Raise SpecError if `given` is already taken."""
         removed = self.removed()
         taken = sorted_versions([*self.versions(), *removed])
         previous = self.latest()
-        level = _change_level(previous.metadata.fingerprint, fingerprint) if previous else "minor"
+        level = _change_level(previous.metadata, content) if previous else "minor"
         if level is None and previous and given in (None, previous.metadata.version):
             return Placement(previous.metadata.version, previous, previous)
         # Versions that share a major number must be comparable, including withdrawn ones.
         newest = {**self.retracted(), **removed}.get(taken[-1]) if taken else None
-        if newest and newest.key != fingerprint.key:
+        if newest and newest.key != content.fingerprint.key:
             level = "major"
         for version in {*self.usable()[-1:], *self.versions()[-1:]}:
             with suppress(DamagedError):
-                if renumbered(self.get(version).metadata.classes, classes):
+                if renumbered(
+                    self.get(version).metadata.classes, content.classes, content.renamed_classes
+                ):
                     level = "major"
         proposal = next_version(taken, level or "patch")
         if given is None or given not in taken:
             return Placement(given or proposal, None, previous)
-        if given in self.usable() and (same := self.get(given)).metadata.fingerprint == fingerprint:
+        if given in self.usable() and not _change_level(
+            (same := self.get(given)).metadata, content
+        ):
             return Placement(given, same, previous)
         state = "exists with other content" if given in self.usable() else "was withdrawn"
         raise SpecError(
@@ -234,10 +245,11 @@ class Releases:
         return {name: parse_stored(Withdrawal, file.read(), file) for name, file in files.items()}
 
 
-def _change_level(old: Fingerprint, new: Fingerprint) -> Level | None:
+def _change_level(before: ReleaseMetadata, after: Content) -> Level | None:
     """Return which part of the version to increment, or None if nothing changed."""
+    old, new = before.fingerprint, after.fingerprint
     if old.key != new.key:
         return "major"
     if old.rows != new.rows:
         return "minor"
-    return "patch" if old.content != new.content else None
+    return None if (old, before.description) == (new, after.description) else "patch"

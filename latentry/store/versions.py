@@ -1,6 +1,6 @@
 """Parse references such as `photos@1.2.0`, and sort and increment versions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from latentry.schemas.base import check_name, check_version, is_version, version_numbers
@@ -28,6 +28,9 @@ def next_version(taken: list[str], level: Level) -> str:
     return f"{major}.{minor + 1}.0" if level == "minor" else f"{major}.{minor}.{patch + 1}"
 
 
-def renumbered(old: Sequence[str], new: Sequence[str]) -> bool:
-    """Return whether any label number means a different class in the two lists."""
-    return any(before != after for before, after in zip(old, new, strict=False))
+def renumbered(old: Sequence[str], new: Sequence[str], renamed: Mapping[str, str]) -> list[str]:
+    """Describe each label number that means another class in the new list."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return [
+        f"{n} was {was} and is {now}" for n, (was, now) in pairs if renamed.get(was, was) != now
+    ]

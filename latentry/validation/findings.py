@@ -1,6 +1,6 @@
 """Findings: measurements that warn, or block if the project file says so. See docs/report.md."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 from latentry.schemas.report import Finding, Flag, Quality, Report, Status, wilson_interval
 from latentry.support.arrow_ops import having, tally, texts_at
-from latentry.support.globs import nfc
 from latentry.support.messages import counted, some
 from latentry.validation.graph import Graph
 from latentry.validation.neighbours import NEIGHBOURS
@@ -71,15 +70,12 @@ def measures_of(report: Report) -> list[Measure]:
     return [Measure(n, found[n].value, found[n].summary) for n in THRESHOLDS if n in found]
 
 
-def removed_images(gone: Sequence[str], excluded: Set[str], previous: ReleaseMetadata) -> Measure:
-    """Measure the fraction of the previous release's images that are lost, and not `excluded`."""
-    removed = [id_ for id_ in gone if nfc(id_) not in excluded]
+def removed_images(removed: Sequence[str], previous: ReleaseMetadata) -> Measure:
+    """Measure the fraction of the previous release's images that are lost, and not excluded."""
     listed = f": {some(removed, 3)}" if removed else ""
     summary = (
         f"{len(removed):,} of the {previous.rows:,} images in {previous.version} are gone{listed}."
     )
-    if on_purpose := len(gone) - len(removed):
-        summary += f" That does not count {on_purpose:,} in exclude_ids."
     flags = [Flag(ids=removed, note=f"last in {previous.version}")] if removed else []
     return Measure("removed_images", len(removed) / previous.rows, summary, flags)
 

@@ -163,7 +163,7 @@ def test_bad_queries(paths):
     with pytest.raises(SpecError, match="saved data"):
         latentry.save([1, 2], name="numbers").embed(paths)
     with pytest.raises(SpecError, match="holds its own model"):
-        encode(encoder=vit_folder())[0].embed(paths, encoder=pooled)
+        encode(name="vit", encoder=vit_folder())[0].embed(paths, encoder=pooled)
 
 
 def test_a_function_must_be_given_and_stay_the_same(paths):

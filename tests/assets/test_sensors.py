@@ -10,7 +10,16 @@ from latentry.assets import build_definitions, sensors
 from latentry.pipeline import watching
 from latentry.store.fs.disk import Disk
 from support import first_by_default, put
-from three_sets import Daemon, launch, poison, set_weights, unsynced, write_three_sets
+from three_sets import (
+    SETS,
+    Daemon,
+    launch,
+    observed,
+    poison,
+    set_weights,
+    unsynced,
+    write_three_sets,
+)
 
 
 @pytest.fixture
@@ -97,18 +106,32 @@ def test_a_run_that_was_killed_counts_as_failed(updater, instance, monkeypatch):
     assert updater.tick().success
 
 
-@pytest.mark.parametrize(("lost", "unattended"), [(6, "1.1.0"), (7, "1.0.0")])
-def test_auto_update_does_not_publish_the_loss_of_most_images(updater, instance, lost, unattended):
-    for number in range(lost):
-        next(Path("pets").glob(f"*/{number}.png")).unlink()
+def test_auto_update_holds_a_release_once_and_the_launchpad_accepts_it(updater, instance):
+    Path("pets/cat/0.png").unlink()
+    Path("pets/cat/2.png").unlink()
+    assert updater.settle() == 1
+    assert (version(), "not_held" in updater.reason) == ("1.0.0", True)
+    assert not launch(instance, "pets_color/release").success
+    config = {"ops": {"pets_color__release": {"config": {"accept": True}}}}
+    assert launch(instance, "pets_color/release", run_config=config).success
+    assert "accepted: 2 of the 12 images" in latentry.load("pets_color").release_notes["1.1.0"]
+
+
+def test_auto_update_publishes_nothing_if_files_arrive_after_its_request(updater, monkeypatch):
+    put("pets/cat/50.png", 50)
     updater.tick()
-    result = updater.tick()
-    assert version() == unattended
-    if lost == 7:
-        cause = result.failure_data_for_node("pets_color__release").error.cause.message
-        assert "7 of the 12 images of pets_color@1.0.0 are gone" in cause
-    launch(instance, "pets_color/release")
-    assert version() == "1.1.0"
+
+    def then_a_file_arrives(evaluate=updater.evaluate):
+        requests = evaluate()
+        put("pets/cat/51.png", 51)
+        return requests
+
+    with monkeypatch.context() as patch:
+        patch.setattr(updater, "evaluate", then_a_file_arrives)
+        assert not updater.tick().success
+    assert version() == "1.0.0"
+    assert updater.settle() == 1
+    assert (version(), len(latentry.load("pets_color")["train"])) == ("1.1.0", 14)
 
 
 @pytest.mark.extended
@@ -159,9 +182,26 @@ def test_auto_update_does_not_repeat_a_retracted_release(updater, instance, cli)
     assert version() == "1.2.0"
 
 
-def test_an_invalid_project_file_is_a_reason_to_skip(updater, instance):
-    status = Daemon(instance)
+def test_an_invalid_project_file_shows_on_every_set_until_it_is_fixed(updater, instance):
+    (status := Daemon(instance)).settle()
     write_three_sets(pets_color={"dtpye": "float16"})
-    for daemon in (updater, status):
+    for daemon in (updater, status, status):
         assert not daemon.tick()
         assert "Did you mean dtype?" in daemon.reason
+    write_three_sets()
+    assert "pets_color/release" in unsynced(instance)
+    for name in SETS:
+        shown = [each.get("because", "") for each in observed(instance, f"{name}/pending_changes")]
+        assert [text for text in shown if "dtpye" in text] == shown[:1]
+    status.settle()
+    assert "pets_color/release" not in unsynced(instance)
+    assert not any("dtpye" in str(observed(instance, f"{n}/pending_changes")[0]) for n in SETS)
+
+
+@pytest.mark.parametrize("file", [None, "latentry.yaml"])
+def test_the_status_sensor_keeps_its_name_when_sets_come_and_go(file):
+    """Dagster keeps whether a sensor is stopped under its name."""
+    write_three_sets()
+    names = {sensor.name for sensor in build_definitions(file).sensors}
+    write_three_sets({"latents": {"aardvarks": SETS["pets_color"]}})
+    assert {sensor.name for sensor in build_definitions(file).sensors} == names

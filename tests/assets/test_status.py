@@ -88,7 +88,7 @@ def test_a_release_alone_trains_its_encoder():
         assert launch(history, "photos/release").success
         assert unsynced(history) == []
     with dg.DagsterInstance.ephemeral() as history:
-        Daemon(history, "status_of_photos").settle()
+        Daemon(history).settle()
         assert unsynced(history) == []
     assert latentry.load("photos").lineage.checkpoint.training.train_images == 8
 
@@ -230,7 +230,7 @@ def test_a_set_made_with_the_users_own_function_follows_its_images():
     photo_folder()
     encode()
     with dg.DagsterInstance.ephemeral() as history:
-        (daemon := Daemon(history, "status_of_photos")).settle()
+        (daemon := Daemon(history)).settle()
         assert unsynced(history) == []
         put("photos/train/cat/new.png", 50)
         daemon.settle()
@@ -241,12 +241,12 @@ def test_a_set_made_with_the_users_own_function_follows_its_images():
 def test_an_edit_during_a_run_leaves_the_release_unsynced(instance, monkeypatch):
     from latentry.pipeline import runner
 
-    def edit_and_release(*arguments, publish=runner.release_set):
+    def edit_and_release(*arguments, publish=runner.publish):
         put("pets/cat/new.png", 50)
         launch(instance, "pets_color/pending_changes")
         return publish(*arguments)
 
-    monkeypatch.setattr(runner, "release_set", edit_and_release)
+    monkeypatch.setattr(runner, "publish", edit_and_release)
     assert launch(instance, "pets_color/release").success
     assert statuses(instance)["pets_color/release"] == "STALE"
 

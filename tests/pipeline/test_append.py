@@ -152,7 +152,7 @@ def test_a_shard_is_shared_only_if_its_records_would_be_the_same(ids, capfd):
     append()
     describe(**{"0": 2})
     assert rewritten() == 4
-    assert "0 removed, 1 with another id, label, split or metadata" in capfd.readouterr().err
+    assert "0 removed, 1 with changed metadata" in capfd.readouterr().err
     describe(**{"0": 2.5})  # every record now has a float
     assert rewritten() == 18
     assert "because the column age has another type" in capfd.readouterr().err
@@ -170,9 +170,11 @@ def test_turning_it_on_shares_and_turning_it_off_sorts(capfd):
     shared = append()
     assert written(shared, plain) == [1]
     assert "Shards changed from sorted to append" in shared.release_notes["1.1.0"]
-    again, counts = encode()
+    with pytest.raises(latentry.SpecError, match="shards=append"):
+        encode()
+    again, counts = encode(accept=True)
     assert (again.version, counts.encoded) == ("1.1.1", 0)
-    assert "had shards: append (--shards append), but this run does not" in capfd.readouterr().err
+    assert "shards: append -> sorted" in capfd.readouterr().err
     assert_same(again, encode(store="fresh")[0])
 
 

@@ -124,7 +124,7 @@ def test_a_damaged_candidate_is_not_released(project):
     put("photos/train/cat/new.png", 99)
     materialise(*STAGES[:4])
     flip_bit(next(Path(".latentry/work").glob("*/photos-train*")), 40)
-    with pytest.raises(latentry.LatentryError, match="failed its validation"):
+    with pytest.raises(dg.Failure, match="failed its validation"):
         materialise("photos/release")
     result = materialise(*STAGES[4:], raise_on_error=False)
     failed = {

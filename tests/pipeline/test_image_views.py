@@ -80,20 +80,19 @@ def test_adding_a_view_encodes_only_that_view(cli, paths):
         "Views changed from plain, flip to plain, flip, crop 1." in latents.release_notes["3.0.0"]
     )
     assert "images a second" not in cli("diff", "photos@1.0.0", "photos").out  # one encoder
-    assert in_buckets(crops=1)[1].encoded_views == 0
+    assert in_buckets(flip=False, crops=1)[1].encoded_views == 0
     assert in_buckets(crops=1, crop_seed=1)[1].encoded_views == 6
 
 
 def test_retracted_and_damaged_views_are_not_reused(cli, paths):
-    in_buckets(flip=True)
-    cli("retract", "photos@1.0.0", "--reason", "bad")
-    plain, counts = in_buckets(name="plain")
-    assert counts.encoded == 6
+    plain, _ = in_buckets(name="plain")
     [shard] = plain.path.glob("*.tfrecord-*")
     flip_bit(shard, 100)
     latents, counts = in_buckets(name="again", flip=True)
     assert counts.encoded_views == 12
     assert_from_its_pixels(latents, paths)
+    cli("retract", "again@1.0.0", "--reason", "bad")
+    assert in_buckets()[1].encoded == 6
 
 
 def test_views_of_one_size_reuse_the_plain_set(paths, caplog):

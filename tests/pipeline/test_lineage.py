@@ -13,7 +13,7 @@ import pytest
 
 import latentry
 from latentry import DamagedError, LatentryError, SpecError
-from latentry.pipeline.release.publish import release_set
+from latentry.pipeline.release.publish import check_candidate
 from latentry.schemas import Candidate, Report
 from latentry.store.layout import Store
 from latentry.store.leases import running
@@ -66,7 +66,7 @@ def test_only_new_content_is_encoded(run, cli):
     assert cli("diff", "photos@1.1.0", "photos", "--json").json["ids"] == {
         "added": ["val/dog/copy.png"],
         "removed": ["train/dog/3.png"],
-        "renamed": ["train/cat/moved.png"],
+        "relabelled": ["train/cat/moved.png"],
     }
     notes = latentry.load("photos").release_notes["1.2.0"]
     assert notes.startswith("Mine.")
@@ -280,7 +280,7 @@ def test_a_retraction_stops_a_candidate_that_was_made_before_it(run, cli):
     candidate = find_output(store, ["photos", "latent_tfrecords"], Candidate)
     report = find_output(store, ["photos", "validation_report"], Report)
     with pytest.raises(LatentryError, match="retracted since"):
-        release_set(store, candidate, report)
+        check_candidate(store, candidate, report)
     published = materialise("photos/release").output_for_node("photos__release")
     assert (published.metadata.version, published.counts.encoded) == ("1.1.0", 13)
 

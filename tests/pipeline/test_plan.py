@@ -32,9 +32,9 @@ def corrupt(path="photos/train/cat/bad.png", seed=50):
     Path(path).write_bytes(Path(path).read_bytes()[:100])
 
 
-def agreed(cli):
+def agreed(cli, *flags):
     """Return the run's summary, after checking that a dry run predicted it."""
-    dry, run = cli("run", "--dry-run", "--json").json, cli("run", "--json").json
+    dry, run = (cli("run", *dry, "--json", *flags).json for dry in (["--dry-run"], []))
     predicted = dry["version"], not dry["up_to_date"], dry["encode"], dry["rejected"]
     assert predicted == (run["version"], run["published"], run["encoded"], run["rejected"])
     return run
@@ -105,7 +105,7 @@ def test_a_finding_that_needs_no_latents_blocks_both(cli, finding):
     for flags in (["--dry-run"], []):
         assert finding in cli("run", *flags, code=1).err
     numpy_project(images=LENIENT, validation={"block": {finding: 1}})
-    assert agreed(cli)["published"]
+    assert agreed(cli, "--accept")["published"]
 
 
 def test_a_damaged_probe_is_named_and_its_checkpoint_replaced(cli):
@@ -118,14 +118,17 @@ def test_a_damaged_probe_is_named_and_its_checkpoint_replaced(cli):
     assert not agreed(cli)["published"]
 
 
-@pytest.mark.parametrize("key", ["notes", "description"])
-def test_text_that_would_not_be_published_is_pointed_out(cli, key):
+def test_notes_that_would_not_be_published_are_pointed_out(cli):
     cli("run")
-    numpy_project(images=LENIENT, **{key: "New."})
+    numpy_project(images=LENIENT, notes="New.")
     for flags in (["--dry-run"], []):
         assert "not published" in cli("run", *flags).err
-    numpy_project(images=LENIENT, version="1.0.1", **{key: "New."})
+    numpy_project(images=LENIENT, version="1.0.1", notes="New.")
     assert "not published" not in cli("run").err + cli("run").err
+    numpy_project(images=LENIENT, version="1.0.2", notes="Newer.")
+    cli("run")
+    numpy_project(images=LENIENT, notes="New.")  # an earlier release has these
+    assert "not published" not in cli("run").err
 
 
 def test_empty_outputs_are_made_again(cli):

@@ -146,5 +146,5 @@ def test_a_part_stays_while_it_has_a_row_that_no_release_has():
         encode(validation=blocking)
     assert encode(exclude="white.png", validation=blocking)[1].encoded == 0
     assert len(cached("latents/*/*.tfrecord")) == 1
-    assert encode()[1].encoded == 0
+    assert encode(accept=True)[1].encoded == 0
     assert cached("latents/*/*.tfrecord") == []

@@ -246,7 +246,7 @@ def test_images_in_memory():
     dataset = tf.data.Dataset.from_tensor_slices({"image": PIXELS, "label": np.arange(5)})
     expected = sorted(map(tuple, by_id(encode(PIXELS)[0]).values()))
     for source in ((PIXELS, np.arange(5)), dataset, dataset.batch(2)):
-        rows = sorted(encode(source)[0]["train"], key=lambda row: row["label"])
+        rows = sorted(encode(source, accept=True)[0]["train"], key=lambda row: row["label"])
         assert [row["label"] for row in rows] == list(range(5))
         np.testing.assert_allclose(sorted(tuple(row["latent"]) for row in rows), expected, 1e-6)
 

@@ -153,7 +153,7 @@ def test_a_trial_is_reused_and_recorded(cli, capfd):
     assert trial.lineage.images.source.items() >= {"limit": 5, "exclude": ["**/0.png"]}.items()
     assert trial.lineage.images.patterns == ("{split}/{label}/*",)
     assert "exclude 1, limit 6" in cli("show", "photos").out
-    encode()
+    encode(accept=True)
     summary = capfd.readouterr().err
     assert "7 encoded, 5 reused" in summary
     assert "classes      2: cat, dog" in summary
@@ -196,7 +196,7 @@ def test_images_in_memory_come_back_in_order():
     latents, _ = encode(images, splits={"train": 1, "val": 1})
     np.testing.assert_allclose(latents.in_order()["latent"], expected_latents(12), 1e-5)
     with pytest.raises(DataError, match=r"no row for images\.parquet/image/0"):
-        encode([b"junk", *images], max_rejected=0.5)[0].in_order()
+        encode([b"junk", *images], name="junk", max_rejected=0.5)[0].in_order()
 
 
 def stored(source, **options):

@@ -299,7 +299,7 @@ def test_images_that_were_excluded_on_purpose_raise_no_alarm():
     Path("dropped.txt").write_text("\n".join(photo_folder()[:4]))
     encode()
     report = encode(exclude_ids="dropped.txt")[0].report
-    assert (report.changes.removed, report.cautions) == (4, [])
+    assert (report.changes.removed, report.changes.excluded, report.cautions) == (0, 4, [])
 
 
 def test_flagged_names_the_copy_that_stays_with_a_disputed_label(cli):

@@ -30,14 +30,15 @@ def checks(cli):
     return {check["name"]: check for check in cli("report", "photos", "--json").json["checks"]}
 
 
-def test_a_new_class_that_renumbers_the_others_is_a_major_release(cli):
+def test_classes_in_another_order_are_a_major_release(cli):
     photo_folder()
     numpy_project()
     cli("run")
     put("photos/train/ant/new.png", 50)
+    numpy_project(images={"path": "photos", "classes": ["ant", "cat", "dog"]})
     assert "Classes were renumbered" in cli("run", "--dry-run").out
     assert "0 was cat and is ant" in cli("run").out
-    assert "the order of classes" in latentry.load("photos").release_notes["2.0.0"]
+    assert "renumbered" in latentry.load("photos").release_notes["2.0.0"]
     assert "Classes were renumbered" in cli("diff", "photos@1.0.0", "photos@2.0.0").out
 
 
@@ -66,7 +67,7 @@ def test_a_source_that_shrinks(cli):
     numpy_project(validation={"block": {"removed_images": 0.5}})
     assert "98 of the 100 images in 1.0.0 are gone" in cli("run", code=1).err
     numpy_project()
-    printed = cli("run").out
+    printed = cli("run", "--accept").out
     assert "0 added, 1 changed, 98 removed" in printed
     assert "removed_images: 98 of the 100" in printed
     latents = latentry.load("photos")

@@ -26,6 +26,7 @@ from latentry.encoders.file_backend import existing
 from latentry.encoders.model_cache import cache_model
 from latentry.encoders.torch_model import TorchModel, evaluation_mode, is_torch_module, torch_model
 from latentry.encoders.user_code.code import source_of
+from latentry.encoders.user_code.differences import STATE_FILE, EncoderState, describe_differences
 from latentry.encoders.user_code.identity import EXACT, Inspection, inspect_encoder
 from latentry.encoders.user_code.importing import find_function, source_files
 from latentry.errors import DamagedError, LatentryError
@@ -97,11 +98,16 @@ class FunctionBackend(Backend):
                     "there is noticed only if the outputs for a probe batch change. List its files "
                     "in weights, or set a new encoder_version when it changes."
                 )
+            values = found.values | {f"the file {weights[n].name}": digests[n][:8] for n in weights}
             files = {
                 probe.PROBE_FILE: probe.probe_bytes(found.outputs),
+                STATE_FILE: EncoderState(values=values).model_dump_json().encode(),
                 **_source_snapshot(function),
             }
-            return NewCheckpoint(draft, spec.version, weights | files, digests)
+            update = {"differences": describe_differences(store.checkpoints(name), values)}
+            return NewCheckpoint(
+                draft.model_copy(update=update), spec.version, weights | files, digests
+            )
 
         return Observation(draft.digest, checkpoint)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from latentry.encoders import probe
 from latentry.encoders.batching import Encoder, LoadedModel, Outputs
+from latentry.encoders.user_code.differences import named_values
 from latentry.encoders.user_code.ownership import is_installed
 from latentry.encoders.user_code.snapshot import Snapshot, stable_part
 from latentry.errors import LatentryError
@@ -28,6 +29,7 @@ class Inspection(NamedTuple):
     """What an encoder computes with, and what it returned for the probe batch."""
 
     state: str  # a digest of its code, of all that it holds in memory, and of `reads`
+    values: dict[str, str]  # digests of the named parts of that state
     libraries: tuple[str, ...]
     hidden: tuple[str, ...]  # what it holds that could not be inspected
     reads: frozenset[str]  # the files that it opens on every call
@@ -52,8 +54,10 @@ def inspect_encoder(name: str, model: LoadedModel, recipe: Recipe, *objects: Any
     second = Snapshot(*objects)
     files = frozenset(filter(_is_data_file, map(os.path.realpath, reads)))
     contents = sorted(Disk(path).digest() for path in files)
+    stable = stable_part(first.root, second.root)
     found = Inspection(
-        state=digest_values(stable_part(first.root, second.root).digest, contents),
+        state=digest_values(stable.digest, contents),
+        values=named_values(stable),
         libraries=tuple(sorted(first.libraries - {"latentry"})),
         hidden=tuple(sorted(first.hidden)),
         reads=files,

@@ -17,6 +17,12 @@ from latentry.encoders.vit_backend import VitBackend, vit_model
 from latentry.errors import SpecError
 from latentry.images.decode import Pixels
 from latentry.pipeline.encoder_checkpoint.commit import LOSS_CURVE, RECONSTRUCTIONS
+from latentry.pipeline.encoder_checkpoint.held_out import (
+    TRAINING_IMAGES,
+    check_held_out,
+    trainable_rows,
+    training_images_bytes,
+)
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas import Checkpoint, PreprocessedTensors, Recipe
@@ -45,13 +51,17 @@ def train_checkpoint(
         _warn_if_images_differ(store, trained, tensors.index)
         return trained
     recipe = mae.training_recipe(store, name, spec)
-    train, held_out = _training_images(store, tensors, recipe)
+    parent, table = mae.find_parent(store, spec), read_index(store, tensors.index)
+    check_held_out(store, parent, table)
+    train_rows, held_out_rows = _divided(tensors, table)
+    pixels = PixelSource(store, tensors.index.source, recipe)
+    train, held_out = _images(pixels, train_rows), _images(pixels, held_out_rows)
 
     from latentry.encoders.mae import figures
     from latentry.encoders.mae.model import Mae, decoder_architecture
     from latentry.encoders.mae.trainer import Trainer
 
-    sample, parent = train.sample(_HELD_OUT_IMAGES, recipe.size), mae.find_parent(store, spec)
+    sample = train.sample(_HELD_OUT_IMAGES, recipe.size)
     if not (parent or spec.preprocess.normalize):
         normalize = measure_normalization(in_model_order(sample, recipe))
         recipe = recipe.model_copy(update={"normalize": normalize})
@@ -81,7 +91,7 @@ def train_checkpoint(
         images=tensors.index.name,
         images_digest=tensors.index.digest,
         path=tensors.index.source.path,
-        sample=sorted(read_index(store, tensors.index)["image"].to_pylist())[:_REMEMBERED_IMAGES],
+        sample=sorted(table["image"].to_pylist())[:_REMEMBERED_IMAGES],
         train_images=train.count,
         held_out_images=0 if eval_pixels is None else len(eval_pixels),
         losses=history.losses,
@@ -105,6 +115,7 @@ def train_checkpoint(
     predicted = trainer.predict(examples)
     files = {
         PROBE_FILE: _probe(model.encoder, recipe),
+        TRAINING_IMAGES: training_images_bytes(train_rows),
         LOSS_CURVE: figures.loss_curve(training),
         RECONSTRUCTIONS: figures.reconstructions(examples, predicted, encoder, recipe),
     }
@@ -128,13 +139,11 @@ def _warn_if_images_differ(store: Store, trained: Checkpoint, index: ImageIndex)
         )
 
 
-def _training_images(
-    store: Store, tensors: PreprocessedTensors, recipe: Recipe
-) -> tuple[TrainingImages, TrainingImages]:
-    """Return the training images and the held-out images."""
-    table = without(read_index(store, tensors.index), "id", [note.id for note in tensors.rejected])
+def _divided(tensors: PreprocessedTensors, table: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Return the rows to train on, and those to measure the held-out loss on."""
+    table = without(table, "id", [note.id for note in tensors.rejected])
     table = table.take(np.argsort(id_hashes(table["id"].to_pylist())))
-    train, held_out = having(table, "split", ["train"]), without(table, "split", ["train"])
+    train, held_out = trainable_rows(table), without(table, "split", ["train"])
     if not len(train):
         raise SpecError(
             f"{tensors.index.name} has no train split to train on, "
@@ -143,18 +152,17 @@ def _training_images(
     if not len(held_out):
         count = min(len(train) // _HOLD_OUT_EVERY, _HELD_OUT_IMAGES)
         train, held_out = train.slice(count), train.slice(0, count)
-    pixels = PixelSource(store, tensors.index.source, recipe)
+    return train, held_out
 
-    def images(rows: pa.Table) -> TrainingImages:
-        located = pixels.locate(rows).combine_chunks()
 
-        def read(numbers: Any) -> Pixels:
-            decoded = pixels.read(located.take(numbers))
-            return np.stack([image.pixels for image in decoded if image.pixels is not None])
+def _images(pixels: PixelSource, rows: pa.Table) -> TrainingImages:
+    located = pixels.locate(rows).combine_chunks()
 
-        return TrainingImages(len(rows), read)
+    def read(numbers: Any) -> Pixels:
+        decoded = pixels.read(located.take(numbers))
+        return np.stack([image.pixels for image in decoded if image.pixels is not None])
 
-    return images(train), images(held_out)
+    return TrainingImages(len(rows), read)
 
 
 def _load_parent_weights(store: Store, model: Any, parent: Checkpoint) -> None:

@@ -32,12 +32,13 @@ from latentry.pipeline.latent_tfrecords.stored_latents import (
     ItemReader,
     StoredItems,
 )
+from latentry.pipeline.release.changes import excluded_bytes
 from latentry.pipeline.release.draft import library_versions, write_draft
 from latentry.schemas.checkpoint import FileDigest
 from latentry.schemas.features import Schema
 from latentry.schemas.latent_key import BUCKET, TEXT_TRUNCATED
 from latentry.schemas.manifests import Candidate, Counts
-from latentry.schemas.release import INDEX, ImagesLineage, Lineage, Shard
+from latentry.schemas.release import EXCLUDED, INDEX, ImagesLineage, Lineage, Shard
 from latentry.sources.entries import METADATA_PREFIX, metadata_of
 from latentry.store.fs import Disk, Location, locate
 from latentry.store.releases import EMPTY_TEXT, Release
@@ -132,6 +133,8 @@ def _write_draft(lazy: LazyLatents, run: str | None) -> tuple[Release, _Written]
         except _DamagedInputsError as error:
             directory.remove()
             _reencode_damaged(lazy, error.args[0])
+    if excluded := lazy.tensors.index.excluded:
+        written.files[EXCLUDED] = excluded_bytes(excluded)
     draft = write_draft(
         linked,
         name=latents.name,
@@ -347,6 +350,7 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
             patterns=index.patterns,
             left_out=index.left_out,
             array_dtypes=index.array_dtypes,
+            renamed_classes=index.renamed_classes,
         ),
         libraries=library_versions(*(["dagster"] if run else []), "pillow", *libraries),
         devices=lazy.device_names,

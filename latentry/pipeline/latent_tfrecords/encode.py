@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from latentry.compute.local import Compute
 from latentry.dataset.index_files import TEXT
 from latentry.encoders.devices import Device
+from latentry.pipeline.encoder_checkpoint.held_out import check_held_out
 from latentry.pipeline.latent_tfrecords.calibration import calibrated
 from latentry.pipeline.latent_tfrecords.input_warnings import input_warnings
 from latentry.pipeline.latent_tfrecords.items import EMPTY_CAPTION, ITEM, Items, view_items
@@ -36,7 +37,7 @@ from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
-from latentry.store.releases import Placement, Release
+from latentry.store.releases import Content, Placement, Release
 from latentry.store.verification import changed_shards
 from latentry.support.arrow_ops import (
     filter_rows,
@@ -92,11 +93,15 @@ class LazyLatents:
     def pixels(self) -> PixelSource:
         return PixelSource(self.latents.store, self.tensors.index.source, self.latents.key.recipe)
 
+    @property
+    def content(self) -> Content:
+        description, index = self.latents.spec.description, self.tensors.index
+        return Content(self.contents.fingerprint, description, index.labels, index.renamed_classes)
+
     def place(self) -> Placement:
         """Return the version that this content gets, and any release that already has it."""
         releases = self.latents.store.releases(self.latents.name)
-        classes = self.tensors.index.labels
-        return releases.place(self.contents.fingerprint, classes, self.latents.spec.version)
+        return releases.place(self.content, self.latents.spec.version)
 
     def view_items(self, rows: pa.Table) -> list[pa.ChunkedArray]:
         """Return the name of each row's item, for each view."""
@@ -220,6 +225,7 @@ def count_texts(missing: pa.Table) -> int:
 
 def plan_latents(compute: Compute, latents: LatentSet, tensors: PreprocessedTensors) -> LazyLatents:
     table = read_index(latents.store, tensors.index)
+    check_held_out(latents.store, latents.key.checkpoint, table)
     contents = plan_contents(latents, tensors.index, table, tensors.rejected)
     return LazyLatents(compute, latents, tensors, contents)
 

@@ -78,12 +78,7 @@ def explain_rewrite(
     if written.appends:
         if reason := _other_encoding(written.record_schema, previous.metadata):
             log.warning(f"No shard is shared with {previous.metadata.ref}, because {reason}.")
-    elif previous.metadata.appends:
-        log.warning(
-            f"{previous.metadata.ref} had shards: append (--shards append), but this run does not, "
-            f"so all {byte_size(written.size)} were written again."
-        )
-    elif written.size > LARGE_REWRITE_BYTES:
+    elif written.size > LARGE_REWRITE_BYTES and not previous.metadata.appends:
         _suggest_append(latents, rows, written, previous)
 
 
@@ -136,8 +131,8 @@ def _other_encoding(schema: Schema, earlier: ReleaseMetadata) -> str | None:
             gaps = [isinstance(column, Nullable) for column in (before[name], now[name])]
             change = f"{'now has' if gaps[1] else 'no longer has'} missing values"
             return f"the column {name} {change if gaps[0] != gaps[1] else 'has another type'}"
-    if renumbered(earlier.classes, getattr(now.get("label"), "names", ())):
-        return "the classes were renumbered"
+    if renumbered(earlier.classes, getattr(now.get("label"), "names", ()), {}):
+        return "the classes were renumbered or renamed"
     return None
 
 

@@ -68,7 +68,7 @@ def find_stored(
 def drop_released_parts(store: Store, release: Release) -> None:
     """Delete the cached parts whose rows are all in the release, and tell other sets of it."""
     for items in (Items(store, digest, {}) for digest in release.metadata.cache_digests):
-        if not len(cached := items.parts.read()):
+        if not (_may_borrow(items) and len(cached := items.parts.read())):
             continue
         if (held := _unsearched_items(items, release, set())) is None:
             continue
@@ -88,9 +88,15 @@ def as_places(held: pa.Table, schema: int) -> pa.Table:
     return tagged.select([ITEM, *PLACE]).replace_schema_metadata()
 
 
+def _may_borrow(items: Items) -> bool:
+    """After a retraction any release may hold the same rows, so sets share only the new cache."""
+    return not items.store.retractions(items.digest)
+
+
 def _releases_to_search(items: Items, name: str) -> Iterator[tuple[Releases, str]]:
     """Yield the set's last releases, and those of any set that took rows out of the cache."""
-    markers = (file for file in items.parts.folder.names() if file.endswith(_RELEASED))
+    files = items.parts.folder.names() if _may_borrow(items) else ()
+    markers = (file for file in files if file.endswith(_RELEASED))
     refs = dict.fromkeys(marker.removesuffix(_RELEASED) for marker in markers)
     for set_name in dict.fromkeys([name, *(ref.partition("@")[0] for ref in refs)]):
         usable = (releases := items.store.releases(set_name)).usable()[::-1]

@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata as packages
@@ -74,7 +74,9 @@ def holds_draft(directory: Location) -> bool:
     return any((directory / name).is_file() for name in (INDEX, _MARKER))
 
 
-def versioned_metadata(draft: Release, placement: Placement, notes: str) -> ReleaseMetadata:
+def versioned_metadata(
+    draft: Release, placement: Placement, notes: str, accepted: Sequence[str] = ()
+) -> ReleaseMetadata:
     """Return the draft's metadata with the placement's version and all release notes up to it."""
     earlier = placement.previous.metadata.release_notes if placement.previous else {}
     paragraphs = [notes] if notes else []
@@ -82,6 +84,8 @@ def versioned_metadata(draft: Release, placement: Placement, notes: str) -> Rele
     # Data without a checkpoint or a parent has no lineage to summarise, so its notes stand alone.
     if lineage.checkpoint or lineage.parents or not notes:
         paragraphs.append(_summary(draft, placement.previous))
+    if accepted:
+        paragraphs.append(f"Held, and then accepted: {' '.join(accepted)}")
     release_notes = {**earlier, placement.version: "\n\n".join(paragraphs)}
     update = {"version": placement.version, "release_notes": release_notes}
     return draft.metadata.model_copy(update=update)

@@ -6,10 +6,16 @@ from latentry.schemas import Candidate, Published, ReleaseMetadata, Report
 from latentry.schemas.base import now, version_numbers
 from latentry.schemas.manifests import Counts
 from latentry.schemas.project import LatentsSpec
-from latentry.schemas.release import Fingerprint
 from latentry.store.fs import Disk, Location, file_digest
 from latentry.store.layout import Store
-from latentry.store.releases import METADATA, REPORT_JSON, REPORT_PAGE, Release, metadata_bytes
+from latentry.store.releases import (
+    METADATA,
+    REPORT_JSON,
+    REPORT_PAGE,
+    Content,
+    Release,
+    metadata_bytes,
+)
 from latentry.store.verification import changed_shards, trust_files
 from latentry.store.versions import next_version, renumbered, sorted_versions
 from latentry.support.messages import byte_size
@@ -37,11 +43,12 @@ def open_candidate(store: Store, candidate: Candidate) -> Release:
     )
 
 
-def awaits_release(store: Store, candidate: Candidate, fingerprint: Fingerprint) -> bool:
+def awaits_release(store: Store, candidate: Candidate, content: Content) -> bool:
     """Return whether the candidate has this content, is unpublished, and can still be published."""
     directory = store.root / candidate.directory
     return (
-        candidate.metadata.fingerprint == fingerprint
+        candidate.metadata.fingerprint == content.fingerprint
+        and candidate.metadata.description == content.description
         and _is_unpublished(store, directory)
         and holds_draft(directory)
         and (  # on a disk, `rm` cannot take a shared file away
@@ -68,25 +75,25 @@ def as_published(store: Store, release: Release) -> Published:
     )
 
 
-def release_set(store: Store, candidate: Candidate, report: Report) -> Published:
-    """Publish a candidate that may have been validated in an earlier run.
+def check_candidate(store: Store, candidate: Candidate, report: Report) -> Release | None:
+    """Return the draft of a candidate, or None if it is published already.
 
-    First check that no release was retracted since, and that its shards are unchanged.
+    It may have been validated in an earlier run, so check that no release was retracted since, and
+    that its shards are unchanged.
     """
     draft = open_candidate(store, candidate)
     _check_verdict(draft.metadata, report)
-    retractions = store.retractions(*draft.metadata.cache_digests)
-    if _is_unpublished(store, draft.directory) and retractions != candidate.retractions:
+    if not _is_unpublished(store, draft.directory):
+        return None
+    if store.retractions(*draft.metadata.cache_digests) != candidate.retractions:
         raise LatentryError(
             f"This candidate of {draft.metadata.name} may hold rows of a release that has been "
             "retracted since. Run the job again."
         )
-    if _is_unpublished(store, draft.directory) and (
-        names := _changed_files(store, candidate, draft)
-    ):
+    if names := _changed_files(store, candidate, draft):
         file = draft.directory / names[0]
         raise DamagedError(f"{file} has changed since it was written. Run the job again.")
-    return publish(store, candidate, report)
+    return draft
 
 
 def _changed_files(store: Store, candidate: Candidate, draft: Release) -> list[str]:
@@ -103,35 +110,16 @@ def _shared(store: Store, candidate: Candidate) -> dict[str, Location]:
     return {name: store.root / path for name, path in candidate.shared.items()}
 
 
-def unpublished_text(store: Store, spec: LatentsSpec, metadata: ReleaseMetadata) -> str | None:
-    """Return a warning if the run was given notes or a description that its release lacks."""
-    if not metadata.release_notes[metadata.version].startswith(spec.notes):
-        subject, pronoun = "The notes were", "them"
-    elif spec.description not in ("", metadata.description):
-        subject, pronoun = "The description was", "it"
-    else:
+def unpublished_notes(store: Store, spec: LatentsSpec, metadata: ReleaseMetadata) -> str | None:
+    """Return a warning if the run was given notes that no release of the set has."""
+    if any(notes.startswith(spec.notes) for notes in metadata.release_notes.values()):
         return None
     releases = store.releases(metadata.name)
     version = next_version(sorted_versions([*releases.versions(), *releases.removed()]), "patch")
     return (
-        f"{subject} not published, because {metadata.ref} is up to date and releases never "
-        f"change. To publish {pronoun}, set version to {version} as well."
+        f"The notes were not published, because {metadata.ref} is up to date and releases never "
+        f"change. To publish them, set version to {version} as well."
     )
-
-
-def check_unattended(store: Store, candidate: Candidate, report: Report) -> None:
-    """Raise if a person should decide whether to publish the candidate."""
-    releases, changes = store.releases(report.name), report.changes
-    if not _is_unpublished(store, store.root / candidate.directory):
-        return
-    doubt = releases.repeats_retraction(candidate.metadata.fingerprint)
-    if changes and 2 * changes.removed > (before := releases.get(changes.since).metadata).rows:
-        doubt = f"{changes.removed:,} of the {before.rows:,} images of {before.ref} are gone."
-    if doubt:
-        raise LatentryError(
-            f"auto_update did not publish {report.name}. {doubt}\nTo publish it all the same, "
-            f"materialise {report.name}/release, or run: latentry run {report.name}"
-        )
 
 
 def publish(store: Store, candidate: Candidate, report: Report) -> Published:
@@ -139,11 +127,10 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
     draft = open_candidate(store, candidate)
     _check_verdict(draft.metadata, report)
     releases = store.releases(draft.metadata.name)
-    new = False
+    made, new = draft.metadata, False
+    content = Content(made.fingerprint, made.description, made.classes, made.renamed_classes)
     while True:  # a concurrent run may take the version, or publish the same content
-        placement = releases.place(
-            draft.metadata.fingerprint, draft.metadata.classes, candidate.given_version
-        )
+        placement = releases.place(content, candidate.given_version)
         if release := placement.existing:
             break
         if not _is_unpublished(store, draft.directory):
@@ -151,7 +138,8 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
                 f"{draft.metadata.ref} was replaced or withdrawn after this candidate was written. "
                 f"Materialise {releases.name}/latent_tfrecords again."
             )
-        files = _release_files(draft, versioned_metadata(draft, placement, candidate.notes), report)
+        metadata = versioned_metadata(draft, placement, candidate.notes, report.accepted)
+        files = _release_files(draft, metadata, report)
         if new := (releases.folder / placement.version).commit(files):
             release = releases.get(placement.version)
             if placement.previous:
@@ -172,6 +160,7 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         cautions=(*report.cautions, *candidate.device_warnings),
         changes=report.changes if new else None,
         noted=report.noted,
+        accepted=report.accepted if new else (),
         details=report.details | (_sharing(candidate) if new else {}),
         accuracy=report.quality.summary if report.quality else "",
         devices=candidate.devices,
@@ -193,7 +182,8 @@ def _check_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Can
     if after < before:
         log.warning(f"{new.ref} is below {previous.version}, so it is not loaded by default.")
     elif after[0] == before[0] and (
-        new.fingerprint.key != previous.fingerprint.key or renumbered(previous.classes, new.classes)
+        new.fingerprint.key != previous.fingerprint.key
+        or renumbered(previous.classes, new.classes, new.renamed_classes)
     ):
         log.warning(
             f"{new.ref} cannot be compared with {previous.version} but shares its major version."

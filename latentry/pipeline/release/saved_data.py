@@ -32,7 +32,7 @@ from latentry.schemas.release import INDEX, Fingerprint, ReleaseMetadata, Shard
 from latentry.schemas.report import ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.leases import running
-from latentry.store.releases import EMPTY_TEXT, Release
+from latentry.store.releases import EMPTY_TEXT, Content, Release
 from latentry.support.arrow_ops import repeated
 from latentry.support.digests import digest_values
 from latentry.support.messages import counted, some
@@ -91,7 +91,10 @@ def save_splits(
         shards, index = write_splits(typed, options.name, directory, measured.add)
         index = _with_images(index, list(views.values()))
         fingerprint = _fingerprint(typed.schema, shards, lineage)
-        placement = store.releases(options.name).place(fingerprint, (), options.version)
+        releases, description = store.releases(options.name), options.description
+        if not description and (latest := releases.latest()):
+            description = latest.metadata.description
+        placement = releases.place(Content(fingerprint, description), options.version)
         if placement.previous:
             _warn_of_lost_lineage(placement.previous.metadata, lineage)
         files = {EMPTY_TEXT: text.source.release.read(EMPTY_TEXT)} if text else {}
@@ -99,7 +102,7 @@ def save_splits(
         draft = write_draft(
             directory,
             name=options.name,
-            description=options.description,
+            description=description,
             notes=options.notes,
             placement=placement,
             fingerprint=fingerprint,

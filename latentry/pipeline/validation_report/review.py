@@ -10,16 +10,14 @@ import pyarrow as pa
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import read_vectors
 from latentry.encoders.probe import relative_errors
-from latentry.errors import DamagedError, SpecError
+from latentry.errors import DamagedError
 from latentry.pipeline.release.changes import image_changes
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.manifests import ImageChanges, ImageNote
-from latentry.schemas.project import FindingName, ImagesSpec, ValidationSpec
+from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.report import Comparison, Flag, Quality
-from latentry.sources.listing import read_lines
 from latentry.store.releases import Release
 from latentry.support.arrow_ops import positions_in, take_rows
-from latentry.support.globs import nfc
 from latentry.tfrecord.spans import Ints
 from latentry.validation import findings
 from latentry.validation.duplicates import duplicates
@@ -66,7 +64,7 @@ def distinct_image_ids(sample: Sample | None) -> list[str]:
 
 
 def count_changes(
-    previous: Release | None, rows: IndexedRows, source: ImagesSpec
+    previous: Release | None, rows: IndexedRows
 ) -> tuple[ImageChanges | None, Measure | Skipped]:
     """Count the images that differ from the previous release's, and measure the removed ones."""
     if not (previous and previous.metadata.lineage.images):
@@ -75,23 +73,10 @@ def count_changes(
         ids = image_changes(previous, rows.release)
     except DamagedError:  # a damaged release must not block its replacement
         return None, Skipped("removed_images", f"{previous.metadata.ref} is damaged")
-    added, edited, removed = (ids.get(key, []) for key in ("added", "edited", "removed"))
-    changes = ImageChanges(
-        since=previous.metadata.version,
-        added=len(added),
-        changed=len(edited),
-        removed=len(removed),
-        others=len(set().union(*ids.values()).difference(added, edited, removed)),
-    )
-    return changes, measure_removed(removed, source, previous)
-
-
-def measure_removed(removed: list[str], source: ImagesSpec, previous: Release) -> Measure:
-    lines = []
-    with suppress(SpecError):  # the file may be gone since the source was read
-        lines = read_lines(source.exclude_ids, source.encoding) if source.exclude_ids else []
-    excluded = {nfc(form) for line in lines for form in (line, line.strip())}
-    return findings.removed_images(removed, excluded, previous.metadata)
+    counts = {"added": 0, "removed": 0} | {kind: len(found) for kind, found in ids.items()}
+    changed = counts.pop("edited", 0)
+    changes = ImageChanges(since=previous.metadata.version, changed=changed, **counts)
+    return changes, findings.removed_images(ids.get("removed", []), previous.metadata)
 
 
 def measure_latents(

@@ -96,7 +96,7 @@ def validate(
             names = having(items.of_release(draft, rows.table), "id", suspects)[ITEM]
             entries = having(items.parts.read(), ITEM, names)
             items.parts.quarantine(entries["stored_in"].unique().to_pylist())
-    changes, removed = review.count_changes(previous, rows, candidate.tensors.index.source)
+    changes, removed = review.count_changes(previous, rows)
     results, graph, quality, reconstruction = [removed], None, None, None
     decoded: Decoded = {}
     quantization = None
@@ -157,7 +157,7 @@ def validate(
     report = report.model_copy(
         update={"pictures": pictures.model_copy(update={"decoded": decoded})}
     )
-    _write_page(store, draft, report)
+    write_page(store, draft, report)
     return report
 
 
@@ -175,13 +175,13 @@ def _repeated(
     pictures = last.pictures if last and last.settings == prior.settings else Pictures()
     report = prior.model_copy(update={**update, "pictures": pictures})
     if report.digest != prior.digest:
-        _write_page(store, release, report)
+        write_page(store, release, report)
     elif not last or last.digest != prior.digest:
         store.last_report(report.name).copy_from(release.directory / REPORT_PAGE)
     return report
 
 
-def _write_page(store: Store, draft: Release, report: Report) -> None:
+def write_page(store: Store, draft: Release, report: Report) -> None:
     html = page.render(report, draft.metadata)
     store.report_page(report.name, report.digest).write(html)
     store.last_report(report.name).write(html)
@@ -203,7 +203,8 @@ def _warnings(
     key = latents.key
     yield from tensors.index.warnings
     yield from input_warnings(latents, tensors.index)
-    if previous and (moves := renumbering(previous.metadata.classes, tensors.index.labels)):
+    classes, renamed = tensors.index.labels, tensors.index.renamed_classes
+    if previous and (moves := renumbering(previous.metadata.classes, classes, renamed)):
         yield moves
     height, width = key.checkpoint.recipe.size
     for name in sorted(set(key.output) - key.checkpoint.channel_axes.keys()):

@@ -19,6 +19,7 @@ from latentry.sources.entries import (
 from latentry.sources.metadata.captions import CAPTION, warn_of_overruled_captions
 from latentry.sources.metadata.labels import LABEL_WORDS, as_labels
 from latentry.sources.names import split_word
+from latentry.support.arrow_ops import tally
 from latentry.support.messages import choices, counted, some
 from latentry.support.ordering import natural_order
 
@@ -124,12 +125,34 @@ def _adds_labels(scan: Scan) -> bool:
     return len(scan.labels) <= 1 or covered["label"].null_count == len(covered)
 
 
+def _keeps_own_label(scan: Scan, labels: Any, names: tuple[str, ...]) -> Any:
+    """Return which rows keep the label that they have, where a column gives them none.
+
+    That is all of them, unless the column has other classes and most images of every folder: then
+    the folders of its splits were not classes.
+    """
+    is_covered = _in_splits_of(scan.table, labels)
+    sizes = tally(scan.table["label"].filter(is_covered).drop_null())
+    labelled = tally(scan.table["label"].filter(labels.is_valid()))
+    are_folders = not (scan.has_own_labels or set(names) & set(scan.labels))
+    if are_folders and (len(sizes) < 2 or all(2 * labelled.get(n, 0) > sizes[n] for n in sizes)):
+        return pc.invert(is_covered)
+    return labels.is_null()
+
+
 def _set_labels(scan: Scan, column: str, labels: Any, names: tuple[str, ...]) -> None:
-    """Set the labels of the splits that a column covers. The other splits keep theirs."""
-    others = pc.if_else(_in_splits_of(scan.table, labels), None, scan.table["label"])
+    """Set the labels that a column gives. The other images keep theirs."""
+    others = pc.if_else(_keeps_own_label(scan, labels, names), scan.table["label"], None)
     present = set(others.unique().to_pylist())
     kept = tuple(name for name in scan.labels if name in present)
-    are_unrelated = kept and not set(kept) & set(names)
+    are_corrections = len(others.filter(_in_splits_of(scan.table, labels)).drop_null()) > 0
+    are_unrelated = kept and not set(kept) & set(names) and not are_corrections
+    if are_corrections and "".join(names).isdecimal() and not set(names) & set(scan.labels):
+        raise SpecError(
+            f"The column {column} gives some images a number, but the others have classes such as "
+            f"{some(kept, 3)}. Use those names in it or, if they are not classes, set pattern "
+            "(--pattern) so that it has no {label}."
+        )
     if are_unrelated and len(kept) == 1:  # such as test/unknown
         scan.warnings.append(
             f"The column {column} has no class {kept[0]}, so its images have no label."

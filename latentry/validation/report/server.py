@@ -75,9 +75,12 @@ def _page(store: Store, name: str, key: str) -> bytes | None:
         return None
     if not (fate := store.releases(name).withdrawn().get(key)):
         return page.read()
-    text = escape(printable(f"{name}@{key} was {fate}"))
-    notice = f'<main><h2 style="color: var(--block)">{text}</h2>'
-    return page.read().replace(b"<main>", notice.encode(), 1)
+    return with_notice(page.read(), f"{name}@{key} was {fate}")
+
+
+def with_notice(page: bytes, text: str) -> bytes:
+    notice = f'<main><h2 style="color: var(--block)">{escape(printable(text))}</h2>'
+    return page.replace(b"<main>", notice.encode(), 1)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,0 +1,201 @@
+"""Hold a release whose data changed harmfully, unless a change of settings asked for that."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentry.dataset.matching import unmatched
+from latentry.schemas import PreprocessedTensors, Published
+from latentry.schemas.project import ImagesSpec
+from latentry.schemas.settings import SettingChanges, Settings, source_settings, without_folders
+from latentry.sources.history import SetHistory, SourceHistory
+from latentry.sources.names import is_held_out
+from latentry.sources.selection import limit_ranks
+from latentry.store.layout import Store
+from latentry.store.outputs import find_output
+from latentry.store.versions import renumbered
+from latentry.support.arrow_ops import (
+    differs,
+    filter_rows,
+    having,
+    positions_in,
+    take_rows,
+    tally,
+    texts_at,
+)
+from latentry.support.globs import nfc
+from latentry.support.messages import counted, some
+
+MOST_GONE = 0.1  # the share of the last release's images
+
+# What a change to each setting explains. Those of `_READING` explain everything.
+_READING = {"source", "pattern", "dataset"}
+_SELECTING = {"files", "include", "exclude", "where", "layout", "shape", "encoding"}
+_TABLE = {"metadata", "key_column", "rename"}
+_LABELLING = {"label_column", "classes", *_TABLE}
+_SPLITTING = {"splits", "split_column"}
+
+
+def last_settings(store: Store, name: str, current: Settings) -> Settings:
+    """Return the settings of the set's last successful run, which may have published nothing.
+
+    If that run is not on record, those of the source come from the latest release.
+    """
+    if not (history := SetHistory.of(store, name)):
+        return current
+    last = find_output(store, [name, "release"], Published)
+    if last and last.settings and last.metadata.version == history.latest.metadata.version:
+        return last.settings
+    of_source = ImagesSpec.model_fields.keys() - {"keep_tensors"}
+    others = {key: value for key, value in current.items() if key not in of_source}
+    return others | source_settings(history.images.source)
+
+
+def harmful_changes(
+    store: Store, name: str, tensors: PreprocessedTensors, rows: pa.Table, settings: SettingChanges
+) -> list[str]:
+    """Describe each reason to hold a release with these rows."""
+    history = SetHistory.of(store, name) if store.releases(name).usable() else None
+    if not history:
+        return []
+    old, new = (without_folders({n: pair[side] for n, pair in settings.items()}) for side in (0, 1))
+    changed = {name for name in settings if old[name] != new[name]}
+    return list(_Update(history, tensors, rows, changed).harms())
+
+
+class _Update:
+    """The step from a set's latest release to new rows. `changed` names the settings that did."""
+
+    def __init__(
+        self, history: SetHistory, tensors: PreprocessedTensors, rows: pa.Table, changed: set[str]
+    ) -> None:
+        self.history, self.rows, self.changed = history, rows, changed
+        self.index, self.rejected = tensors.index, tensors.rejected
+        self.before = history.latest.metadata
+        source = SourceHistory(history.store, self.index.name, self.index.source)
+        known, self.positions = history.match(rows, source.left_out())
+        self.returns = self._find_returns(known)
+        self.former = take_rows(known.select(["split", "label"]), self.positions)
+
+    def _find_returns(self, known: pa.Table) -> list[str]:
+        """List the excluded images that are back under another id.
+
+        If the excluded file is still there, the new row is only a copy of it, and is unmatched.
+        """
+        if not (excluded := self.index.excluded):
+            return []
+        ids = take_rows(known.select(["id"]), self.positions)["id"]
+        renamed = np.flatnonzero((self.positions >= 0) & differs(ids, self.rows["id"]))
+        rows = take_rows(self.rows.select(["id", "image"]), renamed).to_pylist()
+        returns = []
+        for position, row, old in zip(renamed, rows, texts_at(ids, renamed), strict=True):
+            if excluded.get(nfc(old)) == row["image"]:
+                self.positions[position] = -1
+            elif nfc(old) in excluded:
+                returns.append(f"{row['id']} (was {old})")
+        return sorted(returns)
+
+    def harms(self) -> Iterator[str]:
+        if not self.changed & _READING:
+            yield from self._lost_images()
+            yield from _gone("class", "classes", self._emptied("label", _LABELLING))
+            yield from _gone("split", "splits", self._emptied("split", _SPLITTING))
+            yield from self._moves()
+            yield from self._lost_labels()
+            yield from _gone("column", "columns", self._lost_columns())
+            yield from self._renumbering()
+        if self.returns:
+            yield (
+                f"{counted(len(self.returns), 'image')} in exclude_ids came back under another id: "
+                f"{some(self.returns, 3)}."
+            )
+
+    @cached_property
+    def _is_unmatched(self) -> Any:
+        """A mask of the latest release's rows that have no successor."""
+        count = self.history.rows.num_rows
+        return unmatched(np.where(self.positions < count, self.positions, -1), count)
+
+    @cached_property
+    def _is_lost(self) -> Any:
+        """Like `_is_unmatched`, without the rows that the settings leave out."""
+        is_lost = self._is_unmatched & (not self.changed & _SELECTING)
+        ids = filter_rows(self.history.rows.select(["id"]), is_lost)["id"]
+        on_purpose = set(self.index.excluded)
+        if "max_rejected" in self.changed:
+            on_purpose |= {nfc(note.id) for note in self.rejected}
+        is_unwanted = np.array([nfc(id_) in on_purpose for id_ in ids.to_pylist()], bool)
+        if "limit" in self.index.left_out:
+            is_unwanted |= limit_ranks(ids) > limit_ranks(self.rows["id"]).max()
+        is_lost[is_lost] = ~is_unwanted
+        return is_lost
+
+    def _lost_images(self) -> Iterator[str]:
+        if (count := int(self._is_lost.sum())) > MOST_GONE * self.before.rows:
+            ids = filter_rows(self.history.rows.select(["id"]), self._is_lost)["id"]
+            yield (
+                f"{count:,} of the {counted(self.before.rows, 'image')} of {self.before.ref} "
+                f"{'is' if count == 1 else 'are'} gone: {_examples(ids)}."
+            )
+
+    def _emptied(self, column: str, keys: set[str]) -> list[str]:
+        """Return the classes or the splits that have no image left."""
+        is_unexplained = self._is_lost | (~self._is_unmatched & (not self.changed & keys))
+        values = tally(filter_rows(self.history.rows.select([column]), is_unexplained)[column])
+        present = {None, *tally(self.rows[column])}
+        renamed = self.index.renamed_classes if column == "label" else {}
+        return sorted(value for value in values if renamed.get(value, value) not in present)
+
+    def _moves(self) -> Iterator[str]:
+        if self.changed & (_SPLITTING | _TABLE):
+            return
+        was, now = self.former["split"], self.rows["split"]
+        is_moved = (self.positions >= 0) & (_are_held_out(was) != _are_held_out(now))
+        pairs = pa.table(
+            {"id": self.rows["id"], "move": pc.binary_join_element_wise(was, now, " to ")}
+        )
+        moved = filter_rows(pairs, is_moved)
+        for move in sorted(tally(moved["move"])):
+            ids = having(moved, "move", [move])["id"]
+            yield f"{counted(len(ids), 'image')} moved from {move}: {_examples(ids)}."
+
+    def _lost_labels(self) -> Iterator[str]:
+        if self.changed & _LABELLING and not self.index.labels:  # all of them, on purpose
+            return
+        is_lost = pc.and_(self.former["label"].is_valid(), self.rows["label"].is_null())
+        if len(ids := self.rows["id"].filter(is_lost)):
+            labels = "its label" if len(ids) == 1 else "their labels"
+            yield f"{counted(len(ids), 'image')} lost {labels}: {_examples(ids)}."
+
+    def _lost_columns(self) -> list[str]:
+        if self.changed & (_SELECTING | _LABELLING | _SPLITTING):
+            return []
+        return [name for name in self.before.metadata_columns if name not in self.index.columns]
+
+    def _renumbering(self) -> Iterator[str]:
+        old, index = self.before.classes, self.index
+        is_own_choice = index.source.classes or set(old).isdisjoint(index.labels)
+        if (moves := renumbered(old, index.labels, index.renamed_classes)) and not is_own_choice:
+            yield f"Classes were renumbered: {some(moves, 3)}."
+
+
+def _gone(noun: str, plural: str, names: list[str]) -> Iterator[str]:
+    if names:
+        yield (
+            f"The {plural} {some(names)} are gone."
+            if names[1:]
+            else f"The {noun} {names[0]} is gone."
+        )
+
+
+def _are_held_out(splits: pa.ChunkedArray) -> Any:
+    names = filter(is_held_out, splits.drop_null().unique().to_pylist())
+    return positions_in(splits, pa.array(names, pa.string())) >= 0
+
+
+def _examples(ids: pa.ChunkedArray) -> str:
+    return some(ids.take(pc.sort_indices(ids)), 3)
