@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from support import background, free_port, is_listening, wait_for
 
@@ -124,6 +124,19 @@ class Ui:
     def materialize(self, path, status="SUCCESS"):
         self.open(path)
         return self.launch(self._button().click, status)
+
+    def launch_with(self, path, edits):
+        """Replace texts in the config that an asset's launchpad offers, and materialise it."""
+        self.open(path)
+        self.menu("Open launchpad")
+        editor = self.page.locator(".CodeMirror").first
+        for old in edits:
+            expect(editor).to_contain_text(old)
+        text = editor.evaluate("node => node.CodeMirror.getValue()")
+        for old, new in edits.items():
+            text = text.replace(old, new)
+        editor.evaluate("(node, text) => node.CodeMirror.setValue(text)", text)
+        self.launch(self.page.get_by_role("dialog").get_by_role("button", name="Materialize").click)
 
     def _button(self):
         return self.page.get_by_role("button", name="Materialize").first

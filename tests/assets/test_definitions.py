@@ -10,6 +10,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 import yaml
+from dagster._cli.utils import get_possibly_temporary_instance_for_cli
 
 import latentry
 from latentry.assets import build_definitions
@@ -229,6 +230,16 @@ def test_init_keeps_what_exists_and_refuses_a_missing_source(cli):
         before,
         "# mine",
     )
+
+
+def test_init_keeps_the_outputs_of_a_users_assets_when_dagster_dev_stops(cli):
+    cli("init")
+    with get_possibly_temporary_instance_for_cli("dagster dev") as instance:
+        assert (
+            Path(instance.storage_directory())
+            .absolute()
+            .is_relative_to(Path(".latentry").absolute())
+        )
 
 
 def test_init_writes_no_path_of_this_machine(cli):

@@ -238,6 +238,29 @@ def test_a_set_made_with_the_users_own_function_follows_its_images():
         assert "your own code" in observed(history, "photos/pending_changes")[0]["not_checked"]
 
 
+def test_a_blocked_release_fails_with_its_reason_and_a_link_to_its_own_report(instance):
+    launch(instance, "pets_color/release")
+    poison("pets/cat/black.png")
+    failure = launch(instance, "pets_color/release").failure_data_for_node("pets_color__release")
+    assert failure.user_failure_data.description.startswith("pets_color failed its validation")
+    link = latest(instance, "pets_color/validation_report")[0]["report"]
+    assert failure.user_failure_data.metadata["report"].value == link
+    assert observed(instance, "pets_color/release")[0]["report"] == link
+
+
+def test_the_status_shows_a_hold_before_any_run_and_until_the_folder_is_back(instance):
+    launch(instance, "pets_color/release")
+    check = dg.AssetCheckKey(key("pets_color/release"), "not_held")
+    for old, new, passed in (("pets/dog", "away", False), ("away", "pets/dog", True)):
+        Path(old).rename(new)
+        launch(instance, "pets_color/pending_changes")
+        result = instance.get_latest_asset_check_evaluation_record(check).evaluation
+        assert (result.passed, "dog is gone" in result.metadata["summary"].value) == (
+            passed,
+            not passed,
+        )
+
+
 def test_an_edit_during_a_run_leaves_the_release_unsynced(instance, monkeypatch):
     from latentry.pipeline import runner
 

@@ -133,6 +133,28 @@ def test_a_blocked_run_explains_itself_and_each_report_is_one_click_away():
         assert "Blocked" in ui.page.request.get(blocked_url).text()
 
 
+def test_a_held_release_shows_why_and_the_launchpad_accepts_it():
+    write_three_sets()
+    release = "assets/pets_color/release"
+    with dagster_ui() as ui:
+        ui.materialize(release)
+        Path("pets/dog").rename("elsewhere")
+        run = ui.materialize(release, "FAILURE")
+        ui.shows(f"runs/{run}?logs=type:STEP_FAILURE", re.compile("is held.*", re.S))
+        ui.page.screenshot(path="/tmp/s1.png")
+        ui.shows(f"{release}?view=checks&checkDetail=not_held", "The class dog is gone.")
+        ui.page.screenshot(path="/tmp/s2.png")
+        assert "Held." in ui.follow(ui.row("report").get_by_role("link").first)
+        ui.shows(release, "Failed")
+        time.sleep(3)
+        ui.page.screenshot(path="/tmp/s3.png")
+        assert version("pets_color") == "1.0.0"
+        ui.launch_with(release, {"accept: false": "accept: true"})
+        ui.shows(release, "Held, and then accepted")
+        ui.shows(f"{release}?view=checks&checkDetail=not_held", "Succeeded")
+    assert latentry.load("pets_color").splits == {"train": 6}
+
+
 @pytest.mark.weekly
 def test_the_launchpad_takes_notes_and_the_history_tells_versions_from_other_events():
     write_three_sets()
@@ -140,15 +162,7 @@ def test_the_launchpad_takes_notes_and_the_history_tells_versions_from_other_eve
     with dagster_ui() as ui:
 
         def launch_with(**fields):
-            ui.open(release)
-            ui.menu("Open launchpad")
-            editor = ui.page.locator(".CodeMirror").first
-            expect(editor).to_contain_text(re.compile('notes: "".*version: ""'))
-            text = editor.evaluate("node => node.CodeMirror.getValue()")
-            for name, value in fields.items():
-                text = text.replace(f'{name}: ""', f"{name}: {value}")
-            editor.evaluate("(node, text) => node.CodeMirror.setValue(text)", text)
-            ui.launch(ui.page.get_by_role("dialog").get_by_role("button", name="Materialize").click)
+            ui.launch_with(release, {f'{key}: ""': f"{key}: {fields[key]}" for key in fields})
 
         ui.materialize(GRAPH)
         launch_with(notes="For <b>the</b> paper.")

@@ -70,7 +70,7 @@ def test_only_new_content_is_encoded(run, cli):
     }
     notes = latentry.load("photos").release_notes["1.2.0"]
     assert notes.startswith("Mine.")
-    assert "1 image renamed. Encoded by enc@1.0.0: Four means." in notes
+    assert "1 image relabelled. Encoded by enc@1.0.0: Four means." in notes
     assert_fresh(cli)
 
 
