@@ -16,7 +16,6 @@ from latentry.store.outputs import latest_output, load_output
 from latentry.support.progress import log
 
 NAMES: tuple[str, ...] = (*get_args(CheckName), *get_args(FindingName))
-WAY_TO_ACCEPT = "set accept: true in the launchpad of release, or use latentry run --accept"
 
 _KEPT, _NOT_HELD = "not_retracted", "not_held"
 _MAX_IDS = 100
@@ -80,12 +79,16 @@ def release_checks(name: str) -> dg.AssetChecksDefinition:
     return checks
 
 
+def way_to_accept(name: str) -> str:
+    return f"set accept: true in the launchpad of release, or use: latentry run {name} --accept"
+
+
 def hold_result(
     name: str, held: Sequence[str] = (), accepted: Sequence[str] = (), **details: Any
 ) -> dict[str, Any]:
     summary = f"Accepted: {' '.join(accepted)}" if accepted else "Nothing is held."
     if held:
-        summary = f"{' '.join(held)} To publish it as it is, {WAY_TO_ACCEPT}."
+        summary = f"{' '.join(held)} To publish it as it is, {way_to_accept(name)}."
     result = _result("block" if held else "pass", summary, **details)
     return {"asset_key": dg.AssetKey([name, "release"]), "check_name": _NOT_HELD, **result}
 

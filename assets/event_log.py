@@ -81,11 +81,12 @@ class EventLog:
             record.asset_observation.description for record in records if record.asset_observation
         }
 
-    def has_failed(self, result: dict[str, Any]) -> bool:
-        """Return whether the check that this result is for last failed."""
+    def failure(self, result: dict[str, Any]) -> str | None:
+        """Return the summary of the last result of the same check, if that was a failure."""
         key = dg.AssetCheckKey(result["asset_key"], result["check_name"])
-        last = self.instance.get_latest_asset_check_evaluation_record(key)
-        return bool(last and last.status.value == "FAILED")
+        record = self.instance.get_latest_asset_check_evaluation_record(key)
+        last = record.evaluation if record and record.status.value == "FAILED" else None
+        return str(last.metadata["summary"].value) if last else None
 
     def provenance(self, stage: Stage, manifest: Stored | None = None) -> dict[str, str]:
         """Return the tags which say that an asset was made from its parents as they are now.

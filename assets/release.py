@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from latentry.assets.checks import WAY_TO_ACCEPT, hold_result, retraction_result
+from latentry.assets.checks import hold_result, retraction_result, way_to_accept
 from latentry.assets.event_log import EventLog, data_version
 from latentry.assets.graph import Graph
 from latentry.assets.stages import ReleaseConfig
@@ -79,7 +79,7 @@ def _refusal(run: Run, report: Report, error: LatentryError) -> Iterator[Any]:
     """Put the reason and this report on the release's page and checks, and fail with both."""
     name, link = report.name, report_link(run.store, report.name, report.digest)
     held = error.reasons if isinstance(error, HeldError) else ()
-    reason = error.advising(WAY_TO_ACCEPT) if isinstance(error, HeldError) else str(error)
+    reason = error.advising(way_to_accept(name)) if isinstance(error, HeldError) else str(error)
     headline = "Held." if held else "Blocked."
     yield dg.AssetObservation([name, "release"], headline, {"outcome": reason, "report": link})
     # Dagster would show a check without a result as one that crashed.

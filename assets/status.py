@@ -3,14 +3,14 @@
 Its data version is the content that a run would release, with a suffix if that is not released yet.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import dagster as dg
 
 from latentry.assets import store_events
-from latentry.assets.checks import WAY_TO_ACCEPT, hold_result
+from latentry.assets.checks import hold_result, way_to_accept
 from latentry.assets.event_log import Event, EventLog
 from latentry.assets.graph import Graph
 from latentry.errors import HeldError, LatentryError, SpecError
@@ -67,18 +67,25 @@ def status_after_release(
 def invalid_project(events: EventLog, error: SpecError) -> Iterator[Event]:
     """Show on every set that the project file cannot be read."""
     version = _INVALID + digest_values(str(error))
-    for stage in ((name, "pending_changes") for name in events.graph.project.latents):
-        if events.version(stage) != version:
-            yield events.observation(stage, version, _failure(error))
+    for name in events.graph.project.latents:
+        if events.version(stage := (name, "pending_changes")) != version:
+            yield events.observation(stage, version, _failure(name, error))
 
 
 def shows_invalid_project(events: EventLog, name: str) -> bool:
     return (events.version((name, "pending_changes")) or "").startswith(_INVALID)
 
 
-def _failure(error: Exception) -> dict[str, Any]:
+def _show_hold(events: EventLog, name: str, reasons: Sequence[str]) -> Iterator[Event]:
+    """Update the check only if it says something else, since a run's result has a link too."""
+    result = hold_result(name, reasons)
+    if events.failure(result) != (result["metadata"]["summary"] if reasons else None):
+        yield dg.AssetCheckEvaluation(**result)
+
+
+def _failure(name: str, error: Exception) -> dict[str, Any]:
     if isinstance(error, HeldError):
-        return {"status": "A run would be held", "because": error.advising(WAY_TO_ACCEPT)}
+        return {"status": "A run would be held", "because": error.advising(way_to_accept(name))}
     return {"status": "A run would fail", "because": str(error)}
 
 
@@ -102,13 +109,16 @@ def _check_status(
             yield from events.observe_source((encoder, "encoder_checkpoint"), checkpoint.digest)
         forecast = plan.forecast()
     except (LatentryError, OSError) as error:
-        version, metadata = "unknown", _failure(error)
+        version, metadata = "unknown", _failure(name, error)
         log.warning(f"A run of {name} would fail. {metadata['because']}")
         if isinstance(error, HeldError):
-            yield dg.AssetCheckEvaluation(**hold_result(name, error.reasons))
+            yield from _show_hold(events, name, error.reasons)
     else:
-        if events.has_failed(passed := hold_result(name)):
-            yield dg.AssetCheckEvaluation(**passed)
+        repeat = spec.auto_update and not forecast.up_to_date
+        retraction = repeat and run.store.releases(name).repeats_retraction(
+            lazy.contents.fingerprint
+        )
+        yield from _show_hold(events, name, [retraction] if retraction else [])
         version, metadata["status"] = lazy.contents.fingerprint.content, forecast.title
         if release := lazy.place().existing:
             yield from store_events.current_release(events, run.store, release, lazy)

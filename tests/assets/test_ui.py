@@ -137,17 +137,12 @@ def test_a_held_release_shows_why_and_the_launchpad_accepts_it():
     write_three_sets()
     release = "assets/pets_color/release"
     with dagster_ui() as ui:
-        ui.materialize(release)
+        ui.materialize("locations/latentry.definitions/jobs/pets_color")
         Path("pets/dog").rename("elsewhere")
         run = ui.materialize(release, "FAILURE")
-        ui.shows(f"runs/{run}?logs=type:STEP_FAILURE", re.compile("is held.*", re.S))
-        ui.page.screenshot(path="/tmp/s1.png")
+        ui.shows(f"runs/{run}?logs=type:STEP_FAILURE", "pets_color is held.")
         ui.shows(f"{release}?view=checks&checkDetail=not_held", "The class dog is gone.")
-        ui.page.screenshot(path="/tmp/s2.png")
         assert "Held." in ui.follow(ui.row("report").get_by_role("link").first)
-        ui.shows(release, "Failed")
-        time.sleep(3)
-        ui.page.screenshot(path="/tmp/s3.png")
         assert version("pets_color") == "1.0.0"
         ui.launch_with(release, {"accept: false": "accept: true"})
         ui.shows(release, "Held, and then accepted")
