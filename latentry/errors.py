@@ -32,9 +32,7 @@ class HeldError(LatentryError):
 
     def advising(self, way_to_accept: str) -> str:
         lines = "".join(f"\n  {reason}" for reason in self.reasons)
-        return (
-            f"{self.title}{lines}\nCorrect the source or, to publish it as it is, {way_to_accept}."
-        )
+        return f"{self.title}{lines}\nCorrect that or, to publish it as it is, {way_to_accept}."
 
 
 class AccessError(LatentryError):

@@ -29,6 +29,7 @@ class ImageIndex(Manifest):
     renamed_classes: dict[str, str] = Field(default_factory=dict)  # each one's name, by an old one
     # The ids in `exclude_ids`, each with its image's digest if the source still has that id.
     excluded: dict[str, str | None] = Field(default_factory=dict)
+    stranded: tuple[str, ...] = ()  # released ids that a table still has, but the source does not
     columns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()  # stated or inferred

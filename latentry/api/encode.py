@@ -107,8 +107,8 @@ class Call(NamedTuple):
         """Return the store, unless the set is not one for these calls."""
         if check_set_name(self.name) in self.project.latents:
             raise SpecError(
-                f"The project file already has a set {self.name}. Choose another name, "
-                f"or edit it there and update it with: latentry run {self.name}"
+                f"The project file already has a set {self.name}. Edit it there, and update it "
+                f"with: latentry run {self.name}. A new set needs another name."
             )
         return Store.at(self.project.store)
 

@@ -62,6 +62,7 @@ def index_images(
         labels=scan.labels,
         renamed_classes=scan.renamed_classes,
         excluded=scan.excluded,
+        stranded=scan.stranded,
         columns=metadata_of(table).column_names,
         warnings=[*scan.warnings, *(f"Ignored {item}" for item in scan.ignored if not item.option)],
         patterns=scan.patterns,

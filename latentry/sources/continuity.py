@@ -1,19 +1,28 @@
 """Make a scan agree with earlier releases: in its splits, its class numbers and its layout."""
 
 import shlex
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentry.dataset.matching import match_images
 from latentry.errors import SpecError
 from latentry.sources.entries import Scan
-from latentry.sources.history import SetHistory, SourceHistory
+from latentry.sources.history import ROWS, SourceHistory
 from latentry.support.arrow_ops import differs, positions_in, take_rows, tally
+from latentry.support.digests import column_hashes
 
 _READING_KEYS = ("files", "include", "exclude", "dataset", "pattern", "label_column", "splits")
+
+
+def drawn_splits(keys: Any, ratios: Mapping[str, float], purpose: str = "split:") -> Any:
+    """Draw a split for each key from its hash, so that no draw depends on another."""
+    names = sorted(ratios)
+    shares = np.cumsum([ratios[name] for name in names])
+    draws = column_hashes(keys, purpose) / 2.0**64 * shares[-1]
+    return pa.chunked_array([pa.array(names).take(np.searchsorted(shares[:-1], draws, "right"))])
 
 
 def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
@@ -23,21 +32,43 @@ def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
     """
     splits, ratios = table["split"], history.spec.splits or {}
     for earlier in history.sets:
-        if is_drawn.any() and earlier.images.source.get("splits") == ratios:
+        old_ratios = earlier.images.source.get("splits")
+        if is_drawn.any() and old_ratios:
             known, positions = earlier.match(table, history.left_out(), by_any_id=True)
             if len(new := np.flatnonzero(positions < 0)):
                 images = take_rows(table.select(["image"]), new)["image"]
                 positions[new] = positions_in(images, known["image"])
             former = take_rows(known.select(["split"]), positions)["split"]
-            is_kept = is_drawn & (positions_in(former, pa.array(list(ratios))) >= 0)
+            is_kept = is_drawn & (positions_in(former, pa.array(list(old_ratios))) >= 0)
+            if old_ratios != ratios:  # an image that is where its id puts it follows its id
+                is_kept &= differs(former, drawn_splits(table["id"], old_ratios))
+                former = _rebalanced(former, table["image"], old_ratios, ratios)
             splits, is_drawn = pc.if_else(is_kept, former, splits), is_drawn & ~is_kept
+        if old_ratios != ratios:  # the ratios have just changed, so no other set has them
+            break
     return splits
 
 
-def keep_class_numbers(scan: Scan, history: SourceHistory) -> None:
+def _rebalanced(
+    splits: Any, images: Any, old: Mapping[str, float], new: Mapping[str, float]
+) -> Any:
+    """Move images from the splits whose share shrinks to those whose share grows, and no others."""
+    before, after = ({n: x / sum(each.values()) for n, x in each.items()} for each in (old, new))
+    gains = {name: max(share - before.get(name, 0), 0) for name, share in after.items()}
+    result = splits
+    for name, share in before.items():
+        if (loss := share - after.get(name, 0)) > 1e-9:
+            fates = {other: loss * gain / sum(gains.values()) for other, gain in gains.items()}
+            drawn = drawn_splits(images, fates | {name: share - loss}, f"{before} {after}")
+            result = pc.if_else(pc.equal(splits, name), drawn, result)
+    return result
+
+
+def keep_class_numbers(scan: Scan, folders: Collection[str], history: SourceHistory) -> None:
     """Put known classes first, in their order. A class that has lost its images keeps its place.
 
     If no class is known, these are other labels altogether, and they are numbered afresh.
+    `folders` has the classes that the source had before any table was applied.
     """
     renamed: dict[str, str] = {}
     for earlier in reversed(history.sets):
@@ -48,8 +79,8 @@ def keep_class_numbers(scan: Scan, history: SourceHistory) -> None:
         for name in earlier.latest.metadata.classes
     }
     new = [name for name in scan.labels if name not in known]
-    if new and (gone := known.keys() - set(scan.labels)):
-        found = _renamed_classes(scan.table, history.sets[0], gone, set(new))
+    if new and known:
+        found = _renamed_classes(scan, set(folders), history, set(new))
         known = {found.get(name, name): None for name in known}
         renamed = _then(renamed, found)
     if known.keys() & set(scan.labels):
@@ -61,18 +92,26 @@ def keep_class_numbers(scan: Scan, history: SourceHistory) -> None:
 
 
 def _renamed_classes(
-    table: pa.Table, earlier: SetHistory, gone: set[str], new: set[str]
+    scan: Scan, folders: set[str], history: SourceHistory, new: set[str]
 ) -> dict[str, str]:
-    """Return the new name of each class that is gone, if most of its images now have one."""
-    before = take_rows(earlier.rows.select(["label"]), match_images(earlier.rows, table))["label"]
-    pairs = pa.table({"old": before, "new": table["label"]}).group_by(["old", "new"])
-    counts = pairs.aggregate([([], "count_all")]).sort_by(
-        [("count_all", "descending"), ("old", "ascending")]
+    """Return the new name of each class that all its images have left, most for that one."""
+    known, positions = history.sets[0].match(scan.table, ROWS.empty_table())
+    before = take_rows(known.select(["label"]), positions)["label"]
+    pairs = (
+        pa.table({"old": before, "new": scan.table["label"]}).drop_null().group_by(["old", "new"])
     )
-    sizes, former_names = tally(earlier.rows["label"]), dict[str, str]()
-    for row in counts.to_pylist():
-        if row["old"] in gone and row["new"] in new and 2 * row["count_all"] > sizes[row["old"]]:
-            former_names.setdefault(row["new"], row["old"])
+    counts = pairs.aggregate([([], "count_all")])
+    rows = counts.sort_by([("count_all", "descending"), ("old", "ascending")]).to_pylist()
+    # Renaming changes `limit`'s sample, and a class that comes back is not in the latest release.
+    sizes = tally(before) | ({} if history.spec.limit else tally(history.sets[0].rows["label"]))
+    kept = {row["old"] for row in rows if row["old"] == row["new"]}
+    if new & folders:  # a table of corrections may still have the old name of a folder
+        kept &= folders
+    kept |= set(filter(str.isdecimal, scan.labels))  # numbers keep their value
+    former_names: dict[str, str] = {}
+    for old, name, count in (row.values() for row in rows):
+        if old not in kept and name in new and 2 * count > sizes[old]:
+            former_names.setdefault(name, old)
     return {old: name for name, old in former_names.items()}
 
 

@@ -74,6 +74,7 @@ class Scan:
     warned: dict[str, str] = field(default_factory=dict)  # why a warning names an image, by id
     renamed_classes: dict[str, str] = field(default_factory=dict)  # each one's name, by an old one
     excluded: dict[str, str | None] = field(default_factory=dict)  # see `ImageIndex`
+    stranded: list[str] = field(default_factory=list)  # likewise
 
     def warn_of(self, ids: Iterable[str], reason: str) -> None:
         """Record a warning's reason for each image, since its text names only a few of them."""

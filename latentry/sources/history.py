@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
+from latentry.dataset.index_files import SCHEMA
 from latentry.dataset.matching import match_images, unmatched
 from latentry.errors import DamagedError
 from latentry.schemas.project import ImagesSpec
@@ -23,7 +24,7 @@ from latentry.support.arrow_ops import conform, differs, filter_rows, take_rows
 from latentry.support.digests import digest_values
 from latentry.tfrecord.spans import Ints
 
-ROWS = pa.schema(dict.fromkeys(("id", "image", "split", "label"), pa.string()))
+ROWS = pa.schema(SCHEMA.field(name) for name in ("id", "image", "split", "label", "metadata_crc"))
 
 _ASSIGNING_KEYS = ("splits", "split_column", "label_column", "pattern")
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +12,7 @@ from latentry.compute.local import IN_PROCESS, Compute
 from latentry.errors import SpecError
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.bulk import find_images
-from latentry.sources.continuity import check_layout, keep_class_numbers, kept_splits
+from latentry.sources.continuity import check_layout, drawn_splits, keep_class_numbers, kept_splits
 from latentry.sources.entries import ENTRY, Scan, file_options, is_stored_input, with_column
 from latentry.sources.formats.detection import CONTAINER, FORMATS, identify
 from latentry.sources.history import SourceHistory
@@ -37,7 +36,6 @@ from latentry.sources.unsupported import BY_NOUN
 from latentry.store.fs import locate
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import having, repeated, to_numpy, without
-from latentry.support.digests import column_hashes
 from latentry.support.globs import nfc
 from latentry.support.messages import some
 
@@ -88,10 +86,10 @@ def scan_source(
         drop_masks(scan, spec, listing)
         if spec.pattern:
             apply_stated_patterns(scan, spec.pattern, listing.is_one_file)
-        join_metadata(scan, listing.root, tables, spec)
+        join_metadata(scan, listing.root, tables, history)
     if not spec.pattern:
         apply_inferred_pattern(scan, listing.is_one_file)
-    from_paths = scan.table.select(["label", "split"])
+    from_paths, folders = scan.table.select(["label", "split"]), scan.labels
     apply_roles(scan, spec)
     settle_minus_one(scan, spec.classes or ())
     check_layout(scan, from_paths, history)
@@ -109,7 +107,7 @@ def scan_source(
     _select(scan, spec, history, identified)
     if spec.classes:
         pin_classes(scan, spec.classes)
-    keep_class_numbers(scan, history)
+    keep_class_numbers(scan, folders, history)
     if duplicates := repeated(scan.table["id"]):
         raise SpecError(f"{spec.path} has duplicate image ids: {some(duplicates)}. Rename them.")
     return scan
@@ -217,11 +215,7 @@ def _with_drawn_splits(table: pa.Table, spec: ImagesSpec) -> pa.Table:
         raise SpecError(
             f"splits divides train, but the source has only {some(present)}. Remove it."
         )
-    # Hash the id, so that an image's split does not depend on the other images.
-    names = sorted(spec.splits)
-    shares = np.cumsum([spec.splits[name] for name in names])
-    draws = column_hashes(table["id"], "split:") / 2.0**64 * shares[-1]
-    drawn = pa.array(names).take(np.searchsorted(shares[:-1], draws, "right"))
+    drawn = drawn_splits(table["id"], spec.splits)
     table = table.append_column(_IS_DRAWN, (is_train := pc.equal(splits, "train")).cast(pa.uint8()))
     return with_column(table, "split", pc.if_else(is_train, drawn, splits))
 

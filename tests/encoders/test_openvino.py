@@ -207,7 +207,7 @@ def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(pa
     paths[0].unlink()
     shared = encode("checkpoint:a_encoder@1.0.0", name="b", precision="int8")
     assert cli("diff", "a", "b", "--json").json["comparable"]
-    again = encode(precision="int8", encoder_version="2.0.0")
+    again = encode(precision="int8", accept=True, encoder_version="2.0.0")
     assert again.version == "2.0.0"
     assert again.lineage.key.digest != first.lineage.key.digest == shared.lineage.key.digest
 

@@ -105,6 +105,50 @@ def test_a_setting_explains_only_its_own_effect_and_only_once(ids):
         encode(exclude="*.tmp", exclude_ids="dropped.txt")
 
 
+@pytest.mark.parametrize("options", [{"exclude": "*.tmp"}, {"pattern": "{split}/{label}/*"}])
+def test_a_new_setting_without_an_effect_explains_nothing(ids, options):
+    encode()
+    shutil.rmtree("photos/train/cat")
+    with pytest.raises(LatentryError, match="10 of the 30"):
+        encode(**options)
+
+
+def test_a_new_source_does_not_explain_that_the_same_images_moved(ids):
+    encode()
+    move("val/cat/2.png", "train/cat/2.png")
+    Path("photos").rename("photos_v2")
+    with pytest.raises(LatentryError, match="from val to train"):
+        encode("photos_v2")
+
+
+def test_a_renamed_folder_does_not_undo_corrections_or_renumber_its_class():
+    write_tree("photos", "{cat,dog}/{0..5}.png")
+    options, fixes = {"metadata": "fixes.csv", "label_column": "label"}, Path("fixes.csv")
+    fixes.write_text("id,label\ncat/0.png,dog\ndog/0.png,cat\n")
+    assert not encode(**options)[0].report.warnings
+    move("cat", "feline")
+    with pytest.raises(LatentryError, match=r"(?s)renumbered.*old name.*feline/0\.png"):
+        encode(**options)
+    fixes.write_text(fixes.read_text().replace("cat", "feline"))
+    assert encode(**options)[0].schema.columns["label"].names == ("feline", "dog")
+
+
+def test_a_rename_under_limit_and_a_shift_of_ids_under_a_correct_list_are_not_held():
+    write_tree("photos", "{cat,dog}/{0..19}.png")
+    encode(name="trial", limit=20)
+    (listed := Path("dropped.txt")).write_text("dog/5.png")
+    encode(exclude_ids=listed)
+    move("cat", "feline")
+    for number in range(19):
+        move(f"dog/{number + 1}.png", f"dog/{number}.png")
+    listed.write_text("dog/4.png")
+    for latents, _ in (encode(name="trial", limit=20), encode(exclude_ids=listed)):
+        assert latents.schema.columns["label"].names == ("feline", "dog")
+    shutil.copy("photos/dog/4.png", "photos/dog/again.png")
+    with pytest.raises(LatentryError, match="came back"):
+        encode(exclude_ids=listed)
+
+
 def test_a_table_of_corrections_does_not_replace_the_table_of_labels():
     ids = write_tree("photos", "{0..5}.png")
     Path("photos/metadata.csv").write_text("id,label\n" + "".join(f"{n},cat\n" for n in ids))

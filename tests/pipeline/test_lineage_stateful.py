@@ -86,11 +86,13 @@ class History(RuleBasedStateMachine):
 
     @rule()
     def run(self):
-        version = run_set(load_project(), "photos").metadata.version
+        version = run_set(load_project(), "photos", accept=True).metadata.version
         self.released.setdefault(version, rows_of(self.releases.get(version)))
 
     def teardown(self):
         self.run()
+        classes = list(self.releases.latest().metadata.classes)  # which follow the history
+        numpy_project(images={"path": "photos", "classes": classes}, **self.options)
         run_set(load_project(store="fresh"), "photos")
         same = assert_same_rows if self.options["shards"] == "append" else assert_same
         same(latentry.load("photos"), latentry.load("photos", store="fresh"))

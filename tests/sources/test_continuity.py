@@ -87,6 +87,24 @@ def test_other_ratios_divide_the_images_again():
     assert encode(**ratios)[0].splits == encode(store="fresh", **ratios)[0].splits
 
 
+def test_other_ratios_move_no_more_renamed_images_than_they_need():
+    write_tree("photos", "a/{0..39}.png")
+    encode(pattern="**", **HALVES)
+    Path("photos/a").rename("photos/b")
+    before = splits_by_content(encode(pattern="**", **HALVES)[0])
+    after = splits_by_content(encode(pattern="**", splits={"train": 0.3, "test": 0.7})[0])
+    assert {(before[i], after[i]) for i in before if before[i] != after[i]} == {("train", "test")}
+
+
+def test_a_class_that_comes_back_under_another_name_has_its_number():
+    write_tree("photos", "{cat,dog,eel}/{0,1}.png")
+    encode()
+    Path("photos/dog").rename("away")
+    encode(accept=True)
+    Path("away").rename("photos/hound")
+    assert classes(encode()[0]) == ["cat", "hound", "eel"]
+
+
 def test_sets_of_the_same_images_agree_whenever_each_is_run(cli):
     write_three_sets()
     cli("run", "pets_color")

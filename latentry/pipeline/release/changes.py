@@ -102,7 +102,7 @@ def image_changes(old: Release, new: Release) -> dict[str, list[str]]:
             IndexedRows(release).columns(COMPARED_COLUMNS) for release in (old, new)
         ]
         has_gaps = any(table[name].null_count for table in tables for name in ("id", "image"))
-        changes = {} if has_gaps else row_changes(before, after, _excluded_hashes(new), renamed)
+        changes = {} if has_gaps else row_changes(before, after, excluded_hashes(new), renamed)
         _last_changes.clear()
         _last_changes[key] = changes
     return changes
@@ -181,10 +181,7 @@ def row_changes(
     gone = filter_rows(old.select(["id"]), unmatched(positions, len(old)))["id"]
     is_excluded = np.isin(exclusion_hashes(gone.to_pylist()), excluded)
     before = dict(zip(COMPARED_COLUMNS, take_rows(old, positions).columns, strict=True))
-    if renamed_classes:
-        found = pc.index_in(before["label"], pa.array(list(renamed_classes)))
-        names = pa.array(list(renamed_classes.values())).take(found)
-        before["label"] = pc.coalesce(names, before["label"])
+    before["label"] = renamed_labels(before["label"], renamed_classes)
     has_new = {
         name: differs(new[name], before[name]) & (positions >= 0) for name in old.column_names
     }
@@ -201,6 +198,11 @@ def row_changes(
     return {change: sorted(column.to_pylist()) for change, column in ids.items() if len(column)}
 
 
+def renamed_labels(labels: pa.ChunkedArray, renamed: Mapping[str, str]) -> pa.ChunkedArray:
+    old, new = (pa.array(list(names), pa.string()) for names in (renamed, renamed.values()))
+    return pc.coalesce(new.take(pc.index_in(labels, old)), labels) if renamed else labels
+
+
 def exclusion_hashes(ids: Iterable[str]) -> Any:
     """A release records only hashes, since it should not name images that it does not have."""
     return id_hashes(map(nfc, ids))
@@ -210,7 +212,7 @@ def excluded_bytes(ids: Iterable[str]) -> bytes:
     return table_bytes("excluded", pa.table({HASH: np.sort(exclusion_hashes(ids))}))
 
 
-def _excluded_hashes(release: Release) -> Any:
+def excluded_hashes(release: Release) -> Any:
     if EXCLUDED not in release.metadata.files:
         return exclusion_hashes([])
     return to_numpy(parse_table("excluded", release.read(EXCLUDED), EXCLUDED)[HASH])

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.dataset.matching import unmatched
+from latentry.pipeline.release.changes import excluded_hashes, exclusion_hashes, renamed_labels
 from latentry.schemas import PreprocessedTensors, Published
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.settings import SettingChanges, Settings, source_settings, without_folders
 from latentry.sources.history import SetHistory, SourceHistory
 from latentry.sources.names import is_held_out
-from latentry.sources.selection import limit_ranks
+from latentry.sources.selection import PathSelection, limit_ranks
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
 from latentry.store.versions import renumbered
@@ -32,9 +33,9 @@ from latentry.support.messages import counted, some
 
 MOST_GONE = 0.1  # the share of the last release's images
 
-# What a change to each setting explains. Those of `_READING` explain everything.
-_READING = {"source", "pattern", "dataset"}
-_SELECTING = {"files", "include", "exclude", "where", "layout", "shape", "encoding"}
+# What a change to each setting explains. A pattern that differs from the last explains it all.
+_REPLACING = {"source", "dataset"}
+_SELECTING = {"files", "where", "layout", "shape", *_REPLACING}
 _TABLE = {"metadata", "key_column", "rename"}
 _LABELLING = {"label_column", "classes", *_TABLE}
 _SPLITTING = {"splits", "split_column"}
@@ -78,40 +79,51 @@ class _Update:
         self.before = history.latest.metadata
         source = SourceHistory(history.store, self.index.name, self.index.source)
         known, self.positions = history.match(rows, source.left_out())
-        self.returns = self._find_returns(known)
-        self.former = take_rows(known.select(["split", "label"]), self.positions)
+        self.former = take_rows(known, self.positions)
+        self.is_known = self.positions >= 0
+        if changed & _REPLACING:  # in another source, an equal id need not be the same image
+            self.is_known &= ~differs(self.former["image"], rows["image"])
+        self.is_renamed = self.is_known & differs(self.former["id"], rows["id"])
+        self.returns = self._find_returns(len(history.rows))
 
-    def _find_returns(self, known: pa.Table) -> list[str]:
-        """List the excluded images that are back under another id.
-
-        If the excluded file is still there, the new row is only a copy of it, and is unmatched.
-        """
-        if not (excluded := self.index.excluded):
-            return []
-        ids = take_rows(known.select(["id"]), self.positions)["id"]
-        renamed = np.flatnonzero((self.positions >= 0) & differs(ids, self.rows["id"]))
+    def _find_returns(self, released: int) -> list[str]:
+        """List the excluded images that are back under another id."""
+        excluded, returns = self.index.excluded, []
+        renamed = np.flatnonzero(self.is_renamed & bool(excluded))
         rows = take_rows(self.rows.select(["id", "image"]), renamed).to_pylist()
-        returns = []
-        for position, row, old in zip(renamed, rows, texts_at(ids, renamed), strict=True):
-            if excluded.get(nfc(old)) == row["image"]:
-                self.positions[position] = -1
-            elif nfc(old) in excluded:
-                returns.append(f"{row['id']} (was {old})")
+        for place, row, old in zip(
+            renamed, rows, texts_at(self.former["id"], renamed), strict=True
+        ):
+            if (listed := nfc(old)) not in excluded:
+                continue
+            if excluded[listed] == row["image"]:  # the excluded file is still there: this is a copy
+                self.is_known[place] = False
+                is_back = self._was_kept_out(listed, row["image"])
+            else:  # where ids have shifted, a released image's old id may now name another
+                is_back = not (excluded[listed] and self.positions[place] < released)
+            returns += [f"{row['id']} (was {old})"] if is_back else []
         return sorted(returns)
 
+    def _was_kept_out(self, id_: str, image: str) -> bool:
+        """Return whether the last release excluded this id, and its source had no twin of it."""
+        is_whole = not (self.history.images.left_out.keys() - {"exclude_ids"})
+        is_listed = exclusion_hashes([id_])[0] in excluded_hashes(self.history.latest)
+        return is_whole and is_listed and not len(having(self.history.rows, "image", [image]))
+
     def harms(self) -> Iterator[str]:
-        if not self.changed & _READING:
+        if "pattern" not in self.changed or self.index.patterns == self.history.images.patterns:
             yield from self._lost_images()
-            yield from _gone("class", "classes", self._emptied("label", _LABELLING))
-            yield from _gone("split", "splits", self._emptied("split", _SPLITTING))
+            yield from _gone("class", "classes", self._emptied("label", _LABELLING | _REPLACING))
+            yield from _gone("split", "splits", self._emptied("split", _SPLITTING | _REPLACING))
+            yield from _gone("column", "columns", self._lost_columns())
             yield from self._moves()
             yield from self._lost_labels()
-            yield from _gone("column", "columns", self._lost_columns())
             yield from self._renumbering()
+        yield from self._lost_table_rows()
         if self.returns:
             yield (
-                f"{counted(len(self.returns), 'image')} in exclude_ids came back under another id: "
-                f"{some(self.returns, 3)}."
+                f"{counted(len(self.returns), 'excluded image')} came back under another id: "
+                f"{some(self.returns, 3)}. Correct the list in exclude_ids."
             )
 
     @cached_property
@@ -123,24 +135,34 @@ class _Update:
     @cached_property
     def _is_lost(self) -> Any:
         """Like `_is_unmatched`, without the rows that the settings leave out."""
-        is_lost = self._is_unmatched & (not self.changed & _SELECTING)
+        sampled = [
+            counts.get("limit", 0) for counts in (self.history.images.left_out, self.index.left_out)
+        ]
+        before, now = self.before.rows + sampled[0], len(self.rows) + sampled[1]
+        # A rename may take an image out of `limit`'s sample, so only a smaller source shows a loss.
+        may_have_lost = not sampled[1] or now < (1 - MOST_GONE) * before
+        is_lost = self._is_unmatched & may_have_lost & (not self.changed & _SELECTING)
         ids = filter_rows(self.history.rows.select(["id"]), is_lost)["id"]
-        on_purpose = set(self.index.excluded)
+        unwanted, globs = set(self.index.excluded), PathSelection(self.index.source)
         if "max_rejected" in self.changed:
-            on_purpose |= {nfc(note.id) for note in self.rejected}
-        is_unwanted = np.array([nfc(id_) in on_purpose for id_ in ids.to_pylist()], bool)
-        if "limit" in self.index.left_out:
-            is_unwanted |= limit_ranks(ids) > limit_ranks(self.rows["id"]).max()
-        is_lost[is_lost] = ~is_unwanted
+            unwanted |= {nfc(note.id) for note in self.rejected}
+        is_wanted = np.array(
+            [nfc(i) not in unwanted and globs.selects(i) for i in ids.to_pylist()], bool
+        )
+        if sampled[1]:
+            is_wanted &= limit_ranks(ids) <= limit_ranks(self.rows["id"]).max()
+        is_lost[is_lost] = is_wanted
         return is_lost
 
     def _lost_images(self) -> Iterator[str]:
         if (count := int(self._is_lost.sum())) > MOST_GONE * self.before.rows:
             ids = filter_rows(self.history.rows.select(["id"]), self._is_lost)["id"]
+            added = int((self.positions < 0).sum())
+            advice = f" If they are among the {added:,} new ones, they get new splits."
             yield (
                 f"{count:,} of the {counted(self.before.rows, 'image')} of {self.before.ref} "
                 f"{'is' if count == 1 else 'are'} gone: {_examples(ids)}."
-            )
+            ) + (advice if self.index.source.splits and 2 * added > count else "")
 
     def _emptied(self, column: str, keys: set[str]) -> list[str]:
         """Return the classes or the splits that have no image left."""
@@ -154,7 +176,7 @@ class _Update:
         if self.changed & (_SPLITTING | _TABLE):
             return
         was, now = self.former["split"], self.rows["split"]
-        is_moved = (self.positions >= 0) & (_are_held_out(was) != _are_held_out(now))
+        is_moved = self.is_known & (_are_held_out(was) != _are_held_out(now))
         pairs = pa.table(
             {"id": self.rows["id"], "move": pc.binary_join_element_wise(was, now, " to ")}
         )
@@ -167,14 +189,28 @@ class _Update:
         if self.changed & _LABELLING and not self.index.labels:  # all of them, on purpose
             return
         is_lost = pc.and_(self.former["label"].is_valid(), self.rows["label"].is_null())
-        if len(ids := self.rows["id"].filter(is_lost)):
+        if len(ids := self.rows["id"].filter(pc.and_(is_lost, pa.array(self.is_known)))):
             labels = "its label" if len(ids) == 1 else "their labels"
             yield f"{counted(len(ids), 'image')} lost {labels}: {_examples(ids)}."
 
     def _lost_columns(self) -> list[str]:
-        if self.changed & (_SELECTING | _LABELLING | _SPLITTING):
+        if self.changed & {"include", "exclude", *_SELECTING, *_LABELLING, *_SPLITTING}:
             return []
         return [name for name in self.before.metadata_columns if name not in self.index.columns]
+
+    def _lost_table_rows(self) -> Iterator[str]:
+        """Find the renamed images whose label or metadata stayed behind, under the old name."""
+        if not self.index.stranded:
+            return
+        is_stranded = positions_in(self.former["id"], pa.array(self.index.stranded)) >= 0
+        was = renamed_labels(self.former["label"], self.index.renamed_classes)
+        has_other_metadata = differs(self.former["metadata_crc"], self.rows["metadata_crc"])
+        is_changed = differs(was, self.rows["label"]) | has_other_metadata
+        if len(ids := self.rows["id"].filter(self.is_renamed & is_stranded & is_changed)):
+            yield (
+                f"The metadata table has the old name of {counted(len(ids), 'image')}, so its row "
+                f"no longer applies: {_examples(ids)}. Correct the table."
+            )
 
     def _renumbering(self) -> Iterator[str]:
         old, index = self.before.classes, self.index

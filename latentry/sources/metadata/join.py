@@ -3,6 +3,7 @@
 import sys
 from bisect import bisect_left
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from latentry.ingest.tables.dialect import Rows
 from latentry.ingest.tables.files import json_rows, open_parquet, table_format
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import METADATA_PREFIX, Scan
+from latentry.sources.history import SourceHistory
 from latentry.sources.metadata.columns import columns_of_rows, stacked, text_if_possible
 from latentry.sources.metadata.keys import (
     check_one_to_one,
@@ -25,6 +27,7 @@ from latentry.sources.metadata.keys import (
 )
 from latentry.sources.unsupported import unsupported
 from latentry.store.fs import Location
+from latentry.support.arrow_ops import without
 from latentry.support.globs import nfc
 from latentry.support.messages import choices, counted, some
 
@@ -38,11 +41,13 @@ class MetadataFile(NamedTuple):
     optional: bool = False  # if it matches no image, warn instead of failing
 
 
-def join_metadata(scan: Scan, root: Location, files: list[MetadataFile], spec: ImagesSpec) -> None:
+def join_metadata(
+    scan: Scan, root: Location, files: list[MetadataFile], history: SourceHistory
+) -> None:
     """Add the files' columns to the scan, with the class names that they declare."""
     if not files:
         return
-    ids = scan.table["id"].to_pylist()
+    ids, spec = scan.table["id"].to_pylist(), history.spec
     joined_rows: dict[int, int] = {}  # each image's row in the stacked metadata
     parts, start = [], 0
     order = sorted(range(len(ids)), key=ids.__getitem__)
@@ -66,8 +71,13 @@ def join_metadata(scan: Scan, root: Location, files: list[MetadataFile], spec: I
                 f"{ids[conflicts[0]]}. Remove one, or choose one with metadata (--metadata)."
             )
         joined_rows |= rows
-        scan.warnings += _unmatched_warning(metadata.name, keys, matches, paths)
-        scan.warn_of((ids[n] for n in images if n not in rows), f"no row in {metadata.name}")
+        orphans = list(filter(None, row_of.keys() - set(matches)))
+        scan.stranded += _stranded(scan, orphans, metadata.scope, folder, history)
+        # A table of labels alone may hold only corrections. `apply_roles` names what it leaves out.
+        needs_all = columns.column_names != [spec.label_column]
+        scan.warnings += _unmatched_warning(metadata.name, keys, matches, paths, needs_all)
+        if needs_all:
+            scan.warn_of((ids[n] for n in images if n not in rows), f"no row in {metadata.name}")
         scan.classes |= class_names(columns.schema)
         if not columns.num_columns:  # a nameless placeholder keeps the row count
             columns = columns.append_column("", pa.nulls(len(keys)))
@@ -81,6 +91,19 @@ def join_metadata(scan: Scan, root: Location, files: list[MetadataFile], spec: I
             if METADATA_PREFIX + name in scan.table.column_names:
                 raise SpecError(f"The images already have a column {name}. Rename it in the table.")
             scan.table = scan.table.append_column(METADATA_PREFIX + name, joined[name])
+
+
+def _stranded(
+    scan: Scan, orphans: list[str], scope: str, folder: str, history: SourceHistory
+) -> list[str]:
+    """Return the released ids that the source no longer has, and that these keys would match."""
+    stranded: list[str] = []
+    for earlier in history.sets if orphans else ():
+        gone = without(earlier.rows.select(["id"]), "id", scan.table["id"])["id"].to_pylist()
+        gone = [id_ for id_ in gone if id_.startswith(scope)]
+        matches = match_keys(orphans, [nfc(id_[len(scope) :]) for id_ in gone], folder)
+        stranded += compress(gone, matches)
+    return stranded
 
 
 def _read_keyed(
@@ -106,7 +129,7 @@ def _read_keyed(
         names, example = some(columns.column_names), some(paths, 1)
         problem = f"No column of {metadata.name} ({names}) names any image, such as {example}."
         if not metadata.optional:
-            raise SpecError(f"{problem} Add a column of paths, file names or stems.")
+            raise SpecError(f"{problem} It needs their present paths, file names or stems.")
         warnings.append(f"{problem} The table is ignored.")
         return None
     if rows:
@@ -161,7 +184,7 @@ def _typed_table(metadata: MetadataFile, encoding: str | None, warnings: list[st
 
 
 def _unmatched_warning(
-    name: str, keys: list[str], matches: list[str | None], paths: list[str]
+    name: str, keys: list[str], matches: list[str | None], paths: list[str], needs_all: bool
 ) -> list[str]:
     """Return a warning if some rows have no image or some images have no row."""
     matched = set(matches)
@@ -170,6 +193,6 @@ def _unmatched_warning(
     warning = f"{name}: {len(paths) - len(images):,} matched."
     if rows:
         warning += f" {counted(len(rows), 'row')} without an image: {some(rows, 3)}."
-    if images:
+    if images and needs_all:
         warning += f" {counted(len(images), 'image')} without a row: {some(images, 3)}."
-    return [warning] if rows or images else []
+    return [warning] if rows or (images and needs_all) else []

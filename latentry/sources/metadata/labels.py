@@ -125,5 +125,5 @@ def pin_classes(scan: Scan, classes: Sequence[str]) -> None:
     if unlisted := natural_order(set(present) - set(scan.labels)):
         raise SpecError(
             f"classes does not list {some(unlisted)}, which the images have. Add new classes at "
-            "the end, so that the others keep their numbers."
+            "the end, and put a renamed one in its old place, so that all keep their numbers."
         )

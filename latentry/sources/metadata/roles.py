@@ -41,7 +41,10 @@ def apply_roles(scan: Scan, spec: ImagesSpec) -> None:
 
     def take(name: str) -> Any:
         if name not in columns:
-            raise SpecError(f"Unknown column '{name}'. {choices(name, columns, 'columns')}")
+            key = "split_column" if name == spec.split_column else "label_column"
+            raise SpecError(
+                f"Unknown column '{name}' in {key}. {choices(name, columns, 'columns')}"
+            )
         values = scan.table[METADATA_PREFIX + name]
         scan.table = scan.table.drop_columns(METADATA_PREFIX + name)
         columns.remove(name)
@@ -61,6 +64,7 @@ def apply_roles(scan: Scan, spec: ImagesSpec) -> None:
                 f"the label. One-hot rows need an argmax first. To keep it as metadata: {fix}"
             )
         _set_labels(scan, name, *labels)
+        scan.warnings += [] if columns else _unlabelled_warning(scan, name)
     if name := next((name for name in _RECORD_COLUMNS if name in columns), None):
         alternative = ", or make it the label: --label-column label" if name == "label" else ""
         raise SpecError(
@@ -68,6 +72,14 @@ def apply_roles(scan: Scan, spec: ImagesSpec) -> None:
             f"Rename it: --rename {name}=source_{name}{alternative}"
         )
     scan.warnings += _unused_split_warning(scan, spec) + _unused_label_warning(scan)
+
+
+def _unlabelled_warning(scan: Scan, column: str) -> list[str]:
+    labels = scan.table["label"]
+    ids = scan.table["id"].filter(pc.and_(labels.is_null(), _in_splits_of(scan.table, labels)))
+    scan.warn_of(ids.to_pylist(), "has no label")
+    warning = f"{counted(len(ids), 'image')} without a value in {column}: {some(ids, 3)}."
+    return [warning] if len(ids) else []
 
 
 def _unused_split_warning(scan: Scan, spec: ImagesSpec) -> list[str]:
