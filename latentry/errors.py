@@ -7,6 +7,9 @@ FULL_DISK = (
     "The disk is full. Free some space (try latentry gc) and run again. Finished work is kept."
 )
 
+SHARING_ADVICE = "If a group shares the store, it needs chmod -R g+rwXs, and each member umask 002."
+_SQLITE_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
+
 
 class LatentryError(Exception):
     """The base class of Latentry's errors, raised directly when a run or a check fails."""
@@ -45,7 +48,8 @@ class DamagedError(LatentryError):
 
 def is_full_disk(error: BaseException) -> bool:
     full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return full or "database or disk is full" in str(error)  # Dagster's SQLite
+    # Dagster's SQLite says only "disk I/O error" if it cannot grow its log or its shared memory.
+    return full or getattr(getattr(error, "orig", error), "sqlite_errorname", "") in _SQLITE_FULL
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

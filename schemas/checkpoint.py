@@ -78,6 +78,7 @@ class Training(LenientModel):
     images_digest: str
     path: str | None = None
     sample: tuple[str, ...] = ()  # the digests of some images, to recognise their folder by
+    pictured: tuple[str, ...] = ()  # the digests of those in its figure of reconstructions
     train_images: int
     held_out_images: int
     losses: tuple[tuple[int, float], ...]  # step, loss

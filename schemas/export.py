@@ -22,7 +22,9 @@ class ExportSource(LenientModel):
 
     @classmethod
     def of(cls, metadata: ReleaseMetadata, columns: list[str]) -> Self:
-        return cls.model_validate(dict(metadata) | {"columns": columns})
+        return cls.model_validate(
+            dict(metadata) | {"columns": columns, "lineage": metadata.lineage.shareable()}
+        )
 
 
 class ExportManifest(Stored):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from latentry.schemas.base import Model, option
+from latentry.support.limits import MAX_SIDE
 
 PLAIN, FLIP = "plain", "flip"
 
@@ -15,7 +16,7 @@ Size = tuple[int, int]  # height, width
 class BucketsSpec(Model):
     """Sizes with sides that are multiples of `step`, and an area of up to `size` squared."""
 
-    size: Annotated[int, Field(gt=0, le=8192)]
+    size: Annotated[int, Field(gt=0, le=MAX_SIDE)]
     step: PositiveInt = option("Bucket sides are multiples of this.", "", 64, name="bucket_step")
     upscale: bool = option("Enlarge images to fill their buckets.", default=True)
 

@@ -106,7 +106,7 @@ class ImagesSpec(Model):
     split_column: str | None = option("The column or array with the splits.")
     rename: dict[str, NonEmpty] = option("Rename metadata columns.", "OLD=NEW,...", {})
     decimal: Literal[".", ","] | None = option("The table's decimal mark, if it is ambiguous.")
-    encoding: Encoding | None = option("Of tables, captions and zip names that are not Unicode.")
+    encoding: Encoding | None = option("Of tables, lists, captions and zip names. Default: UTF-8.")
 
     dataset: str | None = option("The array, column or field with the images.")
     layout: Layout | None = option("An array's axes, such as NHWC, NCHW, NHW or HWC.", "AXES")

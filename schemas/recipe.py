@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, PositiveFloat, PositiveInt, mo
 
 from latentry.errors import SpecError
 from latentry.schemas.base import Model, option
+from latentry.support.limits import MAX_SIDE
 
 Size = Annotated[
     tuple[PositiveInt, PositiveInt],
@@ -88,6 +89,10 @@ class Preprocess(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        for key in ("size", "resize"):
+            sides = getattr(self, key) or 0
+            if max(sides if isinstance(sides, tuple) else [sides]) > MAX_SIDE:
+                raise ValueError(f"{key} is over the limit of {MAX_SIDE:,} pixels")
         if self.resize and self.fit not in (None, "crop"):
             raise ValueError(f"resize is followed by a centre crop, so remove fit: {self.fit}")
         return self

@@ -1,8 +1,9 @@
 """A release's metadata.json, and the markers of retracted and removed releases."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field
 
@@ -20,11 +21,16 @@ from latentry.schemas.latent_key import (
     LatentKey,
     TextKey,
 )
+from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.support.messages import counted
 
 INDEX = "index.parquet"
 EXCLUDED = "excluded.parquet"
+
+_PATH_KEYS = ("origin", *ImagesSpec.path_keys)
+# After any `py:`. The store's copy of images in memory keeps the folders that say what it is.
+_FOLDERS = re.compile(r"^(py:)?(?:/.*/(?=inputs/[0-9a-f]{32}/)|/(?:.*/)?)", re.DOTALL)
 
 FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # cannot point outside the folder
 
@@ -117,6 +123,18 @@ class Lineage(LenientModel):
         """What defines the column `latent`, unless it holds anything but an encoder's output."""
         is_complete = isinstance(self.checkpoint, Checkpoint) and self.recipe
         return LatentKey.model_validate(dict(self)) if is_complete else None
+
+    def shareable(self) -> Self:
+        """Return it with only the last part of each local path."""
+        return self.model_validate(_without_folders(self.model_dump()))
+
+
+def _without_folders(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _without_folders(item, name) for name, item in value.items()}
+    if key in _PATH_KEYS and isinstance(value, str):
+        return _FOLDERS.sub(r"\1", value)
+    return value
 
 
 class ColumnStats(LenientModel):

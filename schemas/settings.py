@@ -13,7 +13,7 @@ SettingChanges = dict[str, tuple[Any, Any]]  # the old and the new value. None i
 IN_MEMORY = "images in memory"
 
 _FOR_ONE_RUN = ("version", "notes", "encoder_version", "encoder_notes")
-_STORED_INPUT = re.compile(r"/inputs/[0-9a-f]{32}/images\.(npz|parquet|txt)$")
+_STORED_INPUT = re.compile(r"(^|/)inputs/[0-9a-f]{32}/images\.(npz|parquet|txt)$")
 
 
 def settings_of(project: Project, name: str) -> Settings:

@@ -1,5 +1,6 @@
 """Find, create, update and prune the history that Dagster keeps of a project."""
 
+import os
 import sqlite3
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
@@ -68,7 +69,21 @@ def dagster_home(store: Store, chosen: str | None) -> Path:
                 staged.rename(home.path)
     elif not (home / _SETTINGS_FILE).is_file():
         (home / _SETTINGS_FILE).create(_SETTINGS.encode())
+    _share_databases(home.path)
     return home.path
+
+
+def _share_databases(home: Path) -> None:
+    """Let those who may write to the folder write to its databases, which SQLite does not."""
+    allowed = home.stat().st_mode & 0o666
+    for file in (*home.glob("*/*.db"), home / "history" / "runs" / "index.db"):
+        with suppress(OSError):  # only its owner can
+            file.chmod(file.stat().st_mode | allowed)
+        if file.exists() and not os.access(file, os.W_OK, effective_ids=True):
+            raise LatentryError(
+                f"You may not write to Dagster's history, {file}. Ask its owner for chmod -R g+w "
+                f"{home}, or keep your own with LATENTRY_HISTORY."
+            )
 
 
 def open_instance(store: Store, chosen: str | None) -> dg.DagsterInstance:

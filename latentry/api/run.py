@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from latentry.errors import FULL_DISK, LatentryError, causes, is_full_disk
+from latentry.errors import FULL_DISK, SHARING_ADVICE, LatentryError, causes, is_full_disk
 from latentry.pipeline.plan import Plan
 from latentry.pipeline.release.publish import failure_message, unpublished_notes
 from latentry.pipeline.run import started
@@ -56,6 +56,8 @@ def planned(project: Project, name: str, accept: bool) -> Iterator[Plan]:
                 raise KeyboardInterrupt from None
             if is_full_disk(cause):
                 raise LatentryError(FULL_DISK) from cause
+            if isinstance(cause, PermissionError):
+                raise LatentryError(f"{name} failed: {cause}. {SHARING_ADVICE}") from cause
             if isinstance(cause, OSError):
                 raise LatentryError(f"{name} failed: {cause}") from cause
         raise

@@ -14,10 +14,11 @@ from latentry.tfrecord.shred import plain
 
 
 def check_order(view: View, order: Order, by_tf: bool = False) -> None:
-    """Raise if `start` is beyond the epoch, and log the order's warnings on the first rank."""
+    """Raise if the epoch cannot be divided or resumed, and log its warnings on the first rank."""
     order.count(view.groups)
+    order.check_resumable(by_tf)
     if not order.rank:
-        for warning in order.warnings(view.groups, by_tf):
+        for warning in order.warnings(view.groups):
             log.warning(warning)
 
 

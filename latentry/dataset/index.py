@@ -219,6 +219,7 @@ class IndexedRows:
         try:
             yield
         except DamagedRowError as error:
+            self.release.check_not_removed()
             shard, record = self.files.index(error.file), ""
             if error.offset is not None:
                 offsets = self.places.offset[slice(*self.shard_edges[shard : shard + 2])]

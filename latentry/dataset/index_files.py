@@ -73,6 +73,7 @@ class RowGroups:
         def open_file(name: str) -> TableFile:
             file = release.directory / name
             if not (stat := file.stat()) or stat.size != release.metadata.files[name].size:
+                release.check_not_removed()
                 raise DamagedError(f"{file} is missing or damaged. Copy the release again.")
             return TableFile("release_index", file.random_access(stat.size), file)
 

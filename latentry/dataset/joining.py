@@ -62,8 +62,15 @@ def _only_in(view: View, other: View) -> list[str]:
 
 
 def _check_images(left: View, right: View) -> None:
-    """Warn if an id stands for different images, as after an edit or with numbered arrays."""
-    differs = pc.not_equal(left.parts[0].index("image"), right.parts[0].index("image"))
+    """Raise if ids have shifted, and warn if they name other images, as in paired data."""
+    ours, theirs = (view.parts[0].index("image") for view in (left, right))
+    differs = pc.not_equal(ours, theirs)
+    is_elsewhere = pc.is_in(ours, theirs.filter(differs).combine_chunks())
+    if ids := left.ids.filter(pc.and_(differs, is_elsewhere)).to_pylist():
+        raise DataError(
+            f"The same images have other ids in {_label(left)} than in {_label(right)}, so the "
+            f"join would pair the wrong rows: {some(ids)}. Update the older set."
+        )
     if ids := left.ids.filter(differs).to_pylist():
         log.warning(
             f"{_label(left)} and {_label(right)} were made from different image files for "

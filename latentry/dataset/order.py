@@ -38,7 +38,8 @@ class Order:
     An epoch is one permutation of the rows, cut into global batches of `batch_size * world_size`.
     Each rank takes a contiguous part of every global batch, so the global batches do not depend
     on the number of ranks. With buckets, each is cut on its own, the full batches of all are mixed,
-    and the short ones come last.
+    and the short ones come last. If fewer rows are left than there are ranks, they share two
+    short batches with the rows of the last full one.
     """
 
     batch_size: int
@@ -51,7 +52,6 @@ class Order:
     start: int | None = None
     # For each group, its rows in the smallest view from the same `Split.shard`.
     smallest_share: Mapping[str, int] | None = None
-    draws: int | None = None  # see `sampling_epoch`
 
     def __post_init__(self) -> None:
         for name, minimum in {"batch_size": 1, "epoch": 0, "world_size": 1, "start": 0}.items():
@@ -73,15 +73,14 @@ class Order:
 
     @property
     def sampling_epoch(self) -> int:
-        """The epoch that a sampled view draws for. A pass with a random order has random draws."""
-        if self.draws is not None:
-            return self.draws
-        is_random = self.shuffle and self.seed is None and not self.is_coordinated
-        return secrets.randbits(63) if is_random else self.epoch or 0
+        """What a sampled view draws for. It is new whenever the order is."""
+        if self.shuffle and self.seed is None and not self.is_coordinated:
+            return secrets.randbits(63)
+        return (self.epoch or 0) + (int(self.seed or 0) << 64 if self.shuffle else 0)
 
     def count(self, groups: Groups) -> int:
         """Return the number of batches that are left from `start` on. All ranks have the same."""
-        total = sum(steps + (left >= self.ranks) for steps, left in self._divide(groups))
+        total = sum(steps + len(short) for steps, short in self._divide(groups))
         if (start := self.start or 0) > total:
             raise SpecError(
                 f"start is {start:,}, but an epoch has {counted(total, 'batch', 'batches')}. "
@@ -94,14 +93,13 @@ class Order:
         random = np.random.default_rng(self._entropy())
         rank, start = self.rank or 0, self.start or 0
         full, short = [np.empty((0, self.batch_size), np.int64)], []
-        for rows, (steps, remainder) in zip(groups.values(), self._divide(groups), strict=True):
+        for rows, (steps, sizes) in zip(groups.values(), self._divide(groups), strict=True):
             order = np.arange(len(rows)) if isinstance(rows, range) else rows.copy()
             if self.shuffle:
                 random.shuffle(order)
             end = steps * self.ranks * self.batch_size
             full.append(order[:end].reshape(steps, self.ranks, self.batch_size)[:, rank])
-            if remainder >= self.ranks:
-                short.append(order[end : end + remainder])
+            short += np.split(order[end:], np.cumsum(sizes, dtype=int))[: len(sizes)]
         batches = np.concatenate(full)
         if self.shuffle and len(groups) > 1:
             batches = batches[random.permutation(len(batches))]
@@ -109,15 +107,7 @@ class Order:
         short = sorted(short, key=len, reverse=True)[max(start - len(batches), 0) :]
         return Batches(batches[start:], [np.array_split(rows, self.ranks)[rank] for rows in short])
 
-    def warnings(self, groups: Groups, by_tf: bool = False) -> Iterator[str]:
-        """Yield a warning for each way in which this epoch may unexpectedly skip or repeat rows."""
-        if left_out := sum(left for _, left in self._divide(groups) if left < self.ranks):
-            where = " from one bucket" if len(groups) > 1 else ""
-            yield (
-                f"This epoch leaves out its last {counted(left_out, 'row')}, too few to give each "
-                f"of {self.ranks} ranks a batch{where}. To evaluate on every row, use "
-                "shard(rank, world_size)."
-            )
+    def warnings(self, groups: Groups) -> Iterator[str]:
         sizes = zip(groups.values(), self._divide(groups), strict=True)
         never = sum(len(rows) for rows, (steps, _) in sizes if not steps)
         if self.drop_remainder and "" not in groups and never:
@@ -125,21 +115,33 @@ class Order:
                 f"With drop_remainder, no epoch has the {counted(never, 'row')} in buckets that "
                 f"cannot fill a batch of {self.batch_size * self.ranks:,}."
             )
-        start_sets_order = not replace(self, start=None).is_coordinated and (
-            by_tf or self.seed is None
-        )
-        if self.shuffle and self.start and start_sets_order:
-            yield (
-                "If the run that is resumed did not pass start too, it had another order, so some "
-                "rows will come twice and some not at all. Pass epoch in every run."
+
+    def check_resumable(self, by_tf: bool) -> None:
+        """Raise if the run that is resumed may have had another order."""
+        is_known = replace(self, start=None).is_coordinated or not (by_tf or self.seed is None)
+        if self.shuffle and self.start and not is_known:
+            raise SpecError(
+                "start cannot resume a shuffled epoch without epoch, since the order would differ. "
+                "Pass epoch in every run."
             )
 
-    def _divide(self, groups: Groups) -> list[tuple[int, int]]:
-        """Return each group's number of full global batches, and of leftover rows to keep."""
+    def _divide(self, groups: Groups) -> list[tuple[int, list[int]]]:
+        """Return each group's number of full global batches, and the sizes of its short ones."""
         size, shares = self.batch_size * self.ranks, self.smallest_share or {}
-        if not self.drop_remainder:
-            return [divmod(len(rows), size) for rows in groups.values()]
-        return [(shares.get(name, len(rows)) // size, 0) for name, rows in groups.items()]
+        if self.drop_remainder:
+            return [(shares.get(name, len(rows)) // size, []) for name, rows in groups.items()]
+        return [self._with_remainder(*divmod(len(rows), size)) for rows in groups.values()]
+
+    def _with_remainder(self, steps: int, left: int) -> tuple[int, list[int]]:
+        if not 0 < left < self.ranks:
+            return steps, [left] if left else []
+        if not steps or self.batch_size == 1:
+            raise SpecError(
+                f"{counted(left, 'row')} would be left over, too few to give each of {self.ranks} "
+                "ranks a batch. To leave them out, pass drop_remainder=True. To read every row, "
+                "use shard(rank, world_size)."
+            )
+        return steps - 1, [(self.batch_size - 1) * self.ranks + left, self.ranks]
 
     def _entropy(self) -> Any:
         seed = 0 if self.seed is None and self.is_coordinated else self.seed

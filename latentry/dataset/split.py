@@ -305,9 +305,9 @@ class Split:
         For each row it picks one of the stored views, with its `crop_offset`. For a VAE it then
         draws from the mean and deviation, and applies the model's shift and scale, in float32.
 
-        A row's draw depends on `seed` and on the reader's `epoch`, but not on ranks, workers or the
-        batch size. A pass that is shuffled without any seed or epoch draws afresh. A row that
-        `take` repeats gets another draw each time.
+        A row's draw depends on `seed`, and is new whenever the reader's order or `epoch` is. It
+        does not depend on ranks, workers or the batch size. A row that `take` repeats gets another
+        draw each time.
 
         Raises:
             SpecError: If the set has neither views nor a VAE, or joined sets have different views.
@@ -349,8 +349,7 @@ class Split:
 
         The epoch is cut into global batches of `batch_size * world_size` rows, and each rank takes
         its part of every one. So all ranks get the same number of batches, and no row comes twice.
-        The rows left over are shared out as one smaller batch for each rank, or left out with a
-        warning if there are fewer of them than ranks.
+        The rows left over are shared out as one or two smaller batches for each rank.
 
         With buckets, each batch is of one bucket, and its latents are one array. With text,
         `text_embedding` is padded with zeros, and `text_embedding_mask` is true for real tokens.
@@ -397,7 +396,8 @@ class Split:
         """Return the batches of `batches` as tensors, in a PyTorch `IterableDataset`.
 
         Iterate over it directly, or through `DataLoader(dataset, batch_size=None)` with any number
-        of workers: the batches and their order are the same. It has a length, and `set_epoch`.
+        of workers: the batches and their order are the same. Each shuffled pass is the next epoch,
+        unless `set_epoch` chooses one, and `start` applies once.
 
         Numbers keep their dtype, bfloat16 included. Text, bytes, nullable values and whatever
         varies in size are lists with an item for each row.
@@ -441,7 +441,7 @@ class Split:
         `sampled`, and for a set with buckets or text, the batches are those of `batches`.
         Otherwise `shuffle` mixes the shards, and then the rows
         within a buffer of up to 50,000 rows or about 256 MiB, and a local release is read by
-        TensorFlow's own ops alone. Unless `epoch` or `start` is given, each pass is shuffled again.
+        TensorFlow's own ops alone. Each shuffled pass is the next epoch, and `start` applies once.
 
         `Text` and `Bytes` become string tensors, and a `ClassLabel` becomes int64. In a batch,
         lists and arrays of varying shape are ragged tensors. A list of dicts becomes a dict of
@@ -453,7 +453,8 @@ class Split:
             shuffle, seed, drop_remainder, epoch, rank, world_size, start: As for `batches`.
 
         Returns:
-            A finite `tf.data.Dataset` of rows or batches, with a known cardinality.
+            A finite `tf.data.Dataset` of rows or batches, whose cardinality is known
+            unless `start` skips some.
 
         Raises:
             SpecError: If an argument is out of range.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import count, repeat
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -37,24 +37,26 @@ def build_dataset(view: View, order: Order, batched: bool) -> Any:
     """Build the data set for `Split.to_tf`."""
     check_order(view, order, by_tf=True)
     length, part = order.count(view.groups), view.parts[0]
-    with_length = tf.data.experimental.assert_cardinality(length)
+    full = replace(order, start=None).count(view.groups)
+    # After a resumed pass come whole ones, so there is no one length.
+    with_length = tf.data.experimental.assert_cardinality(full) if full == length else lambda d: d
     if "" not in view.groups or view.text_columns or view.samplers:
         batches = _collated_by_latentry(view, order)
         return (batches if batched else batches.unbatch()).apply(with_length).prefetch(2)
     is_sequential = isinstance(part.rows, range) and not order.is_coordinated
-    if is_sequential and not part.source.is_remote:
-        records = _mixed(part, order, as_rows=False)
-    else:
-        records = _read_by_latentry(view, order, is_sequential)
     step = order.batch_size if batched else min(block_rows(view.row_bytes), 512)
-    batches = records.batch(step, drop_remainder=batched and order.drop_remainder).map(
+    if is_sequential and not part.source.is_remote:
+        records = _mixed(part, order, as_rows=False).batch(step, batched and order.drop_remainder)
+    else:
+        records = _read_by_latentry(view, order, is_sequential, step, batched)
+    batches = records.map(
         _as_written(lambda *serialized: _parse(view, serialized)),
         num_parallel_calls=tf.data.AUTOTUNE,
     )
     if batched:
         # Prefetch comes last, or tf.data appends a second one of its own.
-        return batches.take(length).apply(with_length).prefetch(2)
-    return batches.prefetch(2).unbatch().take(length).apply(with_length)
+        return batches.take(full).apply(with_length).prefetch(2)
+    return batches.prefetch(2).unbatch().take(full).apply(with_length)
 
 
 def _mixed(part: Part, order: Order, as_rows: bool) -> Any:
@@ -92,9 +94,11 @@ def _mixed(part: Part, order: Order, as_rows: bool) -> Any:
 
 def _passes(order: Order) -> Iterator[Order]:
     """Return the order of each pass over a data set."""
-    is_fixed = order.epoch is not None or order.start is not None
+    yield order
     is_random = order.seed is None and not order.is_coordinated
-    return repeat(order) if is_fixed or is_random else (replace(order, epoch=n) for n in count())
+    for epoch in count((order.epoch or 0) + 1):
+        later = replace(order, start=order.start and 0)
+        yield replace(later, epoch=epoch) if order.shuffle and not is_random else later
 
 
 def _collated_by_latentry(view: View, order: Order) -> Any:
@@ -132,19 +136,21 @@ def _signature(feature: Feature) -> Any:
     return {name: _signature(child) for name, child in children(feature).items()}
 
 
-def _read_by_latentry(view: View, order: Order, is_sequential: bool) -> Any:
-    """Return a data set with a record from each part of the view, for each row."""
+def _read_by_latentry(
+    view: View, order: Order, is_sequential: bool, step: int, batched: bool
+) -> Any:
+    """Return batches of `step` rows, with the records from each part of the view."""
     passes, first = _passes(order), view.parts[0]
     # A remote release gives the order that a local copy of it would.
     rows = (
         _mixed(first, order, as_rows=True).batch(1 << 16) if is_sequential and len(view) else None
     )
 
-    def positions() -> Ints:
+    def runs() -> list[Ints]:
         if rows is not None:
             numbers: Ints = np.concatenate(list(rows.as_numpy_iterator()))
-            return numbers - int(first.rows[0])
-        return np.concatenate(next(passes).batches(view.groups).runs)
+            return [numbers - int(first.rows[0])]
+        return next(passes).batches(view.groups).runs
 
     def read(block: Ints, sources: list[IndexedRows]) -> tuple[Any, ...]:
         records = (
@@ -153,10 +159,17 @@ def _read_by_latentry(view: View, order: Order, is_sequential: bool) -> Any:
         return tuple(object_array(list(map(bytes, spans.views(data)))) for data, spans in records)
 
     def blocks() -> Iterator[tuple[Any, ...]]:
-        return view.prefetch(read, positions())
+        return view.prefetch(read, *runs(), multiple=step)
+
+    def cut(*records: Any) -> Any:
+        # Each block on its own, so that two short batches are not joined.
+        return tf.data.Dataset.from_tensor_slices(records).batch(
+            step, batched and order.drop_remainder
+        )
 
     signature = tuple(tf.TensorSpec([None], tf.string) for _ in view.read_parts)
-    return tf.data.Dataset.from_generator(blocks, output_signature=signature).unbatch()
+    dataset = tf.data.Dataset.from_generator(blocks, output_signature=signature)
+    return dataset.flat_map(_as_written(cut))
 
 
 def _parse(view: View, serialized: tuple[Any, ...]) -> Any:

@@ -10,10 +10,10 @@ import numpy as np
 from latentry.dataset.batching import check_order, read_batches
 from latentry.dataset.order import Order, whole_number
 from latentry.dataset.padding import MASK, is_dense, needs_padding, padded, stacked
+from latentry.dataset.passes import Accelerate, Passes, calling_accelerate, shared
 from latentry.dataset.view import View
 from latentry.errors import SpecError
 from latentry.schemas.features import DictOf, Feature, ListOf, Nullable, TupleOf, children
-from latentry.support.progress import log
 
 torch: Any = importlib.import_module("torch")
 
@@ -21,68 +21,88 @@ _UNSET = -1
 
 
 class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc]
-    """One rank's batches of one epoch. `Split.to_torch` returns it."""
+    """One rank's batches. Each shuffled pass is the next epoch. `Split.to_torch` returns it."""
 
     def __init__(self, view: View, order: Order, pad: bool) -> None:
         self._view, self._order, self._pad = view, order, pad
         self._features = view.read_schema.features
-        self._group: tuple[int, int] | None = None
-        self._own_passes = 0
-        # In shared memory, because a DataLoader's persistent workers keep a copy of this object.
+        self._inherited: tuple[tuple[int, int] | None, Accelerate | None] = None, None
+        # In shared memory, because each worker of a DataLoader has a copy of this object.
+        self._passes = Passes()
         epoch = _UNSET if order.epoch is None else order.epoch
-        self._epoch = torch.tensor(epoch).share_memory_()
-        self._first_epoch = torch.tensor(epoch).share_memory_()  # which `start` applies to
-        self._passes = torch.tensor(0).share_memory_()
+        self._chosen = shared([epoch, 0])  # the last epoch that was set, and its pass
+        self._resumed = shared([epoch, _UNSET])  # the epoch of `start`, and the pass that ended it
         if pad:
             _check_mask_names(self._features)
-        check_order(view, self._current_order())
+        check_order(view, self._order_of(0))
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. `start` applies only to the first epoch."""
-        self._epoch.fill_(whole_number("epoch", epoch, 0))
-        self._note_first_epoch()
+        """Choose the epoch of the next pass."""
+        # Accelerate calls this with its own count, which ignores passes that are cut short.
+        if not ((caller := calling_accelerate()) and caller.is_starting_a_pass):
+            self._chosen[0], self._chosen[1] = whole_number("epoch", epoch, 0), len(self._passes)
+            if self._resumed[0] == _UNSET and not len(self._passes):
+                self._resumed[0] = epoch
 
     def __len__(self) -> int:
-        return self._current_order().count(self._view.groups)
+        """Return the number of batches in the next pass."""
+        return self._order_of(len(self._passes)).count(self._view.groups)
 
     def __iter__(self) -> Iterator[Any]:
-        self._note_first_epoch()
-        order, worker = self._current_order(), torch.utils.data.get_worker_info()
-        number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        if order.seed is None and not order.is_coordinated:
+        number, worker = self._passes.begin(), torch.utils.data.get_worker_info()
+        order = self._order_of(number)
+        if order.seed is None and not order.is_coordinated and order.shuffle:
             # Any order will do, but all workers need the same. Their seeds count up from one base.
             base = worker.seed - worker.id if worker else int(torch.randint(1 << 62, ()))
-            seed = base % (1 << 64)
-            draws = seed + self._own_passes if order.shuffle else 0
-            order = replace(order, seed=seed, epoch=self._own_passes, draws=draws)
-            self._own_passes += 1
-        batches = read_batches(self._view, order, number, workers)
-        yield from (_batch(self._features, batch, self._pad) for batch in batches)
-        if order.shuffle and order.epoch is None and not number and not order.rank:
-            self._passes += 1
-            if self._passes == 2:
-                log.warning(
-                    "Two passes over to_torch's batches had the same order. Call set_epoch before "
-                    "each, or pass epoch."
-                )
+            order = replace(order, seed=base % (1 << 64), epoch=number)
+        return self._batches(
+            order, number, *((worker.id, worker.num_workers) if worker else (0, 1))
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        # A worker that is spawned, not forked, is outside the process group.
-        return vars(self) | {"_group": _process_group() or self._group}
+        # A worker that is spawned, not forked, has neither the process group nor the stack.
+        return vars(self) | {"_inherited": self._surroundings()}
 
-    def _note_first_epoch(self) -> None:
-        if self._first_epoch == _UNSET:
-            self._first_epoch.fill_(max(int(self._epoch), 0))
+    def _batches(self, order: Order, number: int, worker: int, workers: int) -> Iterator[Any]:
+        for batch in read_batches(self._view, order, worker, workers):
+            yield _batch(self._features, batch, self._pad)
+        if order.start and self._resumed[1] == _UNSET:
+            self._resumed[1] = number
 
-    def _current_order(self) -> Order:
-        order = self._order
-        if (epoch := int(self._epoch)) != _UNSET:
-            start = order.start if epoch == self._first_epoch else None
-            order = replace(order, epoch=epoch, start=start)
+    def _surroundings(self) -> tuple[tuple[int, int] | None, Accelerate | None]:
+        return _process_group() or self._inherited[0], calling_accelerate() or self._inherited[1]
+
+    def _order_of(self, number: int) -> Order:
+        """Return the order of a pass."""
+        order, (chosen, since) = self._order, self._chosen.tolist()
+        epoch = max(chosen, 0) + (max(number - since, 0) if order.shuffle else 0)
+        resumed, ended = self._resumed.tolist()
+        is_resumed = epoch == max(resumed, 0) and ended in (_UNSET, number)
+        if order.start is not None and not is_resumed:
+            order = replace(order, start=0)
+        order = self._for_this_rank(order)
+        is_random = order.seed is None and not order.is_coordinated and chosen == _UNSET
+        return order if is_random or (chosen, epoch) == (_UNSET, 0) else replace(order, epoch=epoch)
+
+    def _for_this_rank(self, order: Order) -> Order:
+        group, caller = self._surroundings()
         has_own_rows = order.world_size is not None or order.smallest_share is not None
-        if not has_own_rows and (group := _process_group() or self._group):
-            order = replace(order, rank=group[0], world_size=group[1])
-        return order
+        if group and group[1] > 1 and caller and caller.reads_for_all_ranks:
+            # It joins a batch for each rank into one, and cuts that up again.
+            tensors = _has_only_tensors(self._features)
+            if order.ranks > 1 or order.smallest_share is not None or not tensors:
+                raise SpecError(
+                    "Accelerate reads a prepared loader on one rank, and sends only tensors of one "
+                    "shape. Leave the loader out of prepare, since to_torch divides the rows "
+                    "itself. Or select columns of fixed shapes, and pass no rank."
+                )
+            start = order.start and order.start * (1 if caller.splits_batches else group[1])
+            return replace(order, rank=0, world_size=1, start=start)
+        return (
+            replace(order, rank=group[0], world_size=group[1])
+            if group and not has_own_rows
+            else order
+        )
 
 
 def _process_group() -> tuple[int, int] | None:
@@ -90,6 +110,11 @@ def _process_group() -> tuple[int, int] | None:
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return None
+
+
+def _has_only_tensors(feature: Feature) -> bool:
+    members = children(feature).values()
+    return all(map(_has_only_tensors, members)) if members else is_dense(feature)
 
 
 def _check_mask_names(feature: Feature) -> None:

@@ -1,9 +1,9 @@
 """The `Backend` protocol: everything that Latentry needs to know about one kind of encoder."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from latentry.encoders.batching import LoadedModel
 from latentry.errors import SpecError
@@ -35,6 +35,9 @@ class Observation(NamedTuple):
 
     digest: str
     checkpoint: Callable[[], Checkpoint | NewCheckpoint]  # deferred, since it may load the model
+    # What it is, unless its own files or training say what pixel values it takes.
+    input_kind: Literal["function", "module", "model"] | None = None
+    scales_input: Callable[[], bool] = bool
 
 
 class LoadOptions(NamedTuple):
@@ -103,17 +106,29 @@ def after_prefix(reference: Any, prefix: str) -> str | None:
     return reference.removeprefix(prefix) if matches else None
 
 
+def _looks_channels_first(shape: Sequence[int | None], size: tuple[int, int]) -> bool:
+    """A feature map has the proportions of the image in its two spatial axes."""
+    (a, b, c), (height, width) = (side or 0 for side in shape), size
+    return b * width == c * height and a * width != b * height
+
+
 def channel_axes(
-    given: ChannelAxis | None, outputs: Mapping[str, Tensor], channels_first: bool
+    given: ChannelAxis | None,
+    outputs: Mapping[str, Tensor],
+    channels_first: bool,
+    size: tuple[int, int],
 ) -> dict[str, int]:
     """Resolve the `channel_axis` key. One number applies to each output with several axes.
 
-    `channels_first` is the default for feature maps.
+    `channels_first` is the default for feature maps whose shape does not show it.
     """
     if isinstance(given, int):
         maps = [name for name, tensor in outputs.items() if len(tensor.shape) > 1]
         given = dict.fromkeys(maps or outputs, given)
-    axes = {name: 0 for name, t in outputs.items() if channels_first and len(t.shape) == 3}
+    shapes = {name: tensor.shape for name, tensor in outputs.items() if len(tensor.shape) == 3}
+    axes = {
+        name: 0 for name in shapes if channels_first or _looks_channels_first(shapes[name], size)
+    }
     for name, axis in (given or {}).items():
         if name not in outputs:
             hint = choices(name, outputs, "outputs")

@@ -97,7 +97,7 @@ def with_fixed_batch(model: LoadedModel, size: object) -> LoadedModel:
 
     def run(images: NDArray[np.float32]) -> Outputs:
         batches = full_batches(images, size)
-        outputs = concat_outputs(_named_arrays(model.run(batch), size) for batch in batches)
+        outputs = concat_outputs(named_arrays(model.run(batch), size) for batch in batches)
         return {name: array[: len(images)] for name, array in outputs.items()}
 
     return replace(model, run=run, batch_size=size)
@@ -195,7 +195,7 @@ class Encoder:
                     f"{'' if pixels.shape[1:3] == self.recipe.size else hint}"
                 ) from error
         else:
-            return _named_arrays(result, len(pixels))
+            return named_arrays(result, len(pixels))
         self.batch_size = len(pixels) // 2
         log.warning(f"The encoder ran out of memory, so the batch size is now {self.batch_size}.")
         return self.encode(pixels)
@@ -214,7 +214,7 @@ def by_name(result: Any) -> Mapping[Any, Any]:
     return result if isinstance(result, Mapping) and result else {ONLY_OUTPUT: result}
 
 
-def _named_arrays(result: Any, rows: int) -> Outputs:
+def named_arrays(result: Any, rows: int) -> Outputs:
     """Convert a model's result to numeric arrays by name, and check that each has `rows` rows."""
     outputs = {
         str(name): np.asarray(value) if isinstance(value, list) else to_array(value)

@@ -24,6 +24,7 @@ from latentry.encoders.probe import (
     matches,
     output_types,
     probe_bytes,
+    probe_input,
 )
 from latentry.errors import SpecError
 from latentry.schemas.base import Model
@@ -73,6 +74,7 @@ class FileBackend(Backend):
     spec: type[EncoderSpec] = FileSpec
     suffixes: tuple[str, ...] = ()
     revision = 1  # increase it when a fix changes what `describe` returns
+    needs_normalize = False  # whether its files leave open what pixel values a model takes
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         is_match = isinstance(reference, str) and reference.lower().endswith(self.suffixes)
@@ -97,6 +99,10 @@ class FileBackend(Backend):
         content = digest_values(digests, changed or None)
         return ModelDescription(content=content, recipe=recipe, settings=settings)
 
+    def scales_input(self, spec: Any, folder: Path, images: Any) -> bool:
+        """With `needs_normalize`, return whether the model plainly takes these, in 0..255."""
+        return False
+
     def observe(self, store: Store, name: str, spec: Any) -> Observation:
         digests = file_digests(store, self.files(spec, None)) if spec.path else {}
         commit = self.commit(store, name, spec)
@@ -105,7 +111,9 @@ class FileBackend(Backend):
 
         def with_axes(checkpoint: Checkpoint) -> Checkpoint:
             given = getattr(spec, "channel_axis", None)
-            axes = channel_axes(given, checkpoint.outputs, description.channels_first)
+            axes = channel_axes(
+                given, checkpoint.outputs, description.channels_first, checkpoint.recipe.size
+            )
             return checkpoint.model_copy(update={"channel_axes": axes})
 
         def checkpoint() -> Checkpoint | NewCheckpoint:
@@ -140,7 +148,13 @@ class FileBackend(Backend):
             cache_model(draft, LoadOptions(), model)
             return NewCheckpoint(draft, spec.version, contents, digests)
 
-        return Observation(digest, checkpoint)
+        def scales_input() -> bool:
+            with self._copied(self.files(spec, commit)) as folder:
+                return self.scales_input(spec, folder, probe_input(description.recipe))
+
+        return Observation(
+            digest, checkpoint, "model" if self.needs_normalize else None, scales_input
+        )
 
     def stamp(self, store: Store, spec: Any) -> object:
         return spec.path and (

@@ -44,6 +44,10 @@ def probe_pixels(size: tuple[int, int]) -> Pixels:
     return pixels
 
 
+def probe_input(recipe: Recipe) -> NDArray[np.float32]:
+    return probe_pixels(recipe.size).astype(np.float32)
+
+
 def run_probe(encoder: Encoder) -> Outputs:
     return encoder.encode(probe_pixels(encoder.recipe.size))
 

@@ -49,7 +49,7 @@ class TorchModel(LoadedModel):
 
     def apply(self, batch: Any, recipe: Recipe, outputs: Collection[str], precision: str) -> Any:
         torch = sys.modules["torch"]
-        device, dtype = _placement(self.module)
+        device, dtype = placement(self.module)
         is_cuda = device.type == "cuda"
         streams = torch.cuda if is_cuda else torch.cpu  # on a CPU, these do nothing
         batch = torch.from_numpy(batch)
@@ -80,7 +80,7 @@ class TorchModel(LoadedModel):
 
 def torch_model(module: Any, run: Callable[[Any], Any] | None = None) -> TorchModel:
     """Wrap a module, which stays on its device. `run` replaces a plain call of the module."""
-    device = _placement(module)[0]
+    device = placement(module)[0]
     model = TorchModel(run or module, module=module, device=torch_device(device))
     return replace(model, batch_size=GPU_BATCH, threads=2) if device.type == "cuda" else model
 
@@ -90,7 +90,7 @@ def torch_export(model: TorchModel) -> Export:
         torch = sys.modules["torch"]
         wrapper = torch.nn.ModuleList([model.module])  # so that the export finds the weights
         wrapper.forward = lambda images: in_order(model.run(images), outputs)
-        example = torch.zeros(shape, device=_placement(wrapper)[0]).permute(0, 3, 1, 2).contiguous()
+        example = torch.zeros(shape, device=placement(wrapper)[0]).permute(0, 3, 1, 2).contiguous()
         with torch.no_grad():
             program = torch.export.export(wrapper, (example,), strict=False)
             folded = torch.export.export(_constants_folded(program), (example,), strict=False)
@@ -118,7 +118,7 @@ def is_torch_module(value: object) -> bool:
 @contextmanager
 def inference(module: Any, precision: str) -> Iterator[None]:
     """Run a module for inference in this precision, whatever autocast the caller is in."""
-    torch, device_type = sys.modules["torch"], _placement(module)[0].type
+    torch, device_type = sys.modules["torch"], placement(module)[0].type
     dtype = getattr(torch, _AUTOCAST_TYPES[precision]) if precision in _AUTOCAST_TYPES else None
     autocast = torch.autocast(device_type, dtype, enabled=dtype is not None)
     # Under `inference_mode`, a table that the module builds and keeps could never be trained with.
@@ -150,7 +150,7 @@ def _upload_stream(device: Any) -> Any:
     return sys.modules["torch"].cuda.Stream(device)
 
 
-def _placement(module: Any) -> tuple[Any, Any]:
+def placement(module: Any) -> tuple[Any, Any]:
     """Return the device and the type of a module's first floating-point weight."""
     torch = sys.modules["torch"]
     weights = (w for w in chain(module.parameters(), module.buffers()) if w.is_floating_point())

@@ -32,6 +32,16 @@ def to_rgb(image: Image.Image, color_profiles: bool) -> Image.Image:
 
 
 @lru_cache(maxsize=32)
+def is_misnamed_srgb(profile: bytes | None) -> bool:
+    """Return whether a profile has sRGB in its name but other tones, as a linear one does."""
+    if not (profile and any(_to_srgb(profile, mode) for mode in _PROFILE_SPACES)):
+        return False
+    return "sRGB" in (
+        ImageCms.ImageCmsProfile(io.BytesIO(profile)).profile.profile_description or ""
+    )
+
+
+@lru_cache(maxsize=32)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """Build the transform from an ICC profile to sRGB.
 

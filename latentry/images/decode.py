@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from latentry.images.color import to_rgb
@@ -19,8 +19,9 @@ from latentry.images.resize import LARGE_PIXELS, Convert, fit, resized_extent
 from latentry.images.samples import (
     AS_STORED,
     PixelOptions,
-    darkness_note,
-    fourth_band_note,
+    check_brightness,
+    check_opaque,
+    has_undeclared_band,
     is_deep_colour,
     low_bytes,
     to_eight_bits,
@@ -28,7 +29,7 @@ from latentry.images.samples import (
 from latentry.images.sniff import failed_download, image_format
 from latentry.schemas.recipe import Recipe
 from latentry.support.imports import install_hint
-from latentry.support.limits import MAX_PIXELS
+from latentry.support.limits import MAX_PIXELS, MAX_PNG_CHUNK_BYTES
 from latentry.support.messages import first_line
 from latentry.support.process_state import SharedScope
 
@@ -49,13 +50,17 @@ class Decoded(NamedTuple):
 
 @contextmanager
 def pillow_settings() -> Iterator[None]:
-    """Apply our pixel limit, refuse cut-off files, and silence warnings, which name no file."""
+    """Apply our limits, refuse cut-off files, and silence warnings, which name no file."""
 
     def set_up(undo: ExitStack) -> None:
         undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", limit := Image.MAX_IMAGE_PIXELS)
         Image.MAX_IMAGE_PIXELS = limit and max(limit, MAX_PIXELS)
         undo.callback(setattr, ImageFile, "LOAD_TRUNCATED_IMAGES", ImageFile.LOAD_TRUNCATED_IMAGES)
         ImageFile.LOAD_TRUNCATED_IMAGES = False
+        undo.callback(
+            setattr, PngImagePlugin, "MAX_TEXT_CHUNK", chunk := PngImagePlugin.MAX_TEXT_CHUNK
+        )
+        PngImagePlugin.MAX_TEXT_CHUNK = max(chunk, MAX_PNG_CHUNK_BYTES)
         filters: Any = warnings.filters  # `catch_warnings` is not safe among threads
         filters.insert(0, _IGNORE_PILLOW)
         undo.callback(lambda: _IGNORE_PILLOW in filters and filters.remove(_IGNORE_PILLOW))
@@ -122,16 +127,17 @@ def load(
     image: Image.Image, options: PixelOptions, data: bytes | None
 ) -> tuple[Image.Image, str | None]:
     """Load an image upright and in 8 bits, with any warnings. `data` is the file's content."""
-    notes = [_frames_note(image), fourth_band_note(image, options)]
-    has_low_bytes = is_deep_colour(image)
-    low = None
+    note, has_low_bytes, low = _frames_note(image), is_deep_colour(image), None
+    needs_order = has_undeclared_band(image) and len(options.channel_order) == 3
     if data and has_low_bytes and options.value_range:
         low = low_bytes(data, str(image.format))
     _load_upright(image)
+    if needs_order:
+        check_opaque(image, data)
     eight_bits = to_eight_bits(image, options, low)
-    if has_low_bytes or image.mode.startswith(("I", "F")):
-        notes.append(darkness_note(eight_bits))
-    return eight_bits, "; ".join(filter(None, notes)) or None
+    if (has_low_bytes or image.mode.startswith(("I", "F"))) and not options.value_range:
+        check_brightness(eight_bits)
+    return eight_bits, note
 
 
 def _frames_note(image: Image.Image) -> str | None:

@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ from PIL.ExifTags import Base as Tag
 
 from latentry.support.digests import digest_values
 
-FOURTH_BAND_ADVICE = "set channel_order to rgba if it is transparency, or to rgbx to leave it out"
+FOURTH_BAND_ADVICE = "set channel_order to rgba for transparency, or to rgbx to leave it out"
 
-_NEARLY_BLACK = 16
+NEARLY_BLACK = 16
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
@@ -70,8 +71,8 @@ def to_eight_bits(
         values = np.asarray(image)
         default = (0, 1 if image.mode == "F" else 65535)
         result = Image.fromarray(_scaled(values, *options.value_range or default))
-        if getattr(image, "tag_v2", {}).get(Tag.PhotometricInterpretation) == 0:
-            result = ImageOps.invert(result)  # WhiteIsZero, which Pillow applies only to 8 bits
+        if is_white_zero(image):
+            result = ImageOps.invert(result)
         if isinstance(transparent, int):
             result.putalpha(Image.fromarray(values != transparent).convert("L"))
     else:
@@ -88,24 +89,40 @@ def to_eight_bits(
     return result
 
 
-def darkness_note(image: Image.Image) -> str | None:
-    """Return a warning if an image that was scaled to 8 bits is nearly black."""
+def is_white_zero(image: Image.Image) -> bool:
+    """Return whether a deep TIFF is WhiteIsZero, which Pillow applies only to 8 bits."""
+    tags = getattr(image, "tag_v2", {})
+    return image.mode.startswith(("I", "F")) and tags.get(Tag.PhotometricInterpretation) == 0
+
+
+def check_brightness(image: Image.Image) -> None:
+    """Raise if a deep image is nearly black in 8 bits, as one of 12 bits stored in 16 is."""
     colour = image.split()[: 3 if image.mode.startswith("RGB") else 1]
-    brightest = max(int(np.max(band)) for band in map(np.asarray, colour))
-    if brightest >= _NEARLY_BLACK:
-        return None
-    return f"it is nearly black in 8 bits, with no value over {brightest}: set value_range"
+    if 0 < (brightest := max(int(np.max(np.asarray(band))) for band in colour)) <= NEARLY_BLACK:
+        raise ValueError(
+            f"it would be nearly black, with no value over {brightest}: set value_range"
+        )
 
 
-def fourth_band_note(image: Image.Image, options: PixelOptions) -> str | None:
-    """Return a warning if a TIFF has a band that it does not declare as transparency."""
+def has_undeclared_band(image: Image.Image) -> bool:
+    """Return whether a TIFF has a fourth band that it does not declare as transparency."""
     tags = getattr(image, "tag_v2", {})
     has_more = image.mode.startswith("RGB") and tags.get(Tag.SamplesPerPixel, 3) > 3
-    if not has_more or any(tags.get(Tag.ExtraSamples, ())) or len(options.channel_order) == 4:
-        return None
-    if image.mode == "RGBA":
-        return f"its fourth band is used as transparency: {FOURTH_BAND_ADVICE}"
-    return "its fourth band is left out: set channel_order to rgbx to confirm that"
+    return has_more and not any(tags.get(Tag.ExtraSamples, ()))
+
+
+def check_opaque(image: Image.Image, data: bytes | None) -> None:
+    """Raise unless a loaded TIFF's fourth band is opaque. Pillow may have left that band out."""
+    if image.mode != "RGBA" and data:
+        tiff: Any = Image.open(io.BytesIO(data), formats=["TIFF"])
+        tiff.tile = [
+            t._replace(args=(t.args[0].replace("X", "A", 1), *t.args[1:])) for t in tiff.tile
+        ]
+        tiff._mode, image = "RGBA", tiff
+    with suppress(ValueError, OSError):
+        if image.getchannel("A").getextrema()[0] == 255:
+            return
+    raise ValueError(f"its fourth band may be transparency or infrared: {FOURTH_BAND_ADVICE}")
 
 
 def _scaled(values: Any, black: float, white: float) -> Any:

@@ -112,7 +112,7 @@ def _file_stream(
 ) -> Stream:
     match table_format(file):
         case "jsonl":
-            rows = json_rows(file, encoding, log.warning)
+            rows = json_rows(file, encoding)
             return select_columns(Stream(item_batches(rows, batched=False)), columns)
         case "npz":
             return Stream(_npz_blocks(file, columns))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError, HeldError, LatentryError
+from latentry.pipeline.encoder_checkpoint.input_checks import check_input
 from latentry.pipeline.latent_tfrecords.assemble import lineage_of
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, count_texts, plan_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes, record_features
@@ -24,7 +25,7 @@ from latentry.schemas.settings import setting_changes, settings_of
 from latentry.sources.entries import LOCATOR
 from latentry.store.outputs import find_output
 from latentry.store.releases import Placement, Release
-from latentry.store.verification import changed_shards, damage_message, intact_files
+from latentry.store.verification import changed_files, damage_message, intact_files
 from latentry.store.versions import next_version
 from latentry.support.arrow_ops import without
 from latentry.support.messages import counted
@@ -109,7 +110,8 @@ class Plan:
         )
 
     def _checkpoint(self, encoder: str) -> Checkpoint:
-        if isinstance(checkpoint := self.run.weights(encoder).checkpoint(), Checkpoint):
+        check_input(self.run, encoder, weights := self.run.weights(encoder))
+        if isinstance(checkpoint := weights.checkpoint(), Checkpoint):
             return checkpoint
         taken = self.run.store.checkpoints(encoder).versions()
         version = checkpoint.version or next_version(taken, "major")
@@ -136,7 +138,7 @@ class Plan:
         """Raise if a file that the run needs is damaged, or if a known finding would block it."""
         store, latents = self.run.store, self.latents.latents
         if release := placement.existing:
-            if names := changed_shards(store, release):
+            if names := changed_files(store, release):
                 raise DamagedError(damage_message(store, release, names))
         else:
             for checkpoint in latents.key.checkpoints:

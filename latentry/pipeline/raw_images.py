@@ -14,6 +14,7 @@ from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
 from latentry.sources.history import SourceHistory
+from latentry.sources.listing import source_root
 from latentry.sources.scan import scan_source
 from latentry.store.documents import TableFile, table_bytes
 from latentry.store.layout import Store
@@ -53,6 +54,8 @@ def index_images(
     for item in scan.ignored:
         if item.option:
             left_out[item.option] += item.count
+    warnings = [*scan.warnings, *(f"Ignored {item}" for item in scan.ignored if not item.option)]
+    root = source_root(store, spec)
     return ImageIndex(
         name=name,
         source=spec,
@@ -64,7 +67,7 @@ def index_images(
         excluded=scan.excluded,
         stranded=scan.stranded,
         columns=metadata_of(table).column_names,
-        warnings=[*scan.warnings, *(f"Ignored {item}" for item in scan.ignored if not item.option)],
+        warnings=[warning.replace(f"{root}/", "") for warning in warnings],  # reports are shared
         patterns=scan.patterns,
         left_out=left_out,
         array_dtypes=sorted(scan.array_dtypes),

@@ -7,6 +7,7 @@ from latentry.dataset.index import IndexedRows
 from latentry.encoders.backend import NewCheckpoint
 from latentry.errors import HeldError
 from latentry.pipeline.encoder_checkpoint.commit import write_checkpoint
+from latentry.pipeline.encoder_checkpoint.input_checks import check_input
 from latentry.pipeline.encoder_checkpoint.training import train_checkpoint
 from latentry.pipeline.latent_tfrecords.assemble import write_candidate
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, encode_latents
@@ -18,6 +19,7 @@ from latentry.pipeline.release.hold import harmful_changes, last_settings
 from latentry.pipeline.release.publish import awaits_release, check_candidate, publish
 from latentry.pipeline.run import Run
 from latentry.pipeline.stages import Stage, inputs, run_order
+from latentry.pipeline.validation_report.quantization import quantization_holds
 from latentry.pipeline.validation_report.validate import validate, write_page
 from latentry.schemas import Candidate, Published, Report
 from latentry.schemas.base import Stored
@@ -79,6 +81,7 @@ def make(run: Run, stage: Stage, *given: Any) -> Made:
         case (encoder, "encoder_checkpoint"), ():
             weights = run.weights(encoder)
             run.forget_weights()
+            check_input(run, encoder, weights)
             return weights.checkpoint()
         case (encoder, "encoder_checkpoint"), (tensors,):
             mae = project.encoders[encoder]
@@ -122,6 +125,7 @@ def _unless_held(
     assert candidate.tensors
     store, name, rows = run.store, report.name, IndexedRows(draft).columns(ROWS.names)
     reasons = harmful_changes(store, name, candidate.tensors, rows, changes)
+    reasons += quantization_holds(draft.metadata.lineage, report.quantization)
     if run.settled:  # no person asked for this run
         reasons += filter(
             None, [store.releases(name).repeats_retraction(draft.metadata.fingerprint)]
@@ -150,7 +154,7 @@ def _waiting(run: Run, lazy: LazyLatents, overrides: Mapping[str, str]) -> dict[
     keys = {"version": candidate.given_version, "notes": candidate.notes, **overrides}
     for key in (key for key in keys if getattr(spec, key) and getattr(spec, key) != keys[key]):
         log.warning(f"An earlier run's candidate keeps its own {key}, not the project file's.")
-    update = {"given_version": keys["version"], "notes": keys["notes"]}
+    update = {"given_version": keys["version"], "notes": keys["notes"], "tensors": lazy.tensors}
     waiting: dict[Stage, Stored] = {records: candidate.model_copy(update=update)}
     if report and report.settings == ValidationSettings.of(spec.validation):
         waiting[validation] = report

@@ -79,7 +79,10 @@ class _Loader(yaml.SafeLoader):
 
 def read_fields(path: Path) -> dict[str, Any]:
     """Parse the project file's YAML, dropping sections that are empty."""
-    text = decode_text(path.read_bytes(), path).text
+    try:
+        text = decode_text(path.read_bytes(), path)
+    except SpecError:  # whose advice is for a source's files
+        raise SpecError(f"{path} has another encoding than UTF-8. Save it as UTF-8.") from None
     try:
         _check_size(text)
         fields = yaml.load(text, _Loader) or {}

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.images.corrections import file_digest
 from latentry.images.decode import Picture
 from latentry.images.samples import AS_STORED, PixelOptions
 from latentry.schemas.project import ImagesSpec
 from latentry.support.arrow_ops import conform
-from latentry.support.digests import digest_bytes, digest_rows
+from latentry.support.digests import digest_rows
 from latentry.support.messages import counted
 
 ENTRY = pa.schema(
@@ -147,7 +148,7 @@ def file_options(spec: ImagesSpec) -> PixelOptions:
 
 def picture_digest(picture: Picture, options: PixelOptions) -> str:
     if isinstance(picture, bytes):
-        return options.key(digest_bytes(picture))
+        return options.key(file_digest(picture))
     return digest_rows(picture[None])[0]
 
 

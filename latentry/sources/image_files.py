@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from latentry.compute.local import Compute
 from latentry.errors import AccessError
+from latentry.images.corrections import CORRECTIONS, file_digest
 from latentry.images.samples import PixelOptions
 from latentry.images.sniff import HEAD_BYTES, image_format
 from latentry.sources.entries import Scan, entries, path_id, with_column
@@ -144,7 +145,7 @@ def with_digests(
         files,
         _digest,
         _is_readable,
-        revision=REVISION,
+        revision=REVISION + len(CORRECTIONS),
         wanted=paths,
         run=partial(examine_files, compute),
     )
@@ -167,14 +168,15 @@ def _digest(file: Location, stat: Stat) -> str:
     if stat.size > MAX_FILE_BYTES:
         return f"{UNREADABLE}the file is larger than 2 GiB"
     try:
-        return file.digest()
+        with file.open() as stream:
+            return file_digest(stream)
     except (OSError, AccessError) as error:
         return _problem(file, error)
 
 
 def _problem(file: Location, error: Exception) -> str:
     if isinstance(error, FileNotFoundError) and os.path.islink(file.url):
-        return f"{UNREADABLE}it is a link to {os.readlink(file.url)}, which does not exist"
+        return f"{UNREADABLE}it is a link to something that does not exist"
     reason = (
         "access is denied" if isinstance(error, AccessError) else getattr(error, "strerror", None)
     )

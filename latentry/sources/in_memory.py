@@ -24,14 +24,13 @@ from latentry.images.sniff import image_format
 from latentry.ingest.natives import native
 from latentry.schemas.base import snake_case
 from latentry.schemas.project import ImagesSpec, check_split
-from latentry.sources.formats.image_arrays import ArrayLayout, fourth_band_warning
+from latentry.sources.formats.image_arrays import ArrayLayout
 from latentry.sources.formats.parquet import DTYPE_COLUMN, SPLIT_COLUMN
 from latentry.sources.names import split_word
 from latentry.store.fs import locate
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import conform
 from latentry.support.messages import first_line, some
-from latentry.support.progress import log
 from latentry.support.threads import chunked
 
 _ROW_GROUP_SIZE = 128
@@ -91,7 +90,7 @@ def _write_paths(path: Path, files: list[Any]) -> str:
         raise SpecError(
             f"{some(odd)} cannot be listed, since it is not one line of text. Rename it."
         )
-    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8-sig")  # whatever `encoding` is
     return root
 
 
@@ -164,15 +163,12 @@ def _elements(dataset: Any) -> Iterable[Any]:
 
 def _rows(dataset: Any, spec: ImagesSpec) -> Iterator[dict[str, Any]]:
     """Yield one row per image, unbatching the elements that are batches."""
-    has_warned = False
     for element in _elements(dataset):
         fields = {name: native(value, False) for name, value in _fields(element).items()}
         key = spec.dataset or "image"
         if key not in fields:
             raise SpecError(f"Unknown field '{key}'. Set dataset= to one of: {', '.join(fields)}.")
         image = fields[key]
-        if not has_warned and (has_warned := _has_undeclared_band(image, spec)):
-            log.warning(fourth_band_warning("the arrays"))
         is_batch = isinstance(image, list) or getattr(image, "ndim", 0) == 4
         for values in _unbatch(fields) if is_batch else [fields]:
             dtype = values[key].dtype.name if isinstance(values[key], np.ndarray) else ""
@@ -187,13 +183,6 @@ def _unbatch(fields: dict[str, Any]) -> Iterable[dict[str, Any]]:
         if isinstance(value, dict | list | tuple | np.ndarray)
     }
     return (fields | row for row in _elements(columns))
-
-
-def _has_undeclared_band(image: Any, spec: ImagesSpec) -> bool:
-    axes = (spec.layout or "HWC").removeprefix("N")
-    if len(spec.channel_order) == 4 or "C" not in axes or getattr(image, "ndim", 0) < 3:
-        return False
-    return bool(image.shape[axes.index("C") - 3] == 4)
 
 
 def _encode_png(image: Any, spec: ImagesSpec) -> bytes:

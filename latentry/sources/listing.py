@@ -18,7 +18,7 @@ from latentry.store.layout import FOLDERS, MARKER, Store
 from latentry.support.globs import GLOB_HINT, Glob, expand_braces, has_wildcard
 from latentry.support.messages import some
 from latentry.support.progress import log
-from latentry.support.text import decode_text, guess_warning
+from latentry.support.text import decode_text
 from latentry.support.threads import thread_map
 
 
@@ -97,9 +97,7 @@ def read_lines(path: str, encoding: str | None) -> list[str]:
         raise SpecError(
             f"{file} does not exist. Pass a text file with one id or path on each line."
         )
-    text, is_guess = decode_text(file.read(), file, encoding)
-    if is_guess:
-        log.warning(guess_warning(file.name))
+    text = decode_text(file.read(), file, encoding)
     return [line for line in re.split(r"[\r\n]+", text) if line.strip()]
 
 

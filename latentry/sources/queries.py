@@ -149,7 +149,8 @@ def _pictures(
             f"{name} has the shape {shape}, which {problem}. Pass a list of images, such as "
             "[image], each with 1, 3 or 4 channels."
         )
-    return ArrayLayout(name, possible[0], unstated, range_advice=_RANGE_ADVICE).pictures(array)
+    advice = "leave it out, or pass an RGBA image of Pillow's", _RANGE_ADVICE
+    return ArrayLayout(name, possible[0], unstated, False, *advice).pictures(array)
 
 
 def _has_source_range(dtype: np.dtype[Any], spec: ImagesSpec, dtypes: tuple[str, ...]) -> bool:

@@ -26,7 +26,7 @@ from latentry.sources.image_files import (
 from latentry.sources.layout.masks import drop_masks
 from latentry.sources.layout.pattern import apply_inferred_pattern, apply_stated_patterns
 from latentry.sources.listing import Listing, list_source
-from latentry.sources.metadata.columns import stacked
+from latentry.sources.metadata.columns import stacked, with_large_types
 from latentry.sources.metadata.join import join_metadata
 from latentry.sources.metadata.labels import pin_classes, settle_minus_one
 from latentry.sources.metadata.roles import apply_roles
@@ -104,6 +104,7 @@ def scan_source(
             rows = with_digests(store, listing.root, everything.files, rows, options, compute)
         return _with_kept_splits(rows, history)
 
+    scan.table = with_large_types(scan.table)
     _select(scan, spec, history, identified)
     if spec.classes:
         pin_classes(scan, spec.classes)

@@ -110,6 +110,9 @@ def _exclude_ids(scan: Scan, file: str, encoding: str | None) -> pa.Table:
     lines, ids = read_lines(file, encoding), list(map(nfc, scan.table["id"].to_pylist()))
     known = set(ids)
     listed = {line if line in known else line.strip(): None for line in map(nfc, lines)}
+    if encoding:  # `latentry flagged` writes UTF-8, whatever the source's own files are in
+        misread = {id_.encode().decode(encoding, "replace"): id_ for id_ in ids}
+        listed = {id_ if id_ in known else misread.get(id_, id_): None for id_ in listed}
     if unknown := [id_ for id_ in listed if id_ not in known]:
         scan.warnings.append(
             f"exclude_ids: no image has the id {some(unknown, 3)}. Ids look like {some(ids[:1])}."

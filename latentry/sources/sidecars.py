@@ -7,16 +7,16 @@ from pathlib import Path
 from latentry.errors import AccessError, SpecError
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import METADATA_FILE, Scan, path_id
+from latentry.sources.formats.archive import size_problem
 from latentry.sources.formats.detection import FORMATS
 from latentry.sources.image_files import is_metadata_file
 from latentry.sources.listing import Listing, scope
-from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions
+from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions, unreadable_caption
 from latentry.sources.metadata.join import MetadataFile
 from latentry.store.fs import Location, Stat, locate
 from latentry.store.layout import Store
 from latentry.store.stamps import in_one_thread, scan_changed_files
 from latentry.support.arrow_ops import having, without
-from latentry.support.limits import MAX_SIDECAR_BYTES
 from latentry.support.messages import some
 
 
@@ -50,7 +50,8 @@ def read_captions(store: Store, listing: Listing, scan: Scan, encoding: str | No
     paths = [
         by_stem.get(os.fsdecode(file).rpartition(".")[0]) for file in scan.table["file"].to_pylist()
     ]
-    stats = listing.stats(list(filter(None, paths)))
+    stats = listing.stats(wanted := list(filter(None, paths)))
+    stats = dict.fromkeys(wanted, Stat(0, None)) | stats  # so that a broken link is reported
     # The cache holds text, and Latin-1 keeps any bytes as they are.
     texts = scan_changed_files(
         store, listing.root, stats, _read_caption, topic="captions", run=in_one_thread
@@ -61,11 +62,13 @@ def read_captions(store: Store, listing: Listing, scan: Scan, encoding: str | No
 
 
 def _read_caption(file: Location, stat: Stat) -> str:
-    """Return "=" followed by the file's content, or an empty string if it cannot be read."""
+    """Return "=" followed by the file's content, which may be empty."""
+    if problem := size_problem(file.name, stat.size):
+        raise unreadable_caption(file.url, problem)
     try:
-        return "" if stat.size > MAX_SIDECAR_BYTES else "=" + file.read().decode("latin-1")
-    except (OSError, AccessError):
-        return ""
+        return "=" + file.read().decode("latin-1")
+    except (OSError, AccessError) as error:
+        raise unreadable_caption(file.url, getattr(error, "strerror", "access is denied")) from None
 
 
 def _extract_tables(

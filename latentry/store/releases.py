@@ -64,8 +64,14 @@ class Release(NamedTuple):
         """Read one of its files, other than a shard, and verify it."""
         data = file.read() if (file := self.directory / name).is_file() else b""
         if digest_bytes(data) != self.metadata.files[name].digest:
+            self.check_not_removed()
             raise DamagedError(f"{file} is missing or damaged. Copy the release again.")
         return data
+
+    def check_not_removed(self) -> None:
+        releases = Releases(self.location.parent.parent.parent, self.metadata.name)
+        if releases.folder == self.location.parent and self.metadata.version in releases.removed():
+            raise DamagedError(f"{self.metadata.ref} was removed while it was being read.")
 
     def report(self) -> Report | None:
         """Read the report that it was released with, unless that is missing or damaged."""

@@ -8,7 +8,6 @@ from itertools import compress
 
 from latentry.errors import LatentryError
 from latentry.schemas.checkpoint import FileDigest
-from latentry.schemas.release import Shard
 from latentry.store.caches import Cache
 from latentry.store.checkpoints import C, Checkpoints
 from latentry.store.file_cache import CachedFile
@@ -54,24 +53,26 @@ def verify(release: Release) -> dict[str, str]:
     return problems | dict.fromkeys(extra, "is not a shard of this release")
 
 
-def changed_shards(
+def changed_files(
     store: Store, release: Release, names: Collection[str] | None = None
 ) -> list[str]:
-    """Return the shards, of all or of those named, that no longer match their digests.
+    """Return the files, of all or of those named, that no longer match their digests.
 
-    A shard is read only if its size, times or ETag differ from when it last matched.
+    A file is read only if its size, times or ETag differ from when it last matched.
     """
-    stamps = _stamps(release, names)
+    stamps, expected = _stamps(release, names), expected_files(release)
     known = known_stamps(store, release)
-    doubtful = [s for s, stamp in stamps.items() if not stamp or known.get(s.digest) != stamp]
+    doubtful = [
+        n for n, stamp in stamps.items() if not stamp or known.get(expected[n].digest) != stamp
+    ]
 
-    def is_changed(shard: Shard) -> bool:
-        file = release.directory / shard.name
-        return not file.is_file() or file.digest() != shard.digest
+    def is_changed(name: str) -> bool:
+        file = release.directory / name
+        return not file.is_file() or file.digest() != expected[name].digest
 
     changed = list(compress(doubtful, thread_map(is_changed, doubtful)))
-    _note_stamps(store, release, {s: stamps[s] for s in doubtful if s not in changed})
-    return [shard.name for shard in changed]
+    _note_stamps(store, release, {name: stamps[name] for name in doubtful if name not in changed})
+    return changed
 
 
 def intact_files(store: Store, checkpoints: Checkpoints[C], checkpoint: C) -> dict[str, Location]:
@@ -89,7 +90,7 @@ def shared_damage(store: Store, release: Release, names: Collection[str]) -> str
         with suppress(LatentryError):
             other = releases.get(version)
             alike = [shard.name for shard in other.metadata.shards if shard.digest in digests]
-            others += [version] if changed_shards(store, other, alike) else []
+            others += [version] if changed_files(store, other, alike) else []
     return f" These versions share the damage: {some(others, 20)}." if others else ""
 
 
@@ -114,10 +115,10 @@ def known_stamps(store: Store, release: Release) -> dict[str, str]:
     return dict(json.loads(_stamps_file(store, release).get() or "{}"))
 
 
-def _stamps(release: Release, names: Collection[str] | None) -> dict[Shard, str | None]:
-    shards = [shard for shard in release.metadata.shards if names is None or shard.name in names]
-    stats = thread_map(lambda shard: (release.directory / shard.name).stat(), shards, 16)
-    return {shard: stat.stamp if stat else None for shard, stat in zip(shards, stats, strict=True)}
+def _stamps(release: Release, names: Collection[str] | None) -> dict[str, str | None]:
+    chosen = [name for name in expected_files(release) if names is None or name in names]
+    stats = thread_map(lambda name: (release.directory / name).stat(), chosen, 16)
+    return {name: stat.stamp if stat else None for name, stat in zip(chosen, stats, strict=True)}
 
 
 def _stamps_file(store: Store, release: Release) -> CachedFile:
@@ -125,6 +126,7 @@ def _stamps_file(store: Store, release: Release) -> CachedFile:
     return Cache.SCANS.file(store, "shards", release.metadata.name)
 
 
-def _note_stamps(store: Store, release: Release, stamps: Mapping[Shard, str | None]) -> None:
-    if new := {shard.digest: stamp for shard, stamp in stamps.items() if stamp}:
+def _note_stamps(store: Store, release: Release, stamps: Mapping[str, str | None]) -> None:
+    expected = expected_files(release)
+    if new := {expected[name].digest: stamp for name, stamp in stamps.items() if stamp}:
         _stamps_file(store, release).put(json.dumps(known_stamps(store, release) | new).encode())

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from latentry.dataset.view import View
-from latentry.errors import SpecError
+from latentry.errors import LatentryError, SpecError
 from latentry.schemas.features import ClassLabel
+from latentry.store.fs import Disk
+from latentry.support.imports import needing_full_install
 from latentry.support.progress import Advance, log
 from latentry.tfrecord.shred import rows_of
 
@@ -60,8 +62,13 @@ def write_edm2(view: View, folder: Path, advance: Advance) -> dict[str, str]:
                 (folder / number[:5]).mkdir(exist_ok=True)
                 np.save(folder / names[-1], latent)
             advance(1)
-    if has_labels and (unlabelled := labels.count(-1)):
-        log.warning(f"{folder.name} has no labels, because {unlabelled:,} of its files have none.")
+    if has_labels and 0 < (unlabelled := labels.count(-1)) < len(labels):
+        raise SpecError(
+            f"edm2 takes a label for every file or for none, but {unlabelled:,} in {folder.name} "
+            "have none. Filter those rows out, or export only the column latent."
+        )
+    if _READERS.get(key.checkpoint.vae.pixel_range if key.checkpoint.vae else (0, 0)) == "REPA":
+        _write_repa(view, folder, names, labels)
     pairs = None if -1 in labels else list(zip(names, labels, strict=True))
     (folder / "dataset.json").write_text(json.dumps({"labels": pairs}))
     ids = view.ids.take(np.repeat(np.arange(len(view)), len(key.view_names)))
@@ -69,3 +76,26 @@ def write_edm2(view: View, folder: Path, advance: Advance) -> dict[str, str]:
     pq.write_table(table, folder.with_suffix(".ids.parquet"))
     files = {"latent": f"{folder.name}/", "id": f"{folder.name}.ids.parquet"}
     return files | ({"label": f"{folder.name}/dataset.json"} if pairs else {})
+
+
+def _write_repa(view: View, folder: Path, names: list[str], labels: list[int]) -> None:
+    """Write the folder that REPA reads. It pairs the sorted images with the sorted latents."""
+    part, target = view.parts[0], folder.with_name(f"{folder.name}.repa")
+    try:
+        with needing_full_install("Exporting the images"):
+            from PIL import Image
+
+            from latentry.api.pixels import encoded_pixels
+        images = encoded_pixels(part.source.release, part.index("image"))
+    except LatentryError as error:
+        log.warning(f"{target.name} is left out, because REPA needs the images too. {error}")
+        return
+    for name, pixels in zip(names, images, strict=True):
+        image = (target / "images" / name.replace("-mean-std-", "")).with_suffix(".png")
+        image.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(image, compress_level=1)
+        (Disk(str(target / "vae-sd" / name)).parent).link(
+            {Path(name).name: Disk(str(folder / name))}
+        )
+    pairs = [(name, max(label, 0)) for name, label in zip(names, labels, strict=True)]
+    Disk(str(target / "vae-sd" / "dataset.json")).write(json.dumps({"labels": pairs}).encode())

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, get_args
@@ -23,12 +24,18 @@ from latentry.encoders.backends.keras import describe_keras_model, wrap_keras_mo
 from latentry.encoders.batching import Encoder, LoadedModel, by_name, model_input
 from latentry.encoders.devices import CPU, function_device
 from latentry.encoders.file_backend import existing
+from latentry.encoders.input_range import keras_scales_input, torch_scales_input
 from latentry.encoders.model_cache import cache_model
 from latentry.encoders.torch_model import TorchModel, evaluation_mode, is_torch_module, torch_model
 from latentry.encoders.user_code.code import source_of
 from latentry.encoders.user_code.differences import STATE_FILE, EncoderState, describe_differences
 from latentry.encoders.user_code.identity import EXACT, Inspection, inspect_encoder
 from latentry.encoders.user_code.importing import find_function, source_files
+from latentry.encoders.user_code.traces import (
+    checking_traces,
+    forget_old_traces,
+    has_tensorflow_traces,
+)
 from latentry.errors import DamagedError, LatentryError
 from latentry.schemas import Checkpoint, Recipe
 from latentry.schemas.project import FunctionSpec, Precision
@@ -40,10 +47,6 @@ from latentry.support.messages import some
 from latentry.support.progress import log
 
 _BATCH = 32
-_TRACING_ADVICE = (
-    " If you changed its weights, jax.jit or tf.function may still use those that it was traced "
-    "with: pass them as arguments."
-)
 
 # The digests of the `weights` files, for each callable and state that this process has seen.
 _files_seen: dict[tuple[int, str], dict[str, str]] = {}
@@ -79,7 +82,7 @@ class FunctionBackend(Backend):
             origin=f"py:{reference or getattr(function, '__name__', type(function).__name__)}",
             recipe=recipe,
             outputs=outputs,
-            channel_axes=channel_axes(spec.channel_axis, outputs, channels_first=is_module),
+            channel_axes=channel_axes(spec.channel_axis, outputs, is_module, recipe.size),
             settings={TAKES_TENSORS: True} if is_module else {},
             libraries=found.libraries,
             fingerprint=_fingerprint(found, list(digests.values()), recipe),
@@ -109,7 +112,13 @@ class FunctionBackend(Backend):
                 draft.model_copy(update=update), spec.version, weights | files, digests
             )
 
-        return Observation(draft.digest, checkpoint)
+        if not (is_module or _is_keras_model(function)):
+            return Observation(draft.digest, checkpoint, "function")
+        watch = torch_scales_input if is_module else keras_scales_input
+        scales_input = partial(watch, function, probe.probe_input(recipe))
+        return Observation(
+            draft.digest, checkpoint, "module" if is_module else "model", scales_input
+        )
 
     def stamp(self, store: Store, spec: FunctionSpec) -> object:
         files = [*_weight_files(spec).values(), *map(locate, source_files(spec))]
@@ -119,10 +128,10 @@ class FunctionBackend(Backend):
         spec = options.spec if isinstance(options.spec, FunctionSpec) else FunctionSpec()
         name, recipe = checkpoint.name, checkpoint.recipe
         function = find_function(name, spec)
-        if not isinstance(spec.function, str):
-            return _on_device(_wrap(function, recipe), checkpoint.libraries)
         # A worker, or a later step, imports the module again. It may have been edited since.
         model, found = _inspect(name, function, recipe, spec)
+        if not isinstance(spec.function, str):
+            return model
         digests = [file.digest() for file in _weight_files(spec).values()]
         if _fingerprint(found, digests, recipe) != checkpoint.fingerprint:
             raise LatentryError(
@@ -165,7 +174,12 @@ def _inspect(
     model = _wrap(function, recipe)
     # A module's mode is part of its state, and it is the same encoder in either.
     with evaluation_mode(function) if isinstance(model, TorchModel) else nullcontext():
-        found = inspect_encoder(name, model, recipe, function, *spec.weight_objects)
+        inspect = partial(inspect_encoder, name, recipe, function, *spec.weight_objects)
+        found = inspect(model=model)
+        if needs_checking := has_tensorflow_traces(found.traced):
+            model = checking_traces(name, model, found.tolerance)
+        if forget_old_traces(found.traced, found.state) or needs_checking:
+            found = inspect(model=model)
     return _on_device(model, found.libraries), found
 
 
@@ -225,16 +239,14 @@ def _choose_digest(store: Store, draft: Checkpoint, found: Inspection) -> str:
 
 
 def _warn_if_outputs_are_unchanged(store: Store, name: str, found: Inspection) -> None:
-    """Point out a new checkpoint that may be needless, or whose function may be out of date."""
+    """Point out a new checkpoint that may be needless."""
     checkpoints = store.checkpoints(name)
     for version in checkpoints.versions()[-1:]:
         file = checkpoints.directory(version) / probe.PROBE_FILE
         if file.is_file() and file.read() == probe.probe_bytes(found.outputs):
-            may_be_traced = {"jax", "jaxlib", "tensorflow"} & set(found.libraries)
             log.warning(
                 f"The code, state or recipe of {name} has changed, so it is a new checkpoint, "
                 f"although its outputs for a probe batch are exactly those of {name}@{version}."
-                + (_TRACING_ADVICE if may_be_traced else "")
             )
 
 

@@ -15,6 +15,7 @@ from latentry.encoders.file_backend import (
     existing,
     recipe_for_input,
 )
+from latentry.encoders.input_range import keras_scales_input
 from latentry.encoders.keras.digest import keras_digest
 from latentry.encoders.keras.files import read_model
 from latentry.encoders.keras.layers import cut_at_layer
@@ -32,6 +33,7 @@ class KerasBackend(FileBackend):
     suffixes = (".keras", ".h5", ".hdf5")
     libraries = ("tensorflow", "keras")
     revision = 2
+    needs_normalize = True
 
     def files(self, spec: KerasSpec, commit: str | None) -> Files:
         head = (file := existing(spec.path)).head(512)
@@ -42,6 +44,9 @@ class KerasBackend(FileBackend):
 
     def describe(self, spec: KerasSpec, folder: Path, digests: dict[str, str]) -> ModelDescription:
         return describe_keras_model(_read_model(folder, spec.layer), spec.preprocess, spec.layer)
+
+    def scales_input(self, spec: KerasSpec, folder: Path, images: Any) -> bool:
+        return keras_scales_input(_read_model(folder, spec.layer), images)
 
     def can_convert(self, checkpoint: Checkpoint) -> bool:
         return True

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from latentry.encoders.backend import LoadOptions
-from latentry.encoders.batching import Graph, LoadedModel, with_fixed_batch
+from latentry.encoders.batching import Graph, LoadedModel, full_batches, with_fixed_batch
 from latentry.encoders.devices import CUDA_PROVIDER, onnx_device
 from latentry.encoders.file_backend import (
     FileBackend,
@@ -15,6 +15,7 @@ from latentry.encoders.file_backend import (
     existing,
     recipe_for_input,
 )
+from latentry.encoders.input_range import onnx_scales_input
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import OnnxSpec
@@ -35,6 +36,7 @@ class OnnxBackend(FileBackend):
     suffixes = (".onnx",)
     libraries = ("onnxruntime",)
     revision = 3
+    needs_normalize = True
 
     def files(self, spec: OnnxSpec, commit: str | None) -> Files:
         """Return the graph file and any external data files, which hold a large model's weights."""
@@ -62,6 +64,18 @@ class OnnxBackend(FileBackend):
             settings=settings,
             channels_first=channels_first,
         )
+
+    def scales_input(self, spec: OnnxSpec, folder: Path, images: Any) -> bool:
+        _, shape, dtype, channels_first = _open(folder, "float32")
+        batch = (
+            next(full_batches(images, shape[0]))
+            if isinstance(shape[0], int) and shape[0] > 0
+            else images
+        )
+        batch = np.ascontiguousarray(
+            batch.transpose(0, 3, 1, 2) if channels_first else batch, dtype
+        )
+        return "int" in dtype or onnx_scales_input(folder / GRAPH, batch)
 
     def can_convert(self, checkpoint: Checkpoint) -> bool:
         return not checkpoint.settings.get("one_at_a_time")

@@ -4,7 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from latentry.encoders.backend import LoadOptions
-from latentry.encoders.batching import LoadedModel, tensorflow_export, with_fixed_batch
+from latentry.encoders.batching import (
+    LoadedModel,
+    full_batches,
+    tensorflow_export,
+    with_fixed_batch,
+)
 from latentry.encoders.devices import tensorflow_device
 from latentry.encoders.file_backend import (
     FileBackend,
@@ -13,6 +18,7 @@ from latentry.encoders.file_backend import (
     existing,
     recipe_for_input,
 )
+from latentry.encoders.input_range import signature_scales_input
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import SavedModelSpec
@@ -30,6 +36,7 @@ class SavedModelBackend(FileBackend):
     usage = "a SavedModel folder"
     libraries = ("tensorflow",)
     revision = 2
+    needs_normalize = True
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         is_match = isinstance(reference, str) and (locate(reference) / GRAPH).is_file()
@@ -50,6 +57,17 @@ class SavedModelBackend(FileBackend):
         recipe = recipe_for_input(shape, dtype, spec.preprocess, spec.path)
         content = digest_values(digests, spec.signature)
         return ModelDescription(content=content, recipe=recipe, entry=spec.signature)
+
+    def scales_input(self, spec: SavedModelSpec, folder: Path, images: Any) -> bool:
+        tf = import_tensorflow()
+        loaded = tf.saved_model.load(str(folder))  # its signatures need it alive
+        [wanted] = (
+            (signature := loaded.signatures[spec.signature]).structured_input_signature[1].values()
+        )
+        batch = next(full_batches(images, (wanted.shape.rank and wanted.shape[0]) or len(images)))
+        return wanted.dtype.is_integer or signature_scales_input(
+            signature, tf.cast(batch, wanted.dtype)
+        )
 
     def can_convert(self, checkpoint: Checkpoint) -> bool:
         return True

@@ -59,6 +59,8 @@ class TextModel(LoadedModel):
         options = {"padding": True, "truncation": True, "max_length": max_length}
         tokens = self.tokenizer(list(texts), return_tensors="pt", padding_side="right", **options)
         module: Any = self.run
+        if precision == "mixed_float16" and getattr(module, "_keep_in_fp32_modules", None):
+            precision = "float32"  # autocast would ignore that list, and T5 would overflow
         with tf32_allowed(precision == "tf32"), inference(module, precision):
             tokens = tokens.to(module.device)
             result = module(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])

@@ -25,9 +25,12 @@ class TrainingImages:
     read: Callable[[NDArray[np.int64]], Pixels]
 
     def sample(self, limit: int, size: tuple[int, int]) -> Pixels:
-        """Read up to `limit` evenly spaced images, or fewer if they are large."""
+        return self.read(self.sample_rows(limit, size))
+
+    def sample_rows(self, limit: int, size: tuple[int, int]) -> NDArray[np.int64]:
+        """Choose up to `limit` evenly spaced images, or fewer if they are large."""
         count = min(self.count, limit, max(_SAMPLE_BYTES // (3 * size[0] * size[1]), 16))
-        return self.read(np.linspace(0, self.count - 1, count).astype(np.int64))
+        return np.linspace(0, self.count - 1, count).astype(np.int64)
 
 
 def measure_normalization(pixels: Pixels) -> Normalization:

@@ -33,6 +33,7 @@ class Inspection(NamedTuple):
     libraries: tuple[str, ...]
     hidden: tuple[str, ...]  # what it holds that could not be inspected
     reads: frozenset[str]  # the files that it opens on every call
+    traced: tuple[Any, ...]  # the wrappers in it, such as `jax.jit`, that may hold old values
     outputs: Outputs
 
     @property
@@ -42,7 +43,7 @@ class Inspection(NamedTuple):
         return max((probe.TOLERANCES[name] for name in dtypes if "float16" in name), default=EXACT)
 
 
-def inspect_encoder(name: str, model: LoadedModel, recipe: Recipe, *objects: Any) -> Inspection:
+def inspect_encoder(name: str, recipe: Recipe, *objects: Any, model: LoadedModel) -> Inspection:
     """Run the probe twice, and take a snapshot of `objects` after each run.
 
     The first run loads any lazy weights, and the second shows which state changes on its own.
@@ -61,6 +62,7 @@ def inspect_encoder(name: str, model: LoadedModel, recipe: Recipe, *objects: Any
         libraries=tuple(sorted(first.libraries - {"latentry"})),
         hidden=tuple(sorted(first.hidden)),
         reads=files,
+        traced=tuple(first.wrappers),
         outputs=outputs,
     )
     if not probe.matches(again, probe.probe_bytes(outputs), found.tolerance):

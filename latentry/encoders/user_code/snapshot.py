@@ -74,11 +74,13 @@ class Snapshot:
         root: The tree of that state.
         libraries: The packages that the state and the code come from.
         hidden: Descriptions of whatever was reached but could not be inspected.
+        wrappers: The objects of libraries that wrap a function, such as those of `jax.jit`.
     """
 
     def __init__(self, function: Any, *others: Any) -> None:
         self.libraries: set[str] = set()
         self.hidden: set[str] = set()
+        self.wrappers: list[Any] = []
         # The package that defines the encoder is the user's own, even if it is installed.
         entry = inspect.unwrap(function)
         self._own_package = _package(entry.__module__) if isinstance(entry, FunctionType) else None
@@ -211,6 +213,7 @@ class Snapshot:
         if ("keras", "Layer") in inherited:
             return Node(keras_digest(value), parts | {"layer": self._keras_layer(value)})
         if is_library and callable(value) and "__wrapped__" in dir(value):  # such as `jax.jit`
+            self.wrappers.append(value)
             held = [value.__wrapped__, *_cached_results(value)]
             return Node("wrapper", parts | {"wraps": self._visit(held)})
         if isinstance(value, dict | list | tuple | set | deque):

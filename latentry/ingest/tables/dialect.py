@@ -13,7 +13,7 @@ from latentry.errors import SpecError
 from latentry.images.sniff import failed_download
 from latentry.store.fs import Location
 from latentry.support.messages import some
-from latentry.support.text import decode_text, guess_warning
+from latentry.support.text import decode_text
 
 _DELIMITERS = ",\t;|"
 _SAMPLE_CHARACTERS = 1 << 20
@@ -31,11 +31,11 @@ class Rows:
     def __init__(
         self, file: Location, encoding: str | None, is_key: Callable[[str], bool] = lambda _: False
     ) -> None:
-        text, is_guess = decode_text(file.read(), file, encoding)
+        text = decode_text(file.read(), file, encoding)
         self.file, sample = file, text[:_SAMPLE_CHARACTERS]
         # StringIO would take four bytes for each character.
         self._text = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
-        self._notes = [guess_warning(file.name)] if is_guess else []
+        self._notes: list[str] = []
         self._short_lines: list[int] = []
         self._header_lines: list[int] = []
         if problem := failed_download(sample.encode()):
@@ -63,7 +63,7 @@ class Rows:
 
     @property
     def warnings(self) -> list[str]:
-        """What was guessed, padded or skipped. It is complete once the rows have been read."""
+        """What was padded or skipped. It is complete once the rows have been read."""
         lines = {
             "too few cells, so the rest are empty": self._short_lines,
             "the header again, so it is skipped": self._header_lines,

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from latentry.errors import DataError, SpecError
 from latentry.images.sniff import failed_download
 from latentry.store.fs import Location
 from latentry.support.messages import first_line
-from latentry.support.text import decode_text, guess_warning
+from latentry.support.text import decode_text
 from latentry.tfrecord.foreign import has_record_header
 
 _BATCH_BYTES = 8 << 20
@@ -40,12 +40,8 @@ def table_format(file: Location) -> Literal["parquet", "jsonl", "delimited", "np
     return "jsonl" if name.endswith((".jsonl", ".ndjson", ".json")) else "delimited"
 
 
-def json_rows(
-    file: Location, encoding: str | None, warn: Callable[[str], None]
-) -> Iterator[dict[str, Any]]:
-    text, is_guess = decode_text(file.read(), file, encoding)
-    if is_guess:
-        warn(guess_warning(file.name))
+def json_rows(file: Location, encoding: str | None) -> Iterator[dict[str, Any]]:
+    text = decode_text(file.read(), file, encoding)
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if not (line := line.lstrip("\ufeff").strip()):
             continue

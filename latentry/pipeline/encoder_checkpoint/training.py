@@ -32,7 +32,7 @@ from latentry.schemas.project import MaeSpec
 from latentry.store.caches import Cache
 from latentry.store.layout import Store
 from latentry.store.versions import next_version
-from latentry.support.arrow_ops import having, without
+from latentry.support.arrow_ops import having, texts_at, without
 from latentry.support.digests import digest_arrays, digest_values, id_hashes
 from latentry.support.messages import counted, some
 from latentry.support.progress import log
@@ -85,6 +85,8 @@ def train_checkpoint(
     with tf32_allowed(settings.precision == "tf32"):
         history = trainer.train(train, snapshot)
 
+    rows, shown = (held_out_rows, held_out) if held_out.count else (train_rows, train)
+    pictured = shown.sample_rows(_HELD_OUT_IMAGES, recipe.size)
     training = Training(
         spec_digest=spec_digest,
         settings=settings,
@@ -92,6 +94,7 @@ def train_checkpoint(
         images_digest=tensors.index.digest,
         path=tensors.index.source.path,
         sample=sorted(table["image"].to_pylist())[:_REMEMBERED_IMAGES],
+        pictured=texts_at(rows["image"], pictured[: figures.EXAMPLES]),
         train_images=train.count,
         held_out_images=0 if eval_pixels is None else len(eval_pixels),
         losses=history.losses,

@@ -16,7 +16,6 @@ from latentry.dataset.index_files import TEXT
 from latentry.encoders.devices import Device
 from latentry.pipeline.encoder_checkpoint.held_out import check_held_out
 from latentry.pipeline.latent_tfrecords.calibration import calibrated
-from latentry.pipeline.latent_tfrecords.input_warnings import input_warnings
 from latentry.pipeline.latent_tfrecords.items import EMPTY_CAPTION, ITEM, Items, view_items
 from latentry.pipeline.latent_tfrecords.latent_set import (
     Contents,
@@ -38,7 +37,7 @@ from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
 from latentry.store.releases import Content, Placement, Release
-from latentry.store.verification import changed_shards
+from latentry.store.verification import changed_files
 from latentry.support.arrow_ops import (
     filter_rows,
     first_of_each,
@@ -117,7 +116,7 @@ class LazyLatents:
         """Check the shards that rows would be reused from, and return every distrusted URL."""
         if release.metadata.fingerprint != self.contents.fingerprint:  # or nothing is written
             names = {url.rpartition("/")[2] for url in urls - self.distrusted}
-            for name in changed_shards(self.latents.store, release, names):
+            for name in changed_files(self.latents.store, release, names):
                 log.warning(f"{name} of {release.metadata.ref} is damaged, so it is written again.")
                 self.distrusted.add((release.directory / name).url)
         return self.distrusted
@@ -167,8 +166,6 @@ class LazyLatents:
     def _encode_images(self) -> None:
         if not len(missing := self.missing()):
             return
-        for warning in input_warnings(self.latents, self.tensors.index):
-            log.warning(warning)
         pixels, reasons = self.pixels, []
         context = Context(self.latents, pixels, self.latents.views.parts, self.devices)
         located = pixels.locate(missing).append_column("views", missing["views"])

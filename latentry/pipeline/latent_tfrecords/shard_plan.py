@@ -15,7 +15,7 @@ from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_byte
 from latentry.schemas.features import Nullable, Schema
 from latentry.schemas.release import ReleaseMetadata
 from latentry.store.releases import Release
-from latentry.store.verification import changed_shards
+from latentry.store.verification import changed_files
 from latentry.store.versions import renumbered
 from latentry.support.arrow_ops import differs, filter_rows, positions_in, take_rows, tally
 from latentry.support.messages import byte_size, counted
@@ -102,7 +102,7 @@ def _intact_shards(
     by_shard = np.split(_same_rows(latents, rows, schema, previous), edges[1:-1])
     same = {n: positions for n, positions in enumerate(by_shard) if positions.min() >= 0}
     names = {previous.metadata.shards[number].name: number for number in same}
-    for name in changed_shards(latents.store, previous, names):
+    for name in changed_files(latents.store, previous, names):
         del same[names[name]]
     return same
 

@@ -79,7 +79,11 @@ def compare(old: Release, new: Release) -> Changes:
 def explanations(old: ReleaseMetadata, classes: Sequence[str], new: Lineage) -> dict[str, Any]:
     """Return the fields of `Changes` that say what became of the classes and of the encoder."""
     renamed = new.images.renamed_classes if new.images else {}
-    is_new = new.key and old.lineage.key and new.key.checkpoint != old.lineage.key.checkpoint
+    is_new = (
+        new.key
+        and old.lineage.key
+        and new.key.checkpoint.digest != old.lineage.key.checkpoint.digest
+    )
     return {
         "renumbering": renumbering(old.classes, classes, renamed),
         "renamed_classes": {name: renamed[name] for name in old.classes if name in renamed},

@@ -64,7 +64,7 @@ def write_draft(
         record_schema=schema,
         shards=shards,
         files=digests,
-        lineage=lineage,
+        lineage=lineage.shareable(),
     )
     return Release(directory, versioned_metadata(Release(directory, metadata), placement, notes))
 

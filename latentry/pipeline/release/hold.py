@@ -53,7 +53,9 @@ def last_settings(store: Store, name: str, current: Settings) -> Settings:
         return last.settings
     of_source = ImagesSpec.model_fields.keys() - {"keep_tensors"}
     others = {key: value for key, value in current.items() if key not in of_source}
-    return others | source_settings(history.images.source)
+    released, short = source_settings(history.images.source), without_folders(current)
+    same = {key for key, value in without_folders(released).items() if short.get(key) == value}
+    return others | released | {key: current[key] for key in same}  # a release has no folders
 
 
 def harmful_changes(

@@ -16,11 +16,10 @@ from latentry.store.releases import (
     Release,
     metadata_bytes,
 )
-from latentry.store.verification import changed_shards, trust_files
+from latentry.store.verification import changed_files, trust_files
 from latentry.store.versions import next_version, renumbered, sorted_versions
 from latentry.support.messages import byte_size
 from latentry.support.progress import log
-from latentry.support.threads import thread_map
 from latentry.tfrecord.tfds import tfds_files
 from latentry.validation.report import page
 
@@ -53,7 +52,7 @@ def awaits_release(store: Store, candidate: Candidate, content: Content) -> bool
         and holds_draft(directory)
         and (  # on a disk, `rm` cannot take a shared file away
             isinstance(directory, Disk)
-            or not _changed_files(store, candidate, open_candidate(store, candidate))
+            or not _draft_damage(store, candidate, open_candidate(store, candidate))
         )
         and store.retractions(*candidate.metadata.cache_digests) == candidate.retractions
     )
@@ -90,20 +89,17 @@ def check_candidate(store: Store, candidate: Candidate, report: Report) -> Relea
             f"This candidate of {draft.metadata.name} may hold rows of a release that has been "
             "retracted since. Run the job again."
         )
-    if names := _changed_files(store, candidate, draft):
+    if names := _draft_damage(store, candidate, draft):
         file = draft.directory / names[0]
         raise DamagedError(f"{file} has changed since it was written. Run the job again.")
     return draft
 
 
-def _changed_files(store: Store, candidate: Candidate, draft: Release) -> list[str]:
-    """Check a draft's shards. In an object store, only the shared files, which `rm` may delete."""
-    if isinstance(draft.directory, Disk):
-        return changed_shards(store, draft)
-    others = [name for name in candidate.shared if name in draft.metadata.files]
-    present = thread_map(lambda name: (draft.directory / name).is_file(), others, 16)
-    missing = [name for name, is_present in zip(others, present, strict=True) if not is_present]
-    return changed_shards(store, draft, candidate.shared) + missing
+def _draft_damage(store: Store, candidate: Candidate, draft: Release) -> list[str]:
+    """Check a draft's files. In an object store, only the shared ones, which `rm` may delete."""
+    return changed_files(
+        store, draft, None if isinstance(draft.directory, Disk) else candidate.shared
+    )
 
 
 def _shared(store: Store, candidate: Candidate) -> dict[str, Location]:
@@ -138,12 +134,18 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
                 f"{draft.metadata.ref} was replaced or withdrawn after this candidate was written. "
                 f"Materialise {releases.name}/latent_tfrecords again."
             )
+        previous, tensors = placement.previous, candidate.tensors
+        if previous and tensors and previous.metadata.created > tensors.index.created:
+            raise LatentryError(
+                f"Another run released {previous.metadata.ref} after this one had read the images, "
+                "so this one may hold older data. Run again. The work is kept."
+            )
         metadata = versioned_metadata(draft, placement, candidate.notes, report.accepted)
         files = _release_files(draft, metadata, report)
         if new := (releases.folder / placement.version).commit(files):
             release = releases.get(placement.version)
             if placement.previous:
-                _check_order(placement.previous.metadata, release.metadata, candidate)
+                _check_order(placement.previous.metadata, release.metadata)
             break
     if _is_unpublished(store, draft.directory):
         draft.directory.remove()
@@ -176,8 +178,8 @@ def _sharing(candidate: Candidate) -> dict[str, str]:
     return {"shards": text} if candidate.metadata.appends else {}
 
 
-def _check_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Candidate) -> None:
-    """Warn if the new release's version or data is out of order with the previous release's."""
+def _check_order(previous: ReleaseMetadata, new: ReleaseMetadata) -> None:
+    """Warn if the new release's given version is out of order with the previous release's."""
     before, after = version_numbers(previous.version), version_numbers(new.version)
     if after < before:
         log.warning(f"{new.ref} is below {previous.version}, so it is not loaded by default.")
@@ -187,11 +189,6 @@ def _check_order(previous: ReleaseMetadata, new: ReleaseMetadata, candidate: Can
     ):
         log.warning(
             f"{new.ref} cannot be compared with {previous.version} but shares its major version."
-        )
-    if candidate.tensors and previous.created > candidate.tensors.index.created:
-        log.warning(
-            f"Another run released {previous.ref} after this one had read the images, so "
-            f"{new.version} may hold older data. Run again to bring it up to date."
         )
 
 

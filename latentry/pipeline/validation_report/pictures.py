@@ -43,12 +43,16 @@ def report_pictures(
         for id_ in dict.fromkeys([*rejected, *wanted]):
             if id_ in made and (room := room - len(ascii(id_)) - len(made[id_])) > 0:
                 thumbnails[id_] = made[id_]
+    key = rows.release.metadata.lineage.key
+    pictured = set(key.checkpoint.training.pictured if key and key.checkpoint.training else ())
+    present = having(rows.table.select(["image"]), "image", pictured)["image"].unique()
+    may_show = report.settings.thumbnails and 0 < len(pictured) == len(present)
     return Pictures(
         thumbnails=thumbnails,
         points=points,
         map=latent_map.still(points) if points else None,
         loss_curve=training.get(LOSS_CURVE),
-        reconstructions=training.get(RECONSTRUCTIONS) if report.settings.thumbnails else None,
+        reconstructions=training.get(RECONSTRUCTIONS) if may_show else None,
     )
 
 

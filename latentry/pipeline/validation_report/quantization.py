@@ -11,12 +11,15 @@ from latentry.dataset.index import IndexedRows
 from latentry.dataset.tensors import latent_tensors
 from latentry.dataset.vectors import Vectors, summary_vectors, unit_length
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
+from latentry.pipeline.preprocessed_tensors.decode import images_of
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.framing import PLAIN
 from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.release import Lineage
 from latentry.schemas.report import Quantization
 from latentry.store.caches import Cache
-from latentry.support.arrow_ops import texts_at
+from latentry.store.releases import Release
+from latentry.support.arrow_ops import having, texts_at
 from latentry.support.messages import counted
 from latentry.validation.quality import neighbour_agreement
 from latentry.validation.sample import Sample
@@ -27,13 +30,19 @@ _LOW_MEAN_COSINE, _LOW_COSINE, _FEW_NEIGHBOURS = 0.99, 0.9, 0.8
 
 
 def measure_quantization(
-    latents: LatentSet, rows: IndexedRows, sample: Sample, images: SetImages
+    latents: LatentSet,
+    rows: IndexedRows,
+    sample: Sample,
+    images: SetImages,
+    previous: Release | None,
 ) -> Quantization | None:
-    """Prefer images that it was not calibrated on. Each is encoded in float32 only once."""
+    """Prefer new images, and those that it was not calibrated on. Each is compared only once."""
     if not (quantized := latents.key.quantized):
         return None
     places = {image: n for n, image in enumerate(texts_at(rows.table["image"], sample.rows))}
-    chosen = sorted(places, key=set(quantized.images).__contains__)[:_IMAGES]
+    old = having(pa.table({"image": list(places)}), "image", images_of(previous))["image"]
+    calibrated, released = set(quantized.images), set(old.to_pylist())
+    chosen = sorted(places, key=lambda image: (image in calibrated, image in released))[:_IMAGES]
     column = pa.field("cosine_and_vector", pa.list_(pa.float32()))
     cache = Cache.FLOAT32.rows(latents.store, latents.views.parts.folder.name, column)
     known = {row["image"]: row[column.name] for row in cache.read().to_pylist()}
@@ -55,18 +64,25 @@ def measure_quantization(
 def quantization_warnings(key: LatentKey, measured: Quantization | None) -> Iterator[str]:
     if not (key.quantized and measured):
         return
-    again = f"give {key.checkpoint.name} a new version, in the set that declares it, to recalibrate"
     if (count := len(key.quantized.images)) < _FEW_IMAGES:
-        yield f"int8 was calibrated on only {counted(count, 'image')}. With more, {again}."
-    if (
-        measured.mean_cosine < _LOW_MEAN_COSINE
-        or measured.lowest_cosine < _LOW_COSINE
-        or (measured.neighbours_kept is not None and measured.neighbours_kept < _FEW_NEIGHBOURS)
-    ):
+        yield f"int8 was calibrated on only {counted(count, 'image')}. With more, {_again(key)}."
+    if measured.neighbours_kept is not None and measured.neighbours_kept < _FEW_NEIGHBOURS:
+        yield f"int8 changes these latents' neighbours: {measured}. For search, use float32."
+
+
+def quantization_holds(lineage: Lineage, measured: Quantization | None) -> Iterator[str]:
+    """Yield the reason to hold a release whose latents are too far from those in float32."""
+    if not ((key := lineage.key) and measured):
+        return
+    if measured.mean_cosine < _LOW_MEAN_COSINE or measured.lowest_cosine < _LOW_COSINE:
         yield (
             f"int8 changes these latents noticeably: {measured}. Use float32, or if the images "
-            f"have changed much, {again}."
+            f"have changed much, {_again(key)}."
         )
+
+
+def _again(key: LatentKey) -> str:
+    return f"give {key.checkpoint.name} a new version, in the set that declares it, to recalibrate"
 
 
 def _compare(

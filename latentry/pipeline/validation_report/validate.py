@@ -8,7 +8,7 @@ from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError
 from latentry.pipeline.encoder_checkpoint.commit import training_figures
-from latentry.pipeline.latent_tfrecords.input_warnings import input_warnings
+from latentry.pipeline.encoder_checkpoint.input_checks import channel_order_warnings
 from latentry.pipeline.latent_tfrecords.items import ITEM
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors.rejections import warning_message
@@ -34,8 +34,8 @@ from latentry.schemas.project import EncoderSpec, LatentsSpec
 from latentry.schemas.report import Pictures, Report, ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
-from latentry.store.releases import REPORT_PAGE, Release
-from latentry.store.verification import changed_shards, damage_message
+from latentry.store.releases import REPORT_JSON, REPORT_PAGE, Release
+from latentry.store.verification import changed_files, damage_message
 from latentry.support.arrow_ops import having
 from latentry.support.progress import log
 from latentry.validation import checks
@@ -60,7 +60,7 @@ def validate(
     latest = find_output(store, [draft.metadata.name, "validation_report"], Report)
     last = latest if latest and latest.covers(draft.metadata) else None
     released = draft.report()  # if this content is a release already
-    changed = changed_shards(store, draft) if released else []
+    changed = changed_files(store, draft) if REPORT_JSON in draft.metadata.files else []
     earlier = [released, last] if released and not changed else []
     if prior := next((report for report in earlier if _can_repeat(report, settings)), None):
         outcomes = tuple(checks.replayed(check, prior.created) for check in prior.checks)
@@ -75,7 +75,7 @@ def validate(
     if changed:
         readback = ReadBack(damage=damage_message(store, draft, changed))
     else:
-        shared = candidate.shared.keys() - changed_shards(store, draft, candidate.shared)
+        shared = candidate.shared.keys() - changed_files(store, draft, candidate.shared)
         readback = shards.read_back(compute, shared)
     sample = review.take_sample(rows, readback, images, spec.validation.sample_size)
     previous = _previous_release(store, draft)
@@ -110,7 +110,7 @@ def validate(
         graph = build_graph(shards, audited, sample, images)
         quality = None if key.checkpoint.vae else measure_quality(sample)
         reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
-        quantization = measure_quantization(latents, rows, sample, images)
+        quantization = measure_quantization(latents, rows, sample, images, previous)
         warnings += [
             *quantization_warnings(key, quantization),
             *details.crop_warnings(latents, rows),
@@ -200,22 +200,11 @@ def _previous_release(store: Store, draft: Release) -> Release | None:
 def _warnings(
     tensors: PreprocessedTensors, latents: LatentSet, previous: Release | None
 ) -> Iterator[str]:
-    key = latents.key
     yield from tensors.index.warnings
-    yield from input_warnings(latents, tensors.index)
+    yield from channel_order_warnings(latents.key.recipe)
     classes, renamed = tensors.index.labels, tensors.index.renamed_classes
     if previous and (moves := renumbering(previous.metadata.classes, classes, renamed)):
         yield moves
-    height, width = key.checkpoint.recipe.size
-    for name in sorted(set(key.output) - key.checkpoint.channel_axes.keys()):
-        # A feature map has the proportions of the image in its two spatial axes.
-        match shape := key.checkpoint.outputs[name].shape:
-            case (int(a), int(b), int(c)) if b * width == c * height and a * width != b * height:
-                yield (
-                    f"The output {name} has the shape {shape}, which looks channels first, but "
-                    "statistics take the last axis as its channels. Set the encoder's channel_axis "
-                    "(--channel-axis) to 0, or to 2 if the last axis is right."
-                )
 
 
 def _storage_error(report: Report | None) -> float | None:

@@ -8,9 +8,11 @@ import tarfile
 import zipfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from latentry.errors import SpecError
+from latentry.images.corrections import file_digest
 from latentry.images.sniff import HEAD_BYTES
 from latentry.sources.entries import METADATA_FILE, METADATA_PREFIX, Scan, entries, path_id
 from latentry.sources.formats.container import Container
@@ -27,9 +29,10 @@ from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions
 from latentry.sources.metadata.columns import columns_of_rows
 from latentry.sources.unsupported import unsupported
 from latentry.support.compression import DECOMPRESSION_ERRORS
-from latentry.support.digests import Hasher, digest_values
+from latentry.support.digests import digest_values
 from latentry.support.limits import MAX_MEMBER_BYTES, MAX_SIDECAR_BYTES
 from latentry.support.messages import first_line
+from latentry.support.text import decode_text
 
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, struct.error, *DECOMPRESSION_ERRORS)
 
@@ -64,7 +67,7 @@ class Archive(Container):
         return data.getvalue()
 
     def scan(self) -> Scan:
-        rows, others = [], []
+        rows, others, unread = [], [], {}
         sidecars: dict[str, dict[str, bytes]] = {}
         sidecar_suffixes = SIDECAR_SUFFIXES if self.is_webdataset else CAPTION_SUFFIXES
         for member in self.members():
@@ -80,6 +83,7 @@ class Archive(Container):
                     others.append(member.path)
             elif isinstance(content := self._sidecar(member), str):
                 others.append(f"{member.path} ({content})")
+                unread[posixpath.splitext(member.path)[0]] = member.path, content
             else:
                 stem, extension = posixpath.splitext(member.path)
                 sidecars.setdefault(stem, {})[extension.lower()] = content
@@ -88,6 +92,9 @@ class Archive(Container):
         if self.is_webdataset:
             keep_one_image_per_sample(scan, sidecars, self.spec.dataset, self.file)
         stems = [sidecar_stem(id_, sidecars) for id_ in scan.table["id"].to_pylist()]
+        for id_ in scan.table["id"].to_pylist() if unread else ():
+            if failure := unread.get(sidecar_stem(id_, unread)):
+                raise SpecError(f"In {self.file}, {failure[0]} cannot be read: {failure[1]}.")
         for stem in sidecars.keys() - set(stems):
             others += [stem + extension for extension in sidecars[stem]]
         if sidecars:
@@ -110,7 +117,7 @@ class Archive(Container):
         def caption_file(stem: str) -> tuple[str, bytes] | None:
             for ending in CAPTION_SUFFIXES:
                 if ending in sidecars.get(stem, ()):
-                    return stem + ending, sidecars[stem][ending]
+                    return f"{stem}{ending} in {self.file}", sidecars[stem][ending]
             return None
 
         texts = add_captions(scan, list(map(caption_file, stems)), self.spec.encoding)
@@ -129,13 +136,11 @@ class Archive(Container):
         """Return the member's fields and its digest, or None if it is not an image."""
         if not self.hashes and suffix(member.path) in IMAGE_SUFFIXES:
             return (*member, "")
-        head, hasher, problem = b"", Hasher(), member.problem
+        head, data, problem = b"", io.BytesIO(), member.problem
         try:
             read = self.open_member(*member[1:4]) if not problem else lambda _: b""
-            data = head = read(HEAD_BYTES)
-            while data and is_image(member.path, head):
-                hasher.update(data)
-                data = read(1 << 22)
+            if is_image(member.path, head := read(HEAD_BYTES)):
+                data.writelines(chain([head], iter(lambda: read(1 << 22), b"")))
         except (*DAMAGE, NotImplementedError) as error:
             problem = f"it cannot be unpacked: {first_line(error)}"
         if not is_image(member.path, head):
@@ -143,7 +148,7 @@ class Archive(Container):
         digest = (
             digest_values(member.path, problem)
             if problem
-            else self.pixel_options.key(hasher.digest())
+            else self.pixel_options.key(file_digest(data))
         )
         return (*member[:4], problem, digest)
 
@@ -155,7 +160,7 @@ class Archive(Container):
             if ".txt" in files:
                 fields["txt"] = text
             if ".cls" in files:
-                name = files[".cls"].decode().strip()
+                name = decode_text(files[".cls"], f"{stem}.cls", self.spec.encoding).strip()
                 fields["cls"] = int(name) if name.removeprefix("-").isdecimal() else name
         except (ValueError, RecursionError) as error:
             reason = first_line(error)

@@ -15,16 +15,11 @@ import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.images.decode import Picture
+from latentry.images.samples import NEARLY_BLACK
 from latentry.ingest.npy import array_files
 from latentry.sources.entries import Scan, entries, picture_digest
 from latentry.sources.formats.container import Container, NoImagesError
-from latentry.sources.formats.image_arrays import (
-    ArrayLayout,
-    ImageArray,
-    encoded_images,
-    fourth_band_warning,
-    layouts,
-)
+from latentry.sources.formats.image_arrays import ArrayLayout, ImageArray, encoded_images, layouts
 from latentry.sources.metadata.columns import column_of_array, scalars
 from latentry.sources.metadata.labels import LABEL_WORDS, concatenated, take_label
 from latentry.sources.names import is_plain_split, split_word, words
@@ -35,7 +30,7 @@ from latentry.support.messages import choices, some
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "x", "data", "pixels"}
 _MAX_CLASSES = 1 << 20
 _MAX_METADATA_VALUES = 4096
-_NEARLY_BLACK = 64
+_NEARLY_BLACK_IF_SCALED = 64  # 14 bits that are stored in 16
 _OPTIONS_HINT = (
     "Name the array with dataset (--dataset), and set its layout (--layout) or, if its rows are "
     "flat, their shape (--shape 16x16)."
@@ -52,7 +47,6 @@ class Arrays(Container):
     """A file of named arrays."""
 
     options: ClassVar[tuple[str, ...]] = ("dataset", "layout", "shape")
-    revision = 3
     _block: tuple[str, int, Any] = ("", 0, ())  # the last read: array name, first row, images
 
     @abstractmethod
@@ -162,7 +156,7 @@ class Arrays(Container):
     def _scan(self, name: str, others: dict[str, Any], used: set[str]) -> Scan:
         """Scan one array of images, and add the arrays that it takes metadata from to `used`."""
         count = len(images := self._images(name))
-        digests, warnings = self._examine(images, f"{self.file} {name}".strip())
+        digests, warnings = self._digests(images, f"{self.file} {name}".strip()), []
         metadata = {}
         siblings = _siblings(name, images, others)
         used.update(siblings)
@@ -187,27 +181,23 @@ class Arrays(Container):
         take_label(scan, self.spec.label_column)
         return scan
 
-    def _examine(self, images: ImageArray, subject: str) -> tuple[Any, list[str]]:
-        """Return the images' digests, and warnings about their pixels."""
-        digests, brightest, has_alpha = [], 0, False
+    def _digests(self, images: ImageArray, subject: str) -> Any:
+        """Return the images' digests. Raise if the default range makes them all nearly black."""
+        digests, brightest = [], 0
         for start in range(0, len(images) if self.hashes else 1, images.step):
             pictures = images.read(start, min(start + images.step, len(images)))
             if images.layout:
                 digests.append(pa.array(digest_rows(pictures)))
                 brightest = max(brightest, int(pictures.max()))
-                has_alpha = has_alpha or bool((pictures[..., 3:] < 255).any())
             else:
                 digests.append(pa.array(picture_digest(p, self.pixel_options) for p in pictures))
-        warnings = []
-        is_dark = brightest < _NEARLY_BLACK and (images.array.dtype != np.uint8 or brightest <= 16)
-        if images.layout and is_dark:
-            warnings.append(
-                f"{subject} is nearly black: its brightest pixel is {brightest} of 255. "
-                "If that is wrong, set value_range (--value-range LOW HIGH)."
+        darkest = NEARLY_BLACK if images.array.dtype == np.uint8 else _NEARLY_BLACK_IF_SCALED
+        if self.hashes and 0 < brightest <= darkest and not self.spec.value_range:
+            raise SpecError(
+                f"{subject} would be nearly black: its brightest pixel is {brightest} of 255. Set "
+                "its values of black and white with value_range (--value-range LOW HIGH)."
             )
-        if has_alpha and len(self.spec.channel_order) == 3:
-            warnings.append(fourth_band_warning(subject))
-        return pa.chunked_array(digests) if self.hashes else constant("", len(images)), warnings
+        return pa.chunked_array(digests) if self.hashes else constant("", len(images))
 
 
 class NumpyFile(Arrays):

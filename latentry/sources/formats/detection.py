@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from latentry.errors import SpecError
+from latentry.images.corrections import CORRECTIONS
 from latentry.images.sniff import failed_download
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Ignored, Scan, path_id, with_column, with_id_prefix
@@ -79,7 +80,7 @@ def scan_container(
 def _cached_scan(container: Container, stat: Stat) -> Scan:
     """Scan the container, or reuse the last scan if the file and the options are unchanged."""
     options = container.spec.model_dump(include=_SCAN_OPTIONS)
-    key = path_id(container.file.url), options, container.revision
+    key = path_id(container.file.url), options, container.revision, list(CORRECTIONS)
     entry = Cache.SCANS.file(container.store, *key)
     state = digest_values(stat.stamp, container.context())
     table = entry.get_table() if stat.stamp else None

@@ -58,6 +58,7 @@ class ArrayLayout:
     axes: str
     spec: ImagesSpec
     transposed: bool = False  # MATLAB stores its axes in reverse order
+    band_advice: str = FOURTH_BAND_ADVICE
     range_advice: str = (
         "Set the values of black and white with value_range (--value-range LOW HIGH)."
     )
@@ -75,7 +76,13 @@ class ArrayLayout:
         if self.spec.channel_order != "rgb":
             options = PixelOptions(channel_order=self.spec.channel_order)
             block = block[..., options.channels(block.shape[3])]
-        return np.ascontiguousarray(self._scaled(block))
+        pictures = np.ascontiguousarray(self._scaled(block))
+        if len(self.spec.channel_order) == 3 and (pictures[..., 3:] < 255).any():
+            raise SpecError(
+                f"The fourth band of {self.name} may be transparency or infrared: "
+                f"{self.band_advice}."
+            )
+        return pictures
 
     def _scaled(self, block: NDArray[Any]) -> Any:
         black, white = self.spec.value_range or (0, _default_white(block.dtype))
@@ -93,10 +100,6 @@ class ArrayLayout:
             values = block[:, top : top + step].astype(np.float64)
             scaled[:, top : top + step] = (values - black) * (255 / (white - black)) + 0.5
         return scaled
-
-
-def fourth_band_warning(subject: object) -> str:
-    return f"The fourth band of {subject} is used as transparency: {FOURTH_BAND_ADVICE}."
 
 
 def _default_white(dtype: np.dtype[Any]) -> int:

@@ -12,9 +12,10 @@ from latentry.images.decode import Picture
 from latentry.images.sniff import image_format
 from latentry.sources.entries import Scan, entries, picture_digest
 from latentry.sources.formats.container import Container, NoImagesError
-from latentry.sources.formats.image_arrays import ArrayLayout, fourth_band_warning, layouts
+from latentry.sources.formats.image_arrays import ArrayLayout, layouts
 from latentry.sources.metadata.columns import text_if_possible
 from latentry.support.messages import counted, some
+from latentry.support.text import decode_text
 from latentry.tfrecord import foreign
 from latentry.tfrecord.shard_sets import RECORD_SUFFIX, check_rows, expected_rows, is_record_file
 
@@ -63,8 +64,6 @@ class TfRecord(Container):
                 f"{self.file}: ignored {counted(extra_frames, 'further frame')}. Only the first "
                 f"value of {key} in each record is encoded."
             )
-        if self.spec.shape and 4 in self.spec.shape[::2] and len(self.spec.channel_order) == 3:
-            scan.warnings.append(fourth_band_warning(self.file))
         return scan
 
     def read(self, member: str, position: int, size: int) -> Picture:
@@ -76,7 +75,7 @@ class TfRecord(Container):
         """The class names in TFDS's `<feature>.labels.txt` files, by feature."""
         folder, ending = self.file.parent, ".labels.txt"
         names = [name for name in folder.names() if name.endswith(ending)]
-        texts = {name: (folder / name).read().decode(errors="replace") for name in names}
+        texts = {name: decode_text((folder / name).read(), folder / name) for name in names}
         return {name.removesuffix(ending): texts[name].strip().splitlines() for name in names}
 
     def _features(self, data: bytes) -> dict[str, tuple[str | None, Any]]:

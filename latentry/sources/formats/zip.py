@@ -6,10 +6,9 @@ import zipfile
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from latentry.errors import SpecError
 from latentry.sources.entries import Scan
 from latentry.sources.formats.archive import Archive, Member, size_problem
-from latentry.support.text import guess_warning
+from latentry.support.text import not_text
 
 
 class Zip(Archive):
@@ -23,14 +22,11 @@ class Zip(Archive):
     def scan(self) -> Scan:
         scan = super().scan()
         scan.has_text = True
-        if self._is_legacy and not self.spec.encoding:
-            subject = f"The names in {self.file.name}"
-            scan.warnings.append(guess_warning(subject, "code page 437 (cp437)"))
         return scan
 
     def members(self) -> Iterator[Member]:
         for info in sorted(self._directory, key=lambda info: info.header_offset):
-            if not (name := self._name(info).replace("\\", "/")).endswith("/"):
+            if not (name := info.filename.replace("\\", "/")).endswith("/"):
                 problem = (
                     "it is encrypted" if info.flag_bits & 1 else size_problem(name, info.file_size)
                 )
@@ -48,33 +44,8 @@ class Zip(Archive):
 
     @cached_property
     def _directory(self) -> list[zipfile.ZipInfo]:
-        return zipfile.ZipFile(self.stream).infolist()
-
-    @cached_property
-    def _is_legacy(self) -> bool:
-        """Whether names are in a local code page. macOS writes UTF-8, but does not declare it."""
-        names = filter(None, map(_undeclared_name, self._directory))
-        return any(_decoded(name, "utf-8") is None for name in names)
-
-    def _name(self, info: zipfile.ZipInfo) -> str:
-        if not (raw := _undeclared_name(info)):
-            return info.filename
-        if not (self.spec.encoding and self._is_legacy):
-            return _decoded(raw, "utf-8") or info.filename
-        if not (name := _decoded(raw, self.spec.encoding)):
-            problem = f"In {self.file}, the name {raw!r} is not {self.spec.encoding}."
-            raise SpecError(f"{problem} Set another encoding (--encoding).")
-        return name
-
-
-def _undeclared_name(info: zipfile.ZipInfo) -> bytes | None:
-    """Return the name's bytes, unless the archive says what they mean."""
-    is_declared = info.flag_bits & 0x800 or info.filename != info.orig_filename
-    return None if is_declared else info.filename.encode("cp437")
-
-
-def _decoded(name: bytes, encoding: str) -> str | None:
-    try:
-        return name.decode(encoding)
-    except UnicodeError:
-        return None
+        encoding = self.spec.encoding  # for the names that the archive does not mark as UTF-8
+        try:
+            return zipfile.ZipFile(self.stream, metadata_encoding=encoding or "utf-8").infolist()
+        except UnicodeError:
+            raise not_text(f"A name in {self.file}", encoding) from None

@@ -8,7 +8,7 @@ import pyarrow as pa
 from latentry.errors import SpecError
 from latentry.sources.entries import INFERRED_PREFIX, METADATA_PREFIX, Scan, path_id
 from latentry.support.messages import counted, some
-from latentry.support.text import decode_text, guess_warning
+from latentry.support.text import decode_text
 
 CAPTION = "caption"
 CAPTION_SUFFIXES = (".txt", ".caption")
@@ -22,38 +22,22 @@ def add_captions(
     """Add the column `caption` from each row's file name and content. Return the whole texts."""
     if not any(files):
         return [None] * len(files)
-    guessed, unreadable, overruled = [], [], []
-
-    def text_of(name: str, data: bytes) -> str | None:
-        try:
-            text, is_guess = decode_text(data, name, encoding)
-        except SpecError:
-            unreadable.append(name)
-            return None
-        if is_guess:
-            guessed.append(path_id(name))
-        if encoding and text.encode() == data and data.decode(encoding, "replace") != text:
-            overruled.append(path_id(name))
-        return text
-
-    texts = [text_of(*file) if file else None for file in files]
+    texts = [decode_text(file[1], path_id(file[0]), encoding) if file else None for file in files]
     captions = pa.array([text and text.strip() for text in texts], pa.string())
     scan.table = scan.table.append_column(INFERRED_PREFIX + CAPTION, captions)
     scan.has_text = True
-    scan.ignore("caption", unreadable, "Their encoding is unknown. Set encoding (--encoding).")
-    if guessed:
-        scan.warnings.append(guess_warning(some(guessed, 3)))
-    if overruled:  # a short text in a code page can be valid UTF-8 by chance
-        scan.warnings.append(
-            f"{some(overruled, 3)}: the text is valid UTF-8, so it was not read as {encoding}. If "
-            "that garbles it, save it as UTF-8."
-        )
     if any(texts) and all(_NUMBERS.fullmatch(text) for text in texts if text):
         scan.warnings.append(
             "The text files beside the images hold only numbers, as YOLO's boxes do. They are "
             "stored as the column caption."
         )
     return texts
+
+
+def unreadable_caption(name: str, reason: str) -> SpecError:
+    return SpecError(
+        f"The caption {path_id(name)} cannot be read: {reason}. Repair it, or remove it."
+    )
 
 
 def warn_of_overruled_captions(scan: Scan) -> None:

@@ -13,6 +13,8 @@ from latentry.ingest.arrow import table_features
 from latentry.sources.entries import METADATA_PREFIX, with_column
 from latentry.support.messages import first_line, some
 
+LARGE_BYTES = 1 << 30
+
 
 def columns_of_rows(
     rows: Sequence[Mapping[str, Any]], source: object
@@ -69,6 +71,19 @@ def stacked(tables: list[pa.Table], warnings: list[str]) -> pa.Table:
     except pa.ArrowException as error:
         reason = first_line(error)
         raise SpecError(f"The source's files disagree on a column's type: {reason}") from None
+
+
+def with_large_types(table: pa.Table) -> pa.Table:
+    """Give large metadata columns 64-bit offsets. Arrow cannot reorder over 2 GiB without them."""
+    large = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if (
+            name.startswith(METADATA_PREFIX)
+            and column.type in large
+            and column.nbytes > LARGE_BYTES
+        ):
+            table = with_column(table, name, column.cast(large[column.type]))
+    return table
 
 
 def _as_text(table: pa.Table, name: str) -> pa.Table:

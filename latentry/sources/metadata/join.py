@@ -173,7 +173,7 @@ def _typed_table(metadata: MetadataFile, encoding: str | None, warnings: list[st
             raise SpecError(
                 f"Latentry does not read the {kind.noun} {metadata.file}. {kind.advice}"
             )
-        rows = list(json_rows(metadata.file, encoding, warnings.append))
+        rows = list(json_rows(metadata.file, encoding))
         columns, type_warnings = columns_of_rows(rows, metadata.name)
         warnings += type_warnings
         return pa.table(columns)

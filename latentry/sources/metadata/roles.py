@@ -171,9 +171,10 @@ def _set_labels(scan: Scan, column: str, labels: Any, names: tuple[str, ...]) ->
         )
     elif kept:
         if are_unrelated:
-            scan.warnings.append(
+            raise SpecError(
                 f"The classes in the column {column} ({some(names, 3)}) are not those of the other "
-                f"splits ({some(kept, 3)}), so they get other numbers. Use the same names in both."
+                f"splits ({some(kept, 3)}). Use the same names in both or, if those are not "
+                "classes, set a pattern (--pattern) without {label}."
             )
         both = {*names, *kept}
         complete = [known for known in (scan.labels, names) if set(known) >= both]

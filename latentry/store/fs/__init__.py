@@ -10,7 +10,7 @@ from latentry.store.fs.location import Location, Stat, file_digest, matching
 
 __all__ = ["Disk", "Location", "Stat", "file_digest", "is_url", "locate", "matching", "user_cache"]
 
-_AZURE_CONTAINER = r"(abfss?|az|wasbs?)://[a-z0-9$-]+@[^/@]+(/|$)"
+_AZURE = r"(abfss?|adl|az|wasbs?)://"
 
 
 def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Location:
@@ -19,8 +19,11 @@ def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Loc
     if is_url(text):
         from latentry.store.fs.remote import Remote
 
-        has_user = re.match(r"[^/]*://[^/]*@", text) and not re.match(_AZURE_CONTAINER, text)
-        if has_user or re.search(r"[?&][\w-]+=", text):
+        if re.match(_AZURE, text):  # adlfs answers listings in other forms than `Remote` reads
+            raise SpecError(
+                "Azure URLs are not supported. Mount the container, and pass its folder."
+            )
+        if re.match(r"[^/]*://[^/]*@", text) or re.search(r"[?&][\w-]+=", text):
             raise SpecError(
                 "A URL must not contain credentials, because it is stored in the lineage. Set "
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."

@@ -8,11 +8,13 @@ manifest also lists the files that are shared with earlier commits, which stay w
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from random import SystemRandom
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple, Self, TypeVar
 from uuid import uuid4
@@ -36,6 +38,7 @@ _LINK = re.compile(r"[0-9][0-9.]*/[0-9a-f]{32}/\w[^/]*")  # VERSION/PREFIX/NAME
 _S3_RETRIES = {"mode": "standard", "total_max_attempts": 6}  # for botocore, which backs off
 _CONCURRENT_REQUESTS = 16
 _CONCURRENT_READS = 64
+_CONFLICT_ATTEMPTS = 8
 _MERGED_BYTES = 8 << 20
 _RERAISED = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, EOFError)
 
@@ -139,11 +142,15 @@ class Remote(Location):
         self._request(self._fs.pipe_file, data)
 
     def create(self, data: bytes) -> bool:
-        try:
-            self._request(self._fs.pipe_file, data, mode="create")
-        except FileExistsError:
-            return self.read() == data  # our own write may have succeeded before a retry
-        return True
+        for attempt in range(_CONFLICT_ATTEMPTS):
+            try:
+                self._request(self._fs.pipe_file, data, mode="create")
+                return True
+            except FileExistsError:
+                with suppress(FileNotFoundError):  # S3 refuses racing puts, and neither may win
+                    return self.read() == data  # our own write may have succeeded before a retry
+            time.sleep(SystemRandom().uniform(0, 0.05 * 2**attempt))
+        raise LatentryError(f"Other writers keep {self} from being created. Run again.")
 
     def rename(self, target: Self) -> None:
         self._request(self._fs.cp_file, target.url)
@@ -220,7 +227,7 @@ class Remote(Location):
             cause = f"{type(error).__name__}: {first_line(error)}"
             if "range is not satisfiable" in cause.lower():
                 raise EOFError from None
-            if _status(error) == 412:  # s3fs recognises only Amazon's wording of this error
+            if _status(error) in (409, 412):  # s3fs recognises only Amazon's wording of this error
                 raise FileExistsError(self.url) from None
             if isinstance(error, PermissionError):
                 needs = "Listing a folder needs s3:ListBucket, and reading a file s3:GetObject."
