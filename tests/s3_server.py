@@ -2,6 +2,7 @@
 
 flaky...     one request in ten fails, half of those after it has taken effect
 careless...  conditional puts are not conditional
+racing...    the first two conditional puts of each object meet a conflict
 unlisted...  listing is forbidden
 
 In any bucket, reading an object with "forbidden" in its name is forbidden.
@@ -12,6 +13,7 @@ import logging
 import random
 import sys
 import threading
+from collections import Counter
 
 from moto.server import create_backend_app
 from werkzeug.serving import run_simple
@@ -19,6 +21,7 @@ from werkzeug.serving import run_simple
 moto = create_backend_app("s3")
 one_at_a_time = threading.Lock()  # moto checks a condition and writes in two steps
 chance = random.Random(0)
+puts = Counter()
 
 
 def error(request, code, message):
@@ -30,6 +33,11 @@ def application(request, respond):
     path = request["PATH_INFO"]
     if path.startswith("/careless"):
         request.pop("HTTP_IF_NONE_MATCH", None)
+    if path.startswith("/racing") and "HTTP_IF_NONE_MATCH" in request:
+        puts[path] += 1
+        if puts[path] <= 2:
+            respond("409 Conflict", [("Content-Type", "application/xml"), ("Connection", "close")])
+            return error(request, "ConditionalRequestConflict", "Another put is under way.")
     is_listing = path.rstrip("/").count("/") == 1 and path.startswith("/unlisted")
     if request["REQUEST_METHOD"] in ("GET", "HEAD") and (is_listing or "forbidden" in path):
         respond("403 Forbidden", [("Content-Type", "application/xml")])

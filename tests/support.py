@@ -261,7 +261,7 @@ def materialise(*keys, **options):
 
 
 def onnx_model(path, gain=1.0):
-    """An NCHW model that returns a (3, 4, 4) feature map."""
+    """An NCHW model that scales its input, and returns a (3, 4, 4) feature map."""
     import onnx
     from onnx import TensorProto, helper
 
@@ -274,7 +274,7 @@ def onnx_model(path, gain=1.0):
         "pool",
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 3, 16, 16])],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        [onnx.numpy_helper.from_array(np.float32([gain]), "gain")],
+        [onnx.numpy_helper.from_array(np.float32([gain / 255]), "gain")],
     )
     opsets = [helper.make_opsetid("", 13)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)

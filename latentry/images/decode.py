@@ -136,8 +136,14 @@ def load(
         check_opaque(image, data)
     eight_bits = to_eight_bits(image, options, low)
     if (has_low_bytes or image.mode.startswith(("I", "F"))) and not options.value_range:
-        check_brightness(eight_bits)
+        check_brightness(eight_bits, lambda: _is_blank(image, data if has_low_bytes else None))
     return eight_bits, note
+
+
+def _is_blank(image: Image.Image, deep_colour: bytes | None) -> bool:
+    return not (
+        np.any(image) or (deep_colour and np.any(low_bytes(deep_colour, str(image.format))))
+    )
 
 
 def _frames_note(image: Image.Image) -> str | None:

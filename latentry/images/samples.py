@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -95,10 +96,11 @@ def is_white_zero(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F")) and tags.get(Tag.PhotometricInterpretation) == 0
 
 
-def check_brightness(image: Image.Image) -> None:
+def check_brightness(image: Image.Image, is_blank: Callable[[], bool]) -> None:
     """Raise if a deep image is nearly black in 8 bits, as one of 12 bits stored in 16 is."""
     colour = image.split()[: 3 if image.mode.startswith("RGB") else 1]
-    if 0 < (brightest := max(int(np.max(np.asarray(band))) for band in colour)) <= NEARLY_BLACK:
+    brightest = max(int(np.max(np.asarray(band))) for band in colour)
+    if brightest <= NEARLY_BLACK and not is_blank():
         raise ValueError(
             f"it would be nearly black, with no value over {brightest}: set value_range"
         )

@@ -11,7 +11,7 @@ import sys
 import warnings
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from threadpoolctl import threadpool_info
 
 import latentry
@@ -21,7 +21,7 @@ def state():
     found = {
         "environment": dict(os.environ),
         "warning filters": list(warnings.filters),
-        "Pillow's limit": Image.MAX_IMAGE_PIXELS,
+        "Pillow's limits": (Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK),
         "random": random.getstate(),
         "numpy's random": repr(np.random.get_state()[1:3]),
         "threads": {

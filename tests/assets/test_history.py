@@ -5,9 +5,10 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
+from sqlalchemy import Engine, event
 
 from latentry.store.fs import locate
-from support import put, python
+from support import numpy_project, photo_folder, put, python
 from three_sets import unsynced, write_three_sets
 
 
@@ -75,3 +76,21 @@ def test_settings_that_dagster_cannot_use_give_one_line(cli, storage, cause):
     [line] = cli("gc", "--runs-older-than", 1, code=1).err.splitlines()
     assert "history/dagster.yaml" in line
     assert cause in line
+
+
+@pytest.mark.job
+def test_a_disk_that_fills_under_the_history_gives_the_plain_message(cli):
+    def limit_pages(connection, _):
+        connection.execute("PRAGMA max_page_count = 1")  # no more than it has
+
+    photo_folder()
+    numpy_project()
+    cli("run")
+    put("photos/train/cat/new.png", 50)
+    event.listen(Engine, "connect", limit_pages)
+    try:
+        error = cli("run", code=1).err
+    finally:
+        event.remove(Engine, "connect", limit_pages)
+    assert "disk is full" in error
+    assert "Traceback" not in error

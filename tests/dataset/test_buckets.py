@@ -1,7 +1,7 @@
 """Batches of one bucket, and sampled views."""
 
 from collections import Counter
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 import numpy as np
 import pytest
@@ -51,17 +51,21 @@ def test_ranks_get_one_bucket_a_step_and_resume_on_any_number(train, data, rows,
     before, after = data.draw(divisors), data.draw(divisors)
     options = {"shuffle": data.draw(st.booleans()), "epoch": data.draw(st.integers(0, 3))}
     options["drop_remainder"] = drop
+    counts = Counter(tuple(row["bucket"]) for row in split).values()
+    odd = [n for n in counts if not drop and 0 < n % size < max(before, after)]
+    if any(n < size or max(before, after) == size for n in odd):
+        with pytest.raises(SpecError, match="drop_remainder"):
+            steps(split, size, max(before, after), **options)
+        return
     epoch = steps(split, size, before, **options)
     assert all(len({bucket for _, bucket in step}) == 1 for step in epoch)
     seen = [id_ for step in epoch for id_, _ in step]
-    left = [count % size for count in Counter(tuple(row["bucket"]) for row in split).values()]
-    assert len(set(seen)) == len(seen) == rows - sum(n for n in left if drop or n < before)
+    assert len(set(seen)) == len(seen) == rows - sum(n % size for n in counts if drop)
 
-    shared = len(epoch) - sum(before <= n < after for n in left if not drop)
-    start = data.draw(st.integers(0, shared))
-    assert (
-        steps(split, size, after, start=start, **options)[: shared - start] == epoch[start:shared]
-    )
+    start = data.draw(st.integers(0, sum(n // size for n in counts) - len(odd)))
+    resumed = steps(split, size, after, start=start, **options)
+    assert sorted(chain(*resumed)) == sorted(chain(*epoch[start:]))
+    assert resumed == epoch[start:] or (odd and before != after)
 
     order, view = Order(size // before, rank=0, world_size=before, **options), view_of(split)
     workers = [[list(b["id"]) for b in read_batches(view, order, n, 3)] for n in range(3)]
@@ -92,7 +96,7 @@ def test_to_tf_gives_the_same_dense_batches(train, sampled):
     assert next(iter(split.select("latent").to_tf()))["latent"].ndim == 4 - sampled
 
 
-def test_a_rows_view_depends_on_the_seed_and_the_epoch_alone(train):
+def test_a_rows_view_depends_on_the_seeds_and_the_epoch_alone(train):
     stored = {row["id"]: row for row in train}
 
     def picks(split, size=5, **options):
@@ -107,7 +111,8 @@ def test_a_rows_view_depends_on_the_seed_and_the_epoch_alone(train):
 
     first = picks(train.sampled())
     assert set(first.values()) == {0, 1, 2}
-    assert picks(train.sampled(), 3, shuffle=True, seed=9, epoch=0) == first
+    assert picks(train.sampled(), 3, shuffle=True, seed=0, epoch=0) == first
+    assert picks(train.sampled(), shuffle=True, seed=9) != first
     assert picks(train[7:].sampled(), rank=1, world_size=2, start=1).items() < first.items()
     assert first != picks(train.sampled(), epoch=1) != picks(train.sampled(1)) != first
     assert picks(train.sampled(), shuffle=True) != picks(train.sampled(), shuffle=True)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial
 from itertools import chain, zip_longest
 
 import numpy as np
@@ -59,21 +60,28 @@ def test_ranks_share_an_epoch_and_resume_it_on_any_number_of_ranks(rows, data, s
     options["drop_remainder"] = drop
     full, remainder = divmod(size, batch)
 
+    is_odd = {n: not drop and 0 < remainder < n for n in (before, after)}
+    for n in (n for n in is_odd if is_odd[n] and (not full or n == batch)):
+        with pytest.raises(latentry.SpecError, match="drop_remainder"):
+            by_rank(rows[:size], batch, n, **options)
+        return
+
     ranks = by_rank(rows[:size], batch, before, **options)
-    assert {len(batches) for batches in ranks} == {full + (not drop and remainder >= before)}
-    assert all(len(each) == batch // before for batches in ranks for each in batches[:full])
-    assert all(each for batches in ranks for each in batches)
+    assert {len(batches) for batches in ranks} == {full + bool(remainder and not drop)}
+    whole = full - is_odd[before]
+    assert all(len(each) == batch // before for batches in ranks for each in batches[:whole])
+    assert all(0 < len(each) <= batch // before for batches in ranks for each in batches)
     steps = global_batches(ranks)
     seen = flat(steps)
     assert len(seen) == len(set(seen))
     assert set(seen) <= set(range(size))
-    assert size - len(seen) == (remainder if drop or remainder < before else 0)
+    assert size - len(seen) == (remainder if drop else 0)
 
-    start = data.draw(st.integers(0, full))
+    whole = full - any(is_odd.values())
+    start = data.draw(st.integers(0, full if before == after else whole))
     resumed = global_batches(by_rank(rows[:size], batch, after, start=start, **options))
-    if not drop and remainder and remainder < max(before, after):  # one side has no last batch
-        steps, resumed = steps[:full], resumed[: full - start]
-    assert resumed == steps[start:]
+    assert flat(resumed) == flat(steps[start:])
+    assert resumed == steps[start:] or resumed[: whole - start] == steps[start:whole]
 
     rank, workers = data.draw(st.integers(0, before - 1)), data.draw(st.integers(2, 5))
     order = Order(batch // before, rank=rank, world_size=before, start=start, **options)
@@ -121,8 +129,9 @@ def test_to_tf_gives_the_batches_of_batches(rows, drop):
     for view in (rows[7:], rows.take(range(119, 0, -3))):
         dataset = view.to_tf(4, epoch=2, start=1, **options)
         expected = numbers(view.batches(4, epoch=2, start=1, **options))
-        assert numbers(dataset) == numbers(dataset) == expected
-        assert dataset.cardinality() == len(expected)
+        assert numbers(dataset) == expected
+        assert numbers(dataset) == (expected := numbers(view.batches(4, epoch=3, **options)))
+        assert view.to_tf(4, **options).cardinality() == len(expected)
     repeated = numbers(rows.to_tf(8, **options).repeat(2))
     assert repeated == flat(numbers(rows.batches(8, epoch=n, **options)) for n in range(2))
 
@@ -144,12 +153,11 @@ def test_reading_runs_ahead_within_a_bound_and_ends_with_its_reader(rows, rows_r
     assert set(threading.enumerate()) <= threads
 
 
-def test_rows_that_are_left_out_unasked_are_counted(rows, caplog):
-    by_rank(rows[:14], 12, 4, drop_remainder=True)
-    assert not caplog.messages
-    by_rank(rows[:14], 12, 4)
-    [warning] = caplog.messages
-    assert "leaves out its last 2 rows" in warning
+@pytest.mark.parametrize("reader", ["batches", "to_tf"])
+def test_fewer_leftover_rows_than_ranks_are_read_too(rows, reader):
+    shares = [numbers(getattr(rows[:14], reader)(3, rank=n, world_size=4)) for n in range(4)]
+    assert [len(share) for share in shares] == [2] * 4
+    assert sorted(flat(flat(shares))) == list(range(14))
 
 
 @pytest.mark.parametrize(
@@ -178,10 +186,8 @@ def test_numpy_integers_are_arguments_too(rows):
 
 
 @pytest.mark.parametrize(("reader", "seed"), [("batches", None), ("to_tf", None), ("to_tf", 1)])
-def test_a_start_of_zero_gives_the_order_that_a_later_start_resumes(rows, reader, seed, caplog):
-    first, resumed = (
-        numbers(getattr(rows, reader)(10, shuffle=True, seed=seed, start=n)) for n in (0, 4)
-    )
-    assert resumed == first[4:]
-    [warning] = caplog.messages  # since the first run may not have passed start
-    assert "Pass epoch" in warning
+def test_a_shuffled_epoch_of_unknown_order_is_not_resumed(rows, reader, seed):
+    read = partial(getattr(rows, reader), 10, shuffle=True, seed=seed)
+    with pytest.raises(latentry.SpecError, match="epoch"):
+        read(start=4)
+    assert numbers(read(epoch=0, start=4)) == numbers(read(epoch=0))[4:]

@@ -1,8 +1,10 @@
 """`to_torch`, alone and in a DataLoader with real workers."""
 
+import json
 import re
 import shutil
 import tempfile
+from itertools import islice
 from pathlib import Path
 
 import ml_dtypes
@@ -14,9 +16,27 @@ from hypothesis import strategies as st
 import latentry
 from any_data import nested, saved, schemas
 from latentry.schemas import ClassLabel, DictOf, ListOf, Nullable, Tensor, Text, TupleOf
-from support import ROOT, SCALE, background, bucket, flip_bit, numbered, numbers, python, wait_for
+from support import (
+    ROOT,
+    SCALE,
+    background,
+    bucket,
+    flip_bit,
+    free_port,
+    numbered,
+    numbers,
+    python,
+    wait_for,
+)
 
 pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("ignore:This DataLoader will")]
+
+LOADERS = [
+    {},
+    {"num_workers": 3},
+    {"num_workers": 2, "persistent_workers": True},
+    {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"},
+]
 
 
 @pytest.fixture
@@ -85,15 +105,7 @@ def test_types_and_padding(torch, loader, workers):
     }
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"num_workers": 3},
-        {"num_workers": 2, "persistent_workers": True},
-        {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"},
-    ],
-)
+@pytest.mark.parametrize("options", LOADERS)
 def test_workers_give_the_same_batches_in_every_epoch(loader, options):
     train, order = numbered(61), {"shuffle": True, "seed": 2, "rank": 1, "world_size": 2}
     dataset = train.to_torch(4, epoch=1, start=3, **order)
@@ -113,10 +125,31 @@ def test_without_a_seed_workers_still_share_one_shuffle(loader, persistent):
     assert first != second
 
 
-def test_a_forgotten_set_epoch_is_pointed_out(torch, caplog):
-    dataset = numbered().to_torch(4, shuffle=True, seed=0)
-    assert numbers(dataset) == numbers(dataset)
-    assert ["Call set_epoch" in message for message in caplog.messages] == [True]
+@pytest.mark.parametrize("options", LOADERS)
+def test_each_pass_is_the_next_epoch_and_start_applies_once(loader, options):
+    train, order = numbered(50), {"shuffle": True, "seed": 0}
+    batches = loader(dataset := train.to_torch(4, epoch=1, start=8, **order), **options)
+    assert numbers(batches) == numbers(train.batches(4, epoch=1, start=8, **order))
+    for epoch, steps in [(2, None), (3, 5), (4, 1), (5, None)]:
+        expected = numbers(train.batches(4, epoch=epoch, **order))
+        assert len(batches) == len(expected)
+        assert numbers(islice(batches, steps)) == expected[:steps]
+    dataset.set_epoch(2)
+    for epoch in (2, 3):
+        assert numbers(batches) == numbers(train.batches(4, epoch=epoch, **order))
+
+
+@pytest.mark.parametrize("trainer", ["accelerate", "lightning"])
+def test_two_ranks_of_a_trainer_read_every_row_once_in_each_epoch(torch, trainer):
+    pytest.importorskip(trainer)
+    numbered(48)
+    python(Path(__file__).with_name("two_ranks.py"), trainer, free_port())
+    ranks = [json.loads(Path(f"{rank}.json").read_text()) for rank in range(2)]
+    for loader in ranks[0]:
+        first, second = (a + b for a, b in zip(ranks[0][loader], ranks[1][loader], strict=True))
+        assert sorted(first) == sorted(second) == list(range(48))
+        assert first != second
+        assert len(ranks[0][loader][0]) == 24
 
 
 def test_a_change_to_a_batch_reaches_no_other(torch):

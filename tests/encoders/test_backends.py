@@ -130,21 +130,25 @@ def test_running_out_of_memory_halves_the_batch(pixels):
     assert_gives(encode(encoder=encoder, batch_size=8)[0], pooled, pixels)
 
 
+def unscaled(**options):
+    return encode(normalize="none", **options)
+
+
 def test_keras_is_identified_by_its_weights_and_kept_in_the_store(pixels):
     keras_model().save("model.keras")
-    first, _ = encode(encoder="model.keras", batch_size=1)
+    first, _ = unscaled(encoder="model.keras", batch_size=1)
     assert_gives(first, keras_model(), pixels)
-    assert_same(first, encode(encoder="model.keras", batch_size=8, store="other")[0])
+    assert_same(first, unscaled(encoder="model.keras", batch_size=8, store="other")[0])
 
     (model := keras_model()).save("model.keras")
-    assert encode(encoder="model.keras")[1].encoded == 0
+    assert unscaled(encoder="model.keras")[1].encoded == 0
     code = "import latentry, sys; "
-    code += "latentry.encode('photos', name='photos', encoder='model.keras', size=16)"
+    code += "latentry.update('photos')"
     assert python("-c", f"{code}; print('tensorflow' in sys.modules)").out == "False\n"
 
     model.layers[-1].bias.assign(model.layers[-1].bias + np.float32([1e-6, 0, 0]))
     model.save("model.keras")
-    second, counts = encode(encoder="model.keras")
+    second, counts = unscaled(encoder="model.keras")
     assert (second.version, second.lineage.checkpoint.version, counts.encoded) == (
         "2.0.0",
         "2.0.0",
@@ -162,14 +166,14 @@ def test_keras_as_h5_cut_at_a_layer_as_an_object_and_as_a_saved_model(pixels):
     model.save("model.h5")
     model.export("exported", verbose=False)
     pool = import_keras().Model(model.input, model.get_layer("pool").output)
-    assert_gives(encode(encoder="model.h5", name="cut", layer="pool")[0], pool, pixels)
-    assert_gives(encode(encoder=model, name="live")[0], model, pixels)
-    assert_gives(encode(encoder="exported", name="saved")[0], model, pixels)
+    assert_gives(unscaled(encoder="model.h5", name="cut", layer="pool")[0], pool, pixels)
+    assert_gives(unscaled(encoder=model, name="live")[0], model, pixels)
+    assert_gives(unscaled(encoder="exported", name="saved")[0], model, pixels)
 
     flip_bit(".latentry/checkpoints/cut_encoder/1.0.0/model.h5", -2000)
     put("photos/val/cat/new.png", 50)
     with pytest.raises(latentry.DamagedError, match=r"model\.h5 is missing or damaged"):
-        encode(encoder="model.h5", name="cut", layer="pool")
+        unscaled(encoder="model.h5", name="cut", layer="pool")
 
 
 def test_onnx_runtime_sends_no_telemetry(tmp_path):
@@ -202,7 +206,7 @@ def test_onnx(pixels, shape):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     onnx.save(model, "model.onnx", save_as_external_data=True, location="w.data", size_threshold=0)
-    assert_gives(encode(encoder="model.onnx")[0], lambda x: x.mean((1, 2)) * [1, 2, 3], pixels)
+    assert_gives(unscaled(encoder="model.onnx")[0], lambda x: x.mean((1, 2)) * [1, 2, 3], pixels)
 
 
 def test_bad_encoders_are_refused_before_any_decoding():

@@ -318,6 +318,44 @@ def test_edm2(cli, save_vae):
         encode(name="other")[0].export("buckets", "edm2")
 
 
+def test_repa_pairs_each_image_with_its_own_latent(torch, save_vae):
+    vae = save_vae()
+    latents, _ = encode(flip=True, buckets=None, bucket_step=None, size=16)
+    latents.export("out", "edm2")
+    # REPA sorts each folder's files, pairs them by position, and looks up labels by file.
+    folder = Path("out/train.repa")
+    images, moments = sorted(folder.glob("images/*/*.png")), sorted(folder.glob("vae-sd/*/*.npy"))
+    labels = dict(json.loads((folder / "vae-sd/dataset.json").read_text())["labels"])
+    assert len(images) == 12
+    for image, file in zip(images, moments, strict=True):
+        pixels = torch.tensor(np.array(Image.open(image))).permute(2, 0, 1)[None] / 127.5 - 1
+        np.testing.assert_allclose(
+            np.load(file)[:4], vae.encode(pixels).latent_dist.mean[0], atol=1e-3
+        )
+        assert labels[str(file.relative_to(folder / "vae-sd"))] == 0
+
+
+def test_edm2_refuses_a_partly_labelled_split(save_vae):
+    save_vae()
+    Path("photos/metadata.csv").write_text("file_name,label\n0.png,a\n1.png,b\n")
+    with pytest.raises(SpecError, match="label"):
+        encode(buckets=None, bucket_step=None, size=16)[0].export("out", "edm2")
+
+
+def test_a_t5_that_overflows_float16_is_finite_in_mixed_float16(torch, transformers, save_clip):
+    save_clip("t5")  # for its tokenizer
+    shape = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2, "vocab_size": 54}
+    model = transformers.T5EncoderModel(transformers.T5Config(**shape))
+    model.encoder.block[0].layer[1].DenseReluDense.wo.weight.data *= 1e6  # as in Flan-T5
+    model.save_pretrained("t5")
+    options = {"text_encoder": "t5", "text_max_length": 8}
+    exact, mixed = (
+        by_id(in_buckets(name=name, precision=name, **options)[0], "text_embedding")["1.png"]
+        for name in ("float32", "mixed_float16")
+    )
+    np.testing.assert_allclose(mixed, exact, atol=1e-2)
+
+
 def test_what_is_refused(diffusers, save_vae, save_clip):
     save_vae()
     save_clip()

@@ -64,7 +64,7 @@ def test_keras_2_convolutions_load(paths, images):
             layer["config"] = {"groups": 1, "kernel_constraint": None, **layer["config"]}
 
     as_keras_2("model.h5", add_old_arguments)
-    found = stored(encode(encoder="model.h5")[0], paths)
+    found = stored(encode(encoder="model.h5", normalize="none")[0], paths)
     np.testing.assert_allclose(found, model(images), atol=1e-3)
 
 
@@ -100,7 +100,7 @@ def test_dynamic_quantisation_sees_one_image_at_a_time(paths, images, batch_size
         "model.onnx", [quantise, helper.make_node("DequantizeLinear", quantise.output, ["y"])]
     )
     Image.fromarray(np.uint8(images[0] // 9)).save(paths[0])  # its own scale is much finer
-    found = stored(encode(encoder="model.onnx", batch_size=batch_size)[0], paths)
+    found = stored(encode(encoder="model.onnx", batch_size=batch_size, normalize="none")[0], paths)
     dark = (images[0] // 9).transpose(2, 0, 1)
     np.testing.assert_allclose(found[0], dark, atol=dark.max() / 255)
 

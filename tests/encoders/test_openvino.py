@@ -20,6 +20,7 @@ from support import (
     by_id,
     flip_bit,
     onnx_model,
+    picture,
     pooled,
     put,
     python,
@@ -260,7 +261,7 @@ def test_a_damaged_int8_model_is_refused(paths):
         latents.embed(paths[0])
 
 
-def test_int8_that_ruins_the_latents_is_warned_of(paths):
+def test_int8_that_ruins_the_latents_is_held(paths):
     keras = import_keras()
     layers, first, last = keras.layers, keras.layers.Dense(16), keras.layers.Dense(8)
     means = [keras.Input((16, 16, 3)), layers.AveragePooling2D(8), layers.Flatten()]
@@ -270,9 +271,22 @@ def test_int8_that_ruins_the_latents_is_warned_of(paths):
     first.kernel.assign(np.hstack([abs(common), abs(common) + apart / 50]))
     last.kernel.assign(np.vstack([np.eye(8), -np.eye(8)]))
     model.save("model.keras")
-    report = encode("model.keras", precision="int8").report
-    assert report.quantization.mean_cosine < 0.99
-    assert any("int8 changes these latents" in warning for warning in report.cautions)
+    options = {"precision": "int8", "normalize": "none"}
+    with pytest.raises(latentry.HeldError, match="int8"):
+        encode("model.keras", **options)
+    assert encode("model.keras", accept=True, **options).report.quantization.mean_cosine < 0.99
+
+
+def test_bright_images_are_held_in_a_set_that_was_calibrated_on_dark_ones():
+    transfer_model()[0].save("model.keras")
+    Path("dark").mkdir()
+    for seed in range(70):
+        picture(seed).point(lambda value: value // 12).save(f"dark/{seed}.png")
+    options = {"name": "a", "encoder": "model.keras", "precision": "int8", "layer": "conv"}
+    latentry.encode("dark", **options)
+    put("dark/bright.png", 99)
+    with pytest.raises(latentry.HeldError, match="int8"):
+        latentry.encode("dark", **options)
 
 
 def test_embed_works_on_a_store_that_it_cannot_write(paths):

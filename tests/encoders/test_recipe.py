@@ -99,7 +99,6 @@ def test_an_oblong_size_is_filled_with_the_image(processor):
 @pytest.mark.parametrize(
     ("options", "warning"),
     [
-        ({"normalize": CARD}, "add scale: 1"),
         ({"normalize": {**CARD, "scale": 1}, "channels": "bgr"}, "mean in RGB order"),
         ({"normalize": {"mean": [103.939, 116.779, 123.68]}}, "set channels: bgr"),
     ],
@@ -110,14 +109,19 @@ def test_doubtful_values_get_a_warning(options, warning, capfd):
     assert warning in capfd.readouterr().err.partition("Released")[0]  # before the work, too
 
 
+def test_values_for_0_to_1_need_their_scale():
+    photo_folder(count=3)
+    with pytest.raises(SpecError, match="scale: 1"):
+        encode(normalize=CARD)
+
+
 @pytest.mark.parametrize("form", [np.asarray, list])
-def test_a_float_source_is_said_to_become_0_to_255(form):
+def test_a_function_on_a_float_source_needs_normalize(form):
     values = np.random.default_rng(0).random((4, 16, 16, 3), np.float32)
-    [warning] = encode(form(values))[0].report.warnings
-    assert "gets 0..255" in warning
-    assert "normalize: unit" in warning
-    signed = encode(form(values * 2 - 1), name="signed", value_range=(-1, 1))[0]
-    assert "normalize: symmetric" in signed.report.warnings[0]
+    with pytest.raises(SpecError, match=r"normalize.*unit"):
+        encode(form(values))
+    with pytest.raises(SpecError, match=r"normalize.*symmetric"):
+        encode(form(values * 2 - 1), name="signed", value_range=(-1, 1))
 
     as_advised = encode(form(values), name="unit", normalize="unit")[0]
     np.testing.assert_allclose(as_advised.in_order()["latent"], pooled(values), atol=1e-5)

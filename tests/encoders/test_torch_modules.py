@@ -48,21 +48,20 @@ def test_channels_first_in_inference_mode_and_left_as_it_was(torch, net, paths, 
 
 
 def test_the_digest_follows_its_weights_and_not_its_mode(torch, net, paths):
-    first, _ = encode(encoder=net)
-    assert "gets pixels in 0..255" in first.report.warnings[0]
-    assert encode(encoder=copy.deepcopy(net).eval())[0].version == "1.0.0"
+    first, _ = encode(encoder=net, normalize="unit")
+    assert encode(encoder=copy.deepcopy(net).eval(), normalize="unit")[0].version == "1.0.0"
     np.testing.assert_allclose(first.embed(paths, encoder=net), stored(first, paths), rtol=1e-4)
     net[1].running_mean += 1e-6
     with pytest.raises(LatentryError, match="not the encoder that made"):
         first.embed(paths, encoder=net)
-    assert encode(encoder=net)[0].version == "2.0.0"
+    assert encode(encoder=net, normalize="unit")[0].version == "2.0.0"
 
 
 def test_what_it_builds_while_encoding_can_be_trained_with(torch, paths, images):
     lazy = torch.nn.Sequential(
         torch.nn.Conv2d(3, 2, 8, 8), torch.nn.Flatten(), torch.nn.LazyLinear(4)
     )
-    latents, _ = encode(encoder=lazy)
+    latents, _ = encode(encoder=lazy, normalize="none")
     one_image = torch.from_numpy(images[0] / 255).permute(2, 0, 1)
     found = latents.embed(one_image, encoder=lazy)
     np.testing.assert_allclose(found, stored(latents, paths[:1]), atol=1e-3)
@@ -88,8 +87,9 @@ def test_scripted_and_exported_modules_and_lists_of_maps(torch, net, paths, imag
     exported = torch.export.export(net.eval(), (example,), dynamic_shapes=batch).module()
     scripted = [torch.jit.script(net)] if hasattr(torch.jit, "script") else []  # gone in 2.16
     for module in (*scripted, exported):
-        np.testing.assert_allclose(stored(encode(encoder=module)[0], paths), expected, atol=1e-3)
-    found = stored(encode(encoder=Pyramid(), name="pyramid")[0], paths)
+        latents, _ = encode(encoder=module, normalize="none")
+        np.testing.assert_allclose(stored(latents, paths), expected, atol=1e-3)
+    found = stored(encode(encoder=Pyramid(), name="pyramid", normalize="none")[0], paths)
     np.testing.assert_allclose(found["output_1"], images.mean((1, 2)), rtol=1e-5)
 
 
@@ -104,6 +104,18 @@ def test_a_module_that_takes_numpy_still_gets_numpy(torch, paths, images):
 
     for module, expected in ((Converts(), images.mean((1, 2))), (Wraps(), pooled(images))):
         np.testing.assert_allclose(stored(encode(encoder=module)[0], paths), expected, rtol=1e-5)
+
+
+def test_it_needs_normalize_unless_it_scales_its_own_input(torch, net, paths, images):
+    class Scales(torch.nn.Module):
+        def forward(self, x):
+            return x / 127.5 - 1
+
+    with pytest.raises(latentry.SpecError, match=r"normalize.*imagenet"):
+        encode(encoder=net)
+    latents, _ = encode(encoder=torch.nn.Sequential(Scales(), net))
+    expected = reference(torch, net, images / 127.5 - 1)
+    np.testing.assert_allclose(stored(latents, paths), expected, atol=1e-5)
 
 
 def test_an_error_describes_the_tensor_that_it_got(torch):

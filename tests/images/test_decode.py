@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from latentry.images import decode as decoding
 from latentry.images.pictures import image_bytes
@@ -133,6 +133,18 @@ def test_a_linear_profile_with_srgb_in_its_name():
     assert (decoded(image_bytes(grey, "png", icc_profile=bytes(profile))) == 128).all()
 
 
+def test_16_bits_that_would_turn_black_are_rejected_unless_they_are_black():
+    faint, black = (Image.fromarray(np.full((2, 2), value, np.uint16)) for value in (30, 0))
+    assert "value_range" in decoding.decode(image_bytes(faint, "png"), Recipe(size=2)).note
+    assert not decoded(image_bytes(black, "png")).any()
+
+
+def test_a_png_with_megabytes_of_text_and_profile():
+    (info := PngImagePlugin.PngInfo()).add_text("notes", "x" * (2 << 20), zip=True)
+    data = image_bytes(picture(0), "png", pnginfo=info, icc_profile=bytes(2 << 20))
+    np.testing.assert_array_equal(decoded(data, 16), picture(0))
+
+
 def test_camera_raw_under_another_name():
     data = image_bytes(picture(0), "tiff", tiffinfo={50706: b"\1\4\0\0"})
     assert decoding.decode(data, Recipe(size=8)) == (
@@ -173,17 +185,25 @@ def formats(real_data):
     return real_data / "formats"
 
 
+def test_both_byte_orders_of_a_12_bit_tiff_agree(formats):
+    files = [formats / "depth16" / name for name in ("16bit.MM.cropped.tif", "16bit.deflate.tif")]
+    options = PixelOptions(value_range=(0, 4095))
+    big, little = (decoding.decode(f.read_bytes(), Recipe(size=64), options).pixels for f in files)
+    assert big.max() > 40
+    np.testing.assert_array_equal(big, little)
+
+
 def test_every_public_image_decodes(formats):
     containers = {"archives", "hdf5", "junk", "reference", "tfds", "tfrecord"}
     files = [each for each in formats.glob("*/*") if each.parent.name not in containers]
     assert len(files) > 170
     results = {each.name: decoding.decode(each.read_bytes(), Recipe(size=24)) for each in files}
-    assert {name: each.note for name, each in results.items() if each.pixels is None} == {}
     notes = {name: each.note for name, each in results.items() if each.note}
     framed = {name for name, note in notes.items() if "first of its frames" in note}
     animated = {each.name for each in formats.glob("animated/*")}
     assert framed == {*animated, "multipage.tiff", "sugarshack.mpo", "zPug_3.heic"}
-    dark = notes.keys() - framed
+    dark = {name for name, each in results.items() if each.pixels is None}
+    assert all("value_range" in notes[name] for name in notes.keys() - framed | dark)
     assert dark == {
         "16bit.cropped.tif",
         "16bit.MM.cropped.tif",
@@ -232,7 +252,6 @@ def test_public_images_match_their_references(formats):
         ("avif/hopper.avif", "exif/hopper.jpg", 5),
         ("avif/rot1mir0.avif", "avif/rot0mir0.avif", 5),
         ("bmp/pal8os2.bmp", "bmp/pal8.bmp", 0),
-        ("depth16/16bit.MM.cropped.tif", "depth16/16bit.deflate.tif", 0),
         ("tiff/tiff_strip_cmyk_jpeg.tif", "jpeg_cmyk/pil_sample_cmyk.jpg", 5),
     ],
 )

@@ -9,19 +9,25 @@ from latentry.support.text import decode_text
 
 WESTERN = ["Café", "Straße", "€", "5°", "½", "“x”", "©", "µm", "007", "cat"]
 OTHER = ["猫", "собака", "😀", "قطة", "Łódź", "№", "→", "✓"]
-UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+MARKED = ["utf-8-sig", "utf-16"]
 
 
 @settings(max_examples=300)
-@given(st.sampled_from([*UNICODE, "cp1252"]), st.integers(1, 30), st.data())
-def test_tables_in_every_supported_encoding(encoding, repeats, data):
-    words = st.sampled_from(WESTERN + OTHER * (encoding in UNICODE))
+@given(st.sampled_from([*MARKED, "utf-8", "utf-16-be", "cp1252"]), st.integers(1, 30), st.data())
+def test_a_mark_decides_then_the_stated_encoding_then_utf_8(encoding, repeats, data):
+    words = st.sampled_from(WESTERN + OTHER * (encoding != "cp1252"))
     cells = data.draw(st.lists(words, min_size=1, max_size=3)) * repeats
     text = "file,note\r\n" + "".join(f"{n}.png,{cell}\r\n" for n, cell in enumerate(cells))
-    assert decode_text(text.encode(encoding), "a.csv").text == text
+    stated = {"utf-8": [None, encoding]}.get(encoding, [encoding])
+    for name in [None, "gbk", encoding] if encoding in MARKED else stated:
+        assert decode_text(text.encode(encoding), "a.csv", name) == text
 
 
-@pytest.mark.parametrize("data", ["id,name\n1,猫、犬\n".encode("shift_jis") * 2, b"a,b\n1,2\n\0\0"])
-def test_other_bytes_are_refused_by_name(data):
-    with pytest.raises(SpecError, match=r"a\.csv is not text.*Save it as UTF-8"):
-        decode_text(data, "a.csv")
+def test_a_stated_encoding_is_used_although_the_bytes_are_valid_utf_8():
+    assert decode_text("猫".encode("gbk"), "a.txt", "gbk") == "猫"
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "cp1251", "utf-16-le", "utf-32"])
+def test_other_bytes_are_refused_by_name(encoding):
+    with pytest.raises(SpecError, match=r"a\.csv .*encoding"):
+        decode_text("id,name\n1,собака\n".encode(encoding), "a.csv")

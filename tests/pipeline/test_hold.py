@@ -9,8 +9,9 @@ import pytest
 
 import latentry
 from latentry import LatentryError, SpecError
+from latentry.pipeline import runner
 from latentry.store.layout import Store
-from support import TINY_MAE, encode, numpy_project, photo_folder, pooled, put, write_tree
+from support import TINY_MAE, by_id, encode, numpy_project, photo_folder, pooled, put, write_tree
 
 
 @pytest.fixture
@@ -244,3 +245,17 @@ def test_an_mae_is_not_reused_for_a_split_that_it_was_trained_on():
     assert latents.lineage.checkpoint.training.train_images <= len(latents["train"])
     put("photos/new.png", 50)
     assert encode(**mae)[0].lineage.checkpoint.version == "2.0.0"
+
+
+def test_a_run_that_another_has_overtaken_does_not_publish_older_data(ids, monkeypatch):
+    def overtaken(*arguments):
+        monkeypatch.setattr(runner, "validate", validate)
+        put("photos/train/cat/later.png", 61)
+        encode()
+        return validate(*arguments)
+
+    validate = runner.validate
+    monkeypatch.setattr(runner, "validate", overtaken)
+    with pytest.raises(LatentryError, match="older data"):
+        encode()
+    assert "train/cat/later.png" in by_id(latentry.load("photos"))

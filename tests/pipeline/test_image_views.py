@@ -137,7 +137,7 @@ def test_a_keras_model_of_any_size(paths):
     keras.Sequential([keras.Input((None, None, 3)), keras.layers.AveragePooling2D(4)]).save(
         "a.keras"
     )
-    latent = by_id(in_buckets(encoder="a.keras", channel_axis=None)[0])["1.png"]
+    latent = by_id(in_buckets(encoder="a.keras", channel_axis=None, normalize="none")[0])["1.png"]
     expected = blocks(cut(paths[1], (40, 24))[None])[0].transpose(1, 2, 0)
     np.testing.assert_allclose(latent, expected, rtol=1e-5)
 
@@ -154,7 +154,7 @@ def test_a_keras_model_of_any_size(paths):
         ({"text_column": "title"}, "need a text_encoder"),
         ({"text_encoder": blocks}, "must be a Hugging Face model"),
         ({"buckets": None, "bucket_step": None, "crops": 1, "fit": "pad"}, "need fit: crop"),
-        ({"channel_axis": None}, "check channel_axis"),
+        ({"channel_axis": -1}, "check channel_axis"),
         ({"encoder": lambda x: x.reshape(-1, 224, 224, 3)}, "Buckets need an encoder that takes"),
     ],
 )

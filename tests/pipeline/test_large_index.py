@@ -111,3 +111,18 @@ def test_a_lookup_reads_an_old_index_and_refuses_a_damaged_one():
     flip_bit(latents.path / "index.parquet", 90)
     with pytest.raises(latentry.DamagedError, match=r"index\.parquet"):
         latentry.load("photos")["train"].get(first)
+
+
+@pytest.mark.parametrize("length", [10, pytest.param(1 << 20, marks=pytest.mark.slow)])
+def test_captions_that_need_64_bit_offsets(monkeypatch, length):
+    count = 2200 if length > 10 else 20  # the slow case has over 2 GiB
+    if length == 10:
+        monkeypatch.setattr("latentry.sources.metadata.columns.LARGE_BYTES", 10)
+    for number in range(count):
+        put(f"photos/{number}.png", number, 4)
+        Path(f"photos/{number}.txt").write_text(str(number).ljust(length, "x"))
+    encode(size=4)
+    put("photos/new.png", count, 4)
+    train = encode(size=4)[0]["train"]
+    assert len(train) == count + 1
+    assert train.get("7.png")["caption"] == "7".ljust(length, "x")

@@ -24,7 +24,7 @@ import latentry
 from latentry.images import resize
 from latentry.images.decode import decode
 from latentry.schemas import Recipe
-from support import indexed, numpy_project, photo_folder, picture, put, python
+from support import first_by_default, indexed, numpy_project, photo_folder, picture, put, python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")
 
@@ -202,3 +202,29 @@ def test_joining_many_metadata_files_is_linear():
 
     calls(1)  # imports
     assert calls(400) < 10.5 * calls(40)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    first_by_default(
+        ("scan", "d/{00000..99999}/{00000..99999}.tar"),
+        ("scan", "d", "--include", "**/a" * 30),
+        ("scan", "d", "--pattern", "a" * 20_000),
+        ("encode", "d", "--name", "a", "--encoder", "mae", "--size", 100_000),
+        ("encode", "d", "--name", "a", "--encoder", "mae", "--size", 8, "--resize", 100_000),
+    ),
+)
+def test_oversized_settings(arguments):
+    put("d/0/0.png", 0)
+    assert "limit" in capped(*arguments, code=2).err
+
+
+@pytest.mark.extended
+def test_long_ranges_and_many_fields_stay_within_the_caps():
+    name = "_".join("a" * 42)
+    for path in ("000007.png", f"{name}.png", f"{name}.jpg"):
+        put(f"d/{path}", len(path))
+    ranges = ("--include", "{000000..999999}.png") * 20
+    assert "1 image in" in capped("scan", "d", *ranges).out
+    fields = "_".join(f"{{f{number}}}" for number in range(12))
+    assert "1 image in" in capped("scan", "d", "--pattern", f"{fields}.png").out

@@ -39,7 +39,7 @@ def joined(path="photos", **options):
     [
         CSV.encode("utf-8-sig"),
         CSV.replace(",", "\t").encode("utf-16"),
-        CSV.replace(",", ";").replace("1.5", "1,5").replace("0.1", "0,1").encode("cp1252"),
+        CSV.replace(",", ";").replace("1.5", "1,5").replace("0.1", "0,1").encode(),
         CSV.replace("pets/", "C:\\Users\\photos\\pets\\").encode(),
         CSV.replace("pets/", "").encode(),
         CSV.replace("pets/", "").replace(".png", "").encode(),
@@ -144,14 +144,14 @@ def test_text_that_is_not_unicode(name):
         text.format(FOX).encode("cp1251"),
     ):
         Path("photos", name).write_bytes(data)
-        assert "read as Windows-1252 (cp1252). If that garbles it, set encoding" in warned("photos")
+        with pytest.raises(SpecError, match=f"{name} .*encoding"):
+            indexed("photos")
     assert joined(encoding="cp1251")["pets/b.png"] == {"note": FOX}
-    assert "Windows-1252" not in warned("photos", encoding="cp1251")
 
 
 def test_convert_takes_an_encoding(cli):
     Path("a.csv").write_bytes(f"note\n{FOX}\n".encode("cp1251"))
-    assert "read as Windows-1252" in cli("convert", "a.csv", "--name", "a").err
+    assert "--encoding" in cli("convert", "a.csv", "--name", "a", code=2).err
     cli("convert", "a.csv", "--name", "a", "--encoding", "cp1251")
     assert latentry.load("a")["train"][0] == {"note": FOX}
 

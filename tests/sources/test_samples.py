@@ -57,9 +57,19 @@ def test_captions(form):
     captions = {id_: row["caption"] for id_, row in columns(source, encoding="cp1251").items()}
     assert captions == {"fox/a.png": "a café", "fox/b.png": None, "fox/c.1.png": "лиса 1"}
     assert not warned(source, encoding="cp1251")
-    assert "fox/c.1.caption: the text is not UTF-8, so it was read as Windows-1252" in warned(
-        source
-    )
+    with pytest.raises(SpecError, match=r"fox/c\.1\.caption .*encoding"):
+        indexed(source)
+
+
+@pytest.mark.parametrize("fault", ["large", "large in a zip", "broken link"])
+def test_a_caption_that_cannot_be_read_stops_the_run(fault):
+    write_tree("d", "{a,b}.png")
+    if fault == "broken link":
+        Path("d/a.txt").symlink_to("nowhere")
+    else:
+        Path("d/a.txt").write_bytes(b"a" * (17 << 20))
+    with pytest.raises(SpecError, match=r"a\.txt cannot be read"):
+        indexed(shutil.make_archive("d", "zip", "d") if "zip" in fault else "d")
 
 
 def test_an_edited_caption_is_noticed_and_the_users_column_wins():
@@ -135,7 +145,8 @@ def test_a_table_for_one_split_keeps_the_labels_of_the_others():
         assert labels("d", **options) == ["n01", "n02", "n03", "n03", "n01"]
         assert indexed("d", **options)[1].labels == ("n01", "n02", "n03")
     Path("val.csv").write_text("name,label\nval_0,2\nval_1,0\n")
-    assert "are not those of the other splits" in warned("d", metadata="val.csv")
+    with pytest.raises(SpecError, match="not those of the other splits"):
+        indexed("d", metadata="val.csv")
 
 
 def test_minus_one():
@@ -219,7 +230,8 @@ def test_a_zip_with_names_in_a_code_page():
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.writestr("AAAA/a.png", PNG)
     Path("a.zip").write_bytes(Path("a.zip").read_bytes().replace(b"AAAA", "衆人".encode("gbk")))
-    assert "read as code page 437 (cp437). If that garbles it, set encoding" in warned("a.zip")
+    with pytest.raises(SpecError, match=r"a\.zip .*encoding"):
+        indexed("a.zip")
     assert placed("a.zip", encoding="gbk") == {"衆人/a.png": ("train", "衆人")}
 
 
@@ -258,7 +270,10 @@ def test_pixel_options_apply_to_files_in_every_container():
 
 def test_a_fourth_band_and_column_major_arrays():
     np.save("a.npy", np.concatenate([PIXELS, PIXELS[..., :1] // 8], axis=3))
-    assert "fourth band of" in warned("a.npy")
+    with pytest.raises(SpecError, match="channel_order"):
+        indexed("a.npy")
+    np.save("opaque.npy", np.concatenate([PIXELS, PIXELS[..., :1] | 255], axis=3))
+    assert (pixels_of("opaque.npy") == PIXELS).all()
     assert not warned("a.npy", channel_order="rgba")
     assert (pixels_of("a.npy", channel_order="rgbx") == PIXELS).all()
     assert pixels_of("a.npy", channel_order="rgba").mean() > 230
@@ -273,12 +288,6 @@ def test_a_fourth_band_and_column_major_arrays():
         ("{.,x}/{train,test}/{a,b}/", {}, {}, "test and x/test are read as one split"),
         ("1.png", {"1.txt": b"0 0.5 0.5 0.1 0.1\n"}, {}, "only numbers"),
         ("1.png", {"train.csv": b"file,label\n"}, {}, "--metadata"),
-        (
-            "{1,2}.png",
-            {"1.txt": "一只猫".encode("gbk"), "2.txt": "黑色的狗".encode("gbk")},
-            {"encoding": "gbk"},
-            "1.txt: the text is valid UTF-8",
-        ),
     ],
 )
 def test_doubtful_sources_get_a_warning(tree, files, options, warning):

@@ -153,8 +153,13 @@ def test_missing_permissions_are_named(s3):
     assert list(placed(f"{url}/cat/a.png")) == ["a.png"]
 
 
-def test_an_azure_container_is_not_a_credential():
-    url = "abfs://container@account.dfs.core.windows.net/x"
-    assert locate(url).url == url
-    with pytest.raises(latentry.SpecError, match="credentials"):
-        locate("abfs://user:secret@account.dfs.core.windows.net/x")
+def test_azure_is_refused():
+    with pytest.raises(latentry.SpecError, match="Azure"):
+        locate("abfs://container@account.dfs.core.windows.net/x")
+
+
+def test_a_put_that_conflicts_with_another_is_tried_again():
+    file = bucket("racing") / "file"
+    assert file.create(b"first")
+    assert not file.create(b"second")
+    assert file.read() == b"first"

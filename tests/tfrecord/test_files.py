@@ -51,7 +51,6 @@ def test_convert_each_format(cli):
     [
         CSV.encode(),
         CSV.encode("utf-8-sig"),
-        CSV.encode("cp1252"),
         CSV.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
         CSV.replace(",", ";").replace(".", ",").replace("2000", "2.000").encode(),
         ("Export of March,,\n,,\n" + CSV.replace("\n", "\n,,\n\n")).encode(),

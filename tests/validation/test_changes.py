@@ -20,6 +20,7 @@ from support import (
     numpy_project,
     onnx_model,
     photo_folder,
+    picture,
     pooled,
     put,
     unprivileged,
@@ -147,9 +148,8 @@ def channels_first(images):
 
 def test_statistics_follow_the_channel_axis():
     photo_folder(count=60)
-    guessed, _ = encode(encoder=channels_first)
-    assert any("looks channels first" in warning for warning in guessed.report.warnings)
-    latents, counts = encode(encoder=channels_first, channel_axis=0)
+    assert encode(encoder=channels_first, channel_axis=-1)[0].stats["latent"].axis == -1
+    latents, counts = encode(encoder=channels_first, accept=True)
     assert counts.encoded == 0
     assert not latents.report.warnings
     values = latents["train"].normalized().to_numpy()["latent"]
@@ -180,7 +180,7 @@ def test_a_flat_latent_that_is_too_wide_is_not_normalised_by_one_mean():
 @pytest.mark.parametrize("keep_tensors", [True, False])
 def test_decoding_warnings_do_not_depend_on_keeping_tensors(keep_tensors):
     photo_folder(count=4)
-    Image.fromarray(np.arange(256, dtype=np.uint16).reshape(16, 16)).save("photos/train/cat/d.png")
+    picture(20).save("photos/train/cat/d.png", save_all=True, append_images=[picture(21)])
     for _ in range(2):  # the second run does not decode that image
         warnings = encode(keep_tensors=keep_tensors)[0].report.warnings
         assert any("train/cat/d.png" in warning for warning in warnings)

@@ -15,6 +15,7 @@ from latentry.compute.local import Compute
 from latentry.dataset.index_files import TEXT
 from latentry.encoders.devices import Device
 from latentry.pipeline.encoder_checkpoint.held_out import check_held_out
+from latentry.pipeline.encoder_checkpoint.input_checks import channel_order_warnings
 from latentry.pipeline.latent_tfrecords.calibration import calibrated
 from latentry.pipeline.latent_tfrecords.items import EMPTY_CAPTION, ITEM, Items, view_items
 from latentry.pipeline.latent_tfrecords.latent_set import (
@@ -166,6 +167,8 @@ class LazyLatents:
     def _encode_images(self) -> None:
         if not len(missing := self.missing()):
             return
+        for warning in channel_order_warnings(self.latents.key.recipe):
+            log.warning(warning)
         pixels, reasons = self.pixels, []
         context = Context(self.latents, pixels, self.latents.views.parts, self.devices)
         located = pixels.locate(missing).append_column("views", missing["views"])

@@ -191,8 +191,11 @@ class Arrays(Container):
                 brightest = max(brightest, int(pictures.max()))
             else:
                 digests.append(pa.array(picture_digest(p, self.pixel_options) for p in pictures))
-        darkest = NEARLY_BLACK if images.array.dtype == np.uint8 else _NEARLY_BLACK_IF_SCALED
-        if self.hashes and 0 < brightest <= darkest and not self.spec.value_range:
+        is_scaled = images.array.dtype != np.uint8
+        is_dark = (
+            brightest <= _NEARLY_BLACK_IF_SCALED if is_scaled else 0 < brightest <= NEARLY_BLACK
+        )
+        if self.hashes and images.layout and is_dark and not self.spec.value_range:
             raise SpecError(
                 f"{subject} would be nearly black: its brightest pixel is {brightest} of 255. Set "
                 "its values of black and white with value_range (--value-range LOW HIGH)."
