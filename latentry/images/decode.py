@@ -141,9 +141,8 @@ def load(
 
 
 def _is_blank(image: Image.Image, deep_colour: bytes | None) -> bool:
-    return not (
-        np.any(image) or (deep_colour and np.any(low_bytes(deep_colour, str(image.format))))
-    )
+    parts = [image, low_bytes(deep_colour, str(image.format))] if deep_colour else [image]
+    return not any(np.asarray(part).any() for part in parts)
 
 
 def _frames_note(image: Image.Image) -> str | None:

@@ -342,7 +342,8 @@ def test_edm2_refuses_a_partly_labelled_split(save_vae):
         encode(buckets=None, bucket_step=None, size=16)[0].export("out", "edm2")
 
 
-def test_a_t5_that_overflows_float16_is_finite_in_mixed_float16(torch, transformers, save_clip):
+def test_a_t5_that_overflows_float16_is_finite_in_mixed_float16(transformers, save_vae, save_clip):
+    save_vae()
     save_clip("t5")  # for its tokenizer
     shape = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2, "vocab_size": 54}
     model = transformers.T5EncoderModel(transformers.T5Config(**shape))
@@ -350,7 +351,7 @@ def test_a_t5_that_overflows_float16_is_finite_in_mixed_float16(torch, transform
     model.save_pretrained("t5")
     options = {"text_encoder": "t5", "text_max_length": 8}
     exact, mixed = (
-        by_id(in_buckets(name=name, precision=name, **options)[0], "text_embedding")["1.png"]
+        by_id(encode(name=name, precision=name, **options)[0], "text_embedding")["1.png"]
         for name in ("float32", "mixed_float16")
     )
     np.testing.assert_allclose(mixed, exact, atol=1e-2)

@@ -272,7 +272,7 @@ def test_int8_that_ruins_the_latents_is_held(paths):
     last.kernel.assign(np.vstack([np.eye(8), -np.eye(8)]))
     model.save("model.keras")
     options = {"precision": "int8", "normalize": "none"}
-    with pytest.raises(latentry.HeldError, match="int8"):
+    with pytest.raises(latentry.LatentryError, match=r"(?s)held.*int8"):
         encode("model.keras", **options)
     assert encode("model.keras", accept=True, **options).report.quantization.mean_cosine < 0.99
 
@@ -285,7 +285,7 @@ def test_bright_images_are_held_in_a_set_that_was_calibrated_on_dark_ones():
     options = {"name": "a", "encoder": "model.keras", "precision": "int8", "layer": "conv"}
     latentry.encode("dark", **options)
     put("dark/bright.png", 99)
-    with pytest.raises(latentry.HeldError, match="int8"):
+    with pytest.raises(latentry.LatentryError, match=r"(?s)held.*int8"):
         latentry.encode("dark", **options)
 
 

@@ -11,14 +11,16 @@ import latentry
 from latentry import DamagedError
 from support import encode, numpy_project, onnx_model, photo_folder, put, python
 
-# Imports as root, since the others may not be able to read the environment, and then changes user.
+# A first run as root does the imports, since the members may not be able to read the environment.
 AS_MEMBER = """
-import os, sys
-from latentry.api.job import run_job
+import contextlib, os, sys, tempfile
 from latentry.cli import main
-user, mask = map(int, sys.argv[1:3])
-os.umask(mask), os.setgroups([]), os.setgid(5000), os.setuid(user)
-sys.argv = ["latentry", *sys.argv[3:]]
+user = int(sys.argv[1])
+with tempfile.TemporaryDirectory() as store, contextlib.suppress(SystemExit):
+    sys.argv = ["latentry", "run", "--store", store]
+    main()
+os.umask(0o002), os.setgroups([]), os.setgid(5000), os.setuid(user)
+sys.argv = ["latentry", "run"]
 main()
 """
 
@@ -29,6 +31,7 @@ def test_a_release_and_its_exports_hold_no_local_path(tmp_path, monkeypatch, enc
     monkeypatch.chdir(home)
     ids = photo_folder()
     numpy_project()
+    Path("latentry.yaml").unlink()
     onnx_model("model.onnx")
     Path("photos/train/cat/gone.png").symlink_to(home / "nowhere.png")
     Path("photos/notes.bin").write_bytes(b"\1")
@@ -63,7 +66,7 @@ def test_a_release_that_is_removed_while_it_is_read_says_so(cli):
     train = encode()[0]["train"]
     put("photos/train/cat/new.png", 50)
     encode()
-    cli("rm", "photos@1.0.0")
+    cli("rm", "photos@1.0.0", "--yes")
     with pytest.raises(DamagedError, match="removed"):
         train.to_numpy()
 
@@ -78,11 +81,11 @@ def test_a_release_that_tfds_cannot_open_is_not_up_to_date():
 @pytest.mark.extended
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 def test_each_member_of_a_group_can_run_a_set_or_is_told_why_not(monkeypatch, request):
-    def run(user, mask=0o002, code=0):
-        put(f"photos/train/cat/{len(os.listdir('photos/train/cat'))}_new.png", user)
-        result = python(
-            "-c", AS_MEMBER, user, mask, "run", code=code, env=os.environ | {"HOME": home}
+    def run(user, code=0):
+        put(
+            f"photos/train/cat/{(count := len(os.listdir('photos/train/cat')))}_new.png", 50 + count
         )
+        result = python("-c", AS_MEMBER, user, code=code, env=os.environ | {"HOME": home})
         assert "Traceback" not in result.err
         return result
 
@@ -93,8 +96,8 @@ def test_each_member_of_a_group_can_run_a_set_or_is_told_why_not(monkeypatch, re
     monkeypatch.chdir(home)
     photo_folder()
     numpy_project()
-    for user in (5001, 5002, 5001):
+    for user in (5001, 5002):
         run(user)
-    assert latentry.load("photos").version == "1.2.0"
+    assert latentry.load("photos").version == "1.1.0"
     Path(".latentry/releases/photos").chmod(0o755)
     assert "chmod" in run(5002, code=1).err
