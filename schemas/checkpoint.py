@@ -130,6 +130,7 @@ class Checkpoint(BaseCheckpoint):
     libraries: tuple[str, ...] = ()  # those that this model uses, beyond its backend's
     fingerprint: str | None = None  # of the user's code and all the state that it can reach
     differences: str = ""  # a sentence on how that state differs from the previous version's
+    scales_input: bool = False  # it was found to, so nobody had to state `normalize`
     architecture: VitArchitecture | None = None
     vae: VaeSettings | None = None
     max_tokens: int | None = None  # set for a text encoder, and only for one

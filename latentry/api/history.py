@@ -76,8 +76,11 @@ def dagster_home(store: Store, chosen: str | None) -> Path:
 def _share_databases(home: Path) -> None:
     """Let those who may write to the folder write to its databases, which SQLite does not."""
     allowed = home.stat().st_mode & 0o666
-    for file in (*home.glob("*/*.db"), home / "history" / "runs" / "index.db"):
+    events = home / "history" / "runs"
+    for file in (*home.glob("*/*.db"), events / "index.db", events / ".db"):  # of no run
         with suppress(OSError):  # only its owner can
+            if not file.exists():
+                file.touch()
             file.chmod(file.stat().st_mode | allowed)
         if file.exists() and not os.access(file, os.W_OK, effective_ids=True):
             raise LatentryError(

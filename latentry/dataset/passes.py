@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+import traceback
+from types import FrameType
 from typing import Any, NamedTuple
 
 torch: Any = importlib.import_module("torch")
@@ -16,7 +18,7 @@ class Passes:
         self._count = shared(0)
         self._tokens = shared([0, 0])  # of the last two passes
         self._joined = shared([0] * _MAX_WORKERS)  # the count when each worker last began
-        self._own = 0  # the passes of this copy, which a persistent worker keeps
+        self.own = 0  # the passes of this worker, which are several if it is persistent
 
     def __len__(self) -> int:
         return int(self._count)
@@ -24,9 +26,9 @@ class Passes:
     def begin(self) -> int:
         """Return the number, from 0, of the pass that this process is starting its part of."""
         worker, count = torch.utils.data.get_worker_info(), len(self)
-        self._own += 1
+        self.own = self.own + 1 if worker else 0
         # A DataLoader's workers have seeds that count up from one base.
-        token = hash((worker.seed - worker.id, worker.num_workers, self._own)) if worker else 0
+        token = hash((worker.seed - worker.id, worker.num_workers, self.own)) if worker else 0
         slot = worker.id % _MAX_WORKERS if worker else 0
         if not worker or token != self._tokens[count % 2] or self._joined[slot] == count:
             count += 1
@@ -49,12 +51,7 @@ class Accelerate(NamedTuple):
 
 
 def calling_accelerate() -> Accelerate | None:
-    """Accelerate tells a dataset nothing, so look at the stack, which a forked worker inherits."""
-    frames, frame = [], inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_globals.get("__name__") == "accelerate.data_loader":
-            frames.append(frame)
-    if not frames:
+    if not (frames := _calling_frames("accelerate.data_loader")):
         return None
     loader = frames[-1].f_locals.get("self")
     return Accelerate(
@@ -62,3 +59,15 @@ def calling_accelerate() -> Accelerate | None:
         reads_for_all_ranks=hasattr(loader, "slice_fn"),
         splits_batches=bool(getattr(loader, "split_batches", False)),
     )
+
+
+def lightning_epoch() -> int | None:
+    """Return the epoch that Lightning is fetching for. It may begin an epoch's pass twice."""
+    loops = _calling_frames(".loops.fit_loop") if _calling_frames(".loops.fetchers") else []
+    return int(loops[0].f_locals["self"].trainer.current_epoch) if loops else None
+
+
+def _calling_frames(module: str) -> list[FrameType]:
+    """Trainers tell a dataset nothing, so look at the stack, which a forked worker inherits."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return [frame for frame in frames if frame.f_globals.get("__name__", "").endswith(module)]

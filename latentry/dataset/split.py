@@ -1,6 +1,7 @@
 """`Split`, the public interface to rows. Only `to_tf` and `to_torch` need more than numpy."""
 
 import operator
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -118,7 +119,10 @@ class Split:
             DamagedError: If a shard or the index is missing or damaged.
         """
         positions = self._positions(np.array(list(map(operator.index, indices)), np.int64))
-        return rows_of(self._view.batch(self._view.read(positions)))
+        view = self._view
+        if view.samplers and len(positions) > 1:  # a new order is the only sign of a new epoch
+            view = replace(view, epoch=zlib.crc32(positions.tobytes()))
+        return rows_of(view.batch(view.read(positions)))
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate over the rows in order, reading a block of rows at a time.

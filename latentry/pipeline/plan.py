@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
 from latentry.errors import DamagedError, HeldError, LatentryError
-from latentry.pipeline.encoder_checkpoint.input_checks import check_input
+from latentry.pipeline.encoder_checkpoint.input_checks import checked_checkpoint
 from latentry.pipeline.latent_tfrecords.assemble import lineage_of
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, count_texts, plan_latents
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes, record_features
@@ -110,8 +110,8 @@ class Plan:
         )
 
     def _checkpoint(self, encoder: str) -> Checkpoint:
-        check_input(self.run, encoder, weights := self.run.weights(encoder))
-        if isinstance(checkpoint := weights.checkpoint(), Checkpoint):
+        checkpoint = checked_checkpoint(self.run, encoder, self.run.weights(encoder))
+        if isinstance(checkpoint, Checkpoint):
             return checkpoint
         taken = self.run.store.checkpoints(encoder).versions()
         version = checkpoint.version or next_version(taken, "major")

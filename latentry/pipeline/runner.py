@@ -7,7 +7,7 @@ from latentry.dataset.index import IndexedRows
 from latentry.encoders.backend import NewCheckpoint
 from latentry.errors import HeldError
 from latentry.pipeline.encoder_checkpoint.commit import write_checkpoint
-from latentry.pipeline.encoder_checkpoint.input_checks import check_input
+from latentry.pipeline.encoder_checkpoint.input_checks import checked_checkpoint
 from latentry.pipeline.encoder_checkpoint.training import train_checkpoint
 from latentry.pipeline.latent_tfrecords.assemble import write_candidate
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, encode_latents
@@ -81,8 +81,7 @@ def make(run: Run, stage: Stage, *given: Any) -> Made:
         case (encoder, "encoder_checkpoint"), ():
             weights = run.weights(encoder)
             run.forget_weights()
-            check_input(run, encoder, weights)
-            return weights.checkpoint()
+            return checked_checkpoint(run, encoder, weights)
         case (encoder, "encoder_checkpoint"), (tensors,):
             mae = project.encoders[encoder]
             assert isinstance(mae, MaeSpec)

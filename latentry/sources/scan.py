@@ -30,7 +30,7 @@ from latentry.sources.metadata.columns import stacked, with_large_types
 from latentry.sources.metadata.join import join_metadata
 from latentry.sources.metadata.labels import pin_classes, settle_minus_one
 from latentry.sources.metadata.roles import apply_roles
-from latentry.sources.selection import PathSelection, select_rows
+from latentry.sources.selection import PathSelection, check_relative, select_rows
 from latentry.sources.sidecars import find_tables, read_captions
 from latentry.sources.unsupported import BY_NOUN
 from latentry.store.fs import locate
@@ -64,6 +64,7 @@ def scan_source(
     Without `hashes` the rows have no digests, and images are not read where that can be avoided.
     """
     everything, selection = list_source(store, spec, compute), PathSelection(spec)
+    check_relative(spec, everything.root)
     excluded = Scan(ENTRY.empty_table())
     listing = replace(
         everything, files=selection.exclude_files(excluded, everything), compute=compute

@@ -1,6 +1,7 @@
 """Apply the options that choose images: `include`, `exclude`, `exclude_ids`, `where`, `limit`."""
 
 from collections.abc import Collection, Sequence
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from latentry.errors import SpecError
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import METADATA_PREFIX, Scan, metadata_of
 from latentry.sources.listing import Listing, read_lines
-from latentry.store.fs.location import Stat
+from latentry.store.fs.location import Location, Stat
 from latentry.support.conditions import where_mask
 from latentry.support.digests import column_hashes
 from latentry.support.globs import Glob, nfc
@@ -79,6 +80,16 @@ class PathSelection:
         return [f"{key}: nothing matches {some(texts)}." for key, texts in unused.items() if texts]
 
 
+def check_relative(spec: ImagesSpec, root: Location) -> None:
+    """Raise if a glob is a whole path. It would be taken to start at the source, and not match."""
+    for glob in (*spec.include, *spec.exclude):
+        if glob.startswith(f"{root}/"):
+            raise SpecError(
+                f"include and exclude take paths inside the source. For {glob}, write "
+                f"{glob.removeprefix(f'{root}/')}."
+            )
+
+
 def select_rows(scan: Scan, spec: ImagesSpec) -> pa.Table:
     """Apply `exclude_ids`, `where` and `limit`, and return the rows that the first left out.
 
@@ -114,6 +125,8 @@ def _exclude_ids(scan: Scan, file: str, encoding: str | None) -> pa.Table:
         misread = {id_.encode().decode(encoding, "replace"): id_ for id_ in ids}
         listed = {id_ if id_ in known else misread.get(id_, id_): None for id_ in listed}
     if unknown := [id_ for id_ in listed if id_ not in known]:
+        if paths := [id_ for id_ in unknown if PureWindowsPath(id_).anchor]:
+            raise SpecError(f"exclude_ids takes ids, such as {some(ids[:1])}, not {paths[0]}.")
         scan.warnings.append(
             f"exclude_ids: no image has the id {some(unknown, 3)}. Ids look like {some(ids[:1])}."
         )

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from itertools import chain
 
 from latentry.errors import SpecError
-from latentry.support.limits import MAX_AMBIGUOUS_WILDCARDS, MAX_EXPANSIONS, MAX_PATTERN_CHARACTERS
+from latentry.support.limits import (
+    MAX_AMBIGUOUS_WILDCARDS,
+    MAX_BRACES,
+    MAX_EXPANSIONS,
+    MAX_PATTERN_CHARACTERS,
+)
 
 FIELD = re.compile(r"\{([^\W\d]\w*)\}")
 GLOB_HINT = "A * stays within one folder, and ** crosses any number."
@@ -80,6 +85,8 @@ def _check_length(glob: str) -> None:
     if len(glob) > MAX_PATTERN_CHARACTERS:
         limit = f"{MAX_PATTERN_CHARACTERS:,} characters"
         raise SpecError(f"The pattern {glob[:40]}... is over the limit of {limit}.")
+    if glob.count("{") > MAX_BRACES:
+        raise SpecError(f"The pattern {glob[:40]}... is over the limit of {MAX_BRACES} braces.")
 
 
 def _tokens(glob: str, field: str | None) -> list[re.Match[str]]:

@@ -8,6 +8,7 @@ MAX_PNG_CHUNK_BYTES = 64 << 20  # of a colour profile or a text, unpacked
 MAX_SIDE = 8192  # of an encoder's input
 MAX_EXPANSIONS = 1_000_000  # of the braces in a path
 MAX_PATTERN_CHARACTERS = 10_000
+MAX_BRACES = 100  # in a glob
 MAX_AMBIGUOUS_WILDCARDS = 6  # in a glob; see `support.globs`
 MAX_ARRAY_IMAGES = 100_000_000
 MAX_YAML_DEPTH = 32

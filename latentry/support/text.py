@@ -22,6 +22,6 @@ def decode_text(data: bytes, source: object, encoding: str | None = None) -> str
 
 def not_text(source: object, encoding: str | None) -> SpecError:
     return SpecError(
-        f"{source} is not text in {encoding or 'UTF-8'}. Set encoding (--encoding) to the one that "
-        "it was saved in, such as cp1252, cp1251 or gbk, or save it as UTF-8."
+        f"{source} is not text in {encoding or 'UTF-8'}. Save it as UTF-8. Or, if all the source's "
+        "text files are alike, set their encoding (--encoding), such as cp1252, cp1251 or gbk."
     )

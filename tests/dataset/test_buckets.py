@@ -159,3 +159,11 @@ def test_an_export_says_where_it_puts_latents_of_several_shapes(train, caplog):
     assert "varies in shape" not in caplog.text
     train.export("arrays", "npy")
     assert "latent varies in shape" in caplog.text
+
+
+def test_a_loaders_own_sampler_gets_new_draws_with_a_new_order(train):
+    def views(order):
+        rows = train.sampled().__getitems__(order)
+        return {row["id"]: row["latent"].tobytes() for row in rows}
+
+    assert views(range(ROWS)) == views(range(ROWS)) != views(range(ROWS)[::-1])

@@ -227,3 +227,43 @@ def test_a_wrapped_module_has_the_weights_of_the_module(torch):
     model.bias.data += 1
     with pytest.raises(latentry.LatentryError, match="in the form that was saved"):
         latentry.load("rows", checkpoint={"weights": model})
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_look_at_the_first_batch_does_not_spoil_a_resume(loader, workers):
+    train, order = numbered(24), {"shuffle": True, "epoch": 2, "start": 3}
+    next(iter(batches := loader(dataset := train.to_torch(4, **order), num_workers=workers)))
+    dataset.set_epoch(2)
+    assert numbers(batches) == numbers(train.batches(4, **order))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("options", "reload"), [({}, 0), ({}, 1), (LOADERS[1], 1), (LOADERS[2], 0)]
+)
+def test_epochs_follow_lightnings_through_reloads_and_a_resume(torch, loader, options, reload):
+    lightning, train, seen = pytest.importorskip("lightning"), numbered(), []
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def train_dataloader(self):
+            return loader(train.to_torch(20, shuffle=True, seed=0), **options)
+
+        def training_step(self, batch):
+            seen.append(batch["x"].tolist())
+            return self.weight * 2
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    settings = {"accelerator": "cpu", "barebones": True}
+    for epochs, checkpoint in [(3, None), (5, "last.ckpt")]:
+        trainer = lightning.Trainer(
+            max_epochs=epochs, reload_dataloaders_every_n_epochs=reload, **settings
+        )
+        trainer.fit(Model(), ckpt_path=checkpoint)
+        trainer.save_checkpoint("last.ckpt")
+    assert seen == [numbers(train.batches(20, shuffle=True, seed=0, epoch=n))[0] for n in range(5)]

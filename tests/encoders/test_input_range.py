@@ -56,9 +56,18 @@ def test_a_model_needs_normalize_unless_it_scales_its_own_input(kind, paths, ima
 
 def test_a_set_that_was_released_without_normalize_goes_on():
     model = summing_model("onnx", 1)
-    with patch("latentry.pipeline.runner.check_input"):
+    with patch("latentry.pipeline.encoder_checkpoint.input_checks._has_precedent"):
         encode(encoder=model)
     put("photos/new.png", 50)
     assert encode(encoder=model)[1].encoded == 1
     with pytest.raises(SpecError, match="normalize"):
         encode(encoder=model, name="another")
+
+
+def test_a_release_that_needed_no_normalize_excuses_no_other(images):
+    encode(encoder=summing_model("onnx", 1 / 255))
+    with pytest.raises(SpecError, match="normalize"):
+        encode(encoder=summing_model("onnx", 1))
+    encode(np.uint8(images), name="arrays")
+    with pytest.raises(SpecError, match="normalize"):
+        encode(images / 255, name="arrays", accept=True)

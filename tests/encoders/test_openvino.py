@@ -278,13 +278,16 @@ def test_int8_that_ruins_the_latents_is_held(paths):
 
 
 def test_bright_images_are_held_in_a_set_that_was_calibrated_on_dark_ones():
-    transfer_model()[0].save("model.keras")
+    (keras := import_keras()).utils.set_random_seed(0)
+    layers = [keras.layers.Rescaling(1 / 255, -0.02), keras.layers.Conv2D(4, 3)]
+    keras.Sequential([keras.Input((16, 16, 3)), *layers]).save("model.keras")
     Path("dark").mkdir()
     for seed in range(70):
-        picture(seed).point(lambda value: value // 12).save(f"dark/{seed}.png")
-    options = {"name": "a", "encoder": "model.keras", "precision": "int8", "layer": "conv"}
+        picture(seed).point(lambda value: value // 20).save(f"dark/{seed}.png")
+    options = {"name": "a", "encoder": "model.keras", "precision": "int8"}
     latentry.encode("dark", **options)
-    put("dark/bright.png", 99)
+    for seed in range(100, 110):
+        put(f"dark/{seed}.png", seed)
     with pytest.raises(latentry.LatentryError, match=r"(?s)held.*int8"):
         latentry.encode("dark", **options)
 

@@ -209,7 +209,7 @@ def test_joining_many_metadata_files_is_linear():
     first_by_default(
         ("scan", "d/{00000..99999}/{00000..99999}.tar"),
         ("scan", "d", "--include", "**/a" * 30),
-        ("scan", "d", "--pattern", "a" * 20_000),
+        ("scan", "d", "--pattern", "{a," * 500 + "b" + "}" * 500),
         ("encode", "d", "--name", "a", "--encoder", "mae", "--size", 100_000),
         ("encode", "d", "--name", "a", "--encoder", "mae", "--size", 8, "--resize", 100_000),
     ),

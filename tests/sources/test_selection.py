@@ -246,3 +246,11 @@ def test_in_order_refuses_a_selection_of_the_given_images(as_paths):
     latents, _ = encode(paths if as_paths else [picture(n) for n in range(6)], limit=4)
     with pytest.raises(latentry.DataError, match="left out by limit"):
         latents.in_order()
+
+
+@pytest.mark.parametrize("key", ["include", "exclude", "exclude_ids"])
+def test_an_absolute_path_is_refused_and_not_ignored(key):
+    write_tree("whole", "a/{0,1}.png")
+    Path("ids.txt").write_text(path := str(Path("whole/a/0.png").absolute()))
+    with pytest.raises(SpecError, match=key):
+        indexed(Path("whole").absolute(), **{key: "ids.txt" if key == "exclude_ids" else path})

@@ -35,7 +35,7 @@ def test_a_release_and_its_exports_hold_no_local_path(tmp_path, monkeypatch, enc
     onnx_model("model.onnx")
     Path("photos/train/cat/gone.png").symlink_to(home / "nowhere.png")
     Path("photos/notes.bin").write_bytes(b"\1")
-    Path("table.csv").write_text(f"file,note\n{ids[0]},a\nunknown.png,b\n")
+    Path("table.csv").write_text(f"file,note\n{ids[0]},a\n{home}/photos/train/cat/unknown.png,b\n")
     Path("dropped.txt").write_text(ids[1])
     files = {"metadata": home / "table.csv", "exclude_ids": home / "dropped.txt"}
     encoder = f"{'py:' * (':' in encoder)}{home / encoder}"

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from latentry.encoders.backend import TAKES_TENSORS, Observation
+from latentry.encoders.backend import TAKES_TENSORS, NewCheckpoint, Observation
 from latentry.errors import DamagedError, SpecError
 from latentry.pipeline.run import Run
 from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import BaseEncoderSpec
 from latentry.schemas.recipe import NORMALIZATIONS, Normalization, Recipe
 
@@ -19,43 +21,59 @@ _CHOICES = (
 )
 
 
-def check_input(run: Run, name: str, weights: Observation) -> None:
+def checked_checkpoint(run: Run, name: str, weights: Observation) -> Checkpoint | NewCheckpoint:
     """Raise unless the user, the model or an earlier release says what the encoder takes."""
-    spec = run.project.encoders[name]
-    if not isinstance(spec, BaseEncoderSpec):
-        return
-    if stated := spec.preprocess.normalize:
-        if max(*stated.mean, *stated.std) <= 1 and min(stated.std) < 1:
-            raise SpecError(
-                f"normalize has the mean {list(stated.mean)} and the std {list(stated.std)}, which "
-                "are for pixels in 0..1, but would be applied to 0..255. Add scale: 1 beside them."
-            )
-        return
+    spec, scales_input = run.project.encoders[name], False
     sets = {n: latents for n, latents in run.project.latents.items() if latents.encoder == name}
-    if not weights.input_kind or any(_has_precedent(run, n, spec.kind, weights) for n in sets):
-        return
-    if weights.input_kind != "function":
-        if not weights.scales_input():
+    if isinstance(spec, BaseEncoderSpec) and spec.preprocess.normalize:
+        _check_scale(spec.preprocess.normalize)
+    elif weights.input_kind and not any(_has_precedent(run, n, spec.kind, weights) for n in sets):
+        if weights.input_kind == "function":
+            for latents in sets.values():
+                _check_source(run.images(latents.images))
+        elif not (scales_input := weights.scales_input()):
             raise SpecError(f"Nothing says what pixel values {name} takes. {_CHOICES}")
-        return
-    for index in (run.images(latents.images) for latents in sets.values()):
-        black, white = index.source.value_range or (0, 1)
-        if any("float" in dtype for dtype in index.array_dtypes) and (black, white) != (0, 255):
-            raise SpecError(
-                f"The source's values are in {black:g}..{white:g}, but a function gets 0..255 "
-                f"unless told otherwise. {_CHOICES}"
-            )
+    if isinstance(found := weights.checkpoint(), NewCheckpoint) and scales_input:
+        return replace(found, draft=found.draft.model_copy(update={"scales_input": True}))
+    return found
+
+
+def _check_scale(stated: Normalization) -> None:
+    if max(*stated.mean, *stated.std) <= 1 and min(stated.std) < 1:
+        raise SpecError(
+            f"normalize has the mean {list(stated.mean)} and the std {list(stated.std)}, which "
+            "are for pixels in 0..1, but would be applied to 0..255. Add scale: 1 beside them."
+        )
+
+
+def _check_source(index: ImageIndex) -> None:
+    black, white = index.source.value_range or (0, 1)
+    if _has_floats(index.array_dtypes) and (black, white) != (0, 255):
+        raise SpecError(
+            f"The source's values are in {black:g}..{white:g}, but a function gets 0..255 "
+            f"unless told otherwise. {_CHOICES}"
+        )
+
+
+def _has_floats(dtypes: tuple[str, ...]) -> bool:
+    return any("float" in dtype for dtype in dtypes)
 
 
 def _has_precedent(run: Run, name: str, kind: str, weights: Observation) -> bool:
-    """Return whether the set's last release gave 0..255 to an encoder of the same kind."""
+    """Return whether the set's last release gave 0..255 to such an encoder, in the same doubt."""
     releases = run.store.releases(name)
     for version in releases.versions()[-1:]:
         with suppress(DamagedError):
-            made_by = releases.get(version).metadata.lineage.checkpoint
-            if isinstance(made_by, Checkpoint) and made_by.recipe.normalize == Normalization():
-                is_module = bool(made_by.settings.get(TAKES_TENSORS))
-                return (made_by.kind, is_module) == (kind, weights.input_kind == "module")
+            lineage = releases.get(version).metadata.lineage
+            last = lineage.checkpoint
+            if not isinstance(last, Checkpoint) or last.recipe.normalize != Normalization():
+                return False
+            if weights.input_kind == "function":
+                return bool(lineage.images and _has_floats(lineage.images.array_dtypes))
+            if last.scales_input:  # which says nothing of another model
+                return last.digest == weights.digest
+            is_module = bool(last.settings.get(TAKES_TENSORS))
+            return (last.kind, is_module) == (kind, weights.input_kind == "module")
     return False
 
 

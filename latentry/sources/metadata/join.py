@@ -188,7 +188,13 @@ def _unmatched_warning(
 ) -> list[str]:
     """Return a warning if some rows have no image or some images have no row."""
     matched = set(matches)
-    rows = [key or "(no key)" for key in keys if key not in matched]
+    depth = max((path.count("/") + 1 for path in paths), default=1)
+    # Only their ends, since keys may be absolute paths and the report is shared.
+    rows = [
+        "/".join(key.split("/")[-depth:]) if key else "(no key)"
+        for key in keys
+        if key not in matched
+    ]
     images = sorted(path for path, key in zip(paths, matches, strict=True) if not key)
     warning = f"{name}: {len(paths) - len(images):,} matched."
     if rows:
