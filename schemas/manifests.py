@@ -35,6 +35,7 @@ class ImageIndex(Manifest):
     patterns: tuple[str, ...] = ()  # stated or inferred
     left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
     array_dtypes: tuple[str, ...] = ()  # if the images are arrays of pixels, not files
+    releases: tuple[str, ...] | None = None  # those that its sets had when the scan began
     created: datetime = Field(default_factory=now)
 
     @field_validator("source", mode="before")

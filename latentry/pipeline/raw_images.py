@@ -40,6 +40,7 @@ def index_images(
 
     Its splits and class numbers follow the releases of the `sets` that read it.
     """
+    releases = [f"{each}@{version}" for each in sets for version in store.releases(each).versions()]
     scan = scan_source(store, spec, SourceHistory(store, name, spec, sets), compute=compute)
     table = scan.table.append_column("metadata_crc", _metadata_checksums(scan.table))
     if scan.warned:
@@ -71,6 +72,7 @@ def index_images(
         patterns=scan.patterns,
         left_out=left_out,
         array_dtypes=sorted(scan.array_dtypes),
+        releases=releases if sets else None,
     )
 
 

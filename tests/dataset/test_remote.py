@@ -95,7 +95,7 @@ def test_damage_on_the_server_names_its_shard_until_it_is_repaired(downloads):
 def test_a_resume_near_the_end_does_not_download_the_release(downloads, monkeypatch):
     monkeypatch.setattr("latentry.dataset.caching.REQUEST_COST_BYTES", 4000)
     train = uploaded(downloads)["train"]
-    [batch] = train.batches(2, shuffle=True, start=29)
+    [batch] = train.batches(2, shuffle=True, epoch=0, start=29)
     assert batch.nbytes <= sum(downloads) < 1.1 * batch.nbytes
 
 

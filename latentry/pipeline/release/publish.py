@@ -134,8 +134,8 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
                 f"{draft.metadata.ref} was replaced or withdrawn after this candidate was written. "
                 f"Materialise {releases.name}/latent_tfrecords again."
             )
-        previous, tensors = placement.previous, candidate.tensors
-        if previous and tensors and previous.metadata.created > tensors.index.created:
+        previous, known = placement.previous, candidate.tensors and candidate.tensors.index.releases
+        if previous and known is not None and previous.metadata.ref not in known:
             raise LatentryError(
                 f"Another run released {previous.metadata.ref} after this one had read the images, "
                 "so this one may hold older data. Run again. The work is kept."
