@@ -81,12 +81,22 @@ class EventLog:
             record.asset_observation.description for record in records if record.asset_observation
         }
 
-    def failure(self, result: dict[str, Any]) -> str | None:
-        """Return the summary of the last result of the same check, if that was a failure."""
+    def is_news(self, result: dict[str, Any]) -> bool:
+        """Return whether a check's result would change what it shows, with no run about to.
+
+        Dagster orders results by when they were planned, so this one would hide that run's.
+        """
         key = dg.AssetCheckKey(result["asset_key"], result["check_name"])
         record = self.instance.get_latest_asset_check_evaluation_record(key)
-        last = record.evaluation if record and record.status.value == "FAILED" else None
-        return str(last.metadata["summary"].value) if last else None
+        status = record.status.value if record else None
+        run = self.instance.get_run_by_id(record.run_id) if record and status == "PLANNED" else None
+        if run and not run.is_finished:
+            return False
+        if record and record.evaluation and status == "FAILED":
+            return bool(
+                record.evaluation.metadata["summary"].value != result["metadata"]["summary"]
+            )
+        return not result["passed"]
 
     def provenance(self, stage: Stage, manifest: Stored | None = None) -> dict[str, str]:
         """Return the tags which say that an asset was made from its parents as they are now.
