@@ -51,10 +51,10 @@ class SetImages:
         """Decode one view of each image from the source, as its encoder was given it."""
         decoded = self._pixels.decode_views(self.rows(ids), key, [[view] for view in views])
         frames = []
-        for id_, (found, _) in zip(ids, decoded, strict=True):
+        for id_, (found, reason) in zip(ids, decoded, strict=True):
             if not found:
                 raise LatentryError(
-                    f"{id_} was decoded earlier but fails now. Check its file and codec."
+                    f"{id_} was decoded earlier but is rejected now, because {reason}."
                 )
             frames += found
         return frames
