@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import stat
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import latentry
 from latentry import DamagedError
 from support import encode, numpy_project, onnx_model, photo_folder, put, python
 
-# A first run as root does the imports, since the members may not be able to read the environment.
+# A first run as root does the imports, since the members may not be able to read Python's own.
 AS_MEMBER = """
 import contextlib, os, sys, tempfile
 from latentry.cli import main
@@ -80,6 +82,10 @@ def test_a_release_that_tfds_cannot_open_is_not_up_to_date():
 
 @pytest.mark.extended
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+@pytest.mark.skipif(
+    not all(folder.stat().st_mode & stat.S_IXOTH for folder in Path(sys.prefix, "lib").parents),
+    reason="other users cannot read this environment",
+)
 def test_each_member_of_a_group_can_run_a_set_or_is_told_why_not(monkeypatch, request):
     def run(user, code=0):
         put(
