@@ -68,14 +68,26 @@ def scan(folder: Path, photos: Path, repeats: int) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.hardlink_to(originals[number % 100])
     walk = "import os; [os.stat(f'{top}/{n}') for top, _, names in os.walk('tree') for n in names]"
-    for label in ("100,000 images", "and a caption for each"):
+
+    def measure(label: str) -> None:
         runs = [
             (latentry(folder, "scan tree")[0], timed(folder, "-c", walk)[0]) for _ in range(repeats)
         ]
         seconds, walking = map(median, zip(*runs, strict=True))
         print(f"  {label:24} {seconds:5.1f} s, {seconds / walking:4.1f} times os.walk with stat")
-        for path in paths:
-            path.with_suffix(".txt").write_text(f"A photo, number {path.stem}.")
+
+    measure("100,000 images")
+    for split, listed in (("train", paths[::2]), ("dev", paths[1::2])):
+        lines = (
+            f"{path.relative_to(folder / 'tree')}\n" for path in listed if "train" in path.parts
+        )
+        (folder / f"tree/{split}.txt").write_text("".join(lines))
+    measure("with split lists")
+    for split in ("train", "dev"):
+        (folder / f"tree/{split}.txt").unlink()
+    for path in paths:
+        path.with_suffix(".txt").write_text(f"A photo, number {path.stem}.")
+    measure("with a caption for each")
 
 
 def warm_encode(folder: Path, photos: Path, repeats: int) -> None:

@@ -90,6 +90,9 @@ class ImagesSpec(Model):
     max_rejected: Fraction = option("The share of images that may be unreadable.", "SHARE", 0.05)
     keep_tensors: bool | None = option("Cache decoded pixels. Default: if small or for training.")
     splits: dict[SplitName, PositiveFloat] | None = option("Split by ratio.", "train=0.9,val=0.1")
+    group: NonEmpty | None = option(
+        "The column of groups, such as patients, that splits keep whole."
+    )
     classes: ClassNames | None = option("The class names, in the order of their numbers.", "A,B")
 
     pattern: Globs = option("What paths say: '{split}/{label}/*'.", "PATTERN", (), repeats=True)
@@ -337,6 +340,7 @@ FindingName = Literal[
     "exact_duplicates",
     "near_duplicates",
     "split_leaks",
+    "group_leaks",
     "conflicting_copies",
     "class_imbalance",
     "missing_classes",

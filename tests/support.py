@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ from latentry.pipeline.raw_images import index_images, read_index
 from latentry.schemas import Published, Recipe
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
+from latentry.sources.question import AmbiguousSourceError
 from latentry.store.fs import locate, remote
 from latentry.store.layout import Store
 from latentry.store.outputs import load_output
@@ -64,6 +66,11 @@ def picture(seed, size=16):
     """Smooth, and unlike that of any other seed."""
     coarse = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
     return Image.fromarray(coarse).resize((size, size), Image.Resampling.BILINEAR)
+
+
+def mask(seed, size=16):
+    """Black and white."""
+    return picture(seed, size).convert("L").point(lambda value: 255 * (value > 127))
 
 
 def put(path, seed, size=16):
@@ -213,6 +220,35 @@ def warned(path, **options):
     return " ".join(indexed(path, **options)[1].warnings)
 
 
+def understood(path, **options):
+    """The splits and the classes, after checking that the printed pattern gives the same."""
+    index = indexed(path, **options)[1]
+    assert indexed(path, **options | {"pattern": index.patterns})[1].digest == index.digest
+    return " ".join(index.splits), " ".join(index.labels)
+
+
+def question(path, **options):
+    """The error that a source with several readings raises."""
+    with pytest.raises(AmbiguousSourceError) as raised:
+        indexed(path, **options)
+    return raised.value
+
+
+def readings(path, **options):
+    """What `placed` gives for each reading that is offered, after checking its counts."""
+    found = []
+    for reading in question(path, **options).readings:
+        found.append(placed(path, **options | reading.options))
+        assert Counter(split for split, _ in found[-1].values()) == reading.splits
+    return found
+
+
+def write_texts(root, files):
+    for name, text in files.items():
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(root, name).write_text(text)
+
+
 def pixels_of(path, size=16, **options):
     store, index, table = indexed(path, **options)
     decoded = PixelSource(store, index.source, Recipe(size=size)).decode(table)
@@ -230,20 +266,25 @@ def write_tar(path, members):
 def write_tree(root, *globs):
     """An image at each path that the braces expand to, or in it if it ends with a slash.
 
-    A path through NAME.tar is a member of that archive, and NAME.npy holds one image.
+    A path through NAME.tar is a member of that archive, and NAME.npy holds one image. A glob that
+    starts with ! makes masks.
     """
-    paths = [path for glob in globs for path in expand_braces(glob)]
-    paths = [f"{path}{n}.png" if path.endswith("/") else path for n, path in enumerate(paths)]
+    makers = {
+        path: mask if glob.startswith("!") else picture
+        for glob in globs
+        for path in expand_braces(glob.removeprefix("!"))
+    }
+    paths = [f"{path}{n}.png" if path.endswith("/") else path for n, path in enumerate(makers)]
     archives = {}
-    for seed, path in enumerate(paths):
+    for seed, (path, make) in enumerate(zip(paths, makers.values(), strict=True)):
         archive, inside, member = path.partition(".tar/")
+        Path(root, archive).parent.mkdir(parents=True, exist_ok=True)
         if inside:
-            archives.setdefault(archive, {})[member] = image_bytes(picture(seed), "png")
+            archives.setdefault(archive, {})[member] = image_bytes(make(seed), "png")
         elif path.endswith(".npy"):
-            Path(root, path).parent.mkdir(parents=True, exist_ok=True)
-            np.save(Path(root, path), np.asarray(picture(seed))[None])
+            np.save(Path(root, path), np.asarray(make(seed))[None])
         else:
-            put(Path(root, path), seed)
+            make(seed).save(Path(root, path))
     for archive, members in archives.items():
         write_tar(Path(root, f"{archive}.tar"), members)
     return paths

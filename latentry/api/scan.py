@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.api.summary import describe_feature
-from latentry.pipeline.raw_images import metadata_features, split_order
+from latentry.pipeline.raw_images import metadata_features
 from latentry.project.parsing import parse_spec
 from latentry.schemas import Project
 from latentry.schemas.base import Model
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Ignored, metadata_of
 from latentry.sources.history import SourceHistory
+from latentry.sources.names import split_order
 from latentry.sources.scan import scan_source
 from latentry.store.fs import locate
 from latentry.store.layout import MARKER, Store

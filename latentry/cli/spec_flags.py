@@ -7,6 +7,8 @@ import typer
 from typer.core import TyperCommand
 
 from latentry.cli.options import optional, parse_conditions, parse_mapping, parse_pairs
+from latentry.cli.terminal import print_result
+from latentry.errors import SpecError
 
 if TYPE_CHECKING:
     from latentry.schemas.options import Option
@@ -59,7 +61,17 @@ class SpecCommand(TyperCommand):
             for name, (option, value) in given.items()
             if value not in (None, (), [])
         }
-        return super().invoke(ctx)
+        try:
+            return super().invoke(ctx)
+        except SpecError as error:
+            from latentry.sources.question import AmbiguousSourceError
+
+            if not isinstance(error, AmbiguousSourceError):
+                raise
+            if ctx.params["as_json"]:
+                readings = [each._asdict() | {"flags": each.flags} for each in error.readings]
+                print_result(True, {"doubts": error.reasons, "readings": readings}, "")
+            raise SpecError(error.describe(with_keys=False)) from None
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         options, titles = self.options(), ["Arguments", "Common options", *_GROUPS.values()]

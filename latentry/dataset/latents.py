@@ -166,7 +166,7 @@ class Latents(Mapping[str, Split]):
         model, and this object keeps it.
 
         Args:
-            images: A path, a PIL image, an open file or its bytes, an array or tensor of pixels,
+            images: A file or folder, a PIL image, an open file or its bytes, an array or tensor,
                 or a list of those. An array may be a batch, with its channels first or last.
             text: Instead of images, one or more strings, for the set's text encoder, or else for
                 an image-text model such as CLIP.

@@ -16,6 +16,7 @@ from latentry.dataset import joining
 from latentry.dataset.arrow_data import record_batches
 from latentry.dataset.batching import check_order, read_batches
 from latentry.dataset.export import Format, export_views
+from latentry.dataset.grouping import group_positions
 from latentry.dataset.order import Order, check_rank, whole_number
 from latentry.dataset.view import View
 from latentry.errors import SpecError
@@ -381,6 +382,35 @@ class Split:
         order = Order(batch_size, shuffle, seed, drop_remainder, *place)
         check_order(self._view, order)
         return read_batches(self._view, order)
+
+    def groups(
+        self, column: str | None = None, *, shuffle: bool = False, seed: int | None = None
+    ) -> Iterator[Any]:
+        """Iterate over the groups, such as patients or videos, with all rows of one in a batch.
+
+        Args:
+            column: The column that says which rows belong together. By default, the set's `group`.
+                It need not be among the selected columns. A row without a value is a group alone.
+            shuffle: Whether to permute the groups. By default they are in the order of their ids.
+            seed: The seed for `shuffle`. If it is `None`, each call shuffles differently.
+
+        Returns:
+            An iterator of batches like the result of `to_numpy`, each in the order of its ids.
+
+        Raises:
+            SpecError: If there is no such column, or none is given and the set has no `group`.
+            DamagedError: If a shard or the index is missing or damaged.
+
+        Example:
+            >>> for bag in latents["train"].groups():
+            ...     print(bag["patient"][0], bag["latent"].shape)
+        """
+        bags, view = group_positions(self._view, column), self._view
+        if shuffle:
+            random = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0))
+            bags = [bags[number] for number in random.permutation(len(bags))]
+            view = replace(view, epoch=int(random.integers(1 << 31)))  # new draws for `sampled`
+        return (plain(view.batch(view.read(positions))) for positions in bags)
 
     @restoring_settings()
     @restoring_random_state()

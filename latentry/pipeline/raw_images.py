@@ -15,12 +15,14 @@ from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import metadata_of
 from latentry.sources.history import SourceHistory
 from latentry.sources.listing import source_root
+from latentry.sources.names import split_order
+from latentry.sources.other_files import OTHER_FILE
 from latentry.sources.scan import scan_source
 from latentry.store.documents import TableFile, table_bytes
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import slices, take_rows, tally, to_numpy
 from latentry.support.digests import Hasher, digest_bytes, digest_values
-from latentry.support.ordering import natural_order
+from latentry.support.progress import log
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.framing import checksums
 from latentry.tfrecord.shards import BLOCK_ROWS
@@ -55,7 +57,11 @@ def index_images(
     for item in scan.ignored:
         if item.option:
             left_out[item.option] += item.count
-    warnings = [*scan.warnings, *(f"Ignored {item}" for item in scan.ignored if not item.option)]
+    unasked = [item for item in scan.ignored if not item.option]
+    warnings = [*scan.warnings, *(f"Ignored {item}" for item in unasked if item.noun != OTHER_FILE)]
+    for item in unasked:
+        if item.noun == OTHER_FILE:
+            log.info(f"Ignored {item}")
     root = source_root(store, spec)
     return ImageIndex(
         name=name,
@@ -97,11 +103,6 @@ def first_rows(store: Store, index: ImageIndex, columns: Collection[str]) -> pa.
 def _damaged(store: Store, index: ImageIndex) -> DamagedError:
     file = store.root / index.table
     return DamagedError(f"{file} is missing or damaged. Materialise {index.name}/raw_images.")
-
-
-def split_order(splits: dict[str, int]) -> list[str]:
-    """Return the split names in natural order, with train first."""
-    return sorted(natural_order(splits), key=lambda split: split != "train")
 
 
 def columns_digest(table: pa.Table, *names: str, by_id: bool = False) -> str:

@@ -1,6 +1,7 @@
 """Make a scan agree with earlier releases: in its splits, its class numbers and its layout."""
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -9,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.errors import SpecError
-from latentry.sources.entries import Scan
+from latentry.sources.entries import Scan, group_keys
 from latentry.sources.history import ROWS, SourceHistory
-from latentry.support.arrow_ops import differs, positions_in, take_rows, tally
+from latentry.support.arrow_ops import differs, filter_rows, positions_in, take_rows, tally
 from latentry.support.digests import column_hashes
+from latentry.support.messages import counted
 
 _READING_KEYS = ("files", "include", "exclude", "dataset", "pattern", "label_column", "splits")
 
@@ -25,28 +27,59 @@ def drawn_splits(keys: Any, ratios: Mapping[str, float], purpose: str = "split:"
     return pa.chunked_array([pa.array(names).take(np.searchsorted(shares[:-1], draws, "right"))])
 
 
+def drawn_groups(groups: Any, is_drawn: Any, ratios: Mapping[str, float]) -> Any:
+    """Draw a split for each row from its group. A split that no group drew is given one."""
+    names = groups.filter(is_drawn).unique()
+    names = names.take(np.argsort(column_hashes(pa.chunked_array([names]), "split:")))
+    splits = drawn_splits(pa.chunked_array([names]), ratios).to_pylist()
+    for empty in sorted(ratios.keys() - set(splits)):
+        largest, count = Counter(splits).most_common(1)[0]
+        if count < 2:
+            raise SpecError(
+                f"splits needs a group for each of its {len(ratios)} splits, but the images are in "
+                f"{counted(len(names), 'group')}. Choose a finer group, or fewer splits."
+            )
+        splits[splits.index(largest)] = empty
+    return pa.array(splits).take(pc.index_in(groups, names))
+
+
 def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
     """Return the splits, with each one that was drawn by ratio replaced by the image's last one.
 
-    A copy of a known image joins it, so that it does not leak.
+    A copy of a known image joins it, so that it does not leak, and so does the rest of its group.
     """
-    splits, ratios = table["split"], history.spec.splits or {}
+    splits, ratios, group = table["split"], history.spec.splits or {}, history.spec.group
+    keys = group_keys(table, group) if group else table["id"]
+    is_new = is_drawn
     for earlier in history.sets:
         old_ratios = earlier.images.source.get("splits")
-        if is_drawn.any() and old_ratios:
+        if group and earlier.images.source.get("group") != group:  # its splits cut through groups
+            break
+        if is_new.any() and old_ratios:
             known, positions = earlier.match(table, history.left_out(), by_any_id=True)
             if len(new := np.flatnonzero(positions < 0)):
                 images = take_rows(table.select(["image"]), new)["image"]
                 positions[new] = positions_in(images, known["image"])
             former = take_rows(known.select(["split"]), positions)["split"]
-            is_kept = is_drawn & (positions_in(former, pa.array(list(old_ratios))) >= 0)
-            if old_ratios != ratios:  # an image that is where its id puts it follows its id
-                is_kept &= differs(former, drawn_splits(table["id"], old_ratios))
-                former = _rebalanced(former, table["image"], old_ratios, ratios)
-            splits, is_drawn = pc.if_else(is_kept, former, splits), is_drawn & ~is_kept
+            is_kept = is_new & (positions_in(former, pa.array(list(old_ratios))) >= 0)
+            if old_ratios != ratios:  # an image that is where its key puts it follows its key
+                follows = ~differs(former, drawn_splits(keys, old_ratios))
+                former = _rebalanced(former, keys if group else table["image"], old_ratios, ratios)
+                former = pc.if_else(follows, splits, former)
+                is_kept &= ~follows | bool(group)
+            splits, is_new = pc.if_else(is_kept, former, splits), is_new & ~is_kept
         if old_ratios != ratios:  # the ratios have just changed, so no other set has them
             break
-    return splits
+    return _whole_groups(splits, keys, is_drawn, is_drawn & ~is_new) if group else splits
+
+
+def _whole_groups(splits: Any, groups: Any, is_drawn: Any, is_known: Any) -> Any:
+    """Put all of a group in the split that most of its known images are in."""
+    known = filter_rows(pa.table({"group": groups, "split": splits}), is_known)
+    counts = known.group_by(["group", "split"]).aggregate([([], "count_all")])
+    counts = counts.sort_by([("count_all", "descending"), ("split", "ascending")])
+    usual = take_rows(counts, positions_in(groups, counts["group"]))["split"]
+    return pc.if_else(is_drawn, pc.coalesce(usual, splits), splits)
 
 
 def _rebalanced(

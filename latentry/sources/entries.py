@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,10 +36,10 @@ ENTRY = pa.schema(
 LOCATOR = ["id", "image", "problem", "file", "reader", "member", "position", "size"]
 METADATA_PREFIX = "metadata/"  # a column that reaches the records
 INFERRED_PREFIX = "inferred/"  # a guessed column, dropped if the user has one of that name
-METADATA_FILE = "table"  # stored instead of a digest, to mark a metadata file inside an archive
+DOCUMENT = "table"  # stored instead of a digest, to mark a table or a list inside an archive
 
 _EXAMPLES = 3
-_STORED_INPUT = re.compile(r"/inputs/[0-9a-f]{32}/images\.parquet$")
+_STORED_INPUT = re.compile(r"/inputs/[0-9a-f]{32}/images\.(parquet|npz)$")
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,21 @@ class Ignored:
     option: str | None = None  # the selection option that asked for it
 
     def __str__(self) -> str:
-        more = self.count - len(self.examples)
+        more = 0 if "*" in "".join(self.examples[-1:]) else self.count - len(self.examples)
         listed = ", ".join(self.examples) + (f" and {more:,} more" if more else "")
         reason = f"Not selected by {self.option}." if self.option else self.reason
         return f"{counted(self.count, self.noun)}: {listed}. {reason}".strip()
+
+
+class Doubt(NamedTuple):
+    """Something in a source that its inferred layout does not explain."""
+
+    reason: str
+    choices: dict[str, dict[str, Any]]  # the options that settle it, by title, the likeliest first
+
+    def with_choice(self, title: str, options: dict[str, Any]) -> "Doubt":
+        is_new = options not in self.choices.values()
+        return Doubt(self.reason, self.choices | ({title: options} if is_new else {}))
 
 
 @dataclass
@@ -76,6 +87,7 @@ class Scan:
     renamed_classes: dict[str, str] = field(default_factory=dict)  # each one's name, by an old one
     excluded: dict[str, str | None] = field(default_factory=dict)  # see `ImageIndex`
     stranded: list[str] = field(default_factory=list)  # likewise
+    listed: list[str] = field(default_factory=list)  # the ids that a table or a list names
 
     def warn_of(self, ids: Iterable[str], reason: str) -> None:
         """Record a warning's reason for each image, since its text names only a few of them."""
@@ -93,7 +105,7 @@ class Scan:
         """Record what was left out, merging it with an earlier entry for the same reason."""
         for position, old in enumerate(self.ignored):
             if (old.noun, old.reason, old.option) == (new.noun, new.reason, new.option):
-                examples = (old.examples + new.examples)[:_EXAMPLES]
+                examples = (old.examples + new.examples)[: max(_EXAMPLES, len(old.examples))]
                 self.ignored[position] = replace(
                     old, count=old.count + new.count, examples=examples
                 )
@@ -125,6 +137,12 @@ def metadata_of(table: pa.Table) -> pa.Table:
     return table.select(names).rename_columns(unprefixed)
 
 
+def group_keys(table: pa.Table, column: str) -> Any:
+    """Return each row's group as text. A row without one is a group of its own."""
+    values = table[METADATA_PREFIX + column].cast(pa.string())
+    return pc.coalesce(values, pc.binary_join_element_wise("\0", table["id"], ""))
+
+
 def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
     return table.set_column(table.column_names.index(name), name, values)
 
@@ -134,9 +152,13 @@ def with_id_prefix(table: pa.Table, path: str) -> pa.Table:
     return with_column(table, "id", pc.binary_join_element_wise(path_id(path), table["id"], "/"))
 
 
+def is_from_memory(spec: ImagesSpec) -> bool:
+    return bool(_STORED_INPUT.search(spec.path or ""))
+
+
 def is_stored_input(spec: ImagesSpec) -> bool:
     """Return whether the source is a copy of rows given in memory, with the options applied."""
-    return bool(_STORED_INPUT.search(spec.path or ""))
+    return is_from_memory(spec) and str(spec.path).endswith(".parquet")
 
 
 def file_options(spec: ImagesSpec) -> PixelOptions:

@@ -18,6 +18,7 @@ from latentry.sources.entries import LOCATOR, file_options, picture_digest
 from latentry.sources.formats.archive import DAMAGE
 from latentry.sources.formats.detection import FORMATS
 from latentry.sources.listing import source_root
+from latentry.store.fs import Location
 from latentry.store.layout import Store
 
 Fetch = Callable[[], Picture | str]  # returns the image, or why it cannot be read
@@ -43,6 +44,15 @@ def fetchers(store: Store, spec: ImagesSpec, rows: pa.Table) -> Iterator[Fetch]:
                         container.copy.remove()
                     raise
                 yield partial(_identity, picture)
+
+
+def peek(store: Store, spec: ImagesSpec, root: Location, row: dict[str, Any]) -> Picture:
+    """Read one image of a scan, which need not have its digest yet."""
+    file = root / os.fsdecode(row["file"])
+    if row["reader"] == "file":
+        return file.read()
+    with FORMATS[row["reader"]](store, file, spec) as container:
+        return container.read(row["member"], row["position"], row["size"])
 
 
 def _identity(picture: Picture | str) -> Picture | str:

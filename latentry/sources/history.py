@@ -26,7 +26,7 @@ from latentry.tfrecord.spans import Ints
 
 ROWS = pa.schema(SCHEMA.field(name) for name in ("id", "image", "split", "label", "metadata_crc"))
 
-_ASSIGNING_KEYS = ("splits", "split_column", "label_column", "pattern")
+_ASSIGNING_KEYS = ("splits", "split_column", "label_column", "pattern", "group")
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from latentry.errors import AccessError
 from latentry.images.corrections import CORRECTIONS, file_digest
 from latentry.images.samples import PixelOptions
 from latentry.images.sniff import HEAD_BYTES, image_format
-from latentry.sources.entries import Scan, entries, path_id, with_column
-from latentry.sources.unsupported import BY_NOUN, unsupported
+from latentry.sources.entries import entries, path_id, with_column
+from latentry.sources.unsupported import unsupported
 from latentry.sources.workers import examine_files
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
@@ -57,22 +57,6 @@ def suffix(path: str) -> str:
 
 def is_metadata_file(path: str) -> bool:
     return path.lower().rpartition("/")[2] in _METADATA_NAMES
-
-
-def ignore_files(scan: Scan, kinds: Mapping[str, str]) -> None:
-    """Record files that are not read, by the noun of their unsupported format if they have one."""
-    paths: dict[str, list[str]] = {}
-    for path, kind in kinds.items():
-        paths.setdefault(kind if kind in BY_NOUN else "other file", []).append(path)
-    for noun, group in paths.items():
-        scan.ignore(noun, group, BY_NOUN[noun].advice if noun in BY_NOUN else _advice(group))
-
-
-def _advice(paths: list[str]) -> str:
-    endings = set(map(suffix, paths))
-    if endings & {".csv", ".tsv", ".jsonl"}:
-        return "To join a table, name it in metadata (--metadata)."
-    return "Archives inside an archive must be unpacked." if endings & {".tar", ".zip"} else ""
 
 
 def is_image(path: str, head: bytes) -> bool:

@@ -80,7 +80,7 @@ def list_source(store: Store, spec: ImagesSpec, compute: Compute = IN_PROCESS) -
             root, _named_files(root, read_lines(spec.files, spec.encoding)), is_list=True
         )
     if location == root:
-        return Listing(root, _walk(root, compute), is_folder=True)
+        return Listing(root, walk_files(root, compute), is_folder=True)
     if stat := location.stat():
         return Listing(root, {location.name: stat}, is_one_file=True)
     glob = location.url.removeprefix(root.url).lstrip("/")
@@ -106,7 +106,7 @@ def scope(path: str) -> str:
     return path[: path.rfind("/") + 1]
 
 
-def _walk(root: Location, compute: Compute = IN_PROCESS) -> dict[str, Stat]:
+def walk_files(root: Location, compute: Compute = IN_PROCESS) -> dict[str, Stat]:
     """Return the folder's files, except hidden ones and those of a Latentry store."""
     files = {path: stat for path, stat in workers.walk(compute, root) if not is_hidden(path)}
     stores = [scope(path) for path in files if path.rpartition("/")[2] == MARKER]
@@ -134,7 +134,7 @@ def _named_files(root: Location, paths: list[str]) -> dict[str, Stat]:
     if missing := [path for path in folders if not (root / path).is_dir()]:
         raise SpecError(f"{root} does not have {some(missing)}. Restore it, or do not list it.")
     for folder in folders:
-        files |= {f"{folder}/{path}": stat for path, stat in _walk(root / folder).items()}
+        files |= {f"{folder}/{path}": stat for path, stat in walk_files(root / folder).items()}
     return files
 
 
@@ -145,10 +145,10 @@ def _matching_files(root: Location, text: str, compute: Compute) -> dict[str, St
         return _named_files(root, names) if names != [text] else {}
     glob = Glob(text)
     if "/" in text or "**" in text:
-        files = {path: stat for path, stat in _walk(root, compute).items() if glob.match(path)}
+        files = {path: stat for path, stat in walk_files(root, compute).items() if glob.match(path)}
     else:
         files = _stats(root, [n for n in root.names() if glob.match(n) and not is_hidden(n)])
     inside = Glob(f"{text}/**")
     return files or {
-        path: stat for path, stat in _walk(root, compute).items() if inside.match(path)
+        path: stat for path, stat in walk_files(root, compute).items() if inside.match(path)
     }

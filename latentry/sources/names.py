@@ -7,17 +7,12 @@ from functools import lru_cache
 
 from latentry.schemas.base import snake_case
 from latentry.support.digests import digest_bytes
+from latentry.support.ordering import natural_order
 
 SPLIT_NAMES = ("train", "val", "valid", "validation", "test")
 IMAGE_WORDS = frozenset({
     "image", "images", "img", "imgs", "jpg", "jpeg", "jpegs", "png", "photo", "photos", "pics",
     "pictures", "rgb", "input", "inputs", "frames", "raw", "original",
-})  # fmt: skip
-MASK_WORDS = frozenset({
-    "mask", "masks", "label", "labels", "labelled", "labeled", "gt", "groundtruth", "truth",
-    "annotation", "annotations", "annot", "ann", "seg", "segs", "segmentation", "segmentations",
-    "segmented", "semantic", "panoptic", "trimap", "trimaps", "matte", "mattes", "depth",
-    "depths", "disparity", "manual", "segments", "target", "targets",
 })  # fmt: skip
 PART_WORDS = frozenset({"part", "batch", "shard", "chunk"})
 
@@ -39,7 +34,12 @@ _MINOR_SPLITS = frozenset({
     "predictions", "inference", "holdout",
 })  # fmt: skip
 _FILLER = IMAGE_WORDS | PART_WORDS | {"data", "dataset", "set", "split", "files", "folder", "v"}
-_GLUED = re.compile(rf"\b({'|'.join(_SPLITS)})({'|'.join(_FILLER | MASK_WORDS)})\b")
+_ALSO_CLASSES = PART_WORDS | {
+    "photo", "photos", "pics", "pictures", "raw", "original", "rgb", "input", "inputs", "frames",
+    "jpg", "png", "set", "split", "files", "folder", "v",
+}  # fmt: skip
+_ANNOTATION = r"\w*mask\w*|(?:label|annot|segment|trimap|matte|depth|dispar)\w*|\w*truth|segs?|gt"
+_GLUED = re.compile(rf"\b({'|'.join(_SPLITS)})({'|'.join(_FILLER)}|{_ANNOTATION})\b")
 _SHARD_NUMBER = re.compile(r"[-_.][0-9]+-of\b.*")
 
 
@@ -58,6 +58,11 @@ def split_word(name: str) -> str | None:
 def is_held_out(split: str) -> bool:
     """Return whether a split is for evaluation. Only one that is named for training is not."""
     return split_word(split) not in ("train", "trainval") and not _FOR_TRAINING & {*words(split)}
+
+
+def split_order(splits: Collection[str]) -> list[str]:
+    """Return the split names in natural order, with train first."""
+    return sorted(natural_order(splits), key=lambda split: split != "train")
 
 
 def qualifiers(name: str) -> tuple[str, ...]:
@@ -83,6 +88,15 @@ def is_minor_split(name: str) -> bool:
 def is_filler(name: str) -> bool:
     """Return whether a name could be that of any folder of images, as `JPEGImages` could."""
     return bool(_FILLER.intersection(words(name))) and all(len(w) == 1 for w in qualifiers(name))
+
+
+def is_generic(name: str) -> bool:
+    """Like `is_filler`, without the names that a class may have, such as `photo` or `original`."""
+    return is_filler(name) and not _ALSO_CLASSES.intersection(words(name))
+
+
+def names_an_annotation(name: str) -> bool:
+    return any(re.fullmatch(_ANNOTATION, word) for word in words(name))
 
 
 def folder_splits(names: Collection[str]) -> dict[str, str]:

@@ -20,7 +20,10 @@ from latentry.schemas.recipe import Recipe
 from latentry.schemas.release import ImagesLineage
 from latentry.sources.entries import picture_digest
 from latentry.sources.formats.image_arrays import ArrayLayout, layouts
-from latentry.store.fs import locate
+from latentry.sources.image_files import is_image
+from latentry.sources.listing import walk_files
+from latentry.store.fs import Location, locate
+from latentry.support.ordering import natural_order
 from latentry.support.progress import log
 from latentry.support.threads import thread_map
 
@@ -87,9 +90,7 @@ def _queries(images: Any, spec: ImagesSpec, dtypes: tuple[str, ...]) -> Iterator
     for number, image in enumerate(images if is_list else [images]):
         name, image = f"images[{number}]" if is_list else "images", _unwrapped(image)
         if isinstance(image, str | os.PathLike):
-            if not (file := locate(image)).is_file():
-                raise SpecError(f"{file} is not a file. Pass the path of each image, or text=.")
-            yield str(file), file.read()
+            yield from ((str(file), file.read()) for file in _image_files(locate(image)))
         elif isinstance(image, bytes | Image.Image):
             yield name, image
         elif hasattr(image, "shape"):
@@ -101,6 +102,18 @@ def _queries(images: Any, spec: ImagesSpec, dtypes: tuple[str, ...]) -> Iterator
                 f"{name} has the type {type(image).__name__}. Pass paths, files, PIL images or "
                 "arrays of pixels."
             )
+
+
+def _image_files(path: Location) -> list[Location]:
+    """Return the file, or the images in the folder and below it, in the order of their paths."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise SpecError(f"{path} is not a file or a folder. Pass the path of an image, or text=.")
+    names = natural_order(walk_files(path))
+    if not (names := [n for n in names if is_image(n, b"") or is_image(n, (path / n).head())]):
+        raise SpecError(f"{path} holds no image files.")
+    return [path / name for name in names]
 
 
 def _is_one_input(value: Any) -> bool:

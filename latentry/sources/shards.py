@@ -9,7 +9,7 @@ from itertools import groupby
 
 from latentry.errors import DamagedError, LatentryError
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import METADATA_PREFIX, Scan, with_id_prefix
+from latentry.sources.entries import METADATA_PREFIX, Scan, is_from_memory, with_id_prefix
 from latentry.sources.formats.arrays import Arrays
 from latentry.sources.formats.container import NoImagesError
 from latentry.sources.formats.detection import ARRAY_READERS, FORMATS, detect_format, scan_container
@@ -64,7 +64,8 @@ def scan_shards(
             else table
         )
         if not scan.labels:
-            take_label(scan, spec.label_column or reader.label_column)
+            default = "label" if is_from_memory(spec) else reader.label_column
+            take_label(scan, spec.label_column or default)
         if not scan.labels and (label_file := label_files.get(path)):
             listing.consumed.add(label_file)
             if problem := _add_labels(store, listing.root / label_file, scan, spec):

@@ -1,40 +1,52 @@
 """Find the tables and captions that lie beside a source's images."""
 
 import os
-import posixpath
-from pathlib import Path
 
 from latentry.errors import AccessError, SpecError
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import METADATA_FILE, Scan, path_id
+from latentry.sources.documents.finding import Document
+from latentry.sources.entries import Scan
 from latentry.sources.formats.archive import size_problem
-from latentry.sources.formats.detection import FORMATS
 from latentry.sources.image_files import is_metadata_file
 from latentry.sources.listing import Listing, scope
 from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions, unreadable_caption
-from latentry.sources.metadata.join import MetadataFile
+from latentry.sources.metadata.join import MetadataFile, stylegan_labels
+from latentry.sources.other_files import STYLEGAN_TABLE
 from latentry.store.fs import Location, Stat, locate
 from latentry.store.layout import Store
 from latentry.store.stamps import in_one_thread, scan_changed_files
-from latentry.support.arrow_ops import having, without
 from latentry.support.messages import some
 
 
 def find_tables(
-    store: Store, listing: Listing, scan: Scan, spec: ImagesSpec, scratch: Path
-) -> list[MetadataFile]:
-    """Return the table that the user named, or those in the archives, or those in the folders."""
-    inside = _extract_tables(store, listing.root, scan, spec, scratch)
+    listing: Listing, documents: list[Document], spec: ImagesSpec
+) -> tuple[list[MetadataFile], bool]:
+    """Return the table that the user named, or those in the archives, or those in the folders.
+
+    Also return whether one is StyleGAN's, whose folders are never classes.
+    """
     if spec.metadata:
         file = locate(spec.metadata)
-        return [MetadataFile(file, file.name)]
-    if inside:
-        return _one_per_folder(inside)
-    names = {path: path_id(path) for path in sorted(filter(is_metadata_file, listing.nearby))}
-    listing.consumed.update(names)
+        file = next((each.file for each in documents if each.url == file.url), file)
+        listing.consumed.update(d.name for d in documents if d.url == locate(spec.metadata).url)
+        is_stylegan = file.is_file() and stylegan_labels(file) is not None
+        return [MetadataFile(file, file.name)], is_stylegan
+    found = [each for each in documents if is_metadata_file(each.name)]
+    scopes = {scope(each.name) for each in found}
+    named = (d for d in documents if d.name.rpartition("/")[2] == STYLEGAN_TABLE and not d.problem)
+    labels = {d: stylegan_labels(d.file) for d in named if scope(d.name) not in scopes}
+    labels = {document: rows for document, rows in labels.items() if rows is not None}
+    listing.consumed.update(each.name for each in (*found, *labels))
+    found += [document for document, rows in labels.items() if rows]
     optional = not listing.is_folder or bool(spec.include or spec.exclude or spec.pattern)
-    files = [MetadataFile(listing.root / p, id_, scope(id_), optional) for p, id_ in names.items()]
-    return _one_per_folder(files)
+    files = [
+        MetadataFile(each.file, each.name, scope(each.name), optional and not each.is_member)
+        for each in [each for each in found if each.is_member] or found
+    ]
+    if len({file.scope for file in files}) < len(files):
+        names = some([file.name for file in files])
+        raise SpecError(f"Found several tables: {names}. Choose one with metadata (--metadata).")
+    return files, bool(labels)
 
 
 def read_captions(store: Store, listing: Listing, scan: Scan, encoding: str | None) -> None:
@@ -69,31 +81,3 @@ def _read_caption(file: Location, stat: Stat) -> str:
         return "=" + file.read().decode("latin-1")
     except (OSError, AccessError) as error:
         raise unreadable_caption(file.url, getattr(error, "strerror", "access is denied")) from None
-
-
-def _extract_tables(
-    store: Store, root: Location, scan: Scan, spec: ImagesSpec, scratch: Path
-) -> list[MetadataFile]:
-    """Move the tables inside archives out of the scan and into `scratch`.
-
-    The copies are numbered, so that a member's name is never used as a path to write to.
-    """
-    files: list[MetadataFile] = []
-    for row in having(scan.table, "image", [METADATA_FILE]).to_pylist():
-        file = scratch / str(len(files)) / f"metadata{posixpath.splitext(row['id'])[1]}"
-        path = root / os.fsdecode(row["file"])
-        if row["problem"]:
-            raise SpecError(f"Cannot read {row['id']} in {path}: {row['problem']}.")
-        with FORMATS[row["reader"]](store, path, spec) as archive:
-            file.parent.mkdir()
-            file.write_bytes(bytes(archive.read(row["member"], row["position"], row["size"])))
-        files.append(MetadataFile(locate(file), row["id"], scope(row["id"])))
-    scan.table = without(scan.table, "image", [METADATA_FILE]) if files else scan.table
-    return files
-
-
-def _one_per_folder(files: list[MetadataFile]) -> list[MetadataFile]:
-    if len({file.scope for file in files}) < len(files):
-        names = some([file.name for file in files])
-        raise SpecError(f"Found several tables: {names}. Choose one with metadata (--metadata).")
-    return files

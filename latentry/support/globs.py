@@ -49,6 +49,11 @@ def escape(name: str) -> str:
     return re.sub(r"[*?[{]", r"[\g<0>]", name)
 
 
+def literal_glob(path: str) -> str:
+    """Return a glob for `include` or `exclude` that matches this path, and not at other depths."""
+    return escape(path) if "/" in path else f"/{escape(path)}"
+
+
 def has_wildcard(glob: str) -> bool:
     return bool(re.search(r"[*?[]", glob))
 

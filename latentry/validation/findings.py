@@ -1,16 +1,20 @@
 """Findings: measurements that warn, or block if the project file says so. See docs/report.md."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 from latentry.schemas.report import Finding, Flag, Quality, Report, Status, wilson_interval
+from latentry.sources.names import split_order
 from latentry.support.arrow_ops import having, tally, texts_at
 from latentry.support.messages import counted, some
+from latentry.support.ordering import natural_order
 from latentry.validation.graph import Graph
 from latentry.validation.neighbours import NEIGHBOURS
 from latentry.validation.sample import Sample, centred, label_numbers
@@ -24,6 +28,7 @@ THRESHOLDS: dict[FindingName, float] = {
     "exact_duplicates": 0,
     "near_duplicates": 0,
     "split_leaks": 0,
+    "group_leaks": 0,
     "conflicting_copies": 0,
     "class_imbalance": 10,
     "missing_classes": 0,
@@ -158,6 +163,29 @@ def classes(index: pa.Table) -> Iterator[Measure | Skipped]:
         yield Measure("missing_classes", len(missing), summary)
     else:
         yield Skipped("missing_classes", "only one split has labels")
+
+
+def group_leaks(index: pa.Table, groups: pa.ChunkedArray | None) -> Measure | Skipped:
+    """Find the groups that have rows in several splits."""
+    if groups is None:
+        return Skipped("group_leaks", "the set has no group")
+    if len(index["split"].unique()) < 2:
+        return Skipped("group_leaks", "the set has only one split")
+    table = index.select(["id", "split"]).append_column("group", groups)
+    spans = table.group_by("group").aggregate([("split", "count_distinct")])
+    leaking = spans["group"].filter(pc.greater(spans["split_count_distinct"], 1))
+    members: dict[str, list[dict[str, str]]] = {}
+    for row in having(table, "group", leaking).sort_by("id").to_pylist():
+        members.setdefault(row["group"], []).append(row)
+    flags = []
+    for group in natural_order(members):
+        counts = Counter(row["split"] for row in members[group])
+        where = " and ".join(f"{counts[split]:,} in {split}" for split in split_order(counts))
+        flags.append(Flag(ids=[row["id"] for row in members[group]], note=f"{group}: {where}"))
+    summary = f"{counted(len(flags), 'group')} in several splits: {some(natural_order(members))}."
+    return Measure(
+        "group_leaks", len(flags), summary if flags else "No group is in several splits.", flags
+    )
 
 
 def outliers(index: pa.Table, graph: Graph) -> Measure | Skipped:

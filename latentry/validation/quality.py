@@ -27,7 +27,7 @@ class HeldOut(NamedTuple):
 
 def measure_quality(sample: Sample) -> Quality | None:
     """Score classifiers on the latents and on raw pixels, or return None without enough labels."""
-    if not (held_out := hold_out(sample.labels, sample.splits)):
+    if not (held_out := hold_out(sample.labels, sample.splits, sample.groups)):
         return None
     name, train, test = held_out
     labels, step = sample.labels, max(sample.pixels.shape[1] // 16, 1)
@@ -42,17 +42,23 @@ def measure_quality(sample: Sample) -> Quality | None:
     )
 
 
-def hold_out(labels: Ints, splits: NDArray[Any]) -> HeldOut | None:
-    """Choose the rows to test on: a held-out split if there is one, or else every fifth row."""
+def hold_out(labels: Ints, splits: NDArray[Any], groups: Ints | None) -> HeldOut | None:
+    """Choose the rows to test on: a held-out split if there is one, or else every fifth row.
+
+    With `groups`, no group is on both sides.
+    """
     labelled = labels >= 0
     train = labelled & (splits == "train")
     others = set(splits[labelled]) - {"train"}
     split = next((name for name in (*_HELD_OUT, *sorted(others)) if name in others), None)
-    if split and train.any():
-        test = labelled & (splits == split)
-    else:
-        test = labelled & (np.arange(len(labels)) % 5 == 0)
-        train, split = labelled & ~test, "a fifth of the rows"
+    test = labelled & (splits == split)
+    if groups is not None and (is_seen := test & np.isin(groups, groups[train])).any():
+        test &= ~is_seen
+        split = f"{split}, without the groups in train" if test.sum() >= _MIN_ROWS else None
+    if not (split and train.any()):
+        numbers = np.arange(len(labels)) if groups is None else np.unique_inverse(groups)[1]
+        test = labelled & (numbers % 5 == 0)
+        train, split = labelled & ~test, f"a fifth of the {'rows' if groups is None else 'groups'}"
     if min(train.sum(), test.sum()) < _MIN_ROWS or len(set(labels[train])) < 2:
         return None
     return HeldOut(split, train, test)

@@ -22,6 +22,7 @@ class Sample:
     labels: Ints  # -1 for an unlabelled row
     vectors: Vectors
     pixels: NDArray[np.uint8]  # low-resolution copies
+    groups: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

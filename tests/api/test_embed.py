@@ -15,7 +15,7 @@ from latentry.encoders import model_cache
 from latentry.sources.queries import query_pixels
 from latentry.support.imports import import_tensorflow
 from models import photos, stored, transfer_model, vit_folder
-from support import by_id, encode, numpy_project, onnx_model, pooled
+from support import by_id, encode, numpy_project, onnx_model, photo_folder, pooled
 
 
 @pytest.fixture(autouse=True)
@@ -148,7 +148,7 @@ def test_bad_queries(paths):
         pass
     for arguments, error, message in [
         ({"images": [paths[0], "cut.png"]}, DataError, r"cut\.png cannot be decoded"),
-        ({"images": "photos"}, SpecError, "is not a file"),
+        ({"images": "no_photos"}, SpecError, "is not a file"),
         ({"images": [paths[0], 3]}, SpecError, r"images\[1\] has the type int"),
         ({"images": np.full((9, 9, 3), 200, np.uint16)}, SpecError, "nearly black as uint16"),
         ({"images": closed}, DataError, "closed before it was loaded"),
@@ -202,3 +202,11 @@ def test_an_older_release_says_that_it_cannot_tell_files_from_arrays(paths, capl
     older = type(lineage.images)(**lineage.images.model_dump(exclude={"array_dtypes"}))
     list(query_pixels(paths, older, lineage.recipe))
     assert "files or arrays" in caplog.text
+
+
+def test_a_folder_is_embedded_in_the_order_of_its_paths():
+    photo_folder("pets")
+    Path("pets/README.md").write_text("Pets.")
+    latents, _ = encode("pets")
+    vectors = latents.embed("pets", encoder=pooled)
+    np.testing.assert_allclose(vectors, latents.in_order()["latent"], atol=1e-6)

@@ -338,9 +338,6 @@ def test_what_is_not_read_is_named():
     warnings = " ".join(indexed("a.npz")[1].warnings)
     assert "ignored y_train" in warnings
     assert "have no split and go to train: a.npz/x_other/0" in warnings
-    for id_ in ("cat/old/a.png", "cat/new/a.png", "dog/old/a.png"):
-        put(f"photos/{id_}", 0)
-    assert "give no class: cat/new" in indexed("photos")[1].warnings[0]
     with pytest.raises(SpecError, match="a row for each image"):
         encode((PIXELS, np.arange(4)))
 

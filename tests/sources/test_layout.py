@@ -2,26 +2,13 @@
 
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from latentry import SpecError
-from latentry.images.pictures import image_bytes
-from latentry.support.globs import expand_braces
-from support import SCALE, columns, indexed, picture, placed, warned, write_tar, write_tree
-
-
-def understood(path, **options):
-    """The splits and the classes, after checking that the printed pattern gives the same."""
-    index = indexed(path, **options)[1]
-    assert indexed(path, **options | {"pattern": index.patterns})[1].digest == index.digest
-    return " ".join(index.splits), " ".join(index.labels)
-
+from support import columns, indexed, picture, placed, understood, warned, write_tree
 
 # Miniatures of public datasets: their paths, then the splits, the classes and the image count.
 PUBLIC = {
@@ -32,19 +19,22 @@ PUBLIC = {
         4,
     ),
     "Cityscapes": (
-        "{leftImg8bit,gtFine}/{train/aachen,train/bochum,val/lindau}/",
+        "leftImg8bit/{train/aachen,train/bochum,val/lindau}/x_01_leftImg8bit.png "
+        "!gtFine/{train/aachen,train/bochum,val/lindau}/x_01_gtFine_{color,labelIds}.png",
         "train val",
         "aachen bochum lindau",
         3,
     ),
     "Pascal VOC": (
-        "VOCdevkit/VOC2012/{JPEGImages,SegmentationClass,SegmentationObject}/",
+        "VOCdevkit/VOC2012/JPEGImages/2007_1.jpg "
+        "!VOCdevkit/VOC2012/Segmentation{Class,Object}/2007_1.png",
         "train",
         "",
         1,
     ),
     "ADE20K": (
-        "ADEChallengeData2016/{images,annotations}/{training,validation}/",
+        "ADEChallengeData2016/images/{training,validation}/ADE_1.jpg "
+        "!ADEChallengeData2016/annotations/{training,validation}/ADE_1.png",
         "training validation",
         "",
         2,
@@ -56,19 +46,18 @@ PUBLIC = {
         3,
     ),
     "BUSI": (
-        "Dataset_BUSI_with_GT/{benign,malignant}/a(1){,_mask,_mask_1}.png",
+        "Dataset_BUSI_with_GT/{benign,malignant}/a(1).png "
+        "!Dataset_BUSI_with_GT/{benign,malignant}/a(1)_mask{,_1}.png",
         "train",
         "benign malignant",
         2,
     ),
-    "Omniglot": (
-        "images_background/{Magi,Arcadian}/character0{1,2}/ "
-        "images_evaluation/{Angelic,Tibetan}/character0{1,2}/",
-        "eval images_background",
-        "Angelic Arcadian Magi Tibetan",
-        8,
+    "Oxford Pets": (
+        "images/Abyssinian_1.jpg !annotations/trimaps/Abyssinian_1.png",
+        "train",
+        "",
+        1,
     ),
-    "Oxford Pets": ("{images,annotations/trimaps}/Abyssinian_1.png", "train", "", 1),
     "DIV2K": ("DIV2K_{train,valid}_HR/", "train valid", "", 2),
     "CUB": (
         "CUB_200_2011/images/{001.Albatross,002.Auklet}/",
@@ -77,12 +66,6 @@ PUBLIC = {
         2,
     ),
     "ChestX-ray14": ("images_00{1..3}/images/", "train", "", 3),
-    "Office-Home": (
-        "OfficeHomeDataset/{Art,Clipart}/{Alarm_Clock,Radio}/",
-        "train",
-        "Art Clipart",
-        4,
-    ),
 }
 
 
@@ -115,11 +98,11 @@ def test_public_datasets(name):
             "train",
             "bullet_train bus car test_tube train",
         ),
+        ("{train,test}/{photo,test_tube,train}/", "train test", "photo test_tube train"),
         ("{bus,train}/images/", "train", "bus train"),
         ("{bus,train}/{train,test}/", "train test", "bus train"),
         ("{train,test}/{bus,train}/", "train test", "bus train"),
         ("train/{bus,train}/ test/train/", "train test", "bus train"),
-        ("{vehicles/train,vehicles/bus,animals/cat}/", "train", "animals vehicles"),
         ("{with_mask,without_mask}/", "train", "with_mask without_mask"),
         ("{photo,real,mask}/", "train", "mask photo real"),
         ("{training,testing,dev,eval,test_ood}-00{0,1}.tar/", "train dev eval test test_ood", ""),
@@ -143,10 +126,9 @@ def test_inference(globs, splits, classes):
     [
         ("{bus,train}/", "Read as a class, not as a split: train."),
         ("{train,other}/{a,b}/", "splits of their own, since they lie beside splits: other."),
-        ("{Art,Real}/{a,b}/", "give no class: Art/a, Art/b"),
+        ("{cat/{1..5}.png,dog/{a,b}/1.png}", "give no class: dog/a, dog/b"),
         ("{cats,dogs}_000.tar/", "give no class: cats_000, dogs_000"),
         ("{cat,dog}.tar/", "Each file or array is read as a class: cat, dog."),
-        ("{face,mask}/{1,2}.png", "in mask have the same names as those of another folder"),
     ],
 )
 def test_a_guess_is_announced(globs, warning):
@@ -154,74 +136,12 @@ def test_a_guess_is_announced(globs, warning):
     assert warning in warned("d")
 
 
-SPELLINGS = [
-    {"train": "train", "val": "val", "test": "test"},
-    {"Training": "train", "Testing": "test"},
-    {"TRAIN": "train", "Valid": "valid"},
-    {"training_set": "train", "test_set": "test", "dev_set": "dev"},
-    {"seg_train": "train", "seg_test": "test"},
-    {"train2017": "train", "val2017": "val", "test2017": "test"},
-    {"train": "train", "dev": "dev", "eval": "eval"},
-    {"TrainImages": "train", "TestImages": "test"},
-    {"cars-train": "train", "cars-validation": "validation"},
-    {"trainset": "train", "testset": "test"},
-    {"Train Data": "train", "Evaluation Data": "eval"},
-]
-CLASSES = ["cat", "dog", "train", "test_tube", "bullet_train", "0", "10", "Crème", "photo", "n01"]
-WRAPPERS = st.lists(st.sampled_from(["data", "images", "My Set", "archive (1)", "v2"]), max_size=2)
-
-
-@st.composite
-def trees(draw):
-    """Folders, each with its right split and class."""
-    spellings = draw(st.sampled_from([{None: "train"}, *SPELLINGS]))
-    classes = draw(
-        st.just([None]) | st.lists(st.sampled_from(CLASSES), min_size=2, max_size=4, unique=True)
-    )
-    above, doubled, inner = (
-        draw(WRAPPERS),
-        draw(st.booleans()),
-        draw(st.sampled_from([[], ["images"]])),
-    )
-    class_first = draw(st.booleans())
-    between = draw(WRAPPERS) if classes[0] else []
-    if None in spellings and not classes[0]:
-        inner = ["images"]
-    folders = {}
-    for number, (spelling, split) in enumerate(spellings.items()):
-        # A later split may lack some classes.
-        present = classes[: draw(st.integers(1, len(classes)))] if number else classes
-        for class_ in present:
-            own = [spelling] * (1 + doubled)
-            levels = [class_, *own] if class_first else [*own, *between, class_]
-            folders["/".join(filter(None, [*above, *levels, *inner]))] = (split, class_)
-    return folders
-
-
-@settings(max_examples=70 * SCALE)
-@given(trees(), st.sampled_from(["folder", "tar", "hdf5"]))
-def test_generated_trees_are_read_correctly(folders, form):
-    png = image_bytes(picture(0, 8), "png")
-    members = {f"{folder}/{n}.png": png for folder in folders for n in range(2)}
-    with TemporaryDirectory(dir=".") as root:
-        source = Path(root, "source")
-        if form == "tar":
-            write_tar(source, members)
-        elif form == "hdf5":
-            with h5py.File(source, "w") as file:
-                file.update(dict.fromkeys(members, np.frombuffer(png, "u1")))
-        else:
-            for path in members:
-                (source / path).parent.mkdir(parents=True, exist_ok=True)
-                (source / path).write_bytes(png)
-        found = placed(source)
-        understood(source)
-    id_of = "source/{}/0" if form == "hdf5" else "{}"
-    assert found == {id_of.format(path): folders[path.rpartition("/")[0]] for path in members}
-
-
 def test_a_category_above_the_splits_becomes_a_column():
-    write_tree("d", "{bolt,cap}/{train/good,test/good,test/dent,ground_truth/dent}/0.png")
+    write_tree(
+        "d",
+        "{bolt,cap}/{train/good,test/good,test/dent}/0.png",
+        "!{bolt,cap}/ground_truth/dent/0.png",
+    )
     assert indexed("d")[1].patterns == ("{category}/{split}/{label}/*",)
     assert placed("d")["cap/test/dent/0.png"] == ("test", "dent")
     assert columns("d")["cap/test/dent/0.png"] == {"category": "cap"}
@@ -274,28 +194,3 @@ def test_a_field_that_could_be_longer():
 def test_splits_in_another_script_stay_apart():
     write_tree("d", "{学习,测试}/{a,b}/")
     assert list(indexed("d", pattern="{split}/{label}/*")[1].splits.values()) == [2, 2]
-
-
-@pytest.mark.parametrize(
-    ("globs", "photos"),
-    [
-        ("{train,test}/{image,label}/0.png", "{train,test}/image/0.png"),
-        ("{train,val}{,annot}/0.png", "{train,val}/0.png"),
-        ("{rgb,depth}/0.png", "rgb/0.png"),
-        ("{,masks/}0.png", "0.png"),
-        ("{1,2}_{sat,mask}.png", "{1,2}_sat.png"),
-        ("{a,b}/{image,mask}.png", "{a,b}/image.png"),
-        ("{images,masks}.tar/0.png", "images.tar/0.png"),
-        ("{gas_mask,gas_stove,ski_pole}.png", "{gas_mask,gas_stove,ski_pole}.png"),
-    ],
-)
-def test_masks_are_not_photos(globs, photos):
-    paths = write_tree("d", globs)
-    assert set(placed("d")) == set(expand_braces(photos))
-    assert ("look like masks" in warned("d")) == (len(paths) > len(placed("d")))
-
-
-def test_masks_can_be_asked_for():
-    write_tree("d", "{images,masks}/0.png")
-    assert list(placed("d", include="masks")) == ["masks/0.png"]
-    assert len(placed("d", include=["images", "masks"])) == 2

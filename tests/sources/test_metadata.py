@@ -199,7 +199,7 @@ def test_the_last_metadata_flag_wins_and_the_other_table_is_named(cli):
     Path("d/b.csv").write_text("file,price\n1.png,1\n")
     shown = cli("scan", "d", "--metadata", "d/a.csv", "--metadata", "d/b.csv").out
     assert "columns  price: int64\n" in shown
-    assert "ignored  1 other file: a.csv" in shown
+    assert "ignored  1 data file: a.csv" in shown
 
 
 def test_a_misspelled_option_is_not_blamed_on_the_encoder():

@@ -285,7 +285,6 @@ def test_a_fourth_band_and_column_major_arrays():
     ("tree", "files", "options", "warning"),
     [
         ("{train,test}/a/", {}, {"splits": {"train": 1, "test": 1}}, "own test split"),
-        ("{.,x}/{train,test}/{a,b}/", {}, {}, "test and x/test are read as one split"),
         ("1.png", {"1.txt": b"0 0.5 0.5 0.1 0.1\n"}, {}, "only numbers"),
         ("1.png", {"train.csv": b"file,label\n"}, {}, "--metadata"),
     ],
@@ -309,3 +308,19 @@ def test_captions_that_a_table_overrules_are_named():
     Path("d/metadata.csv").write_text("file_name,caption\na.png,same\nb.png,other\nc.png,same\n")
     assert columns("d")["b.png"] == {"caption": "other"}
     assert "caption file of 1 image is not used: b.png" in warned("d")
+
+
+def test_webdataset_fields_may_have_names():
+    members = {}
+    for n in range(2):
+        members |= {
+            f"k{n}.input.jpg": image_bytes(picture(n), "jpeg"),
+            f"k{n}.output.cls": str(n).encode(),
+            f"k{n}.caption.txt": f"text {n}".encode(),
+            f"k{n}.alt.txt": b"other",
+            f"k{n}.info.json": b'{"width": 16}',
+        }
+    write_tar("a.tar", members)
+    assert placed("a.tar")["k1.input.jpg"] == ("train", "1")
+    assert columns("a.tar")["k1.input.jpg"] == {"caption": "text 1", "alt": "other", "width": 16}
+    assert not warned("a.tar")

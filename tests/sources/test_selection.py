@@ -254,3 +254,21 @@ def test_an_absolute_path_is_refused_and_not_ignored(key):
     Path("ids.txt").write_text(path := str(Path("whole/a/0.png").absolute()))
     with pytest.raises(SpecError, match=key):
         indexed(Path("whole").absolute(), **{key: "ids.txt" if key == "exclude_ids" else path})
+
+
+@pytest.mark.parametrize("as_columns", [False, True])
+def test_images_in_memory_keep_their_own_ids(as_columns):
+    ids, images = ["z/right", "left", "train/7"], [np.asarray(picture(n)) for n in range(3)]
+    rows = [{"image": image, "id": id_} for image, id_ in zip(images, ids, strict=True)]
+    latents, _ = encode({"image": np.stack(images), "id": ids} if as_columns else rows)
+    assert latents.in_order()["id"].tolist() == ids
+    assert (latents.splits, "label" in latents.schema.columns) == ({"train": 3}, False)
+    with pytest.raises(SpecError, match="id left"):
+        encode(rows + rows[1:2], name="twice")
+
+
+@pytest.mark.parametrize("name", ["y", "target"])
+def test_only_the_field_label_is_the_label(name):
+    rows = [{"image": picture(n), "x": 0, name: n} for n in range(2)]
+    assert set(encode(rows)[0].schema.columns) == {"id", "latent", "x", name}
+    assert "label" in encode(rows, label_column=name, name="told")[0].schema.columns

@@ -41,7 +41,7 @@ class Rows:
         if problem := failed_download(sample.encode()):
             raise SpecError(f"The table {file} is {problem}.")
         declared = re.match(r'"?sep=(.)"?[,;\t]*\r?\n', sample)  # Excel's delimiter line
-        score = partial(_delimiter_score, sample)
+        score = partial(_delimiter_score, sample, is_key)
         self.delimiter = declared[1] if declared else max(_DELIMITERS, key=score)
         rows = _sample_rows(sample, self.delimiter)[bool(declared) :]
         if rows and len(rows[0][1]) == 1 and is_key(rows[0][1][0].split()[0]):
@@ -156,10 +156,12 @@ def _sample_rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
     return list(islice(rows, _SAMPLE_ROWS))
 
 
-def _delimiter_score(sample: str, delimiter: str) -> tuple[int, int]:
-    """Return how many rows share the most common width above one column, and that width."""
-    widths = Counter(len(cells) for _, cells in _sample_rows(sample, delimiter))
-    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+def _delimiter_score(sample: str, is_key: Callable[[str], bool], delimiter: str) -> tuple[int, ...]:
+    """Rank a delimiter by the rows that it gives one width, a key at the start, and that width."""
+    rows = _sample_rows(sample, delimiter)
+    widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
+    return bool(count) and is_key(rows[0][1][0]), count, width
 
 
 def _used_columns(rows: list[tuple[int, list[str]]]) -> set[int]:

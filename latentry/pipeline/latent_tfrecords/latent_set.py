@@ -204,6 +204,7 @@ def plan_contents(
     key, checkpoint = latents.key.digest, latents.key.checkpoint.ref
     inputs, axes = ["id", "image"], latents.key.channel_axes.items()
     described: list[object] = [content_digest(rows), index.labels, rejected_ids, *axes]
+    described += [{"group": group}] if (group := index.source.group) else []
     if text := latents.key.text:
         names = map(text_item, captions(rows, text))
         rows = rows.append_column(TEXT, pa.array(names, pa.string()))

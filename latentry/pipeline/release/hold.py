@@ -38,7 +38,7 @@ _REPLACING = {"source", "dataset"}
 _SELECTING = {"files", "where", "layout", "shape", *_REPLACING}
 _TABLE = {"metadata", "key_column", "rename"}
 _LABELLING = {"label_column", "classes", *_TABLE}
-_SPLITTING = {"splits", "split_column"}
+_SPLITTING = {"splits", "split_column", "group"}
 
 
 def last_settings(store: Store, name: str, current: Settings) -> Settings:

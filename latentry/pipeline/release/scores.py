@@ -5,8 +5,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from latentry.dataset.grouping import group_column, group_numbers
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import Vectors, read_vectors
+from latentry.dataset.view import View
 from latentry.schemas.base import Model
 from latentry.schemas.report import wilson_interval
 from latentry.store.releases import Release
@@ -103,7 +105,10 @@ def score(old: Release, new: Release) -> Scores | str | None:
     vectors = _vectors(before, old_rows[rows]), _vectors(after, rows)
     index = after.table.take(rows)
     labels = label_numbers(index)
-    held_out = quality.hold_out(labels, np.array(index["split"].to_pylist(), object))
+    groups = None
+    if column := group_column(new.metadata):
+        groups = group_numbers(View.of(after, "all", range(new.metadata.rows)).take(rows), column)
+    held_out = quality.hold_out(labels, np.array(index["split"].to_pylist(), object), groups)
     first, second = (quality.classify(v, labels, held_out) if held_out else {} for v in vectors)
     return Scores(
         old=_side(before, first),

@@ -17,7 +17,7 @@ from latentry.schemas.manifests import ImageChanges, ImageNote
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.report import Comparison, Flag, Quality
 from latentry.store.releases import Release
-from latentry.support.arrow_ops import positions_in, take_rows
+from latentry.support.arrow_ops import first_positions, positions_in, take_rows
 from latentry.tfrecord.spans import Ints
 from latentry.validation import findings
 from latentry.validation.duplicates import duplicates
@@ -44,7 +44,9 @@ def take_sample(
     table = take_rows(rows.table.select(["id", "split", "label", "image"]), chosen[finite])
     ids, splits = (np.array(table[name].to_pylist(), object) for name in ("id", "split"))
     pixels = images.squares(table, remember=True)
-    return Sample(chosen[finite], ids, splits, label_numbers(table), vectors[finite], pixels)
+    groups, labels = images.groups(table["id"]), label_numbers(table)
+    groups = None if groups is None else first_positions(groups)
+    return Sample(chosen[finite], ids, splits, labels, vectors[finite], pixels, groups)
 
 
 def audited_rows(rows: IndexedRows, readback: ReadBack, sample: Sample, limit: int | None) -> Ints:
@@ -100,6 +102,7 @@ def measure_latents(
     else:
         yield findings.storage_error(storage_error, metadata.lineage.dtype)
     yield from duplicates(index, graph, images.rows)
+    yield findings.group_leaks(index, images.groups(index["id"]))
     yield from findings.classes(index)
     if is_vae:
         yield from (Skipped("outliers", _ONLY_PIXELS), Skipped("label_conflicts", _ONLY_PIXELS))

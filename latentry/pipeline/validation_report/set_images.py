@@ -18,7 +18,7 @@ from latentry.pipeline.raw_images import open_index
 from latentry.schemas import ImageIndex, Recipe
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.manifests import ImageNote
-from latentry.sources.entries import LOCATOR
+from latentry.sources.entries import LOCATOR, METADATA_PREFIX, group_keys
 from latentry.sources.fetch import fetchers
 from latentry.store.documents import TableFile
 from latentry.store.layout import Store
@@ -139,6 +139,13 @@ class SetImages:
             return []
         rows = self._file.read_all(["id", "warning"]).drop_null().to_pylist()
         return [ImageNote(id=row["id"], reason=row["warning"]) for row in rows]
+
+    def groups(self, ids: Any) -> Any:
+        """Return the group of each of these images, or None if the source has no `group`."""
+        if not (name := self._index.source.group):
+            return None
+        table = self._file.read_all(["id", METADATA_PREFIX + name])
+        return group_keys(take_rows(table, positions_in(ids, table["id"])), name)
 
     def rows(self, ids: Any) -> pa.Table:
         """Return the source's index rows for these ids, in their order and without metadata."""

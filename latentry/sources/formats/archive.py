@@ -2,7 +2,6 @@
 
 import io
 import json
-import posixpath
 import struct
 import tarfile
 import zipfile
@@ -11,22 +10,18 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from latentry.errors import SpecError
 from latentry.images.corrections import file_digest
 from latentry.images.sniff import HEAD_BYTES
-from latentry.sources.entries import METADATA_FILE, METADATA_PREFIX, Scan, entries, path_id
+from latentry.sources.entries import DOCUMENT, METADATA_PREFIX, Scan, entries, path_id
 from latentry.sources.formats.container import Container
-from latentry.sources.formats.webdataset import keep_one_image_per_sample, sidecar_stem
-from latentry.sources.image_files import (
-    IMAGE_SUFFIXES,
-    ignore_files,
-    is_hidden,
-    is_image,
-    is_metadata_file,
-    suffix,
-)
-from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions
-from latentry.sources.metadata.columns import columns_of_rows
+from latentry.sources.formats.webdataset import keep_one_image_per_sample, main_field, sidecars_of
+from latentry.sources.image_files import IMAGE_SUFFIXES, is_hidden, is_image, suffix
+from latentry.sources.metadata.captions import CAPTION, CAPTION_SUFFIXES, add_captions
+from latentry.sources.metadata.columns import columns_of_rows, stacked
+from latentry.sources.other_files import describes_many, ignore_files, likely_documents
 from latentry.sources.unsupported import unsupported
 from latentry.support.compression import DECOMPRESSION_ERRORS
 from latentry.support.digests import digest_values
@@ -67,38 +62,29 @@ class Archive(Container):
         return data.getvalue()
 
     def scan(self) -> Scan:
-        rows, others, unread = [], [], {}
-        sidecars: dict[str, dict[str, bytes]] = {}
+        rows, others = [], dict[str, Member]()
+        sidecars: dict[str, bytes | str] = {}
         sidecar_suffixes = SIDECAR_SUFFIXES if self.is_webdataset else CAPTION_SUFFIXES
         for member in self.members():
             member = member._replace(path=path_id(member.path).removeprefix("./"))
             if is_hidden(member.path):
                 continue
-            if is_metadata_file(member.path):
-                rows.append((*member, METADATA_FILE))
-            elif suffix(member.path) not in sidecar_suffixes:
-                if row := self._image_row(member):
-                    rows.append(row)
-                else:
-                    others.append(member.path)
-            elif isinstance(content := self._sidecar(member), str):
-                others.append(f"{member.path} ({content})")
-                unread[posixpath.splitext(member.path)[0]] = member.path, content
-            else:
-                stem, extension = posixpath.splitext(member.path)
-                sidecars.setdefault(stem, {})[extension.lower()] = content
-        names = ("id", "member", "position", "size", "problem", "image")
-        scan = Scan(entries({name: [row[n] for row in rows] for n, name in enumerate(names)}))
+            if suffix(member.path) in sidecar_suffixes:
+                sidecars[member.path] = self._sidecar(member)
+            elif row := self._image_row(member):
+                rows.append(row)
+                continue
+            others[member.path] = member
+        scan = Scan(_table(rows))
         if self.is_webdataset:
             keep_one_image_per_sample(scan, sidecars, self.spec.dataset, self.file)
-        stems = [sidecar_stem(id_, sidecars) for id_ in scan.table["id"].to_pylist()]
-        for id_ in scan.table["id"].to_pylist() if unread else ():
-            if failure := unread.get(sidecar_stem(id_, unread)):
-                raise SpecError(f"In {self.file}, {failure[0]} cannot be read: {failure[1]}.")
-        for stem in sidecars.keys() - set(stems):
-            others += [stem + extension for extension in sidecars[stem]]
-        if sidecars:
-            self._add_sidecars(scan, stems, sidecars)
+        ids = scan.table["id"].to_pylist()
+        if any(samples := sidecars_of(ids, sidecars, self.is_webdataset)):
+            self._add_sidecars(scan, samples, sidecars)
+        for path in chain.from_iterable(sample.values() for sample in samples):
+            others.pop(path, None)
+        if documents := [(*others.pop(path), DOCUMENT) for path in likely_documents(others, ids)]:
+            scan.table = stacked([scan.table, _table(documents)], scan.warnings)
         ignore_files(
             scan, {path: getattr(unsupported(path), "noun", "") for path in sorted(others)}
         )
@@ -112,21 +98,19 @@ class Archive(Container):
             return f"it cannot be unpacked: {first_line(error)}"
 
     def _add_sidecars(
-        self, scan: Scan, stems: list[str], sidecars: dict[str, dict[str, bytes]]
+        self, scan: Scan, samples: list[dict[str, str]], sidecars: dict[str, bytes | str]
     ) -> None:
-        def caption_file(stem: str) -> tuple[str, bytes] | None:
-            for ending in CAPTION_SUFFIXES:
-                if ending in sidecars.get(stem, ()):
-                    return f"{stem}{ending} in {self.file}", sidecars[stem][ending]
-            return None
+        def content(path: str) -> bytes:
+            if isinstance(found := sidecars[path], str):
+                raise SpecError(f"In {self.file}, {path} cannot be read: {found}.")
+            return found
 
-        texts = add_captions(scan, list(map(caption_file, stems)), self.spec.encoding)
+        captions = (main_field(sample, CAPTION, CAPTION_SUFFIXES) for sample in samples)
+        files = [(f"{path} in {self.file}", content(path)) if path else None for path in captions]
+        add_captions(scan, files, self.spec.encoding)
         if not self.is_webdataset:
             return
-        fields = [
-            self._fields(stem, sidecars.get(stem, {}), text)
-            for stem, text in zip(stems, texts, strict=True)
-        ]
+        fields = [self._fields(sample, content) for sample in samples]
         metadata, warnings = columns_of_rows(fields, self.file)
         scan.warnings += warnings
         for name, values in metadata.items():
@@ -152,24 +136,39 @@ class Archive(Container):
         )
         return (*member[:4], problem, digest)
 
-    def _fields(self, stem: str, files: dict[str, bytes], text: str | None) -> dict[str, Any]:
+    def _fields(self, sample: dict[str, str], content: Callable[[str], bytes]) -> dict[str, Any]:
         """Parse a sample's sidecar files into metadata fields."""
+        fields: dict[str, Any] = {}
+        label = main_field(sample, "label", (".cls",))
+        for field, path in sorted(sample.items(), key=lambda item: suffix(item[1]) != ".json"):
+            name, ending = field.rpartition(".")[0] or field[1:], suffix(path)
+            if ending == ".json":
+                value = self._json(path, content(path))
+                is_main = path == main_field(sample, "", (".json",))
+                fields |= value if is_main and isinstance(value, dict) else {name: value}
+            elif name != CAPTION:
+                text = decode_text(content(path), f"{path} in {self.file}", self.spec.encoding)
+                if ending == ".cls" and (text := text.strip()).removeprefix("-").isdecimal():
+                    fields["cls" if path == label else name] = int(text)
+                else:
+                    fields["cls" if path == label else name] = text
+        return fields
+
+    def _json(self, path: str, data: bytes) -> Any:
         try:
-            fields = json.loads(files.get(".json", "{}"))
-            fields = fields if isinstance(fields, dict) else {"json": fields}
-            if ".txt" in files:
-                fields["txt"] = text
-            if ".cls" in files:
-                name = decode_text(files[".cls"], f"{stem}.cls", self.spec.encoding).strip()
-                fields["cls"] = int(name) if name.removeprefix("-").isdecimal() else name
+            return json.loads(data)
         except (ValueError, RecursionError) as error:
             reason = first_line(error)
-            raise SpecError(f"{self.file}: a sidecar file of {stem} is damaged: {reason}") from None
-        return dict(fields)
+            raise SpecError(f"{self.file}: the sidecar file {path} is damaged: {reason}") from None
+
+
+def _table(rows: list[tuple[Any, ...]]) -> pa.Table:
+    names = ("id", "member", "position", "size", "problem", "image")
+    return entries({name: [row[n] for row in rows] for n, name in enumerate(names)})
 
 
 def size_problem(path: str, size: int) -> str | None:
     """Return why a member is not read, if its header shows it to be too large."""
-    if suffix(path) in SIDECAR_SUFFIXES:
+    if suffix(path) in SIDECAR_SUFFIXES and not describes_many(path):
         return "the file is larger than the limit of 16 MiB" if size > MAX_SIDECAR_BYTES else None
     return "the file is larger than the limit of 512 MiB" if size > MAX_MEMBER_BYTES else None

@@ -27,7 +27,7 @@ class Container(ExitStack, ABC):
 
     name: ClassVar[str]  # stored with each image, so it must never change
     suffixes: ClassVar[str]  # a regular expression that selects the files to try in a folder
-    revision: ClassVar[int] = 4  # increment it when a fix changes what `scan` returns
+    revision: ClassVar[int] = 5  # increment it when a fix changes what `scan` returns
     reads_compressed: ClassVar[bool] = False
     ids_are_paths: ClassVar[bool] = False
     options: ClassVar[tuple[str, ...]] = ()  # those that apply to this format but not to files

@@ -9,7 +9,8 @@ from typing import IO, Any, Self
 
 from latentry.images.sniff import HEAD_BYTES
 from latentry.sources.formats.archive import SIDECAR_SUFFIXES, Archive, Member, size_problem
-from latentry.sources.image_files import is_image, is_metadata_file, suffix
+from latentry.sources.image_files import is_image, suffix
+from latentry.sources.other_files import TABLE_SUFFIXES
 from latentry.tfrecord.foreign import file_compression
 
 _FULL_SIZE = "LATENTRY.size"  # the header field for the size of a member that was not unpacked
@@ -35,7 +36,7 @@ class Tar(Archive):
             data, head, size = io.BytesIO(), b"", info.size if info.isreg() else 0
             if info.isreg() and not size_problem(info.name, size):
                 head = (data := archive.extractfile(info)).read(HEAD_BYTES)
-            is_text = suffix(info.name) in SIDECAR_SUFFIXES or is_metadata_file(info.name)
+            is_text = suffix(info.name) in (*SIDECAR_SUFFIXES, *TABLE_SUFFIXES, ".parquet")
             copy = tarfile.TarInfo(info.name)
             copy.type, copy.linkname = tarfile.REGTYPE if info.isreg() else info.type, info.linkname
             if head and (is_text or is_image(info.name, head)):

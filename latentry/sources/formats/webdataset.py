@@ -7,26 +7,43 @@ from collections.abc import Collection
 
 from latentry.errors import SpecError
 from latentry.sources.entries import Scan
-from latentry.sources.image_files import is_metadata_file
-from latentry.sources.names import IMAGE_WORDS, MASK_WORDS, words
+from latentry.sources.image_files import suffix
+from latentry.sources.names import IMAGE_WORDS, names_an_annotation, words
 from latentry.support.messages import choices
 
 
-def sidecar_stem(path: str, stems: Collection[str]) -> str:
-    """Return the stem that an image shares with its sidecar files.
+def sidecars_of(ids: list[str], paths: Collection[str], are_named: bool) -> list[dict[str, str]]:
+    """Return each image's sidecar files, by field: `.txt`, or `output.cls` if fields `are_named`.
 
     WebDataset's key ends at the first dot of the name, but `a.b.jpg` may also go with `a.b.txt`.
     """
-    stem = path.rpartition(".")[0]
-    return stem if stem in stems else _key_and_field(path)[0]
+    if not paths:
+        return [{}] * len(ids)
+    stems, images = {id_.rpartition(".")[0] for id_ in ids}, Counter(map(_key, ids))
+    by_stem: dict[str, dict[str, str]] = {}
+    for path in paths:
+        stem, (key, field) = path.rpartition(".")[0], _key_and_field(path)
+        if are_named and stem not in stems and stem != key and images[key] == 1:
+            by_stem.setdefault(key, {})[field] = path
+        else:
+            by_stem.setdefault(stem, {})[suffix(path)] = path
+    return [by_stem.get(_key(id_), {}) | by_stem.get(id_.rpartition(".")[0], {}) for id_ in ids]
+
+
+def main_field(sample: dict[str, str], name: str, endings: tuple[str, ...]) -> str | None:
+    """Return the sidecar file of one kind that has no name, or this name, or else the only one."""
+    for field in (*endings, *(name + ending for ending in endings)):
+        if field in sample:
+            return sample[field]
+    paths = [path for path in sample.values() if suffix(path) in endings]
+    return paths[0] if len(paths) == 1 else None
 
 
 def keep_one_image_per_sample(
-    scan: Scan, sidecar_stems: Collection[str], chosen: str | None, source: object
+    scan: Scan, sidecars: Collection[str], chosen: str | None, source: object
 ) -> None:
     """Of `k.jpg` and `k.mask.png`, keep the `chosen` field, or else the one most like a photo."""
-    ids = scan.table["id"].to_pylist()
-    members = [_key_and_field(id_) for id_ in ids]
+    members = [_key_and_field(id_) for id_ in scan.table["id"].to_pylist()]
     samples: dict[str, list[str]] = {}
     for key, field in members:
         samples.setdefault(key, []).append(field)
@@ -36,12 +53,9 @@ def keep_one_image_per_sample(
             raise SpecError(
                 f"Unknown field '{chosen}' in {source}. {choices(chosen, counts, 'fields')}"
             )
-        extra = [
-            field not in wanted and not is_metadata_file(id_)
-            for (_, field), id_ in zip(members, ids, strict=True)
-        ]
-        scan.drop(extra, "image", option="dataset")
+        scan.drop([field not in wanted for _, field in members], "image", option="dataset")
         return
+    sidecar_stems = {path.rpartition(".")[0] for path in sidecars}
 
     def is_sample(key: str, fields: list[str]) -> bool:
         """Return whether the files are one sample, unlike the photos cat.1.jpg and cat.2.jpg."""
@@ -65,8 +79,11 @@ def _key_and_field(path: str) -> tuple[str, str]:
     return (path, "") if dot < 0 else (path[:dot], path[dot + 1 :])
 
 
-def _rank(field: str) -> tuple[bool, bool, str]:
+def _key(path: str) -> str:
+    return _key_and_field(path)[0]
+
+
+def _rank(field: str) -> tuple[bool, bool, bool, str]:
     """Return a sort key that puts a sample's photo first and its masks last."""
-    name = posixpath.splitext(field)[0]
-    is_mask = bool(MASK_WORDS.intersection(words(field)))
-    return is_mask, not IMAGE_WORDS.intersection(words(name)), field
+    name, is_lossless = posixpath.splitext(field)[0], not field.lower().endswith(("jpg", "jpeg"))
+    return names_an_annotation(name), IMAGE_WORDS.isdisjoint(words(name)), is_lossless, field

@@ -29,7 +29,7 @@ def infer_layout(folders: Collection[Folder], with_labels: bool) -> Inferred:
     if with_labels:
         _add_labels(fields, splits)
     warnings = _split_warnings(splits) + _class_warnings(fields, with_labels)
-    return Inferred(fields, _patterns(fields), warnings)
+    return Inferred(fields, patterns_for(fields), warnings)
 
 
 def _add_labels(fields: dict[Folder, Fields], splits: dict[Folder, int]) -> None:
@@ -63,23 +63,8 @@ def _category_depth(roots: list[Folder]) -> int | None:
 def _split_warnings(splits: dict[Folder, int]) -> list[str]:
     roots = {folder[: depth + 1] for folder, depth in splits.items()}
     unknown = sorted(folder_path(root) for root in roots if not split_word(root[-1].name))
-    warnings = []
-    if unknown:
-        warnings.append(
-            f"Read as splits of their own, since they lie beside splits: {some(unknown)}. {_ADVICE}"
-        )
-    # Some downloads hold a second copy of themselves in a subfolder.
-    nested = [(folder_path(outer), folder_path(r)) for r in roots if (outer := _outer(r)) in roots]
-    if nested:
-        warnings.append(
-            f"{' and '.join(min(nested))} are read as one split. If one is a copy, exclude it."
-        )
-    return warnings
-
-
-def _outer(split: Folder) -> Folder:
-    """Return the folder of the same name one level up, or nothing at the top."""
-    return (*split[:-2], split[-1]) if len(split) > 1 else ()
+    warning = f"Read as splits of their own, since they lie beside splits: {some(unknown)}."
+    return [f"{warning} {_ADVICE}"] if unknown else []
 
 
 def _class_warnings(fields: dict[Folder, Fields], with_labels: bool) -> list[str]:
@@ -94,14 +79,15 @@ def _class_warnings(fields: dict[Folder, Fields], with_labels: bool) -> list[str
         warnings.append(f"Each file or array is read as a class: {names}. {_ADVICE}")
     if not with_labels:
         return warnings
-    if unused := _unused_levels(fields) + ([] if classes else _unused_shard_names(fields)):
+    unused = sorted(map(folder_path, unused_levels(fields)))
+    if unused := unused + ([] if classes else _unused_shard_names(fields)):
         warnings.append(
             f"These names give no class: {some(unused, 3)}. To use them, set pattern (--pattern)."
         )
     return warnings
 
 
-def _unused_levels(fields: dict[Folder, Fields]) -> list[str]:
+def unused_levels(fields: dict[Folder, Fields]) -> list[Folder]:
     """Return sibling folders that have no role, although their names may carry information."""
     siblings: dict[Folder, set[Level]] = {}
     for folder, own in fields.items():
@@ -111,7 +97,7 @@ def _unused_levels(fields: dict[Folder, Fields]) -> list[str]:
             if not (depth in own or level.is_shard or is_wrapper):
                 siblings.setdefault(folder[:depth], set()).add(level)
     varied = (parent for parent, levels in siblings.items() if tells_apart(levels))
-    return sorted(folder_path((*parent, level)) for parent in varied for level in siblings[parent])
+    return [(*parent, level) for parent in varied for level in siblings[parent]]
 
 
 def _unused_shard_names(folders: Collection[Folder]) -> list[str]:
@@ -123,7 +109,7 @@ def _unused_shard_names(folders: Collection[Folder]) -> list[str]:
     return [name for kinds in by_split.values() if len(kinds) > 1 for name in kinds.values()]
 
 
-def _patterns(fields: dict[Folder, Fields]) -> tuple[str, ...]:
+def patterns_for(fields: dict[Folder, Fields]) -> tuple[str, ...]:
     """Describe the roles as patterns that give the same result, the most specific first."""
     if not any(fields.values()):
         return ("**",)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from latentry.errors import SpecError
 from latentry.sources.entries import INFERRED_PREFIX, METADATA_PREFIX, Scan, path_id, with_column
 from latentry.sources.formats.detection import ARRAY_READERS
+from latentry.sources.layout.doubts import Layout
 from latentry.sources.layout.inference import infer_layout
 from latentry.sources.layout.paths import CONTAINER_SUFFIX, PATH_READERS, folders_of
 from latentry.sources.names import folder_splits, shard_splits
@@ -19,13 +20,13 @@ from latentry.support.ordering import natural_order
 _SHORTEST, _LONGEST = "[^/]+?", "[^/]+"
 
 
-def apply_inferred_pattern(scan: Scan, is_one_file: bool) -> None:
+def apply_inferred_pattern(scan: Scan, is_one_file: bool, may_have_classes: bool) -> Layout:
     """Fill in the splits and labels that the source's files do not state themselves."""
     folders = folders_of(scan.table, is_one_file)
     name = METADATA_PREFIX + "label"
     has_column = name in scan.table.column_names and not scan.table[name].null_count
     has_labels = bool(scan.labels) or (has_column and _has_shards(scan, is_one_file))
-    inferred = infer_layout(dict.fromkeys(folders.distinct), with_labels=not has_labels)
+    inferred = infer_layout(dict.fromkeys(folders.distinct), may_have_classes and not has_labels)
     rows = [
         {field: folder[depth].name for depth, field in inferred.fields[folder].items()}
         for folder in folders.distinct
@@ -37,6 +38,7 @@ def apply_inferred_pattern(scan: Scan, is_one_file: bool) -> None:
     _assign(scan, columns, INFERRED_PREFIX)
     scan.patterns = inferred.patterns
     scan.warnings += inferred.warnings
+    return Layout(scan, folders, inferred)
 
 
 def apply_stated_patterns(scan: Scan, patterns: Sequence[str], is_one_file: bool) -> None:

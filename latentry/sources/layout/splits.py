@@ -86,7 +86,8 @@ def _is_split_level(tree: Tree, named: list[Level]) -> bool:
         return False
     if not others:
         are_plain = all(is_plain_split(level.name) for level in named)
-        return are_plain or bool(nested) or _count_splits([(level,) for level in named]) > 1
+        are_several = len(named) == len(tree) and _count_splits([(level,) for level in named]) > 1
+        return are_plain or bool(nested) or are_several
     # One split beside unknown names, which must then look like further sets of the same classes.
     classes = {name for level in nested for name in _subfolders(tree[level])}
     below_others = [_subfolders(tree[level]) for level in others]

@@ -1,12 +1,15 @@
 """Join users' metadata files to the images."""
 
+import json
+import re
 import sys
 from bisect import bisect_left
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.ingest.arrow import class_names
@@ -29,7 +32,9 @@ from latentry.sources.unsupported import unsupported
 from latentry.store.fs import Location
 from latentry.support.arrow_ops import without
 from latentry.support.globs import nfc
-from latentry.support.messages import choices, counted, some
+from latentry.support.messages import choices, counted, first_line, some
+
+_STYLEGAN = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"labels"\s*:\s*(null|\[\s*[][])')
 
 
 class MetadataFile(NamedTuple):
@@ -57,9 +62,9 @@ def join_metadata(
         images = sorted(order[first:stop])
         paths = [nfc(ids[n][len(metadata.scope) :]) for n in images]
         folder = clean_key(root / metadata.scope)
-        if not (keyed := _read_keyed(metadata, paths, folder, spec, scan.warnings)):
+        if not (keyed := read_keyed(metadata, paths, folder, spec, scan.warnings)):
             continue
-        keys, columns = keyed
+        keys, columns, _ = keyed
         matches = match_keys(keys, paths, folder)
         matches = within_named_split(matches, paths, metadata.file.name)
         check_one_to_one(keys, matches, paths, metadata.name)
@@ -71,6 +76,7 @@ def join_metadata(
                 f"{ids[conflicts[0]]}. Remove one, or choose one with metadata (--metadata)."
             )
         joined_rows |= rows
+        scan.listed += map(ids.__getitem__, rows)
         orphans = list(filter(None, row_of.keys() - set(matches)))
         scan.stranded += _stranded(scan, orphans, metadata.scope, folder, history)
         # A table of labels alone may hold only corrections. `apply_roles` names what it leaves out.
@@ -106,10 +112,10 @@ def _stranded(
     return stranded
 
 
-def _read_keyed(
+def read_keyed(
     metadata: MetadataFile, paths: list[str], folder: str, spec: ImagesSpec, warnings: list[str]
-) -> tuple[list[str], pa.Table] | None:
-    """Read a metadata file's keys and its other columns.
+) -> tuple[list[str], pa.Table, str] | None:
+    """Read a metadata file's keys, its other columns, and the name of the keys' column.
 
     Return None if the file is optional and matches no image.
     """
@@ -139,7 +145,7 @@ def _read_keyed(
     columns = columns.drop_columns(key)
     if rows and not rows.has_header:
         columns = _named_by_position(columns, metadata.name, spec, warnings)
-    return list(map(clean_key, candidates[key])), columns
+    return list(map(clean_key, candidates[key])), columns, key
 
 
 def _named_by_position(
@@ -148,8 +154,7 @@ def _named_by_position(
     """In a list with no header, call a lone column of classes `label`."""
     if columns.num_columns == 1 and not (spec.label_column or spec.split_column or spec.rename):
         values = columns[0]
-        is_text = pa.types.is_string(values.type)
-        if pa.types.is_integer(values.type) or (is_text and len(values.unique()) < len(values)):
+        if pa.types.is_integer(values.type) or are_class_names(values):
             return columns.rename_columns(["label"])
     if columns.num_columns and not (spec.label_column or spec.rename):
         warnings.append(
@@ -157,6 +162,24 @@ def _named_by_position(
             "Name them with rename (--rename), or choose one with label_column (--label-column)."
         )
     return columns
+
+
+def are_class_names(values: pa.ChunkedArray) -> bool:
+    """Return whether a column has text that recurs, and is not a list of flags such as `0,1,1`."""
+    if not pa.types.is_string(values.type) or len(values.unique()) == len(values):
+        return False
+    return not pc.all(pc.match_substring_regex(values, "^[0-9]+(,[0-9]+)+$")).as_py()
+
+
+def stylegan_labels(file: Location) -> list[dict[str, Any]] | None:
+    """Return the rows of a dataset.json of StyleGAN or EDM2, or None if the file is not one."""
+    if not _STYLEGAN.match(file.head()):
+        return None
+    try:
+        pairs = json.loads(file.read())["labels"] or ()
+        return [{"file": f, "labels" if isinstance(x, list) else "label": x} for f, x in pairs]
+    except (ValueError, TypeError, RecursionError) as error:
+        raise SpecError(f"The table {file.name} is damaged: {first_line(error)}") from None
 
 
 def _text_table(rows: Rows) -> pa.Table:
@@ -173,7 +196,7 @@ def _typed_table(metadata: MetadataFile, encoding: str | None, warnings: list[st
             raise SpecError(
                 f"Latentry does not read the {kind.noun} {metadata.file}. {kind.advice}"
             )
-        rows = list(json_rows(metadata.file, encoding))
+        rows = stylegan_labels(metadata.file) or list(json_rows(metadata.file, encoding))
         columns, type_warnings = columns_of_rows(rows, metadata.name)
         warnings += type_warnings
         return pa.table(columns)

@@ -65,9 +65,9 @@ def choose_key(
         names = [name for name in matches if name not in row_numbers] or list(matches)
         if not names:
             continue
-        scores = {name: (matches[name], _name_rank(name), name not in numeric) for name in names}
+        scores = {name: (matches[name], key_rank(name), name not in numeric) for name in names}
         best = max(names, key=scores.__getitem__)
-        rivals = [n for n in names if scores[n] == scores[best] or _name_rank(n) > _name_rank(best)]
+        rivals = [n for n in names if scores[n] == scores[best] or key_rank(n) > key_rank(best)]
         if len(rivals) > 1:
             raise SpecError(
                 f"In {source}, {' and '.join(rivals)} each match images. "
@@ -112,7 +112,7 @@ def check_one_to_one(
         raise SpecError(f"In {source}, the key {key} is ambiguous: it matches {images}. Use paths.")
 
 
-def _name_rank(name: str) -> int:
+def key_rank(name: str) -> int:
     """Rank a column name: higher for a more usual key name, and 0 for any other."""
     return _USUAL_KEYS[::-1].index(name.lower()) + 1 if name.lower() in _USUAL_KEYS else 0
 

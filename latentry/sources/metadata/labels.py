@@ -58,11 +58,17 @@ def shared_names(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(natural_order({name for names in distinct for name in names}))
 
 
+def label_like(columns: Sequence[str]) -> list[str]:
+    """Return the columns that are named like labels, the likeliest first."""
+    names = {column: column.lower().rpartition("/")[2] for column in columns}
+    usual = (word for word in LABEL_WORDS if word != "y" or "x" not in names.values())
+    return [column for word in usual for column in columns if names[column] == word]
+
+
 def take_label(scan: Scan, chosen: str | None) -> None:
     """Make a metadata column the label: the `chosen` one, or the first usable in LABEL_WORDS."""
     columns = metadata_of(scan.table).column_names
-    guesses = [n for word in LABEL_WORDS for n in columns if n.lower().rpartition("/")[2] == word]
-    for name in [chosen] if chosen else guesses:
+    for name in [chosen] if chosen else label_like(columns):
         column = METADATA_PREFIX + name
         if name in columns and (
             labels := as_labels(scan.table[column], scan.classes.get(name, ()))

@@ -13,13 +13,14 @@ from latentry.sources.entries import (
     INFERRED_PREFIX,
     METADATA_PREFIX,
     Scan,
+    is_from_memory,
     metadata_of,
     with_column,
 )
 from latentry.sources.metadata.captions import CAPTION, warn_of_overruled_captions
-from latentry.sources.metadata.labels import LABEL_WORDS, as_labels
+from latentry.sources.metadata.labels import as_labels, label_like
 from latentry.sources.names import split_word
-from latentry.support.arrow_ops import tally
+from latentry.support.arrow_ops import repeated, tally
 from latentry.support.messages import choices, counted, some
 from latentry.support.ordering import natural_order
 
@@ -72,6 +73,43 @@ def apply_roles(scan: Scan, spec: ImagesSpec) -> None:
             f"Rename it: --rename {name}=source_{name}{alternative}"
         )
     scan.warnings += _unused_split_warning(scan, spec) + _unused_label_warning(scan)
+    if spec.group:
+        _check_group(scan, spec.group)
+
+
+def take_own_ids(scan: Scan, spec: ImagesSpec) -> bool:
+    """Make the field `id` of images in memory their id, and return whether they have one."""
+    column = METADATA_PREFIX + "id"
+    if not is_from_memory(spec) or column not in scan.table.column_names or "id" in spec.rename:
+        return False
+    values = scan.table[column]
+    is_usable = values.type in (pa.string(), pa.large_string()) or pa.types.is_integer(values.type)
+    if not is_usable or values.null_count or "" in (ids := values.cast(pa.string())).to_pylist():
+        raise SpecError("Every image needs an id that is text or a whole number, if any has one.")
+    if twice := repeated(ids):
+        raise SpecError(f"Several images have the id {some(twice)}. Give each its own.")
+    table = with_column(scan.table.drop_columns(column), "id", ids)
+    scan.table = table.append_column(INFERRED_PREFIX + "list_position", pa.array(range(len(ids))))
+    return True
+
+
+def _check_group(scan: Scan, name: str) -> None:
+    columns = metadata_of(scan.table)
+    if name not in columns.column_names:
+        raise SpecError(
+            f"Unknown column '{name}' in group. {choices(name, columns.column_names, 'columns')} "
+            f"It must come from a table, or from a pattern such as '{{label}}/{{{name}}}/*'."
+        )
+    if pa.types.is_nested(columns[name].type) or pa.types.is_binary(columns[name].type):
+        raise SpecError(
+            f"The column {name} cannot be the group. It needs one name or number a row."
+        )
+    if len(ids := scan.table["id"].filter(columns[name].is_null())):
+        scan.warn_of(ids.to_pylist(), "has no group")
+        scan.warnings.append(
+            f"{counted(len(ids), 'image')} without a value in {name}: {some(ids, 3)}. Each is a "
+            "group of its own."
+        )
 
 
 def _unlabelled_warning(scan: Scan, column: str) -> list[str]:
@@ -106,8 +144,8 @@ def _unused_label_warning(scan: Scan) -> list[str]:
     columns = [] if scan.labels else metadata_of(scan.table).column_names
     return [
         f"The images have no classes. To take them from the column {name}: --label-column {name}"
-        for name in columns
-        if name.lower() in LABEL_WORDS and as_labels(scan.table[METADATA_PREFIX + name])
+        for name in label_like(columns)
+        if as_labels(scan.table[METADATA_PREFIX + name])
     ]
 
 
