@@ -99,7 +99,7 @@ def read_source(
             if layout:
                 keep = {"pattern": list(scan.patterns)}
                 are_chosen = sum(not has_wildcard(glob) for glob in spec.include) > 1
-                strays = () if are_chosen else layout.stray_doubts()
+                strays = () if are_chosen else layout.stray_doubts(history)
                 for doubt in chain(link_doubts(scan, listing), mask_doubts, strays):
                     yield doubt.with_choice("with every image", keep)
             yield from listed.doubts

@@ -35,7 +35,7 @@ def index(path, store, *compute):
 
 
 def test_folders_are_listed_and_hashed_on_the_workers(cluster, monkeypatch):
-    write_tree("d", "{train,val}/{cat,dog}/{a,b,deep/c,.hidden}.png", "val/top.png")
+    write_tree("d", "{train,val}/{cat,dog}/{a,b,deep/c,.hidden}.png", "test/top.png")
     put(os.fsdecode(b"d/train/cat/caf\xe9.png"), 50)
     Path("d/train/cat/loop").symlink_to(Path("d").absolute())
     Path("d/val/dog/broken.png").symlink_to("nowhere")

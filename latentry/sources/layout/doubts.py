@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from latentry.sources.entries import Doubt, Scan, path_id
+from latentry.sources.history import SourceHistory
 from latentry.sources.layout.inference import Fields, Inferred, patterns_for, unused_levels
 from latentry.sources.layout.paths import Folder, Folders, Level, folder_path
 from latentry.sources.listing import Listing, scope
 from latentry.sources.names import PART_WORDS, is_generic, is_minor_split, split_word, words
 from latentry.sources.other_files import stem
 from latentry.store.fs import Disk
-from latentry.support.arrow_ops import to_numpy
+from latentry.support.arrow_ops import to_numpy, without
 from latentry.support.globs import escape, literal_glob
 from latentry.support.messages import counted, some
 
@@ -64,7 +65,7 @@ def link_doubts(scan: Scan, listing: Listing) -> Iterator[Doubt]:
             f"{' and '.join(same[0][:2])}."
         )
         links, targets = [p for group in same for p in group[1:]], [group[0] for group in same]
-        yield Doubt(reason, _without(links, ids) | _without(targets, ids))
+        yield Doubt(reason, _excluding(links, ids) | _excluding(targets, ids))
 
 
 class Layout:
@@ -77,12 +78,20 @@ class Layout:
         for folder, size in zip(folders.distinct, np.bincount(self._positions), strict=True):
             self._sizes[folder] += int(size)
 
-    def stray_doubts(self) -> Iterator[Doubt]:
+    def stray_doubts(self, history: SourceHistory) -> Iterator[Doubt]:
         """Doubt a few images that lie apart from the bulk, such as the figures of a README."""
         if len(self._sizes) < 2 or not (folders := {*self._unlike(()), *self._left_over()}):
             return
-        listed = set(self._scan.listed)
-        if strays := [id_ for f in sorted(folders) for id_ in self._ids[f] if id_ not in listed]:
+        listed, moved = set(self._scan.listed), set[str]()
+        for earlier in history.sets[:1]:  # a released image that loses its label is held instead
+            gone = without(earlier.rows.select(["id"]), "id", self._scan.table["id"])["id"]
+            moved = set(map(posixpath.basename, gone.to_pylist()))
+            if earlier.latest.metadata.classes:
+                listed.update(
+                    earlier.rows["id"].filter(earlier.rows["label"].is_null()).to_pylist()
+                )
+        apart = (id_ for folder in sorted(folders) for id_ in self._ids[folder])
+        if strays := [i for i in apart if i not in listed and posixpath.basename(i) not in moved]:
             ids = self._scan.table["id"].to_pylist()
             others = Counter(self._sizes) - Counter(dict.fromkeys(folders, len(ids)))
             bulk = posixpath.commonpath([folder_path(folder) for folder in others] or [""])
@@ -90,7 +99,7 @@ class Layout:
                 f"{counted(len(strays), 'image')} of {len(ids):,} may not belong with the others"
                 f"{f', which are in {bulk}' if bulk else ''}: {some(strays, 3)}."
             )
-            yield Doubt(reason, _without(strays, ids))
+            yield Doubt(reason, _excluding(strays, ids))
 
     def class_doubts(self, are_chosen: bool) -> Iterator[Doubt]:
         """Doubt that the level which gives the classes is the one that has them.
@@ -122,7 +131,7 @@ class Layout:
             reason = (
                 f"The folders {some(names)} would be the classes, but one is not named like one."
             )
-            yield Doubt(reason, _without(ids, self._scan.table["id"].to_pylist()) | no_classes)
+            yield Doubt(reason, _excluding(ids, self._scan.table["id"].to_pylist()) | no_classes)
         elif len(names) == 1 and any(self._is_beside_classes(f, classes) for f in self._sizes):
             reason = f"Only the images in {folder_path(classes[0])} would have a class."
             yield Doubt(reason, no_classes)
@@ -264,7 +273,7 @@ def _are_storage(names: list[str], folders: list[tuple[str, list[str]]]) -> bool
     return by_ending or all(max(a) < min(b) for a, b in pairwise(counters))
 
 
-def _without(chosen: list[str], ids: Collection[str]) -> Choices:
+def _excluding(chosen: list[str], ids: Collection[str]) -> Choices:
     """Return the choice that excludes these images, by as few globs as will do."""
     kept = {scope(id_) for id_ in set(ids).difference(chosen)}
     needed = {folder[: end.end()] for folder in kept for end in re.finditer("/", folder)}
