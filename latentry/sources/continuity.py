@@ -1,7 +1,6 @@
 """Make a scan agree with earlier releases: in its splits, its class numbers and its layout."""
 
 import shlex
-from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from latentry.support.arrow_ops import differs, filter_rows, positions_in, take_
 from latentry.support.digests import column_hashes
 from latentry.support.messages import counted
 
+_FEW_GROUPS = 1000
 _READING_KEYS = ("files", "include", "exclude", "dataset", "pattern", "label_column", "splits")
 
 
@@ -27,20 +27,29 @@ def drawn_splits(keys: Any, ratios: Mapping[str, float], purpose: str = "split:"
     return pa.chunked_array([pa.array(names).take(np.searchsorted(shares[:-1], draws, "right"))])
 
 
-def drawn_groups(groups: Any, is_drawn: Any, ratios: Mapping[str, float]) -> Any:
-    """Draw a split for each row from its group. A split that no group drew is given one."""
-    names = groups.filter(is_drawn).unique()
-    names = names.take(np.argsort(column_hashes(pa.chunked_array([names]), "split:")))
-    splits = drawn_splits(pa.chunked_array([names]), ratios).to_pylist()
-    for empty in sorted(ratios.keys() - set(splits)):
-        largest, count = Counter(splits).most_common(1)[0]
-        if count < 2:
-            raise SpecError(
-                f"splits needs a group for each of its {len(ratios)} splits, but the images are in "
-                f"{counted(len(names), 'group')}. Choose a finer group, or fewer splits."
-            )
-        splits[splits.index(largest)] = empty
-    return pa.array(splits).take(pc.index_in(groups, names))
+def drawn_groups(groups: Any, labels: Any, is_drawn: Any, ratios: Mapping[str, float]) -> Any:
+    """Draw a split for each row from its group.
+
+    Few groups are dealt out instead, class by class, since chance would miss the ratios by far.
+    """
+    rows = pa.table({"group": groups, "label": labels.fill_null("")}).filter(is_drawn)
+    table = rows.group_by("group").aggregate([("label", "min"), ([], "count_all")])
+    if len(table) > _FEW_GROUPS:
+        return drawn_splits(groups, ratios)
+    if len(table) < len(ratios):
+        raise SpecError(
+            f"splits needs a group for each of its {len(ratios)} splits, but the images are in "
+            f"{counted(len(table), 'group')}. Choose a finer group, or fewer splits."
+        )
+    table = table.append_column("hash", [column_hashes(table["group"], "split:")])
+    table = table.sort_by([("label_min", "ascending"), ("hash", "ascending")])
+    sizes, splits = dict.fromkeys(sorted(ratios), 0), list[str]()
+    for size in table["count_all"].to_pylist():
+        empty = [name for name in sizes if not sizes[name]]
+        names = empty if len(empty) == len(table) - len(splits) else sizes
+        splits.append(min(names, key=lambda name: (sizes[name] + size / 2) / ratios[name]))
+        sizes[splits[-1]] += size
+    return pa.array(splits).take(pc.index_in(groups, table["group"]))
 
 
 def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
@@ -62,11 +71,11 @@ def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
                 positions[new] = positions_in(images, known["image"])
             former = take_rows(known.select(["split"]), positions)["split"]
             is_kept = is_new & (positions_in(former, pa.array(list(old_ratios))) >= 0)
-            if old_ratios != ratios:  # an image that is where its key puts it follows its key
-                follows = ~differs(former, drawn_splits(keys, old_ratios))
-                former = _rebalanced(former, keys if group else table["image"], old_ratios, ratios)
-                former = pc.if_else(follows, splits, former)
-                is_kept &= ~follows | bool(group)
+            if old_ratios != ratios and group:
+                former = _rebalanced(former, keys, old_ratios, ratios)
+            elif old_ratios != ratios:  # an image that is where its id puts it follows its id
+                is_kept &= differs(former, drawn_splits(keys, old_ratios))
+                former = _rebalanced(former, table["image"], old_ratios, ratios)
             splits, is_new = pc.if_else(is_kept, former, splits), is_new & ~is_kept
         if old_ratios != ratios:  # the ratios have just changed, so no other set has them
             break

@@ -39,7 +39,7 @@ _ALSO_CLASSES = PART_WORDS | {
     "jpg", "png", "set", "split", "files", "folder", "v",
 }  # fmt: skip
 _ANNOTATION = r"\w*mask\w*|(?:label|annot|segment|trimap|matte|depth|dispar)\w*|\w*truth|segs?|gt"
-_GLUED = re.compile(rf"\b({'|'.join(_SPLITS)})({'|'.join(_FILLER)}|{_ANNOTATION})\b")
+_GLUED = re.compile(rf"\b({'|'.join(_SPLITS)})({'|'.join(_FILLER)}|list|{_ANNOTATION})\b")
 _SHARD_NUMBER = re.compile(r"[-_.][0-9]+-of\b.*")
 
 

@@ -12,7 +12,7 @@ from latentry.schemas.project import ImagesSpec
 from latentry.sources.entries import Doubt, Scan
 from latentry.sources.names import split_order
 from latentry.support.arrow_ops import tally
-from latentry.support.messages import format_facts, some
+from latentry.support.messages import counted, format_facts, some
 
 Read = Callable[[ImagesSpec], tuple[Scan, Doubt | None]]
 
@@ -27,6 +27,7 @@ class Reading(NamedTuple):
     options: dict[str, Any]
     splits: dict[str, int]
     classes: tuple[str, ...]
+    unlabelled: int
     ignored: list[str]  # the images that it leaves out unasked
 
     @property
@@ -49,6 +50,8 @@ class AmbiguousSourceError(SpecError):
         for number, reading in enumerate(self.readings, 1):
             splits = ", ".join(f"{count:,} {split}" for split, count in reading.splits.items())
             classes = f"{len(reading.classes):,}: {some(reading.classes)}"
+            if reading.unlabelled:
+                classes += f"; none for {counted(reading.unlabelled, 'image')}"
             facts = {
                 "images": f"{sum(reading.splits.values()):,}: {splits}",
                 "classes": classes if reading.classes else "none",
@@ -83,8 +86,11 @@ def question(spec: ImagesSpec, doubt: Doubt, read: Read) -> AmbiguousSourceError
         if not further:
             title, sizes = ", ".join(titles), tally(scan.table["split"])
             splits = {split: sizes[split] for split in split_order(sizes)}
+            unlabelled = scan.table["label"].null_count
             ignored = [str(i) for i in scan.ignored if i.noun == "image" and not i.option]
-            yield Reading(title[0].upper() + title[1:], options, splits, scan.labels, ignored)
+            yield Reading(
+                title[0].upper() + title[1:], options, splits, scan.labels, unlabelled, ignored
+            )
         elif len(titles) < _MAX_DOUBTS:
             reasons[further.reason] = None
             yield from readings(further, titles, options)

@@ -101,7 +101,7 @@ def read_source(
                 are_chosen = sum(not has_wildcard(glob) for glob in spec.include) > 1
                 strays = () if are_chosen else layout.stray_doubts(history)
                 for doubt in chain(link_doubts(scan, listing), mask_doubts, strays):
-                    yield doubt.with_choice("with every image", keep)
+                    yield doubt.with_choice("with those images too", keep)
             yield from listed.doubts
             if layout:
                 yield from unused_file_doubts(scan, unused, listed, images, spec)

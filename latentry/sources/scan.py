@@ -117,7 +117,7 @@ def _with_drawn_splits(table: pa.Table, spec: ImagesSpec) -> pa.Table:
     table = table.append_column(_IS_DRAWN, (is_train := pc.equal(splits, "train")).cast(pa.uint8()))
     drawn = drawn_splits(table["id"], spec.splits)
     if spec.group:
-        drawn = drawn_groups(group_keys(table, spec.group), is_train, spec.splits)
+        drawn = drawn_groups(group_keys(table, spec.group), table["label"], is_train, spec.splits)
     return with_column(table, "split", pc.if_else(is_train, drawn, splits))
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import latentry
 from latentry import SpecError
-from support import encode, indexed, pooled, put, write_tree
+from support import encode, indexed, placed, pooled, put, write_tree
 
 GROUPED = {"pattern": "{patient}/*", "group": "patient"}
 HALVES = {"train": 0.5, "val": 0.5}
@@ -45,6 +45,15 @@ def test_every_split_gets_a_group():
         indexed("d", **GROUPED, splits=ratios, exclude="p1")
     with pytest.raises(SpecError, match="Did you mean patient"):
         indexed("d", pattern="{patient}/*", group="patients")
+
+
+def test_few_groups_meet_the_ratios_in_every_class():
+    write_tree("d", "{sick/s,well/w}{0..4}/{1,2}.png")
+    rows = placed("d", pattern="{label}/{p}/*", group="p", splits={"train": 0.8, "val": 0.2})
+    assert sorted(label for split, label in rows.values() if split == "val") == [
+        *["sick"] * 2,
+        *["well"] * 2,
+    ]
 
 
 def patients(split_of):

@@ -54,6 +54,15 @@ def test_what_lacks_the_evidence_stays(globs):
     assert not warned("d")
 
 
+def test_a_grey_class_with_a_name_like_masks_stays():
+    write_tree("d", "{bottle,cap,label}/{0..3}.png")
+    for n in range(4):
+        picture(n, 32).convert("L").resize((32, 20)).save(f"d/label/{n}.png")
+    assert len(placed("d")) == 12
+    write_tree("d", "!label/{0..3}.png")
+    assert list(map(len, readings("d"))) == [8, 12]
+
+
 def test_colour_photos_in_a_folder_named_like_masks_stay():
     for n, folder in enumerate(("bounding_box_train", "bounding_box_test", "query", "gt_bbox")):
         write_tree("d", f"{folder}/000{n}_c{{0,1}}s1_000101_00.jpg")
@@ -115,3 +124,4 @@ def test_masks_can_be_asked_for():
     write_tree("d", "images/{0,1}.png", "!masks/{0,1}_m.png")
     assert len(placed("d", include="masks")) == 2
     assert len(placed("d", include=["images", "masks"])) == 4
+    assert len(placed("d", include=["*", "masks"], pattern="**")) == 4

@@ -40,6 +40,28 @@ READ = {
         {"Kvasir-SEG/kavsir_bboxes.json": "{}"},
         (3, "train", ""),
     ),
+    "DAVIS": (
+        "DAVIS/JPEGImages/480p/{bear,bus,car}/0000{0,1}.jpg "
+        "!DAVIS/Annotations/480p/{bear,bus,car}/0000{0,1}.png",
+        {"DAVIS/ImageSets/2017/train.txt": "bear\nbus\n", "DAVIS/ImageSets/2017/val.txt": "car\n"},
+        (6, "train val", "bear bus car"),
+    ),
+    "Stanford Online Products": (
+        "SOP/{fan,mug}_final/11{1,2}_0.JPG",
+        {
+            f"SOP/Ebay_{split}.txt": lines(
+                "image_id class_id super_class_id path",
+                *(f"{k} {n} {k} {c}_final/11{n}_0.JPG" for k, c in enumerate(("fan", "mug"))),
+            )
+            for n, split in enumerate(("train", "test"), 1)
+        },
+        (4, "test train", "fan_final mug_final"),
+    ),
+    "NeRF synthetic": (
+        "lego/{train,test}/r_{0..2}.png !lego/test/r_{0..2}_depth_0001.png",
+        {},
+        (6, "test train", ""),
+    ),
     "KITTI road": (
         "data_road/{training,testing}/image_2/{um,uu}_00000{0,1}.png "
         "!data_road/training/gt_image_2/{um_lane,um_road,uu_road}_00000{0,1}.png",
@@ -89,6 +111,17 @@ ASKED = {
         },
         (12, "test train", "00000 00001"),
     ),
+    "CelebA": (
+        "img_align_celeba/00000{1..6}.jpg",
+        {"list_eval_partition.txt": lines(*(f"00000{n + 1}.jpg {n // 2}" for n in range(6)))},
+        (6, "split_0 split_1 split_2", "img_align_celeba"),
+    ),
+    "Data Science Bowl 2018": (
+        "stage1_train/{0a7d/images/0a7d,f3c1/images/f3c1}.png "
+        "!stage1_train/{0a7d,f3c1}/masks/{be11,cd25}.png stage1_test/99e0/images/99e0.png",
+        {},
+        (3, "test train", ""),
+    ),
     "FFHQ": (
         "images1024x1024/{00000/0000{0..2},01000/0100{0..2}}.png",
         {"ffhq-dataset-v2.json": "{}", "LICENSE.txt": ""},
@@ -98,7 +131,15 @@ ASKED = {
         "images_background/{Magi,Arcadian}/character0{1,2}/ "
         "images_evaluation/{Angelic,Tibetan}/character0{1,2}/",
         {},
-        (8, "eval images_background", "Angelic Arcadian Magi Tibetan"),
+        (
+            8,
+            "eval images_background",
+            " ".join(
+                f"{a}/character0{n}"
+                for a in ("Angelic", "Arcadian", "Magi", "Tibetan")
+                for n in "12"
+            ),
+        ),
     ),
     "Tiny ImageNet": (
         "t/train/{n01/images/n01,n02/images/n02}_{0,1}.png "
@@ -124,4 +165,8 @@ def test_it_is_read_or_a_right_reading_is_offered(name):
     globs, files, expected = (READ | ASKED)[name]
     write_tree("d", *globs.split())
     write_texts("d", files)
-    assert expected in map(summary, [placed("d")] if name in READ else readings("d"))
+    offered = [placed("d")] if name in READ else readings("d")
+    assert expected in map(summary, offered)
+    if name in ("GTSRB", "Tiny ImageNet"):
+        labelled = sum(label is not None for _, label in offered[0].values())
+        assert labelled == {"GTSRB": 12, "Tiny ImageNet": 8}[name]

@@ -44,6 +44,7 @@ def summary(rows):
         ("{run/v1,run/v2,hop/v3,hop/v4}/{0,1}.png", (8, "train", "hop run")),
         ("00000/0000{0..2}.png 01000/0100{0..2}.png", (6, "train", "")),
         ("train/part{1,2}/{0,1}.png val/part1/0.png", (5, "train val", "")),
+        ("{sick,well}/patient{0,1}/{0,1}.png", (8, "train", "sick well")),
         ("2021-03-0{4,5}/", (2, "train", "")),
         ("10{0,1}CANON/", (2, "train", "")),
         ("0a/0a77f3c2.png ff/ff01d2c9.png", (2, "train", "")),
@@ -61,6 +62,7 @@ def test_the_likeliest_reading_comes_first(globs, likeliest):
     "globs",
     [
         "{cat,dog}/{0..29}.jpg axolotl/0.jpg",
+        "{cat,dog}/{0..29}.jpg owl/0.png",
         "{0..2}/{0..3}.png",
         "0000{0..2}/0000{0,1}_0000{0,1}.ppm",
         "s{1..3}/{1..3}.pgm",

@@ -62,6 +62,18 @@ def test_without_a_list_for_training_the_rest_is_for_that():
     assert indexed("d", exclude="test.txt")[1].splits == {"train": 4}
 
 
+def test_a_line_without_an_image_is_named():
+    write_texts("d", {"test.txt": "ant\ntypo"})
+    assert "1 line without an image: typo" in warned("d")
+
+
+def test_a_class_in_a_list_may_have_spaces():
+    write_texts(
+        "d", {"train.txt": "ant.jpg A 1\nmy bee.jpg A 1\ncow.1.jpg B", "val.txt": "émeu.jpg B"}
+    )
+    assert indexed("d")[1].labels == ("A 1", "B")
+
+
 def test_unlisted_images_never_join_train_unasked():
     write_texts("d", {"train.txt": "ant\ncow.1", "test.txt": "my bee"})
     found = [each.get("JPEGImages/émeu.jpg", [None])[0] for each in readings("d")]

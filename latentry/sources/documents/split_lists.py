@@ -35,6 +35,8 @@ _PATH_FIRST = re.compile(rf"(.*?{_IMAGE})(?:{_GAP.pattern}(.*))?")
 _JSON_PATH = re.compile(rf'"(?:[^"\\\0-\x1f]|\\[\\/]|\\u[0-9a-fA-F]{{4}})*{_IMAGE}"')
 _SMALL_NUMBER = re.compile("0|[1-9][0-9]{0,3}")
 _NUMBERED_SPLIT = "train_test_split.txt"
+_PLAIN_SUFFIXES = (".txt", ".lst", ".list", ".json")
+_NUMBERS_FIRST = re.compile(r"((?:[0-9]+\s+){2,})(.*)")
 _LIST_WORDS = {"list", "lists", "ids", "names", "label", "labels", "filenames"}
 _SAME_SPLITS = {"valid": "val", "validation": "val", "trainval": "train"}
 
@@ -52,6 +54,17 @@ class Images:
     @cached_property
     def stems(self) -> set[str]:
         return set(map(stem, self.paths))
+
+    @cached_property
+    def parents(self) -> list[str]:
+        return [path.rpartition("/")[0] for path in self.paths]
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {parent.rpartition("/")[2] for parent in set(self.parents)}
+
+    def has_folder(self, key: str) -> bool:
+        return _as_folder(key).rpartition("/")[2] in self._folder_names
 
     def has(self, key: str) -> bool:
         """Return whether an image has the file name that a key ends in. It is a quick test."""
@@ -71,7 +84,11 @@ class _List:
         name = stem(self.document.name)
         if self.document.name.endswith(_NUMBERED_SPLIT):
             return scope(self.document.name), _NUMBERED_SPLIT
-        return scope(self.document.name), *_qualifiers(name), *re.findall("[0-9]+", name)
+        return (
+            scope(self.document.name),
+            *_qualifiers(name),
+            *(n.zfill(9) for n in re.findall("[0-9]+", name)),
+        )
 
 
 class Listed(NamedTuple):
@@ -108,12 +125,23 @@ def apply_split_lists(
         return Listed([], [], [])
     scan.listed += (images.paths[n] for n in placed)
     cells = [placed[n][0].rows[placed[n][1]] if n in placed else {} for n in range(len(own))]
+    scan.warnings += _unmatched_warnings(used, {key for _, key in placed.values()})
     doubts = []
     if not (spec.split_column or "split" in metadata_of(scan.table).column_names):
         splits = {n: each.split for n, (each, _) in placed.items()}
         doubts = [*_rival_doubt(used, rivals), *_set_splits(scan, splits, folders, used, spec)]
     _add_columns(scan, cells, spec)
-    return Listed([each.document for each in used], doubts, cells)
+    indexes = {scope(e.document.name) + "images.txt" for e in used if _NUMBERED_SPLIT in e.family}
+    read = [each.document for each in used] + [d for d in documents if d.name in indexes]
+    return Listed(read, doubts, cells)
+
+
+def _unmatched_warnings(lists: list[_List], matched: set[str]) -> Iterator[str]:
+    for each in lists:
+        if keys := [key for key in each.rows if key not in matched]:
+            # Only their ends, since keys may be absolute paths and the report is shared.
+            names = some(["/".join(key.split("/")[-2:]) for key in keys], 3)
+            yield f"{each.document.name}: {counted(len(keys), 'line')} without an image: {names}."
 
 
 def _read_lists(
@@ -135,11 +163,17 @@ def _read_lists(
                 yield from _numbered_lists(document, by_name[folder + "images.txt"], spec)
             elif taken.get(folder, kind) == kind and (split := _split_of(name)):
                 rows = _rows(document, images, spec)
-                found = list(filter(images.has, rows))
+                if not (found := list(filter(images.has, rows))):  # such as the frames of a video
+                    rows = {_as_folder(key): cells for key, cells in rows.items()}
+                    found = list(filter(images.has_folder, rows))
                 is_chance = all(map(_SMALL_NUMBER.fullmatch, found)) and 2 * len(found) < len(rows)
                 if found and not is_chance:
                     taken[folder] = kind
                     yield _List(document, split, rows)
+
+
+def _as_folder(key: str) -> str:
+    return re.sub(r"(?i)(/|\.(avi|mp4|mov|mkv|webm))$", "", clean_key(key))
 
 
 def _qualifiers(name: str) -> tuple[str, ...]:
@@ -148,6 +182,8 @@ def _qualifiers(name: str) -> tuple[str, ...]:
 
 def _split_of(name: str) -> str | None:
     """Return the one split that a list is named for. `train_val` is named for `trainval`."""
+    if "partition" in words(name):  # CelebA's list_eval_partition has every split
+        return None
     named = {_kind(split_word(word)) for word in words(name) if split_word(word)}
     if len(named) > 1:
         return "trainval" if named == {"train", "val"} else None
@@ -170,8 +206,12 @@ def _rows(document: Document, images: Images, spec: ImagesSpec) -> dict[str, dic
     """Read a list's keys and other cells. It may be a table with a header."""
     lines, ending = _lines(document, spec), suffix(document.name)
     parts = [_cells(line, images) for line in lines]
-    is_plain = ending in (".txt", ".lst", ".list", ".json") and any(images.has(p[0]) for p in parts)
-    if not parts or is_plain or images.has(parts[0][0]):
+    if ending in _PLAIN_SUFFIXES and len(parts) > 1 and any(map(key_rank, parts[0])):
+        del parts[0]  # a header
+    keys = (key for key, *_ in (parts if ending in _PLAIN_SUFFIXES else parts[:1]))
+    if not parts or any(images.has(key) or images.has_folder(key) for key in keys):
+        if len(set(map(len, parts[1:]))) > 1:  # a class name may have spaces
+            parts = [[key, " ".join(rest)] if rest else [key] for key, *rest in parts]
         return {
             clean_key(key): {f"column_{n}": cell for n, cell in enumerate(rest, 2)}
             for key, *rest in parts
@@ -186,6 +226,8 @@ def _rows(document: Document, images: Images, spec: ImagesSpec) -> dict[str, dic
 
 def _cells(line: str, images: Images) -> list[str]:
     """Split a line into the image's path or stem, which may have spaces, and whatever follows."""
+    if (match := _NUMBERS_FIRST.fullmatch(line)) and suffix(line) in IMAGE_SUFFIXES:
+        return [match[2], *match[1].split()]
     if match := _PATH_FIRST.fullmatch(line):
         return [match[1], *(_GAP.split(match[2]) if match[2] else ())]
     return [line] if images.has(line) else _GAP.split(line)
@@ -210,7 +252,8 @@ def _match(
         for name in each.rows:
             owners.setdefault(name, []).append(each)
     found = {}
-    for row, key in enumerate(match_keys(list(owners), images.paths, images.folder)):
+    paths = images.paths if any(map(images.has, owners)) else images.parents
+    for row, key in enumerate(match_keys(list(owners), paths, images.folder)):
         if not key:
             continue
         if len(named := owners[key]) > 1:

@@ -25,6 +25,7 @@ _NAMED_FOR = {
     "labels": re.compile("(?i)(?<!2)label(?!.?(map|name))|ground.?truth"),
     "splits": re.compile(r"(?i)split|partition|setid|folds?(\b|_)"),
 }
+_FLAGS = ({0, 1}, {-1, 1})
 _HEAD_BYTES = 1 << 16
 _MAX_BYTES = 256 << 20
 
@@ -162,10 +163,20 @@ def _label_columns(cells: Cells, labels: list[str | None]) -> list[str]:
     unlabelled = [row for row, label in zip(cells, labels, strict=False) if row and not label]
     if 2 * len(unlabelled) > rows:
         recurring = [name for name in usable if len(values[name]) <= max(rows * 0.7, 2)]
+        if len(flags := [name for name in recurring if values[name] in _FLAGS]) > 1:
+            recurring = [name for name in recurring if name not in flags]  # several labels at once
+        recurring.sort(
+            key=lambda name: name.lower().endswith("_id") and "class" not in name.lower()
+        )
         if any(labels):  # a split without classes: first the column that has those of the others
-            recurring.sort(key=lambda name: values[name].isdisjoint(labels))
+            known = set(map(_unpadded, set(labels)))
+            recurring.sort(key=lambda name: not {*map(_unpadded, values[name])} <= known)
         return list(dict.fromkeys([*named, *recurring]))
     return [name for name in named if _cuts_across(cells, name, labels)]
+
+
+def _unpadded(value: object) -> str:
+    return str(value).lstrip("0")
 
 
 def _cuts_across(cells: Cells, name: str, labels: list[str | None]) -> bool:

@@ -27,6 +27,7 @@ Choices = dict[str, dict[str, Any]]
 
 _MAX_GLOBS = 12
 _SAMPLE = 20
+_MANY_CLASSES = 20
 _FILES = Level("")  # stands for a folder's own images, beside its subfolders
 # These names only add to the evidence against a folder that has few images.
 _ASIDE = re.compile(
@@ -121,6 +122,9 @@ class Layout:
             roles = {f: {n: "label"} for f, n in below.items()}
             deeper = self._reading("with their subfolders as classes", roles, depths)
             yield Doubt(reason, no_classes | (deeper if below else {}))
+        elif self._is_one_for_each_image(depths, classes):
+            reason = f"Each image would be a class of its own, such as {some(names, 2)}."
+            yield Doubt(reason, no_classes)
         elif 2 * sum(map(self._sizes.__getitem__, below)) > sum(self._sizes[f] for f in depths):
             yield self._two_levels(depths, below, no_classes)
         elif are_chosen:
@@ -135,6 +139,12 @@ class Layout:
         elif len(names) == 1 and any(self._is_beside_classes(f, classes) for f in self._sizes):
             reason = f"Only the images in {folder_path(classes[0])} would have a class."
             yield Doubt(reason, no_classes)
+
+    def _is_one_for_each_image(self, folders: Collection[Folder], classes: list[Folder]) -> bool:
+        if len(classes) < 2 or sum(self._sizes[folder] for folder in folders) > len(classes):
+            return False
+        are_named_alike = all(stem(self._ids[f][0]) == self._class(f) for f in folders)
+        return are_named_alike or len({folder[-1] for folder in classes}) >= _MANY_CLASSES
 
     def _two_levels(
         self, outer: dict[Folder, int], inner: dict[Folder, int], rest: Choices
@@ -156,7 +166,12 @@ class Layout:
         second = self._reading("with the inner folders as classes", under, outer)
         example = min(folder_path(folder[: depth + 1]) for folder, depth in inner.items())
         reason = f"Two levels of folders could be the classes, as in {example}."
-        return Doubt(reason, (second | first if recur else first | second) | rest)
+        if not recur:
+            return Doubt(reason, first | second | rest)
+        roles = above | {f: {outer[f]: "label", depth: "label"} for f, depth in inner.items()}
+        both = self._reading("with each pair of folders as a class", roles, outer)
+        are_numbered = len({re.sub("[0-9]+", "", name.name) for _, name in places}) == 1
+        return Doubt(reason, first | both | second if are_numbered else second | first | both)
 
     def _reading(self, title: str, roles: dict[Folder, Fields], old: dict[Folder, int]) -> Choices:
         """Return the choice that gives these roles to folders, in place of their `old` class."""
@@ -197,7 +212,8 @@ class Layout:
             if level in small and not any(map(_names_a_split, (*own[0][len(parent) :], level))):
                 differing = {kind for kind, _ in usual} - {k for k, _ in usual & self._traits(own)}
                 is_aside = any(map(_ASIDE.fullmatch, words(level.name)))
-                if sizes[level] <= typical * 0.2 * (len(differing) + is_wrapper + 3 * is_aside):
+                signs = len(differing) + is_wrapper + 3 * is_aside
+                if sizes[level] <= typical * 0.2 * signs and (signs > 1 or differing != {"suffix"}):
                     yield from own
                     continue
             if level is not _FILES and self._fields[own[0]].get(len(parent)) != "label":
@@ -239,7 +255,9 @@ class Layout:
         return next((folder[n].name for n, x in self._fields[folder].items() if x == "label"), None)
 
     def _is_beside_classes(self, folder: Folder, classes: list[Folder]) -> bool:
-        return not self._class(folder) and any(c[: len(folder)] == folder for c in classes)
+        is_for_training = "train" in (split_word(level.name) for level in folder)
+        is_beside = is_for_training or any(each[: len(folder)] == folder for each in classes)
+        return is_beside and not self._class(folder)
 
 
 def _names_a_split(level: Level) -> bool:

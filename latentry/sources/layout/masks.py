@@ -31,7 +31,10 @@ from latentry.support.messages import counted, some
 
 Rows = Any  # a NumPy mask
 
-_REASON = "They look like masks of other images. To encode them, name them in include."
+_REASON = (
+    "They look like masks of other images. To encode them too, name their folder or ending in "
+    "include, as in --include '*' --include masks."
+)
 _SAMPLE = 6
 _MIN_SHARE = 0.04  # of the images, for a series whose name does not speak for it
 _PARTNERS = 4
@@ -41,7 +44,7 @@ _PLAIN_WORDS = (*(IMAGE_WORDS - {"photo", "photos", "pictures", "original", "raw
 _SUFFIX = r"(?P<text>\.\w+)$"
 # What the file names of a series may share, as a regular expression and as a glob.
 _AFFIXES = {
-    r"(?P<text>[-_. ]?[A-Za-z]+(?:[-_ ]?[0-9]{1,2})?\.\w+)$": "*{}",
+    r"(?P<text>[-_. ]?[A-Za-z]+(?:[-_ ]?[0-9]{1,4})?\.\w+)$": "*{}",
     _SUFFIX: "*{}",
     r"^(?P<text>[^0-9]+)[0-9]": "{}[0-9]*",
 }
@@ -64,7 +67,7 @@ class Pair(NamedTuple):
 
     is_mask: bool  # if not, it may be one
     partner: int
-    look: Look
+    size: tuple[int, ...] | None  # if it has few values, one partner and the shape of that
     own_words: set[str]  # those of its path that the partner's lacks
 
 
@@ -84,12 +87,14 @@ def drop_masks(store: Store, scan: Scan, spec: ImagesSpec, listing: Listing) -> 
             pass
         elif _are_masks(pairs):
             is_mask |= rows
-        elif len(pairs) > 1 or names_an_annotation(glob):
+        elif len(pairs) > 1 or (names_an_annotation(glob) and not re.search("[0-9]", glob)):
             reason = (
                 f"{counted(int(rows.sum()), 'image')} in {glob} may be masks. They pair with "
                 f"others, such as {scan.table['id'][pairs[0].partner]}."
             )
             doubts.append(Doubt(reason, {f"without {glob}": {"exclude": [glob]}}))
+        else:
+            continue
         is_judged |= rows
     if not listing.is_list:
         scan.drop(is_mask, "image", _REASON)
@@ -103,7 +108,7 @@ def drop_masks(store: Store, scan: Scan, spec: ImagesSpec, listing: Listing) -> 
 
 def _are_masks(pairs: list[Pair]) -> bool:
     """Sizes that vary, and yet agree in every pair, are evidence enough."""
-    sizes = {pair.look[1:] for pair in pairs if pair.look.detail == Detail.FEW_VALUES}
+    sizes = {pair.size for pair in pairs if pair.size}
     return 2 * sum(pair.is_mask for pair in pairs) > len(pairs) or len(sizes) > 2
 
 
@@ -187,19 +192,21 @@ class _Pairing:
             for word in (theirs if by_name else _tokens(os.path.dirname(self._id(partner)) + "/."))
             - ours
         )
-        pair = Pair(True, partner, look, own)
-        has_few = look.detail == Detail.FEW_VALUES
-        if is_named and by_name:
-            is_mask = bool(richer) or (has_few and is_plain)
-            return pair._replace(is_mask=is_mask) if is_mask or is_plain else None
-        if not (has_few and richer):
-            return None
-        if not by_name:
-            return pair if is_named and is_plain else None
+        has_few, is_alike = (
+            look.detail == Detail.FEW_VALUES,
+            _has_same_shape(look, self._look(partner)),
+        )
         distances = [len(ours ^ _tokens(self._id(row))) for row in richer]
-        is_one_to_one = is_plain or distances.count(distances[0]) == 1
-        is_same_shape = _has_same_shape(look, self._look(partner))
-        return pair._replace(is_mask=is_plain) if is_one_to_one and is_same_shape else None
+        is_one_to_one = bool(richer) and (is_plain or distances.count(distances[0]) == 1)
+        fits = has_few and is_one_to_one and is_alike
+        if not by_name:
+            is_mask = is_likely = is_named and is_plain and has_few and bool(richer)
+        elif is_named:
+            is_mask = fits or (is_plain and (has_few or bool(richer)))
+            is_likely = is_plain or (bool(richer) and has_few + is_one_to_one + is_alike > 1)
+        else:
+            is_mask, is_likely = fits and is_plain, fits
+        return Pair(is_mask, partner, look[1:] if fits else None, own) if is_likely else None
 
     def _id(self, row: int) -> str:
         return str(self._table["id"][row].as_py())

@@ -1,5 +1,6 @@
 """Take each image's split, label and columns from its path, by a stated or an inferred pattern."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from latentry.support.messages import some
 from latentry.support.ordering import natural_order
 
 _SHORTEST, _LONGEST = "[^/]+?", "[^/]+"
+_AGAIN = "__again"
 
 
 def apply_inferred_pattern(scan: Scan, is_one_file: bool, may_have_classes: bool) -> Layout:
@@ -43,7 +45,7 @@ def apply_inferred_pattern(scan: Scan, is_one_file: bool, may_have_classes: bool
 
 def apply_stated_patterns(scan: Scan, patterns: Sequence[str], is_one_file: bool) -> None:
     """Assign the fields of the first pattern that matches, and leave out the other images."""
-    globs = [Glob(pattern, _SHORTEST) for pattern in patterns]
+    globs = [Glob(_numbered_fields(pattern), _SHORTEST) for pattern in patterns]
     for paths in _spellings(scan.table, is_one_file):
         distinct = list(dict.fromkeys(paths))
         found = {path: row for path in distinct if (row := _fields(globs, path)) is not None}
@@ -67,6 +69,16 @@ def apply_stated_patterns(scan: Scan, patterns: Sequence[str], is_one_file: bool
         )
     _assign(scan, columns, METADATA_PREFIX)
     scan.patterns = tuple(patterns)
+
+
+def _numbered_fields(pattern: str) -> str:
+    """Give each repeat of a field a name of its own, as a regular expression needs."""
+
+    def numbered(field: re.Match[str]) -> str:
+        is_repeat = field[0] in pattern[: field.start()]
+        return f"{{{field[1]}{_AGAIN}{field.start()}}}" if is_repeat else field[0]
+
+    return FIELD.sub(numbered, pattern)
 
 
 def _assign(scan: Scan, columns: dict[str, Any], prefix: str) -> None:
@@ -122,11 +134,12 @@ def _fields(globs: list[Glob], spelling: tuple[str, bool]) -> dict[str, str] | N
     path, is_many = spelling
     for glob in globs:
         if match := glob.match(path) or (is_many and glob.match(f"{path}/")):
-            return {
-                name: CONTAINER_SUFFIX.sub("", text, count=1) or text if "." in text else text
-                for name, text in match.groupdict().items()
-                if text is not None  # a field in a choice that was not taken
-            }
+            parts: dict[str, list[str]] = {}
+            for name, text in match.groupdict().items():
+                if text is not None:  # a field in a choice that was not taken
+                    bare = CONTAINER_SUFFIX.sub("", text, count=1) or text if "." in text else text
+                    parts.setdefault(name.partition(_AGAIN)[0], []).append(bare)
+            return {name: "/".join(texts) for name, texts in parts.items()}
     return None
 
 
@@ -137,7 +150,7 @@ def _ambiguity_warning(
     parts = (part for pattern in patterns for part in pattern.split("/"))
     if not any(FIELD.search(part) and not FIELD.fullmatch(part) for part in parts):
         return []
-    greedy = [Glob(pattern, _LONGEST) for pattern in patterns]
+    greedy = [Glob(_numbered_fields(pattern), _LONGEST) for pattern in patterns]
     for spelling, fields in found.items():
         for name, longest in (_fields(greedy, spelling) or {}).items():
             if name != "split" and longest != fields.get(name, longest):

@@ -152,7 +152,8 @@ def _named_by_position(
     columns: pa.Table, source: str, spec: ImagesSpec, warnings: list[str]
 ) -> pa.Table:
     """In a list with no header, call a lone column of classes `label`."""
-    if columns.num_columns == 1 and not (spec.label_column or spec.split_column or spec.rename):
+    has_roles = spec.label_column not in (None, "label") or spec.split_column or spec.rename
+    if columns.num_columns == 1 and not has_roles:
         values = columns[0]
         if pa.types.is_integer(values.type) or are_class_names(values):
             return columns.rename_columns(["label"])

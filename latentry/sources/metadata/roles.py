@@ -192,6 +192,11 @@ def _keeps_own_label(scan: Scan, labels: Any, names: tuple[str, ...]) -> Any:
 
 def _set_labels(scan: Scan, column: str, labels: Any, names: tuple[str, ...]) -> None:
     """Set the labels that a column gives. The other images keep theirs."""
+    # A table has 7 for the folder 007.
+    by_number = {str(int(name)): name for name in scan.labels if name.isdecimal()}
+    if 0 < len(by_number) == len(scan.labels) and set(names) <= by_number.keys():
+        labels = pa.array(by_number.values()).take(pc.index_in(labels, pa.array(list(by_number))))
+        names = tuple(map(by_number.__getitem__, names))
     others = pc.if_else(_keeps_own_label(scan, labels, names), scan.table["label"], None)
     present = set(others.unique().to_pylist())
     kept = tuple(name for name in scan.labels if name in present)
