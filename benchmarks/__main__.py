@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import (
+    cleaning,
     commands,
     diffusion,
     growth,
     identity,
     inputs,
-    leaks,
     million,
     query,
     remote,
@@ -94,7 +94,7 @@ TIMED_RUNS = {
     "overlap": growth.overlap,
     "ten_million": growth.ten_million,
     "search": million.search,
-    "leaks": leaks.leaks,
+    "cleaning": cleaning.cleaning,
     "scan": runs.scan,
     "identity": identity.recognise,
     "query": query.one_query,

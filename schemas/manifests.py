@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field, field_serializer, field_validator
 
 from latentry.schemas.base import LenientModel, Stored, now
+from latentry.schemas.decisions import Review
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
 from latentry.schemas.release import ReleaseMetadata
@@ -29,6 +30,7 @@ class ImageIndex(Manifest):
     renamed_classes: dict[str, str] = Field(default_factory=dict)  # each one's name, by an old one
     # The ids in `exclude_ids`, each with its image's digest if the source still has that id.
     excluded: dict[str, str | None] = Field(default_factory=dict)
+    review: Review | None = None
     stranded: tuple[str, ...] = ()  # released ids that a table still has, but the source does not
     columns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -148,6 +150,7 @@ class Published(Manifest):
     accuracy: str = ""
     details: dict[str, str] = Field(default_factory=dict)
     noted: tuple[str, ...] = ()
+    not_checked: tuple[str, ...] = ()
     accepted: tuple[str, ...] = ()  # why it would have been held
     settings: dict[str, Any] | None = None  # of the run, by option
     changed_settings: dict[str, tuple[Any, Any]] = Field(default_factory=dict)  # old and new

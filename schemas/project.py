@@ -83,7 +83,7 @@ Outputs = str | Annotated[tuple[str, ...], Field(min_length=1)]
 class ImagesSpec(Model):
     """Where the images are, and options for reading them."""
 
-    path_keys: ClassVar = ("path", "metadata", "files", "exclude_ids")
+    path_keys: ClassVar = ("path", "metadata", "files", "exclude_ids", "review")
 
     path: str | None = None
     builtin: Literal["digits"] | None = None
@@ -100,6 +100,7 @@ class ImagesSpec(Model):
     include: Globs = option("Read only these paths.", "GLOB", (), repeats=True)
     exclude: Globs = option("Leave out these paths.", "GLOB", (), repeats=True)
     exclude_ids: str | None = option("Leave out the ids listed here, one on each line.", "FILE")
+    review: str | None = option("A CSV file of decisions: keep, drop or relabel.", "FILE")
     where: dict[str, Values] = option("Keep rows with such values.", "COLUMN=A,B", {}, repeats=True)
     limit: PositiveInt | None = option("Keep a stable sample of this many images.")
 
@@ -341,11 +342,13 @@ FindingName = Literal[
     "near_duplicates",
     "split_leaks",
     "group_leaks",
+    "same_scene",
     "conflicting_copies",
     "class_imbalance",
     "missing_classes",
     "outliers",
     "label_conflicts",
+    "unlabelled",
 ]
 
 

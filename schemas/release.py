@@ -57,6 +57,7 @@ class ImagesLineage(LenientModel):
     rejected: int
     patterns: tuple[str, ...] = ()  # stated or inferred
     left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
+    decisions: dict[str, int] = Field(default_factory=dict)  # those of `review`, by action
     array_dtypes: tuple[str, ...] = ()  # if the images were arrays of pixels, not files
     renamed_classes: dict[str, str] = Field(default_factory=dict)  # each one's name, by an old one
 

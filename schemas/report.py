@@ -3,12 +3,13 @@
 import math
 from collections.abc import Collection
 from datetime import datetime
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import ConfigDict, Field, computed_field
 
 from latentry.errors import SpecError
 from latentry.schemas.base import LenientModel, Stored, now
+from latentry.schemas.decisions import Action, Decision
 from latentry.schemas.manifests import Counts, ImageChanges, ImageNote, Speed
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
@@ -19,6 +20,8 @@ CheckName = Literal["counts", "unique_ids", "integrity", "finite", "distinct", "
 Status = Literal["pass", "warn", "block"]
 
 DUPLICATES = ("exact_duplicates", "near_duplicates", "split_leaks", "conflicting_copies")
+GROUPED = (*DUPLICATES, "same_scene", "group_leaks")  # a flag of these is about its ids together
+AUDIT_REVISION = 1  # increment it when a release should be audited again
 
 
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
@@ -57,6 +60,20 @@ class Flag(LenientModel):
     ids: tuple[str, ...]
     note: str = ""
     drop: tuple[str, ...] = ()  # those of `ids` to leave out. A group's first id stays
+    disputed: bool = False  # the group's labels differ, so a person must choose what stays
+    label: str | None = None  # a likelier one
+    confidence: float | None = None  # in that label
+
+
+class Suggestion(NamedTuple):
+    action: Action
+    label: str | None = None
+    is_safe: bool = False  # it may be followed unseen
+
+    @property
+    def verdict(self) -> str:
+        """What happens if nobody looks: `drop`, `keep`, or else it waits for `review`."""
+        return self.action if self.is_safe or self.action == "keep" else "review"
 
 
 def rejection_flags(rejected: Collection[ImageNote]) -> tuple[Flag, ...]:
@@ -101,6 +118,26 @@ class Quality(LenientModel):
         )
 
 
+class AccuracyChange(LenientModel):
+    """The accuracy of two encoders on the same images."""
+
+    old: Accuracy
+    new: Accuracy
+    test_rows: int
+    verdict: str  # "better", "worse", "mixed" or "within noise"
+
+    def __str__(self) -> str:
+        words = {
+            "mixed": "better by one measure only",
+            "within noise": "no different, within noise",
+        }
+        return (
+            f"The new encoder is {words.get(self.verdict, self.verdict)}: k-NN {self.old.knn:.1%} "
+            f"to {self.new.knn:.1%}, probe {self.old.linear:.1%} to {self.new.linear:.1%}, on the "
+            f"same {counted(self.test_rows, 'image')}."
+        )
+
+
 class Comparison(LenientModel):
     """A comparison with the previous release, on the ids that both have."""
 
@@ -108,6 +145,7 @@ class Comparison(LenientModel):
     rows: int
     drift: float | None  # mean relative L2 distance; None if the width changed
     neighbours_kept: float | None
+    accuracy: AccuracyChange | None = None  # if the encoder is new
 
 
 class BucketUse(LenientModel):
@@ -178,10 +216,23 @@ class Point(LenientModel):
     neighbours: tuple[int, ...]  # among the points
 
 
+class Shown(LenientModel):
+    """What the page says of an image, and needs for a decision about it."""
+
+    image: str
+    split: str
+    label: str | None
+    has_twin: bool = False  # an identical file
+    neighbours: tuple[str, ...] = ()
+
+
 class Pictures(LenientModel):
     """What only the HTML report shows. Images are data URIs."""
 
     thumbnails: dict[str, str] = Field(default_factory=dict)
+    images: dict[str, Shown] = Field(default_factory=dict)
+    folder: str = ""  # with an id after it, where that image is
+    decisions: tuple[Decision, ...] = ()
     points: tuple[Point, ...] = ()
     map: str | None = None  # a still of the points, for Dagster
     loss_curve: str | None = None
@@ -219,6 +270,8 @@ class Report(Stored):
     checks: tuple[Check, ...]
     findings: tuple[Finding, ...] = ()
     skipped: dict[str, str] = Field(default_factory=dict)  # why each other finding is missing
+    limits: tuple[str, ...] = ()  # what the findings did not look for
+    revision: int = 0  # of the audit
     sampled: int = 0
     audited: int | None = None  # rows with neighbours; None for saved data, and in old reports
     queried: int = 0  # the images whose neighbours were not known from an earlier run
@@ -272,9 +325,22 @@ class Report(Stored):
         return [f"{f.name}: {f.summary}" for f in self.findings if f.flags and f.status == "pass"]
 
     @property
+    def not_checked(self) -> list[str]:
+        """What was skipped, by reason, and what was not looked for."""
+        names: dict[str, list[str]] = {}
+        skipped = {check.name: check.summary for check in self.checks if check.skipped}
+        for name, reason in (skipped | self.skipped).items():
+            names.setdefault(reason.removeprefix("Skipped, because "), []).append(name)
+        return [
+            *(f"{', '.join(sorted(each))}: {reason}" for reason, each in names.items()),
+            *self.limits,
+        ]
+
+    @property
     def details(self) -> dict[str, str]:
-        """A line each on the buckets, the captions, the VAE and int8, for a set that has them."""
+        """A line each on a new encoder, the buckets, captions, VAE and int8, where they apply."""
         parts = {
+            "new encoder": self.comparison and self.comparison.accuracy,
             "buckets": self.buckets,
             "captions": self.captions,
             "VAE": self.reconstruction,
@@ -294,23 +360,53 @@ class Report(Stored):
         lists |= {"rejected": rejection_flags(self.rejected), "warnings": self.warned}
         return {name: flags for name, flags in lists.items() if flags}
 
+    def suggestions(self) -> dict[str, Suggestion]:
+        """Return what to do with each image that the lists have an answer for.
+
+        Only surplus copies and broken images are safe to drop unseen. Where two lists differ on an
+        image, the later one here wins, and one image of each group of copies always stays.
+        """
+        lists, found = self.lists, dict[str, Suggestion]()
+        passed = {finding.name for finding in self.findings if finding.status == "pass"}
+        groups = [(name, flag) for name in DUPLICATES for flag in lists.get(name, ())]
+        disputed = self._disputed()
+        for flag in lists.get("outliers", ()):
+            found |= dict.fromkeys(flag.drop, Suggestion("drop"))
+        for _, flag in groups:
+            found |= dict.fromkeys(flag.ids, Suggestion("keep"))
+        for flag in (flag for flags in lists.values() for flag in flags if flag.label):
+            found |= dict.fromkeys(flag.ids, Suggestion("relabel", flag.label))
+        for name, flag in sorted(groups, key=lambda group: group[0] not in passed):
+            is_safe = name not in passed and flag.ids[0] not in disputed
+            found |= dict.fromkeys(flag.drop, Suggestion("drop", is_safe=is_safe))
+        for flag in (*lists.get("finite", ()), *lists.get("rejected", ())):
+            found |= dict.fromkeys(flag.drop, Suggestion("drop", is_safe=True))
+        return found
+
     def flagged(self, *findings: str) -> list[str]:
         """Return the ids to drop, sorted, for `exclude_ids`.
 
-        By default, those of every finding that warns or blocks, with the rejected images and the
-        rows that are not finite. One image of each group of duplicates always stays. For a named
-        list that has nothing to drop, such as `warnings`, return all its ids.
+        By default, those that are safe to drop unseen: surplus copies, rejected images and rows
+        that are not finite. Of a named list of copies, return those to drop, and of any other list,
+        such as `outliers`, all its ids.
         """
-        lists = self.lists
         self._check_measured(findings)
-        if findings:
-            flags = [flag for name in findings for flag in lists.get(name, ())]
-            return sorted({id_ for flag in flags for id_ in flag.drop or flag.ids})
-        passed = {finding.name for finding in self.findings if finding.status == "pass"}
-        lists = {name: flags for name, flags in lists.items() if name not in passed}
-        groups = [flag for name in DUPLICATES for flag in lists.get(name, ())]
-        staying = {flag.ids[0] for flag in groups} - {id_ for flag in groups for id_ in flag.drop}
-        return sorted({id_ for flags in lists.values() for f in flags for id_ in f.drop} - staying)
+        lists, suggestions = self.lists, self.suggestions()
+        if not findings:
+            return sorted(id_ for id_, suggestion in suggestions.items() if suggestion.is_safe)
+        ids, disputed = set[str](), self._disputed()
+        for name in findings:
+            listed = {id_ for flag in lists.get(name, ()) for id_ in flag.ids}
+            if name in DUPLICATES:
+                listed = {id_ for id_ in listed if suggestions[id_].action == "drop"}
+                listed -= set() if name == "conflicting_copies" else disputed
+            ids |= listed
+        return sorted(ids)
+
+    def _disputed(self) -> set[str]:
+        flags = ((f.name, flag) for f in self.findings for flag in f.flags)
+        chosen = (flag for name, flag in flags if flag.disputed or name == "conflicting_copies")
+        return {id_ for flag in chosen for id_ in flag.ids}
 
     def _check_measured(self, names: Collection[str]) -> None:
         """Raise SpecError unless this report has the whole list of each of these names."""
@@ -335,7 +431,7 @@ class Report(Stored):
         results: list[Check | Finding] = [*self.checks, *self.findings]
         facts = [("held", "\n".join(self.held)), ("accepted", "\n".join(self.accepted))]
         facts += [(result.status, f"{result.name}: {result.summary}") for result in results]
-        facts += [("skipped", f"{name}: {reason}") for name, reason in self.skipped.items()]
+        facts += [("unchecked", line) for line in self.not_checked]
         facts += [("accuracy", self.quality.summary)] if self.quality else []
         facts += self.details.items()
         facts += [("warn", warning) for warning in self.warnings]

@@ -26,7 +26,7 @@ RUN_SECONDS = 300
 
 
 @contextmanager
-def open_page(width=1500, height=1100):
+def open_page(width=1500, height=1100, **options):
     names = (
         os.environ.get("LATENTRY_TEST_BROWSER", "chromium"),
         "chromium-browser",
@@ -37,7 +37,7 @@ def open_page(width=1500, height=1100):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=FLAGS)
         page = browser.new_page(
-            viewport={"width": width, "height": height}, reduced_motion="reduce"
+            viewport={"width": width, "height": height}, reduced_motion="reduce", **options
         )
         page.set_default_timeout(45_000)
         try:

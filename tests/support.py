@@ -20,7 +20,7 @@ from uuid import uuid4
 import numpy as np
 import pytest
 import yaml
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import latentry
 from latentry.images.pictures import image_bytes
@@ -66,6 +66,21 @@ def picture(seed, size=16):
     """Smooth, and unlike that of any other seed."""
     coarse = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
     return Image.fromarray(coarse).resize((size, size), Image.Resampling.BILINEAR)
+
+
+def scene(seed, size=96):
+    """Like a photo, it has corners all over, and its own colours."""
+    random = np.random.default_rng(seed)
+    image, colours = picture(seed, size), random.integers(30, 200, (4, 3))
+    for n in range(40):
+        points = random.integers(0, size, 2) + random.integers(-size // 6, size // 6, (3, 2))
+        ImageDraw.Draw(image).polygon(points.ravel().tolist(), tuple(colours[n % 4]))
+    return image
+
+
+def histogram(images):
+    """An encoder whose latent barely changes with a mirror or a crop."""
+    return np.concatenate([(images // 32 == n).mean((1, 2)) for n in range(8)], axis=1)
 
 
 def mask(seed, size=16):

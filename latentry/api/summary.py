@@ -9,6 +9,7 @@ from latentry.dataset.latents import Latents
 from latentry.errors import SpecError
 from latentry.project.file import PROJECT_VARIABLE, STORE_VARIABLE, find_store
 from latentry.schemas import DictOf, ListOf, Nullable, Published, ReleaseMetadata, Tensor
+from latentry.schemas.decisions import describe_decisions
 from latentry.schemas.features import Feature
 from latentry.schemas.forecast import Forecast
 from latentry.schemas.latent_key import TEXT_EMBEDDING
@@ -25,6 +26,7 @@ def summary_fields(store: Store, published: Published) -> dict[str, Any]:
     changes = published.changes and published.changes.model_dump(exclude_defaults=True)
     outcome = {"published": published.new, "changes": changes, "warnings": published.cautions}
     outcome |= {"changed_settings": published.changed_settings, "accepted": published.accepted}
+    outcome |= {"not_checked": published.not_checked}
     outcome |= {"devices": published.devices, "runtimes": published.runtimes}
     counts = published.counts.model_dump(exclude_none=True)
     return identity | {"classes": list(metadata.classes)} | counts | outcome
@@ -55,6 +57,7 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
         facts["left out"] = ", ".join(
             f"{count:,} by {option}" for option, count in images.left_out.items()
         )
+        facts["review"] = describe_decisions(images.decisions)
         if changes := published.changes:
             facts[f"since {changes.since}"] = str(changes)
         facts["settings"] = "\n".join(describe_changes(published.changed_settings))
@@ -74,6 +77,7 @@ def summary_lines(store: Store, published: Published) -> Iterator[str]:
     facts["report"] = f"passed{warnings}; see: latentry report {metadata.name}"
     facts["warnings"] = "\n".join(published.cautions)
     facts["noted"] = "\n".join(published.noted)
+    facts["unchecked"] = "\n".join(published.not_checked)
     facts["path"] = (store.root / published.directory).url
     title = f"Released {metadata.ref}" if published.new else f"{metadata.ref} is up to date"
     yield from format_facts(f"\n{title}", facts.items())

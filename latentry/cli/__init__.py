@@ -19,6 +19,7 @@ from latentry.cli import (
     flagged,
     lineage,
     maintain,
+    review,
     scan,
     search,
     start,
@@ -45,9 +46,9 @@ app = typer.Typer(
 )
 for command in (
     *(build.demo, scan.scan, encode.encode, encode.update, start.init, build.run, start.ui),
-    *(browse.ls, lineage.show, lineage.diff, browse.report, flagged.flagged, search.search),
+    *(browse.ls, lineage.show, lineage.diff, browse.report, review.review, flagged.flagged),
     *(maintain.verify, maintain.pull, maintain.retract, maintain.rm, maintain.gc),
-    *(export.export, convert.convert, convert.inspect),
+    *(search.search, export.export, convert.convert, convert.inspect),
 ):
     app.command(cls=_WITH_SPEC_FLAGS.get(command))(command)
 

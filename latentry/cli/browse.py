@@ -99,10 +99,8 @@ def report(
         if mark := retraction(release):
             notice, reason = f"{release.metadata.ref} was retracted: {mark.reason}", mark.reason
     fields = result.model_dump(mode="json", exclude={"pictures"})
-    fields |= {"path": page.url, "retracted": reason}
+    fields |= {"path": page.url, "retracted": reason, "not_checked": result.not_checked}
     blockers, warnings = "\n".join(result.blockers), "\n".join(result.cautions)
-    skipped = [f"{check.name}: {check.summary}" for check in result.checks if check.skipped]
-    skipped += [f"{name}: {reason}" for name, reason in result.skipped.items()]
     to_drop = 0 if rejected or result.audited is None else len(result.flagged())
     facts = [
         ("blocked", blockers),
@@ -110,7 +108,8 @@ def report(
         ("accepted", "\n".join(result.accepted)),
         ("warnings", warnings),
         ("noted", "\n".join(result.noted)),
-        ("skipped", "\n".join(skipped).replace(": Skipped, because", ":")),
+        ("unchecked", "\n".join(result.not_checked)),
+        ("new encoder", result.comparison and result.comparison.accuracy),
         ("accuracy", result.quality and result.quality.summary),
         ("to drop", to_drop and f"{counted(to_drop, 'image')}; see: latentry flagged {ref}"),
         ("page", page),

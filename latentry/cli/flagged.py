@@ -12,7 +12,7 @@ from latentry.support.messages import counted, some
 from latentry.support.progress import log
 
 if TYPE_CHECKING:
-    from latentry.schemas.report import Flag
+    from latentry.schemas.report import Flag, Suggestion
     from latentry.store.layout import Store
 
 Lists = Mapping[str, tuple["Flag", ...]]
@@ -30,16 +30,17 @@ def flagged(
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the ids to drop, one a line, for --exclude-ids.
+    """Print the ids that are safe to drop unseen, one a line, for --exclude-ids.
 
-    They are the rejected images, and those of every finding that warns or blocks. One image of each
-    group of duplicates stays, and of a leak the training copy goes. If REF has no version and the
-    set's last run was blocked, the ids are that run's.
+    They are the broken images and the surplus copies. One image of each group stays, and of a leak
+    the training copy goes. For the other findings, use latentry review. If REF has no version and
+    the set's last run was blocked, the ids are that run's.
     """
     from latentry.store.references import find_report
 
     open_store, names = store_opener(store, project), finding or []
     lists: Lists
+    suggestions: dict[str, Suggestion] = {}
     if rejected := stopping_rejections(ref, open_store, project):
         if set(names) - {"rejected"}:
             raise SpecError(
@@ -50,15 +51,15 @@ def flagged(
     else:
         report = find_report(ref, open_store)[0]
         lists, ids = report.lists, report.flagged(*names)
+        suggestions = report.suggestions()
         if report.settings.limit and report.sampled < report.counts.images - report.counts.rejected:
             log.warning(f"Only {report.sampled:,} rows were audited, because sample is set.")
     lists = {name: flags for name, flags in lists.items() if name in names or not names}
     if reasons or as_json:
-        _print_reasons(lists, set(ids), as_json)
+        _print_reasons(lists, set(ids), suggestions, as_json)
     else:
         _print_ids(ids)
         log.info(_summary(lists, set(ids), are_named=bool(names)))
-        _warn_of_disputed_labels(lists, set(ids))
 
 
 def stopping_rejections(
@@ -96,30 +97,23 @@ def _print_ids(ids: list[str]) -> None:
         sys.stdout.buffer.flush()
 
 
-def _warn_of_disputed_labels(lists: Lists, dropped: set[str]) -> None:
-    """Once its copies are gone, nothing shows that an image's label was disputed."""
-    groups = lists.get("conflicting_copies", ())
-    if kept := [id_ for flag in groups for id_ in flag.ids if id_ not in dropped]:
-        log.warning(
-            f"Check the label of each image that stays though its copies have another label: "
-            f"{some(kept)}. --reasons lists them under conflicting_copies."
-        )
+def _print_reasons(
+    lists: Lists, dropped: set[str], suggestions: Mapping[str, "Suggestion"], as_json: bool
+) -> None:
+    def action(id_: str) -> str:
+        return "drop" if id_ in dropped else getattr(suggestions.get(id_), "verdict", "review")
 
-
-def _print_reasons(lists: Lists, dropped: set[str], as_json: bool) -> None:
     entries = [
         {"id": id_, "finding": name, "group": group, "drop": id_ in dropped, "reason": flag.note}
+        | {"action": action(id_), "label": flag.label, "confidence": flag.confidence}
         for name, flags in lists.items()
         for group, flag in enumerate(flags, 1)
         for id_ in flag.ids
     ]
-    rows = (
-        [str(entry[key]) for key in ("finding", "group")]
-        + ["drop" if entry["drop"] else "keep", str(entry["id"]), str(entry["reason"])]
-        for entry in entries
-    )
-    header = ["FINDING", "GROUP", "ACTION", "ID", "REASON"]
-    print_result(as_json, entries, format_table(header, rows) if entries else "Nothing is listed.")
+    keys = ["finding", "group", "action", "id", "reason"]
+    rows = ([str(entry[key]) for key in keys] for entry in entries)
+    table = format_table([key.upper() for key in keys], rows) if entries else "Nothing is listed."
+    print_result(as_json, entries, table)
 
 
 def _summary(lists: Lists, printed: set[str], are_named: bool) -> str:
@@ -129,11 +123,11 @@ def _summary(lists: Lists, printed: set[str], are_named: bool) -> str:
         ids = {id_ for flag in flags for id_ in flag.drop or flag.ids}
         if (are_named or flags[0].drop) and (count := len(ids & printed)):
             used.append(f"{count:,} in {name}")
-        else:
-            unused.append(f"{len(ids):,} in {name}")
+        if left := len(ids - printed) * (not are_named):
+            unused.append(f"{left:,} in {name}")
     summary = (
         f"{counted(len(printed), 'id')}, of which {', '.join(used)}."
         if used
         else "Nothing to drop."
     )
-    return summary + (f" Also listed, for --finding: {', '.join(unused)}." if unused else "")
+    return summary + (f" For latentry review: {', '.join(unused)}." if unused else "")

@@ -120,6 +120,7 @@ def _release_facts(metadata: "ReleaseMetadata") -> Iterator[Fact]:
         yield "source", _format_dict(images.source)
         yield "pattern", "\n".join(images.patterns)
         yield "left out", _format_dict(images.left_out)
+        yield "review", _format_dict(images.decisions)
     if key := lineage.key:
         yield "recipe", _format_dict(key.recipe.model_dump())
         own_line = ("checkpoint", "recipe", "buckets", "views", "text")

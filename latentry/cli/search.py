@@ -77,8 +77,9 @@ def search(
         from latentry.api.search_page import search_page
 
         query = next(str(given) for given in (image, text, id_, vector) if given is not None)
+        filters = ({"split": [split]} if split else {}) | parse_conditions(where or [])
         html.parent.mkdir(parents=True, exist_ok=True)
-        html.write_bytes(search_page(release, open_store, query, hits, image, id_))
+        html.write_bytes(search_page(release, open_store, query, hits, image, id_, filters))
         log.info(f"Wrote {html}.")
 
 

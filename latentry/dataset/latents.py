@@ -25,7 +25,7 @@ from latentry.support.ordering import natural_order
 from latentry.support.process_state import restoring_random_state, restoring_settings
 from latentry.tfrecord.leaves import numpy_dtype
 
-_ROW_SELECTIONS = ("exclude_ids", "where", "limit")
+_ROW_SELECTIONS = ("exclude_ids", "review", "where", "limit")
 
 
 class Latents(Mapping[str, Split]):

@@ -91,6 +91,18 @@ def decode(
     return Decoded(*decode_with(render, picture, recipe, options))
 
 
+def decode_whole(picture: Picture, side: int, options: PixelOptions) -> Decoded:
+    """Decode an image without cropping it, to at most `side` pixels on each side."""
+
+    def render(image: Image.Image, convert: Convert) -> Pixels:
+        if image.width * image.height > LARGE_PIXELS:  # converting it first would copy it
+            image.thumbnail((2 * side, 2 * side))
+        (converted := convert(image)).thumbnail((side, side))
+        return np.asarray(converted)
+
+    return Decoded(*decode_with(render, picture, Recipe(size=side, fast=True), options))
+
+
 @pillow_settings()
 def decode_with(
     render: Callable[[Image.Image, Convert], T],

@@ -66,7 +66,10 @@ def index_images(
     return ImageIndex(
         name=name,
         source=spec,
-        digest=digest_values(content_digest(table, by_id=True), scan.labels),
+        digest=digest_values(
+            content_digest(table, by_id=True), scan.labels, *filter(None, [scan.review])
+        ),
+        review=scan.review,
         table=store.relative(file),
         splits={split: splits[split] for split in split_order(splits)},
         labels=scan.labels,

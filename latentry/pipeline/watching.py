@@ -57,7 +57,7 @@ def _files_stamp(store: Store, spec: ImagesSpec) -> str | None:
         return None
     listing = list_source(store, spec)
     files = listing.files | listing.stats(list(listing.nearby))
-    lists = (spec.metadata, spec.files, spec.exclude_ids)
+    lists = (spec.metadata, spec.files, spec.exclude_ids, spec.review)
     hasher = Hasher()
     hasher.update(ascii([locate(path).stat() for path in lists if path]).encode())
     for paths in chunked(sorted(files), 65536):

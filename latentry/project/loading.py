@@ -30,9 +30,24 @@ def declared_project(file: AnyPath | None = None, store: AnyPath | None = None) 
     path = project_file(file)
     project = parse_project(read_fields(path), path) if path else Project()
     project = anchored(project, path.parent if path else Path.cwd())
+    project = _with_review_files(project, path.parent) if path else project
     project = project.model_copy(update={"history": find_history(file)})
     chosen = store or os.environ.get(STORE_VARIABLE)
     return project.model_copy(update={"store": locate(chosen).url}) if chosen else project
+
+
+def default_review_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.review.csv"
+
+
+def _with_review_files(project: Project, folder: Path) -> Project:
+    """Find what `latentry review` wrote, so that it need not edit the user's project file."""
+    images = {
+        name: spec.model_copy(update={"review": str(file)})
+        for name, spec in project.images.items()
+        if not spec.review and (file := default_review_file(folder, name)).is_file()
+    }
+    return project.model_copy(update={"images": project.images | images})
 
 
 def load_project(file: AnyPath | None = None, store: AnyPath | None = None) -> Project:

@@ -11,9 +11,17 @@ import pyarrow.compute as pc
 from latentry.errors import SpecError
 from latentry.sources.entries import Scan, group_keys
 from latentry.sources.history import ROWS, SourceHistory
-from latentry.support.arrow_ops import differs, filter_rows, positions_in, take_rows, tally
+from latentry.support.arrow_ops import (
+    differs,
+    filter_rows,
+    having,
+    positions_in,
+    take_rows,
+    tally,
+    without,
+)
 from latentry.support.digests import column_hashes
-from latentry.support.messages import counted
+from latentry.support.messages import counted, some
 
 _FEW_GROUPS = 1000
 _READING_KEYS = ("files", "include", "exclude", "dataset", "pattern", "label_column", "splits")
@@ -161,6 +169,23 @@ def _then(first: dict[str, str], second: dict[str, str]) -> dict[str, str]:
     """Combine two rounds of renaming. A name that is in use again is not an old one."""
     combined = {old: second.get(name, name) for old, name in first.items()} | second
     return {old: name for old, name in combined.items() if old not in second.values()}
+
+
+def check_exclusions(excluded: pa.Table, history: SourceHistory) -> None:
+    """Raise if an excluded id has passed to a released image, as when an array's rows shift."""
+    if not (len(excluded) and history.sets):
+        return
+    earlier = history.left_out()
+    rows = without(having(excluded, "id", earlier["id"]), "image", earlier["image"])
+    if len(rows := having(rows, "image", history.sets[0].rows["image"]).select(["id", "image"])):
+        known = history.sets[0].rows
+        released = take_rows(known, positions_in(rows["id"], known["id"]))["image"]
+        if len(ids := filter_rows(rows, differs(rows["image"], released))["id"]):
+            raise SpecError(
+                f"exclude_ids lists {some(ids, 3)}, but that id has passed from the excluded image "
+                "to one that was released. Correct the list, or use review (--review), whose "
+                "decisions follow an image's content."
+            )
 
 
 def check_layout(scan: Scan, from_paths: pa.Table, history: SourceHistory) -> None:

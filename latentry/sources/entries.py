@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from latentry.images.corrections import file_digest
 from latentry.images.decode import Picture
 from latentry.images.samples import AS_STORED, PixelOptions
+from latentry.schemas.decisions import Review
 from latentry.schemas.project import ImagesSpec
 from latentry.support.arrow_ops import conform
 from latentry.support.digests import digest_rows
@@ -36,6 +37,7 @@ ENTRY = pa.schema(
 LOCATOR = ["id", "image", "problem", "file", "reader", "member", "position", "size"]
 METADATA_PREFIX = "metadata/"  # a column that reaches the records
 INFERRED_PREFIX = "inferred/"  # a guessed column, dropped if the user has one of that name
+DECISION = "decision"  # the column of each reviewed row's action
 DOCUMENT = "table"  # stored instead of a digest, to mark a table or a list inside an archive
 
 _EXAMPLES = 3
@@ -87,6 +89,7 @@ class Scan:
     renamed_classes: dict[str, str] = field(default_factory=dict)  # each one's name, by an old one
     excluded: dict[str, str | None] = field(default_factory=dict)  # see `ImageIndex`
     stranded: list[str] = field(default_factory=list)  # likewise
+    review: Review | None = None
     listed: list[str] = field(default_factory=list)  # the ids that a table or a list names
 
     def warn_of(self, ids: Iterable[str], reason: str) -> None:

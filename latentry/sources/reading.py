@@ -66,6 +66,8 @@ def read_source(
     unreadable = {path: kind for path, kind in kinds.items() if kind.startswith(UNREADABLE)}
     with TemporaryDirectory() as scratch:
         documents = find_documents(store, listing, scan, spec, Path(scratch))
+        own = {locate(path).url for path in (spec.files, spec.exclude_ids, spec.review) if path}
+        documents = [each for each in documents if each.url not in own]
         documents = [each for each in documents if not selection.exclude.matches(each.name)]
         tables, is_stylegan = find_tables(listing, documents, spec)
         has_own_ids = take_own_ids(scan, spec)
@@ -126,7 +128,11 @@ def _ignore_the_rest(
     """Record the files that nothing has read."""
     members = (each.name for each in documents if each.is_member)
     kinds = kinds | {name: getattr(unsupported(name), "noun", "") for name in members}
-    named = (locate(path).url for path in (spec.files, spec.exclude_ids, spec.metadata) if path)
+    named = (
+        locate(path).url
+        for path in (spec.files, spec.exclude_ids, spec.metadata, spec.review)
+        if path
+    )
     used = listing.consumed | {url.removeprefix(f"{listing.root.url}/") for url in named}
     rest = {
         path: kind
@@ -164,7 +170,7 @@ def _check_options(spec: ImagesSpec, readers: set[str], has_table: bool, has_tex
         usable |= {"layout", "shape"}
     if has_table:
         usable |= {"key_column", "decimal"}
-    if has_table or has_text or spec.files or spec.exclude_ids:
+    if has_table or has_text or spec.files or spec.exclude_ids or spec.review:
         usable.add("encoding")
     for option, purpose in _PURPOSES.items():
         if getattr(spec, option) and option not in usable:

@@ -9,7 +9,14 @@ import pyarrow.compute as pc
 from latentry.compute.local import IN_PROCESS, Compute
 from latentry.errors import SpecError
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.continuity import drawn_groups, drawn_splits, keep_class_numbers, kept_splits
+from latentry.sources.continuity import (
+    check_exclusions,
+    drawn_groups,
+    drawn_splits,
+    keep_class_numbers,
+    kept_splits,
+)
+from latentry.sources.decisions import apply_decisions
 from latentry.sources.entries import Doubt, Scan, file_options, group_keys, with_column
 from latentry.sources.history import SourceHistory
 from latentry.sources.image_files import with_digests
@@ -75,21 +82,25 @@ def _select(
     """Choose the rows, and give them their digests and final splits.
 
     Of the others, only those that must be recognised after a rename are hashed: the excluded ones,
-    and those of a drawn split that `where` leaves out.
+    and those of a drawn split that `where` leaves out. A decision may be about any image.
     """
     scan.table = _with_drawn_splits(scan.table, spec)
-    if selects_a_split := bool(spec.splits and "split" in spec.where):
+    selects_a_split = bool(spec.splits and "split" in spec.where)
+    if is_hashed_first := selects_a_split or bool(spec.review):
         scan.table = every_row = identified(scan.table)
-    excluded = select_rows(scan, spec)
+    scan.review, dropped = apply_decisions(scan, history)
+    excluded = select_rows(scan, spec, dropped["id"].to_pylist())
     if not len(scan.table):
         raise no_images_error(scan, spec)
-    if selects_a_split:
-        left_out = without(every_row, "id", scan.table["id"])
+    if is_hashed_first:
+        excluded = pa.concat_tables([excluded, dropped])
+        left_out = without(every_row, "id", scan.table["id"]) if selects_a_split else excluded
     elif not len(left_out := excluded):
         scan.table = identified(scan.table)
     else:
         both = identified(pa.concat_tables([scan.table, excluded]))
         scan.table, left_out = (keep(both, "id", excluded["id"]) for keep in (without, having))
+    check_exclusions(without(having(left_out, "id", excluded["id"]), "id", dropped["id"]), history)
     history.remember(left_out)
     digests = having(left_out, "id", excluded["id"]).select(["id", "image"]).to_pydict().values()
     scan.excluded |= {nfc(id_): image for id_, image in zip(*digests, strict=True)}

@@ -1,5 +1,6 @@
 """Apply the options that choose images: `include`, `exclude`, `exclude_ids`, `where`, `limit`."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import PureWindowsPath
 
@@ -90,14 +91,14 @@ def check_relative(spec: ImagesSpec, root: Location) -> None:
             )
 
 
-def select_rows(scan: Scan, spec: ImagesSpec) -> pa.Table:
+def select_rows(scan: Scan, spec: ImagesSpec, dropped: Collection[str] = ()) -> pa.Table:
     """Apply `exclude_ids`, `where` and `limit`, and return the rows that the first left out.
 
-    They change no image's split or label number.
+    They change no image's split or label number. `dropped` has the ids that a review left out.
     """
-    excluded = (
-        _exclude_ids(scan, spec.exclude_ids, spec.encoding) if spec.exclude_ids else scan.table[:0]
-    )
+    excluded = scan.table[:0]
+    if spec.exclude_ids:
+        excluded = _exclude_ids(scan, spec.exclude_ids, spec.encoding, dropped)
     for name, values in spec.where.items():
         _keep_where(scan, name, values)
     if spec.limit and spec.limit < len(scan.table):
@@ -117,20 +118,29 @@ def _anchored(text: str) -> str:
     return text.removeprefix("/") if "/" in text else f"**/{text}"
 
 
-def _exclude_ids(scan: Scan, file: str, encoding: str | None) -> pa.Table:
-    lines, ids = read_lines(file, encoding), list(map(nfc, scan.table["id"].to_pylist()))
-    known = set(ids)
-    listed = {line if line in known else line.strip(): None for line in map(nfc, lines)}
-    if encoding:  # `latentry flagged` writes UTF-8, whatever the source's own files are in
-        misread = {id_.encode().decode(encoding, "replace"): id_ for id_ in ids}
-        listed = {id_ if id_ in known else misread.get(id_, id_): None for id_ in listed}
-    if unknown := [id_ for id_ in listed if id_ not in known]:
+def _exclude_ids(scan: Scan, file: str, encoding: str | None, dropped: Collection[str]) -> pa.Table:
+    lines, ids = read_lines(file, encoding), scan.table["id"].to_pylist()
+    if lines and re.match(r'(?i)"?id"?[,;\t].*action', lines[0]):
+        raise SpecError(
+            f"{file} is a table of decisions, not a list of ids. Give it to review (--review)."
+        )
+    # `latentry flagged` writes UTF-8, whatever the source's own files are in.
+    spellings = {id_.encode().decode(encoding, "replace"): id_ for id_ in ids} if encoding else {}
+    # Two names may differ only in how an accent is composed, so the exact one comes first.
+    spellings |= {nfc(id_): id_ for id_ in ids} | {id_: id_ for id_ in (*ids, *dropped)}
+    listed = {
+        next(
+            filter(None, map(spellings.get, (line, nfc(line), nfc(line).strip()))), line.strip()
+        ): 0
+        for line in lines
+    }
+    if unknown := [id_ for id_ in listed if id_ not in spellings]:
         if paths := [id_ for id_ in unknown if PureWindowsPath(id_).anchor]:
             raise SpecError(f"exclude_ids takes ids, such as {some(ids[:1])}, not {paths[0]}.")
         scan.warnings.append(
             f"exclude_ids: no image has the id {some(unknown, 3)}. Ids look like {some(ids[:1])}."
         )
-    scan.excluded, is_listed = dict.fromkeys(listed), [id_ in listed for id_ in ids]
+    scan.excluded, is_listed = dict.fromkeys(map(nfc, listed)), [id_ in listed for id_ in ids]
     excluded = scan.table.filter(pa.array(is_listed, pa.bool_()))
     scan.drop(is_listed, "image", option="exclude_ids")
     return excluded

@@ -16,6 +16,7 @@ class Cache(Enum):
     PIXELS = "cache/pixels"  # decoded images, in HDF5 packs
     LATENTS = "cache/latents"  # encoded views and captions, until a release has them
     PREVIEWS = "cache/previews"  # the sketches, squares and thumbnails that validation needs
+    RELATIONS = "cache/relations"  # whether two images are altered copies
     WARNINGS = "cache/warnings"  # from decoding
     FLOAT32 = "cache/float32"  # a sample of an int8 set, encoded in float32
 

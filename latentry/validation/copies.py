@@ -88,13 +88,13 @@ def _details_match(first: Pixels, second: Pixels) -> Mask:
     a, b = first[~matches].astype(np.float32), second[~matches].astype(np.float32)
     distance = _rms((a - b).reshape(len(a), -1))
     contrast = np.minimum(a.std((1, 2)).mean(-1), b.std((1, 2)).mean(-1))
-    is_marked = _largest_mark(a.mean(3, keepdims=True), b.mean(3, keepdims=True)) > _MARK
-    is_marked |= _largest_mark(a, b) > _MARK / 2 + 8 * distance  # JPEG smears colours more
+    is_marked = largest_mark(a.mean(3, keepdims=True), b.mean(3, keepdims=True)) > _MARK
+    is_marked |= largest_mark(a, b) > _MARK / 2 + 8 * distance  # JPEG smears colours more
     matches[~matches] = (distance <= _SAME_DETAIL * contrast) & ~is_marked
     return matches
 
 
-def _largest_mark(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+def largest_mark(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     """Return how far any pixel lies outside the values around it in the other image.
 
     Blur, and a shift of less than a pixel, stay within those values.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from latentry.schemas.project import FindingName
 from latentry.schemas.report import Flag
+from latentry.sources.entries import DECISION
 from latentry.support.arrow_ops import conform, first_positions, left_join, take_rows
 from latentry.support.messages import counted, some
 from latentry.validation.findings import Measure, Skipped
@@ -16,7 +18,9 @@ from latentry.validation.graph import Graph, components
 
 Source = Callable[[pa.ChunkedArray], pa.Table]
 
-_FROM_SOURCE = pa.schema({"id": pa.string(), "size": pa.int64(), "warning": pa.string()})
+_FROM_SOURCE = pa.schema(
+    {"id": pa.string(), "size": pa.int64(), "warning": pa.string(), DECISION: pa.string()}
+)
 
 
 class _Row(NamedTuple):
@@ -26,6 +30,7 @@ class _Row(NamedTuple):
     image: str
     size: int | None  # of its file
     warning: str | None
+    decision: str | None
     number: int
 
 
@@ -39,16 +44,18 @@ def duplicates(index: pa.Table, graph: Graph, source: Source) -> Iterator[Measur
     """
     groups = [_ranked(group, index, graph) for group in _groups(index, graph, source)]
     identical = [same for group in groups for same in _by_file(group)]
-    yield _measure("exact_duplicates", identical, "id", "identical files", _in_splits)
-    yield _measure("near_duplicates", groups, "image", "nearly identical images", _in_splits)
+    disputed = {row.id for group in groups if _is_disputed(group) for row in group}
+    measure = partial(_measure, disputed=disputed)
+    yield measure("exact_duplicates", identical, "id", "identical files", _in_splits)
+    yield measure("near_duplicates", groups, "image", "altered copies", _in_splits)
     if len(index["split"].unique()) > 1:
-        yield _measure("split_leaks", groups, "split", "copies in several splits", _in_splits)
+        yield measure("split_leaks", groups, "split", "copies in several splits", _in_splits)
     else:
         yield Skipped("split_leaks", "the set has only one split")
     if index["label"].null_count < len(index):
         labelled = [[row for row in group if row.label is not None] for group in groups]
         what = "copies with different labels"
-        yield _measure("conflicting_copies", labelled, "label", what, _with_labels)
+        yield measure("conflicting_copies", labelled, "label", what, _with_labels)
     else:
         yield Skipped("conflicting_copies", "the set has no labels")
 
@@ -70,15 +77,17 @@ def _groups(index: pa.Table, graph: Graph, source: Source) -> Iterable[_Group]:
 
 
 def _ranked(group: _Group, index: pa.Table, graph: Graph) -> _Group:
-    """Sort a group: an evaluation split first, then the likeliest label, then the best file."""
+    """Sort a group: any likelier label first, then an evaluation split, then the best file."""
     votes = Counter(row.label for row in group if row.label is not None)
     if len(votes) > 1:  # let the neighbours vote too
         nodes = graph.node_of[[row.number for row in group]]
         nearby = np.setdiff1d(graph.nodes["neighbours"][nodes[nodes >= 0]], [-1, *nodes])
         votes.update(filter(None, (index["label"][row].as_py() for row in graph.row_of[nearby])))
+        votes.update({row.label: len(index) for row in group if row.label and row.decision})
     return sorted(
         group,
         key=lambda row: (
+            -votes.get(row.label or "", 0) if len(votes) > 1 else 0,
             ("train" in row.split, "test" not in row.split, row.split),
             -votes.get(row.label or "", 0),
             (row.warning is not None, -(row.size or 0), len(row.id), row.id),
@@ -93,18 +102,37 @@ def _by_file(group: _Group) -> Iterable[_Group]:
     return files.values()
 
 
+def _is_disputed(group: _Group) -> bool:
+    """Return whether its labels differ, and nobody has said that they may."""
+    labelled = [row for row in group if row.label is not None]
+    return len({row.label for row in labelled}) > 1 and not all(row.decision for row in labelled)
+
+
 def _measure(
-    name: FindingName, groups: list[_Group], field: str, what: str, note: Callable[[_Group], str]
+    name: FindingName,
+    groups: list[_Group],
+    field: str,
+    what: str,
+    note: Callable[[_Group], str],
+    disputed: set[str],
 ) -> Measure:
     """Flag the groups that differ in `field`. The rows that differ from the first are to go."""
-    flags = []
+    flags, kept = [], 0
     for group in groups:
-        if drop := [row.id for row in group if getattr(row, field) != getattr(group[0], field)]:
-            flags.append(Flag(ids=[row.id for row in group], note=note(group), drop=drop))
+        differing = [row for row in group if getattr(row, field) != getattr(group[0], field)]
+        settled = ("keep", "relabel") if field == "label" else ("keep",)
+        drop = [row.id for row in differing if row.decision not in settled]
+        kept += len(differing) - len(drop)
+        if drop:
+            ids = [row.id for row in group]
+            flags.append(Flag(ids=ids, note=note(group), drop=drop, disputed=ids[0] in disputed))
     flags.sort(key=lambda flag: (-len(flag.ids), flag.ids[0]))
     surplus = sum(len(flag.drop) for flag in flags)
-    summary = f"{counted(len(flags), 'group')} of {what}, with {counted(surplus, 'image')} to drop."
-    return Measure(name, surplus, summary if flags else f"No {what}.", flags)
+    summary = f"{counted(len(flags), 'group')} of {what}, with {counted(surplus, 'image')} too many"
+    summary = summary if flags else f"No {what} were found"
+    return Measure(
+        name, surplus, summary + (f", apart from {kept:,} kept." if kept else "."), flags
+    )
 
 
 def _in_splits(group: _Group) -> str:

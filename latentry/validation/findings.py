@@ -12,12 +12,10 @@ from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.release import ColumnStats, ReleaseMetadata
 from latentry.schemas.report import Finding, Flag, Quality, Report, Status, wilson_interval
 from latentry.sources.names import split_order
-from latentry.support.arrow_ops import having, tally, texts_at
+from latentry.support.arrow_ops import having, tally
 from latentry.support.messages import counted, some
 from latentry.support.ordering import natural_order
-from latentry.validation.graph import Graph
-from latentry.validation.neighbours import NEIGHBOURS
-from latentry.validation.sample import Sample, centred, label_numbers
+from latentry.validation.sample import Sample, centred
 
 THRESHOLDS: dict[FindingName, float] = {
     "removed_images": 0.1,
@@ -29,17 +27,18 @@ THRESHOLDS: dict[FindingName, float] = {
     "near_duplicates": 0,
     "split_leaks": 0,
     "group_leaks": 0,
+    "same_scene": 0,
     "conflicting_copies": 0,
     "class_imbalance": 10,
     "missing_classes": 0,
     "outliers": 0,
     "label_conflicts": 0,
+    "unlabelled": 0,
 }
 
 _WORSE_WHEN_LOWER = ("effective_rank", "gain_over_pixels")
-_MIN_ROWS = 20  # statistics of fewer rows are not meaningful
-_TOO_FEW = f"it needs at least {_MIN_ROWS} different images"
-_HARD_EXAMPLES = 0.01  # the share of correct labels that neighbours may be expected to contradict
+MIN_ROWS = 20  # statistics of fewer rows are not meaningful
+TOO_FEW = f"it needs at least {MIN_ROWS} different images"
 _NEARLY_PERFECT = 0.95
 
 
@@ -89,8 +88,8 @@ def dimensions(
     stats: Mapping[str, ColumnStats], rows: int, sample: Sample
 ) -> Iterator[Measure | Skipped]:
     """Measure the fraction of constant channels and the effective rank of the latents."""
-    if rows < _MIN_ROWS or len(sample) < _MIN_ROWS:
-        reason = f"it needs a first split of at least {_MIN_ROWS} rows"
+    if rows < MIN_ROWS or len(sample) < MIN_ROWS:
+        reason = f"it needs a first split of at least {MIN_ROWS} rows"
         yield from (Skipped("dead_dimensions", reason), Skipped("effective_rank", reason))
         return
     total, dead = 0, []
@@ -126,8 +125,8 @@ def storage_error(error: float, dtype: object) -> Measure:
 
 def gain_over_pixels(quality: Quality | None) -> Measure | Skipped:
     """Measure how much more accurate the best classifier is on the latents than on raw pixels."""
-    if not quality or quality.test_rows < _MIN_ROWS:
-        reason = f"it needs two classes, and {_MIN_ROWS} labelled rows to test on"
+    if not quality or quality.test_rows < MIN_ROWS:
+        reason = f"it needs two classes, and {MIN_ROWS} labelled rows to test on"
         return Skipped("gain_over_pixels", reason)
     latents, pixels = (
         max(scores.knn, scores.linear) for scores in (quality.latents, quality.pixels)
@@ -146,7 +145,7 @@ def classes(index: pa.Table) -> Iterator[Measure | Skipped]:
     labelled = index.select(["split", "label"]).drop_null()
     if len(sizes := tally(labelled["label"])) < 2:
         yield from (
-            Skipped(name, _no_classes(index)) for name in ("class_imbalance", "missing_classes")
+            Skipped(name, no_classes(index)) for name in ("class_imbalance", "missing_classes")
         )
         return
     large, small = max(sizes, key=sizes.__getitem__), min(sizes, key=sizes.__getitem__)
@@ -188,67 +187,6 @@ def group_leaks(index: pa.Table, groups: pa.ChunkedArray | None) -> Measure | Sk
     )
 
 
-def outliers(index: pa.Table, graph: Graph) -> Measure | Skipped:
-    """Find rows that are unusually far from their five nearest neighbours."""
-    if len(graph.nodes) < _MIN_ROWS:
-        return Skipped("outliers", _TOO_FEW)
-    lengths = graph.nodes["length"].astype(np.float64)
-    gaps = np.zeros(len(lengths))
-    for rank in range(5):  # the law of cosines gives the distance between the centred latents
-        others = lengths[graph.nodes["neighbours"][:, rank]]
-        between = graph.nodes["distances"][:, rank].clip(0, 4)
-        gaps += np.sqrt((lengths - others) ** 2 + lengths * others * between)
-    if (median := np.median(gaps)) <= 0.01 * np.median(lengths):
-        return Skipped("outliers", "most images share their latent with several others")
-    # The last bound keeps a looser part of the set, such as photos among scans, from being flagged.
-    deviation = np.median(np.abs(gaps - median))
-    limit = max(median + 9 * deviation, 3 * median, 2 * np.quantile(gaps, 0.9))
-    ratios = gaps[graph.node_of[graph.rows]] / median
-    far = np.flatnonzero(ratios > limit / median)
-    far = far[np.argsort(-ratios[far], kind="stable")]
-    flags = [
-        Flag(ids=(id_,), note=f"{ratio:.1f} times the median distance", drop=(id_,))
-        for id_, ratio in zip(texts_at(index["id"], graph.rows[far]), ratios[far], strict=True)
-    ]
-    return Measure(
-        "outliers", len(flags), f"{counted(len(flags), 'image')} unlike any other.", flags
-    )
-
-
-def label_conflicts(index: pa.Table, graph: Graph) -> Measure | Skipped:
-    """Find labels that under two of ten neighbours share, while most of them share another."""
-    numbers = label_numbers(index).astype(np.int32)
-    if numbers.max() < 1:
-        return Skipped("label_conflicts", _no_classes(index))
-    by_node = np.append(numbers[graph.row_of], np.int32(-1))
-    nearby = by_node[graph.nodes["neighbours"][graph.node_of[graph.rows]]]
-    labels = numbers[graph.rows]
-    common = (labels >= 0) & (np.bincount(labels + 1)[labels + 1] >= NEIGHBOURS)
-    judged = common & ((nearby >= 0).sum(1) > NEIGHBOURS / 2)
-    agreeing = (nearby == labels[:, None]).sum(1)
-    if len(np.unique(labels[judged])) < 2:
-        return Skipped("label_conflicts", f"it needs two classes of at least {NEIGHBOURS} images")
-    if np.median(agreeing[judged]) <= NEIGHBOURS * 0.6:
-        return Skipped("label_conflicts", "neighbours too seldom share a label to be trusted")
-    # A label that over half of the neighbours have is their median.
-    majority = np.sort(nearby, axis=1)[:, NEIGHBOURS // 2]
-    votes = (nearby == majority[:, None]).sum(1)
-    places = np.flatnonzero(judged & (agreeing < 2) & (majority >= 0) & (votes > NEIGHBOURS / 2))
-    places = places[np.argsort(-votes[places], kind="stable")]
-    names = sorted(index["label"].drop_null().unique().to_pylist())
-    flags = []
-    for id_, at in zip(texts_at(index["id"], graph.rows[places]), places, strict=True):
-        note = (
-            f"labelled {names[labels[at]]}; {votes[at]} of 10 neighbours are {names[majority[at]]}"
-        )
-        flags.append(Flag(ids=(id_,), note=note, drop=(id_,)))
-    summary = f"{counted(len(flags), 'label')} contradicted by the nearest neighbours."
-    usual = int(_HARD_EXAMPLES * judged.sum())
-    if 0 < len(flags) <= usual:
-        summary += f" Hard examples alone can explain up to {usual:,}."
-    return Measure("label_conflicts", len(flags), summary, flags, usual)
-
-
-def _no_classes(index: pa.Table) -> str:
+def no_classes(index: pa.Table) -> str:
     has_labels = index["label"].null_count < len(index)
     return "the set has only one class" if has_labels else "the set has no labels"

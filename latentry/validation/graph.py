@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentry.tfrecord.spans import Ints
+from latentry.validation.labels import Predictions
 from latentry.validation.neighbours import NEIGHBOURS
 
 # Latents are centred, because many encoders' fall in a narrow cone, and then compared by direction.
@@ -17,6 +18,7 @@ NODE = np.dtype(
         ("neighbours", "<i4", NEIGHBOURS),  # nearest first, and -1 where there are too few
         ("distances", "<f4", NEIGHBOURS),  # squared, between unit vectors
         ("copies", "<i4", NEIGHBOURS),  # nodes with nearly the same pixels, or -1
+        ("relations", "u1", NEIGHBOURS),  # a `Relation` to each neighbour, as an altered copy
         ("cell", "<u2"),  # see `Cells`
     ]
 )
@@ -30,6 +32,10 @@ class Graph:
     node_of: Ints  # for each row of the set; -1 if it is not finite, or is outside the sample
     copies: Ints  # pairs of nodes with nearly the same pixels, in the shape (2, pairs)
     queried: int  # how many nodes this run had to find neighbours for
+    predictions: Predictions | None = None  # of the labels, if there are enough
+
+    def related(self, relation: int) -> Ints:
+        return related(self.nodes, relation)
 
     @cached_property
     def rows(self) -> Ints:
@@ -40,6 +46,12 @@ class Graph:
     def row_of(self) -> Ints:
         """The first row of each node."""
         return np.asarray(self.rows[np.unique(self.node_of[self.rows], return_index=True)[1]])
+
+
+def related(nodes: NDArray[Any], relation: int) -> Ints:
+    """Return the pairs of neighbours that have this relation, in the shape (2, pairs)."""
+    places, ranks = np.nonzero(nodes["relations"] == relation)
+    return np.stack([places, nodes["neighbours"][places, ranks]])
 
 
 def renumber(nodes: NDArray[Any], numbers: Ints) -> NDArray[Any]:

@@ -146,7 +146,26 @@ def test_the_command_and_its_page(cli):
         page.goto(Path("hits.html").resolve().as_uri())
         assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") == 14
         assert page.get_by_text(markup).count() == 1
+        assert page.get_by_text(str(Path("photos", first).absolute())).count() == 1
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+    cli(
+        "search",
+        "photos",
+        "--id",
+        first,
+        "--split",
+        "val",
+        "--where",
+        "label=cat",
+        "--html",
+        "a.html",
+    )
+    assert "split is val and label is cat" in Path("a.html").read_text()
+    Path("pics.review.csv").write_text(f"id,action\n{expected[2]},drop\n")
+    cli("run")
+    assert "excluded" in cli("search", "photos@1.0.0", "--id", first, "--html", "a.html").err
+    assert f"{expected[2]} (excluded since)" in Path("a.html").read_text()
 
     put(f"photos/{expected[1]}", 99)
     numpy_project(validation={"thumbnails": False})

@@ -161,9 +161,10 @@ def test_flagged_and_exclude_ids_give_a_clean_release_and_encode_nothing(cli):
     assert [each["drop"] for each in entries] == [False, True]
     assert entries[0]["reason"] in ("labelled cat, dog", "labelled dog, cat")
     printed = cli("flagged", "photos").out
-    others = ["train/cat/0 (copy) é.png", entries[1]["id"], "val/cat/broken.jpg"]
-    assert printed.splitlines() == sorted(leaked + others)
-    Path("dropped.txt").write_text(printed)
+    assert printed.splitlines() == sorted(
+        [*leaked, "train/cat/0 (copy) é.png", "val/cat/broken.jpg"]
+    )
+    Path("dropped.txt").write_text(printed + entries[1]["id"])
     latents, counts = encode(validation=validation, exclude_ids="dropped.txt")
     assert (counts.encoded, counts.images, latents.report.verdict) == (0, 30, "pass")
     assert cli("flagged", "photos").out == ""
@@ -292,7 +293,8 @@ def test_the_larger_copy_and_the_likelier_label_stay():
     Image.fromarray(images[0].repeat(4, 0).repeat(4, 1)).save("photos/dark/0 original.bmp")
     shutil.copy("photos/light/20.png", "photos/dark/x.png")
     report = encode("photos", flat, size=8, filter="box")[0].report
-    assert report.flagged() == ["dark/0.png", "dark/x.png"]
+    assert report.flagged() == ["dark/0.png"]
+    assert report.flagged("conflicting_copies") == ["dark/x.png"]
 
 
 def test_images_that_were_excluded_on_purpose_raise_no_alarm():
@@ -300,13 +302,3 @@ def test_images_that_were_excluded_on_purpose_raise_no_alarm():
     encode()
     report = encode(exclude_ids="dropped.txt")[0].report
     assert (report.changes.removed, report.changes.excluded, report.cautions) == (0, 4, [])
-
-
-def test_flagged_names_the_copy_that_stays_with_a_disputed_label(cli):
-    photo_folder(count=30)
-    shutil.copy("photos/train/cat/0.png", "photos/val/dog/wrong.png")
-    encode()
-    printed = cli("flagged", "photos")
-    assert printed.out == "train/cat/0.png\n"
-    assert "copies have another label: val/dog/wrong.png" in printed.err
-    assert "another label" not in cli("flagged", "photos", "--finding", "rejected").err

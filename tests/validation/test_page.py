@@ -83,7 +83,9 @@ def test_the_map_and_the_lists(latents, width, monkeypatch):
         cells = [row["id"] for row in csv.DictReader(table.splitlines())]
         assert cells == [f"'{id_}" if id_[0] in "=@" else id_ for id_ in ids]
         assert {*ODD} < {*ids}
-        assert downloaded(page, page.locator("#to-drop")).splitlines() == latents.report.flagged()
+        rows = csv.DictReader(table.splitlines())
+        dropped = [row["id"].removeprefix("'") for row in rows if row["action"] == "drop"]
+        assert sorted(dropped) == latents.report.flagged()
 
         section.get_by_role("button", name="Copy ids").click()
         page.evaluate("document.body.append(document.createElement('textarea'))")

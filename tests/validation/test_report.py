@@ -59,7 +59,7 @@ def failed_checks(cli, **options):
 def test_clean_data_is_quiet_and_measured(clean):
     latents, _ = encode()
     report = report_of(latents)
-    assert (report.verdict, len(report.checks), len(report.findings)) == ("pass", 6, 12)
+    assert (report.verdict, len(report.checks), len(report.findings)) == ("pass", 6, 14)
     assert (report.quality.latents.knn, report.quality.latents.linear, report.quality.chance) == (
         1,
         1,
@@ -264,7 +264,7 @@ def test_imagenette_with_dinov2(real_data):
         *train["id"],
         *val["id"],
     }
-    flagged = {flag.ids[0] for flag in report_of(noisy).findings[-1].flags}
+    flagged = {flag.ids[0] for flag in report_of(noisy).lists["label_conflicts"][:72]}
 
     shutil.copytree(real_data / "imagenette", "photos", copy_function=os.symlink)
     planted = {frozenset({id_, id_.replace("train/", "val/") + ".jpg"}) for id_ in train["id"][:20]}
@@ -291,6 +291,6 @@ def test_imagenette_with_dinov2(real_data):
         )
     )
     assert accuracy == pytest.approx(0.965, abs=0.01)
-    assert len(wrong & flagged) >= max(0.9 * len(wrong), 0.75 * len(flagged))
+    assert len(wrong & flagged) >= 0.95 * len(wrong)
     assert len(leaks & planted) >= 19
     assert len(leaks - planted) <= 3

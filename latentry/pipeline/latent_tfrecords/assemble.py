@@ -349,6 +349,7 @@ def lineage_of(lazy: LazyLatents, run: str | None) -> Lineage:
             rejected=len(lazy.tensors.rejected),
             patterns=index.patterns,
             left_out=index.left_out,
+            decisions=index.review.applied if index.review else {},
             array_dtypes=index.array_dtypes,
             renamed_classes=index.renamed_classes,
         ),

@@ -205,6 +205,7 @@ def plan_contents(
     inputs, axes = ["id", "image"], latents.key.channel_axes.items()
     described: list[object] = [content_digest(rows), index.labels, rejected_ids, *axes]
     described += [{"group": group}] if (group := index.source.group) else []
+    described += [index.review] if index.review else []
     if text := latents.key.text:
         names = map(text_item, captions(rows, text))
         rows = rows.append_column(TEXT, pa.array(names, pa.string()))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentry.images.decode import Decoded, Picture, Pixels, decode
+from latentry.images.decode import Decoded, Picture, Pixels, decode, decode_whole
 from latentry.images.views import Frame, Frames, decode_views, oriented
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.schemas.formats import current_version
@@ -65,6 +65,18 @@ class PixelSource:
         """Decode the rows from the source, ignoring the packs."""
         options = file_options(self.source)
         return self._from_source(rows, lambda _, image: decode(image, self.recipe, options))
+
+    def decode_whole(
+        self, rows: pa.Table, side: int, use: Callable[[Pixels], Any]
+    ) -> Iterator[Any]:
+        """Yield what `use` makes of each uncropped image, or None if it cannot be decoded."""
+        options = file_options(self.source)
+
+        def made(_: int, image: Picture) -> tuple[Any]:
+            pixels = decode_whole(image, side, options).pixels
+            return (None if pixels is None else use(pixels),)
+
+        return (result[0] for result in self._from_source(rows, made))
 
     def decode_views(
         self, rows: pa.Table, key: LatentKey, views: Sequence[Sequence[str]]

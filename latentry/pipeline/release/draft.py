@@ -10,6 +10,7 @@ from importlib import metadata as packages
 from latentry.errors import DamagedError
 from latentry.pipeline.release.changes import compare
 from latentry.schemas.checkpoint import FileDigest
+from latentry.schemas.decisions import describe_decisions
 from latentry.schemas.features import Schema
 from latentry.schemas.release import INDEX, Fingerprint, Lineage, ReleaseMetadata, Shard
 from latentry.store.fs import Location, file_digest
@@ -97,6 +98,8 @@ def _summary(draft: Release, previous: Release | None) -> str:
     sentences = [f"{counted(draft.metadata.rows, 'image' if lineage.images else 'row')}."]
     if lineage.parents:
         sentences.append(f"Derived from {' and '.join(parent.ref for parent in lineage.parents)}.")
+    if lineage.images and lineage.images.decisions:
+        sentences.append(f"Reviewed: {describe_decisions(lineage.images.decisions)}.")
     with suppress(DamagedError):  # a damaged release must not block its replacement
         if previous and (changes := compare(previous, draft).sentences()):
             sentences += [f"Since {previous.metadata.version}:", *changes]

@@ -122,6 +122,11 @@ class _Update:
             yield from self._lost_labels()
             yield from self._renumbering()
         yield from self._lost_table_rows()
+        # A project file need not name this file, so its loss would look like a change of settings.
+        review = str(self.history.images.source.get("review"))
+        is_implicit = review.endswith(f"{self.index.name}.review.csv")
+        if is_implicit and self.history.images.decisions and not self.index.source.review:
+            yield f"{review} is gone, so the decisions in it no longer apply. Restore it."
         if self.returns:
             yield (
                 f"{counted(len(self.returns), 'excluded image')} came back under another id: "

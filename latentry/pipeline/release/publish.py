@@ -71,6 +71,7 @@ def as_published(store: Store, release: Release) -> Published:
         counts=counts,
         new=False,
         cautions=report.cautions if report else (),
+        not_checked=report.not_checked if report else (),
     )
 
 
@@ -162,6 +163,7 @@ def publish(store: Store, candidate: Candidate, report: Report) -> Published:
         cautions=(*report.cautions, *candidate.device_warnings),
         changes=report.changes if new else None,
         noted=report.noted,
+        not_checked=report.not_checked,
         accepted=report.accepted if new else (),
         details=report.details | (_sharing(candidate) if new else {}),
         accuracy=report.quality.summary if report.quality else "",

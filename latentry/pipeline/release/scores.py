@@ -28,6 +28,11 @@ class Estimate(Model):
     low: float
     high: float
 
+    @property
+    def verdict(self) -> str:
+        """Of a difference."""
+        return "better" if self.low > 0 else "worse" if self.high < 0 else "within noise"
+
 
 class Side(Model):
     checkpoint: str
@@ -56,10 +61,9 @@ class Scores(Model):
         for name, gain in self.gain.items():
             shares = [side.accuracy[name] for side in sides]
             cells = [f"{s.value:.1%} ({100 * s.low:.1f} to {100 * s.high:.1f})" for s in shares]
-            verdict = "better" if gain.low > 0 else "worse" if gain.high < 0 else "within noise"
             change = f"{100 * gain.value:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
             title = "k-NN accuracy" if name == "knn" else "probe accuracy"
-            yield [title, *cells, f"{change}, {verdict}"]
+            yield [title, *cells, f"{change}, {gain.verdict}"]
         sizes = [f"{counted(side.values, 'value')}, {byte_size(side.row_bytes)}" for side in sides]
         yield ["a latent", *sizes, f"{self.new.row_bytes / self.old.row_bytes:.3g}x"]
         yield ["outputs scored", *(", ".join(side.outputs) for side in sides), ""]

@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 from latentry.dataset.vectors import Vectors
 from latentry.images.decode import Pixels
 from latentry.pipeline.validation_report.graph_cache import GraphCache
+from latentry.pipeline.validation_report.relations import find_relations
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.pipeline.validation_report.shard_results import ShardResults
 from latentry.support.arrow_ops import filter_rows, first_positions, positions_in, take_rows
 from latentry.support.progress import bar
 from latentry.support.threads import cores, thread_map
 from latentry.tfrecord.spans import Ints
+from latentry.validation.altered_copies import Relation
 from latentry.validation.copies import SKETCH, Mask, find_copies
-from latentry.validation.graph import NODE, Graph, components, renumber
+from latentry.validation.graph import NODE, Graph, components, related, renumber
+from latentry.validation.labels import predict_labels
 from latentry.validation.neighbours import (
     NEIGHBOURS,
     NO_CELL,
@@ -26,7 +29,7 @@ from latentry.validation.neighbours import (
     nearest_among,
     update_neighbours,
 )
-from latentry.validation.sample import Sample
+from latentry.validation.sample import Sample, label_numbers
 
 _MAX_WIDTH = 512
 _CROWD_ROUNDS = 3  # each can join ten times as many copies
@@ -34,7 +37,7 @@ _MAX_CENTRE_SHIFT = 0.05  # as a share of the latents' typical distance from the
 
 
 def build_graph(shards: ShardResults, audited: Ints, sample: Sample, images: SetImages) -> Graph:
-    """Find the neighbours and copies of the `audited` rows, which ascend and are finite."""
+    """Find the neighbours, copies and likeliest labels of the `audited` rows, which ascend."""
     rows = shards.rows
     table = take_rows(rows.table.select(["id", "image"]), audited)
     first = first_positions(table["image"])
@@ -62,12 +65,16 @@ def build_graph(shards: ShardResults, audited: Ints, sample: Sample, images: Set
     nodes["copies"][chosen] = copies_among(chosen, nodes["neighbours"][chosen])
     pairs = _pairs(np.arange(len(nodes)), nodes["copies"])
     copies = _merge_large_clusters(pairs, directions, cells, copies_among)
+    moved = np.flatnonzero(changed)
+    nodes["relations"][moved] = find_relations(nodes, moved, table, images, copies_among.sketches)
+    copies = np.concatenate([copies, related(nodes, Relation.COPY)], axis=1)
+    predictions = predict_labels(directions, label_numbers(rows.table)[audited[is_first]], nodes)
     del directions, copies_among
     if len(chosen):
         changed |= cells.of_row != nodes["cell"]
         nodes["cell"] = cells.of_row
         cache.save(table["image"], nodes, numbers, changed, centre, cells.centroids)
-    return Graph(nodes, node_of, copies, len(chosen))
+    return Graph(nodes, node_of, copies, len(chosen), predictions)
 
 
 def _known_nodes(cache: GraphCache, numbers: Ints, lengths: Vectors) -> tuple[NDArray[Any], Mask]:
@@ -95,13 +102,21 @@ class _CopyFinder:
 
     def __call__(self, chosen: Ints, neighbours: Ints) -> Ints:
         """Return the neighbours, with -1 in place of those that are not copies."""
-        needed = np.zeros(len(self._nodes) + 1, bool)
-        needed[chosen] = needed[neighbours] = True
-        needed = needed[:-1] & ~self._is_read
-        self._sketches[needed] = self._images.sketches(filter_rows(self._nodes, needed))
-        self._is_read |= needed
+        self._read(chosen, neighbours)
         is_copy = find_copies(chosen, neighbours, self._sketches, self._squares)
         return np.where(is_copy, neighbours, -1)
+
+    def sketches(self, chosen: Ints) -> Pixels:
+        self._read(chosen)
+        return self._sketches[chosen]
+
+    def _read(self, *wanted: Ints) -> None:
+        needed = np.zeros(len(self._nodes) + 1, bool)
+        for numbers in wanted:
+            needed[numbers] = True
+        if (needed := needed[:-1] & ~self._is_read).any():
+            self._sketches[needed] = self._images.sketches(filter_rows(self._nodes, needed))
+            self._is_read |= needed
 
     def _squares(self, chosen: Ints) -> Pixels:
         return self._images.squares(take_rows(self._nodes, chosen), remember=False)

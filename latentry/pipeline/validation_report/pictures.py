@@ -1,7 +1,7 @@
 """Choose and make what only the report's page shows: the map's points and the thumbnails."""
 
 from collections.abc import Iterable
-from itertools import chain, islice, zip_longest
+from itertools import chain, compress, islice, starmap, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,10 @@ from latentry.dataset.vectors import read_vectors
 from latentry.pipeline.encoder_checkpoint.commit import LOSS_CURVE, RECONSTRUCTIONS
 from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.validation_report.set_images import SetImages
-from latentry.schemas.report import Flag, Pictures, Point, Report
-from latentry.support.arrow_ops import having, positions_in, take_rows
+from latentry.schemas.release import Lineage
+from latentry.schemas.report import GROUPED, Flag, Pictures, Point, Report, Shown
+from latentry.support.arrow_ops import having, positions_in, take_rows, texts_at
+from latentry.validation.graph import Graph
 from latentry.validation.neighbours import nearest_neighbours
 from latentry.validation.report import latent_map
 from latentry.validation.report.page import GROUP_SHOWN, THUMBNAIL_BYTES
@@ -21,6 +23,10 @@ from latentry.validation.sample import Sample, directions, shared_equally
 _POINTS = MAPPED_ROWS
 _FLAGGED_POINTS = 400
 _FLAGGED_THUMBNAILS = 3000
+_WHOLE_PICTURES = 400
+_WHOLE_SIDE = 256
+_NEIGHBOURS = 6
+_DESCRIBED = 15_000
 _REJECTED_THUMBNAILS = 48
 
 
@@ -28,17 +34,24 @@ def report_pictures(
     report: Report,
     rows: IndexedRows,
     sample: Sample | None,
+    graph: Graph | None,
     images: SetImages,
     training: dict[str, str],
 ) -> Pictures:
-    flagged = _flagged_ids(report, rows)
+    listed = _listed_ids(report)
+    is_row = positions_in(pa.array(listed, pa.string()), rows.table["id"]) >= 0
+    flagged = list(compress(listed, is_row))[:_FLAGGED_THUMBNAILS]
     points = _points(rows, sample, flagged[:_FLAGGED_POINTS]) if sample and len(sample) > 2 else []
+    neighbours = _neighbours(flagged[:_WHOLE_PICTURES], rows, graph) if graph else {}
+    nearby = list(chain(*neighbours.values()))
+    described = {row.pop("id"): row for row in images.described({*listed, *nearby})}
     thumbnails = {}
     if report.settings.thumbnails:
-        wanted = [*flagged[:_FLAGGED_POINTS], *(point.id for point in points), *flagged]
+        wanted = [*neighbours, *(point.id for point in points), *flagged, *nearby]
         rejected = [note.id for note in report.rejected[:_REJECTED_THUMBNAILS]]
-        shown = having(rows.table.select(["id", "image"]), "id", wanted)
-        made = images.rejected_thumbnails(rejected) | images.thumbnails(shown)
+        made = images.pictures(list(neighbours), _WHOLE_SIDE, remember=True)
+        shown = having(rows.table.select(["id", "image"]), "id", set(wanted) - made.keys())
+        made |= images.rejected_thumbnails(rejected) | images.thumbnails(shown)
         room = THUMBNAIL_BYTES
         for id_ in dict.fromkeys([*rejected, *wanted]):
             if id_ in made and (room := room - len(ascii(id_)) - len(made[id_])) > 0:
@@ -49,6 +62,13 @@ def report_pictures(
     may_show = report.settings.thumbnails and 0 < len(pictured) == len(present)
     return Pictures(
         thumbnails=thumbnails,
+        images={
+            id_: Shown(**described[id_], neighbours=neighbours.get(id_, ()))
+            for id_ in (*listed, *nearby)
+            if id_ in described
+        },
+        folder=_shareable(images.folder, rows.release.metadata.lineage),
+        decisions=images.decisions,
         points=points,
         map=latent_map.still(points) if points else None,
         loss_curve=training.get(LOSS_CURVE),
@@ -56,18 +76,29 @@ def report_pictures(
     )
 
 
-def _flagged_ids(report: Report, rows: IndexedRows) -> list[str]:
-    """Return the rows that the first pages of the lists show, taking from each list in turn."""
+def _listed_ids(report: Report) -> list[str]:
+    """Return the ids that the first pages of the lists show, taking from each list in turn."""
 
-    def ids(flags: tuple[Flag, ...]) -> Iterable[str]:
-        return (id_ for flag in flags for id_ in flag.ids[: GROUP_SHOWN if flag.drop else None])
+    def ids(name: str, flags: tuple[Flag, ...]) -> Iterable[str]:
+        first = GROUP_SHOWN if name in GROUPED else None
+        yield from (id_ for flag in flags for id_ in flag.ids[:first])
+        yield from (id_ for flag in flags if first for id_ in flag.ids[first:])
 
-    turns = zip_longest(
-        *(islice(ids(flags), _FLAGGED_THUMBNAILS) for flags in report.lists.values())
-    )
-    listed = pa.array(dict.fromkeys(filter(None, chain(*turns))), pa.string())
-    is_row = positions_in(listed, rows.table["id"]) >= 0
-    return list(listed.filter(is_row)[:_FLAGGED_THUMBNAILS].to_pylist())
+    turns = chain.from_iterable(zip_longest(*starmap(ids, report.lists.items())))
+    return list(dict.fromkeys(islice(filter(None, turns), _DESCRIBED)))
+
+
+def _neighbours(ids: list[str], rows: IndexedRows, graph: Graph) -> dict[str, list[str]]:
+    nodes = graph.node_of[positions_in(pa.array(ids, pa.string()), rows.table["id"])]
+    nearest = np.where(nodes[:, None] < 0, -1, graph.nodes["neighbours"][nodes, :_NEIGHBOURS])
+    names = iter(texts_at(rows.table["id"], np.append(graph.row_of, -1)[nearest].ravel()))
+    return {id_: list(filter(None, islice(names, _NEIGHBOURS))) for id_ in ids}
+
+
+def _shareable(folder: str, lineage: Lineage) -> str:
+    """Keep only the source's own name, as the lineage does, since a report is shared."""
+    name = f"{lineage.images.source.get('path')}/" if lineage.images else ""
+    return name if folder.endswith(f"/{name}") else ""
 
 
 def _points(rows: IndexedRows, sample: Sample, flagged: list[str]) -> list[Point]:

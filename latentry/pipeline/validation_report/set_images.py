@@ -1,9 +1,9 @@
 """Read the images behind a candidate's rows, by id."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,23 +16,39 @@ from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.preprocessed_tensors.previews import THUMBNAIL_SIDE, Kind, Previews
 from latentry.pipeline.raw_images import open_index
 from latentry.schemas import ImageIndex, Recipe
+from latentry.schemas.decisions import Decision
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.manifests import ImageNote
-from latentry.sources.entries import LOCATOR, METADATA_PREFIX, group_keys
+from latentry.sources.entries import (
+    DECISION,
+    LOCATOR,
+    METADATA_PREFIX,
+    group_keys,
+    is_from_memory,
+    path_id,
+)
 from latentry.sources.fetch import fetchers
+from latentry.sources.listing import source_root
+from latentry.store.caches import Cache
 from latentry.store.documents import TableFile
 from latentry.store.layout import Store
+from latentry.store.row_cache import RowCache
 from latentry.support.arrow_ops import (
     filter_rows,
+    having,
     left_join,
     positions_in,
     take_rows,
+    tally,
     texts_at,
     to_numpy,
 )
+from latentry.support.digests import digest_values
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.spans import Ints
-from latentry.validation.copies import SKETCH
+from latentry.validation.copies import SKETCH, Mask
+
+T = TypeVar("T")
 
 _ROWS_AT_ONCE = 65536
 _BLOCK_BYTES = 4 << 20
@@ -77,10 +93,30 @@ class SetImages:
             for place, uri in zip(places, uris, strict=True)
         }
 
-    def pictures(self, ids: Sequence[str], side: int) -> dict[str, str]:
-        """Return thumbnails of any size, which are not kept."""
-        found = ((ids[place], pixels) for place, pixels in self._read(ids) if pixels is not None)
-        return {id_: thumbnail_uri(pixels, side) for id_, pixels in found}
+    def whole(self, ids: Sequence[str], side: int, use: Callable[[Pixels], T]) -> list[T | None]:
+        """Return what `use` makes of each image, uncropped and at most `side` pixels a side."""
+        order, rows = self._in_source_order(ids)
+        made = dict(zip(order, self._pixels.decode_whole(rows, side, use), strict=True))
+        return [made[place] for place in range(len(ids))]
+
+    def pictures(self, ids: Sequence[str], side: int, remember: bool = False) -> dict[str, str]:
+        """Return uncropped pictures as data URIs, by id."""
+        key = digest_values(self._pixels.key, "whole", side)
+        cache = Cache.PREVIEWS.rows(self._store, key, pa.field("preview", pa.string()))
+        rows = self.rows(ids).select(["id", "image"])
+        known = left_join(rows, cache.read(), "image")["preview"].to_pylist()
+        missing = rows.filter(pa.array([uri is None for uri in known], pa.bool_())).to_pydict()
+        made = self.whole(missing["id"], side, lambda pixels: thumbnail_uri(pixels, side))
+        if remember:
+            cache.add({key: uri for key, uri in zip(missing["image"], made, strict=True) if uri})
+        uris = dict(zip(ids, known, strict=True)) | dict(zip(missing["id"], made, strict=True))
+        return {id_: uri for id_, uri in uris.items() if uri}
+
+    def relations(self, revision: int) -> RowCache:
+        """The `Relation` of each pair that was compared, by its two digests."""
+        return Cache.RELATIONS.rows(
+            self._store, digest_values(revision), pa.field("relation", pa.uint8())
+        )
 
     def _arrays(self, kind: Kind, rows: pa.Table, shape: tuple[int, ...], remember: bool) -> Pixels:
         # Use random pixels, so that an unreadable image never matches as a duplicate.
@@ -140,6 +176,34 @@ class SetImages:
         rows = self._file.read_all(["id", "warning"]).drop_null().to_pylist()
         return [ImageNote(id=row["id"], reason=row["warning"]) for row in rows]
 
+    def decided(self, ids: Any, *actions: str) -> Mask:
+        """Return which of these images the user has decided on, with one of these actions."""
+        if not self.decisions:
+            return np.zeros(len(ids), bool)
+        chosen = having(self._file.read_all(["id", DECISION]), DECISION, actions)
+        return np.asarray(positions_in(ids, chosen["id"]) >= 0)
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        return self._index.review.rows if self._index.review else ()
+
+    def described(self, ids: Collection[str]) -> list[dict[str, Any]]:
+        """Return the id, digest, split and label of those of these images that the source has."""
+        table = self._file.read_all(["id", "image", "split", "label"])
+        rows = having(table, "id", ids)
+        counts = tally(having(table, "image", rows["image"])["image"])
+        return [row | {"has_twin": counts[row["image"]] > 1} for row in rows.to_pylist()]
+
+    @property
+    def folder(self) -> str:
+        """What comes before an id, to say where its image is. It is empty for images in memory."""
+        spec = self._index.source
+        if is_from_memory(spec):
+            return ""
+        root, [first] = source_root(self._store, spec), self._file.read(0)[:1].to_pylist()
+        is_named = first["id"].startswith(file := path_id(first["file"]))
+        return f"{path_id(root.url)}/" + ("" if is_named else f"{file}/")
+
     def groups(self, ids: Any) -> Any:
         """Return the group of each of these images, or None if the source has no `group`."""
         if not (name := self._index.source.group):
@@ -161,7 +225,7 @@ class SetImages:
         wanted = ids if isinstance(ids, pa.ChunkedArray) else pa.array(ids, pa.string())
         positions = positions_in(wanted, self._file.read_all(["id"])["id"])
         order = np.argsort(positions)
-        return order, self._file.take(positions[order], [*LOCATOR, "warning"])
+        return order, self._file.take(positions[order], [*LOCATOR, "warning", DECISION])
 
     def _read(self, ids: Any) -> Iterator[tuple[int, Pixels | None]]:
         """Yield each position in `ids` with its pixels, in source order."""

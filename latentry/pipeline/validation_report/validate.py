@@ -14,7 +14,7 @@ from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors.rejections import warning_message
 from latentry.pipeline.release.changes import renumbering
 from latentry.pipeline.release.publish import open_candidate
-from latentry.pipeline.validation_report import details, review
+from latentry.pipeline.validation_report import details, measuring
 from latentry.pipeline.validation_report.audit import build_graph
 from latentry.pipeline.validation_report.pictures import report_pictures
 from latentry.pipeline.validation_report.quantization import (
@@ -31,7 +31,7 @@ from latentry.pipeline.validation_report.shard_results import ShardResults
 from latentry.pipeline.validation_report.spot_check import spot_check
 from latentry.schemas.manifests import Candidate, PreprocessedTensors
 from latentry.schemas.project import EncoderSpec, LatentsSpec
-from latentry.schemas.report import Pictures, Report, ValidationSettings
+from latentry.schemas.report import AUDIT_REVISION, Pictures, Report, ValidationSettings
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
 from latentry.store.releases import REPORT_JSON, REPORT_PAGE, Release
@@ -77,7 +77,7 @@ def validate(
     else:
         shared = candidate.shared.keys() - changed_files(store, draft, candidate.shared)
         readback = shards.read_back(compute, shared)
-    sample = review.take_sample(rows, readback, images, spec.validation.sample_size)
+    sample = measuring.take_sample(rows, readback, images, spec.validation.sample_size)
     previous = _previous_release(store, draft)
     comparable = previous and previous.metadata.fingerprint.key == latents.key.digest
     alike = [released, previous.report() if previous and comparable else None]
@@ -89,14 +89,14 @@ def validate(
         unchecked = candidate.unchecked_parts
         spot, measured = spot_check(latents, rows, images, unchecked, needed, readback.not_finite)
         storage_error = storage_error if measured is None else measured
-    distinct = checks.distinct(readback, sample, review.distinct_image_ids(sample))
+    distinct = checks.distinct(readback, sample, measuring.distinct_image_ids(sample))
     # The machine may be at fault, so make the next run encode these rows again.
     if len(suspects := readback.not_finite if distinct.passed else rows.table["id"]):
         for items in latents.items:
             names = having(items.of_release(draft, rows.table), "id", suspects)[ITEM]
             entries = having(items.parts.read(), ITEM, names)
             items.parts.quarantine(entries["stored_in"].unique().to_pylist())
-    changes, removed = review.count_changes(previous, rows)
+    changes, removed = measuring.count_changes(previous, rows)
     results, graph, quality, reconstruction = [removed], None, None, None
     decoded: Decoded = {}
     quantization = None
@@ -106,7 +106,7 @@ def validate(
         *details.caption_warnings(of_captions),
     ]
     if sample:
-        audited = review.audited_rows(rows, readback, sample, spec.validation.sample)
+        audited = measuring.audited_rows(rows, readback, sample, spec.validation.sample)
         graph = build_graph(shards, audited, sample, images)
         quality = None if key.checkpoint.vae else measure_quality(sample)
         reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
@@ -116,7 +116,7 @@ def validate(
             *details.crop_warnings(latents, rows),
             *reconstruction_warnings(reconstruction),
         ]
-        results += review.measure_latents(
+        results += measuring.measure_latents(
             rows, readback, sample, graph, images, quality, storage_error
         )
     if of_decoding := images.decoding_warnings():  # last, since the audit may have decoded more
@@ -135,7 +135,9 @@ def validate(
             distinct,
             spot,
         ],
-        **review.judge(results, spec.validation),
+        **measuring.judge(results, spec.validation),
+        limits=list(measuring.limits(graph, len(rows.table))) if graph else (),
+        revision=AUDIT_REVISION,
         sampled=len(sample or ()),
         audited=len(graph.rows) if graph else 0,
         queried=graph.queried if graph else 0,
@@ -145,15 +147,18 @@ def validate(
         captions=captions,
         reconstruction=reconstruction,
         quantization=quantization,
-        comparison=review.compare_with(previous, sample) if sample else None,
+        comparison=measuring.compare_with(previous, draft, sample) if sample else None,
         changes=changes,
         stats=readback.stats,
         rejected=candidate.tensors.rejected,
         warnings=warnings,
-        warned=[*review.by_reason([*of_decoding, *images.source_warnings()]), *of_captions],
+        warned=[
+            *measuring.by_reason([*of_decoding, *images.source_warnings()], images),
+            *of_captions,
+        ],
     )
     figures = training_figures(store, latents.key.checkpoint)
-    pictures = report_pictures(report, rows, sample, images, figures)
+    pictures = report_pictures(report, rows, sample, graph, images, figures)
     report = report.model_copy(
         update={"pictures": pictures.model_copy(update={"decoded": decoded})}
     )
@@ -162,7 +167,7 @@ def validate(
 
 
 def _can_repeat(report: Report | None, settings: ValidationSettings) -> bool:
-    if not report or report.audited is None:
+    if not report or report.revision < AUDIT_REVISION:
         return False
     return report.settings == settings and report.verdict != "block"
 

@@ -6,13 +6,16 @@ import json
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jinja2
 
 from latentry.schemas import ReleaseMetadata, Report
-from latentry.schemas.report import DUPLICATES, Flag, with_interval
+from latentry.schemas.decisions import COLUMNS, IDENTICAL
+from latentry.schemas.report import DUPLICATES, GROUPED, Flag, Suggestion, with_interval
 from latentry.support.messages import byte_size, counted, printable
+
+T = TypeVar("T")
 
 COLOURS = (
     "#2563eb", "#ea580c", "#16a34a", "#dc2626", "#9333ea", "#92400e", "#db2777", "#0d9488",
@@ -20,63 +23,100 @@ COLOURS = (
 )  # fmt: skip
 GROUP_SHOWN = 8
 # Together with the map, these keep the page of any set under 15 MB.
-THUMBNAIL_BYTES = 8_000_000
-LIST_BYTES = 5_000_000
+THUMBNAIL_BYTES = 7_500_000
+LIST_BYTES = 4_000_000
+DATA_FORMAT = 1  # increment it when the script can no longer read an earlier page's data
 
+_SCRIPTS = ("page", "decisions", "lists", "map", "start")
 _FOLDER = Path(__file__).parent
 
 
 def render(report: Report, metadata: ReleaseMetadata) -> bytes:
-    lists, to_drop = report.lists, [] if report.audited is None else report.flagged()
-    room = LIST_BYTES // (len(lists) + 1)
-    shown = {name: _fitting(_entries(name, flags), room) for name, flags in lists.items()}
-    pictures = report.pictures
+    lists, pictures = report.lists, report.pictures
+    suggestions = {} if report.audited is None else report.suggestions()
+    room = LIST_BYTES // max(len(lists), 1)
+    shown = {n: _fitting(_entries(n, flags, suggestions), room) for n, flags in lists.items()}
+    described = (
+        (id_, each.model_dump(exclude_defaults=True)) for id_, each in pictures.images.items()
+    )
     data = {
+        "format": DATA_FORMAT,
         "name": metadata.name,
+        "classes": metadata.classes,
         "lists": shown,
-        "toDrop": to_drop if _size(to_drop) <= room else [],
+        "copies": DUPLICATES,
+        "images": dict(_within(described, LIST_BYTES // 2)),
+        "folder": pictures.folder,
+        "decisions": pictures.decisions,
+        "columns": COLUMNS,
+        "identical": IDENTICAL,
         "points": [point.model_dump() for point in pictures.points],
         "thumbnails": pictures.thumbnails if report.settings.thumbnails else None,
         "colours": COLOURS,
         "groupShown": GROUP_SHOWN,
     }
-    script = (_FOLDER / "report.js").read_text()
+    is_release = report.verdict not in ("block", "held")
     return render_template(
         "report.html",
         report=report,
         pictures=pictures,
         set=metadata,
+        ref=metadata.ref if is_release else metadata.name,
         lineage=metadata.lineage,
         data=data,
-        to_drop=len(to_drop),
+        to_drop=sum(suggestion.is_safe for suggestion in suggestions.values()),
         listed={name: sum(len(flag.ids) for flag in flags) for name, flags in lists.items()},
         embedded={name: sum(len(ids) for _, ids, _ in entries) for name, entries in shown.items()},
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script=script(),
+        script_hash=script_hash(),
     )
+
+
+@cache
+def script() -> str:
+    return "\n".join((_FOLDER / f"{name}.js").read_text() for name in _SCRIPTS)
+
+
+def script_hash() -> str:
+    return base64.b64encode(hashlib.sha256(script().encode()).digest()).decode()
 
 
 def render_template(template: str, **values: Any) -> bytes:
     return _environment().get_template(template).render(values).encode()
 
 
-def _entries(name: str, flags: Sequence[Flag]) -> Iterable[list[Any]]:
-    """Yield a note, its ids, and which of them to drop: for each group, or else for each id."""
+def _entries(
+    name: str, flags: Sequence[Flag], suggestions: dict[str, Suggestion]
+) -> Iterable[list[Any]]:
+    """Yield a note, its ids, and their suggestions: for each group, or else for each id."""
+
+    def suggested(id_: str) -> dict[str, Any]:
+        if not (found := suggestions.get(id_)):
+            return {}
+        label = {"label": found.label} if found.label else {}
+        return {"action": found.action, "verdict": found.verdict, **label}
+
     for flag in flags:
-        drop = set(flag.drop)
-        for ids in [flag.ids] if name in DUPLICATES else ([id_] for id_ in flag.ids):
-            yield [flag.note, ids, [int(id_ in drop) for id_ in ids]]
+        for ids in [flag.ids] if name in GROUPED else ([id_] for id_ in flag.ids):
+            yield [flag.note, ids, list(map(suggested, ids))]
 
 
 def _fitting(entries: Iterable[list[Any]], room: int) -> list[list[Any]]:
     """Return the first entries that fit. A group that is too large is cut short."""
     kept = []
-    for note, ids, drop in entries:
-        if (room := room - _size([note, ids, drop])) < 0:
-            kept.append([note, ids[:GROUP_SHOWN], drop[:GROUP_SHOWN]])
+    for note, ids, suggested in entries:
+        if (room := room - _size([note, ids, suggested])) < 0:
+            kept.append([note, ids[:GROUP_SHOWN], suggested[:GROUP_SHOWN]])
             break
-        kept.append([note, ids, drop])
+        kept.append([note, ids, suggested])
     return kept
+
+
+def _within(items: Iterable[T], room: int) -> Iterable[T]:
+    for item in items:
+        if (room := room - _size(item)) < 0:
+            break
+        yield item
 
 
 def _size(value: object) -> int:

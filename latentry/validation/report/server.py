@@ -25,7 +25,7 @@ PORT_VARIABLE = "LATENTRY_REPORTS_PORT"
 _PORTS = range(20000, 30000)
 _PAGE = re.compile(r"/([a-z][a-z0-9_]*)/([0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{32})")
 # Another name means that a remote site has pointed its own at this machine.
-_LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]+)?")
+LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]+)?")
 # A store may come from anyone, so its pages' scripts run with no origin and no network.
 _POLICY = (
     "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'; "
@@ -89,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
         super().__init__(*arguments)
 
     def do_GET(self) -> None:
-        if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
+        if not LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
             return self.send_error(HTTPStatus.FORBIDDEN, explain="Use the address 127.0.0.1")
         try:
             match = _PAGE.fullmatch(self.path)

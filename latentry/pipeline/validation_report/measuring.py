@@ -1,7 +1,8 @@
 """Compute the findings and the comparison in a set's validation report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any, get_args
 
 import numpy as np
@@ -12,14 +13,17 @@ from latentry.dataset.vectors import read_vectors
 from latentry.encoders.probe import relative_errors
 from latentry.errors import DamagedError
 from latentry.pipeline.release.changes import image_changes
+from latentry.pipeline.release.scores import Scores, score
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.manifests import ImageChanges, ImageNote
 from latentry.schemas.project import FindingName, ValidationSpec
-from latentry.schemas.report import Comparison, Flag, Quality
+from latentry.schemas.report import Accuracy, AccuracyChange, Comparison, Flag, Quality
 from latentry.store.releases import Release
 from latentry.support.arrow_ops import first_positions, positions_in, take_rows
+from latentry.support.messages import counted
 from latentry.tfrecord.spans import Ints
-from latentry.validation import findings
+from latentry.validation import findings, suspects
+from latentry.validation.altered_copies import MIN_SIDE, Relation
 from latentry.validation.duplicates import duplicates
 from latentry.validation.findings import Measure, Skipped
 from latentry.validation.graph import Graph
@@ -102,12 +106,29 @@ def measure_latents(
     else:
         yield findings.storage_error(storage_error, metadata.lineage.dtype)
     yield from duplicates(index, graph, images.rows)
+    is_kept = images.decided(index["id"], "keep")
     yield findings.group_leaks(index, images.groups(index["id"]))
+    yield suspects.same_scene(index, graph, is_kept)
     yield from findings.classes(index)
     if is_vae:
-        yield from (Skipped("outliers", _ONLY_PIXELS), Skipped("label_conflicts", _ONLY_PIXELS))
+        names: tuple[FindingName, ...] = "outliers", "label_conflicts", "unlabelled"
+        yield from (Skipped(name, _ONLY_PIXELS) for name in names)
     else:
-        yield from (findings.outliers(index, graph), findings.label_conflicts(index, graph))
+        is_decided = images.decided(index["id"], "keep", "relabel")
+        yield suspects.outliers(index, graph, is_decided)
+        yield from suspects.suggested_labels(index, graph, is_decided)
+
+
+def limits(graph: Graph, rows: int) -> Iterator[str]:
+    """Say what the audit did not look for."""
+    yield (
+        "copies that were rotated, cropped to under half, or whose latents are far apart; edits of "
+        f"images under {MIN_SIDE} pixels."
+    )
+    if count := graph.related(Relation.UNKNOWN).shape[1]:
+        yield f"altered copies among {counted(count, 'less likely neighbour')}, beyond the limit."
+    if len(graph.rows) < rows:
+        yield f"the copies and labels of {counted(rows - len(graph.rows), 'unaudited row')}."
 
 
 def judge(results: list[Measure | Skipped], settings: ValidationSpec) -> dict[str, Any]:
@@ -123,14 +144,16 @@ def judge(results: list[Measure | Skipped], settings: ValidationSpec) -> dict[st
     }
 
 
-def by_reason(notes: Iterable[ImageNote]) -> list[Flag]:
+def by_reason(notes: Sequence[ImageNote], images: SetImages) -> list[Flag]:
+    """Group the warnings about the images that the user has not kept."""
     ids: dict[str, list[str]] = {}
-    for note in notes:
+    is_kept = images.decided(pa.array([note.id for note in notes], pa.string()), "keep")
+    for note in compress(notes, ~is_kept):
         ids.setdefault(note.reason, []).append(note.id)
     return [Flag(ids=sorted(ids[reason]), note=reason) for reason in sorted(ids)]
 
 
-def compare_with(previous: Release | None, sample: Sample) -> Comparison | None:
+def compare_with(previous: Release | None, draft: Release, sample: Sample) -> Comparison | None:
     """Compare the sample's latents with those of the same ids in the previous release.
 
     Drift needs vectors of equal width. Neighbours can be compared at any widths.
@@ -151,5 +174,18 @@ def compare_with(previous: Release | None, sample: Sample) -> Comparison | None:
                 rows=len(shared),
                 drift=drift,
                 neighbours_kept=neighbour_agreement(now, before),
+                accuracy=_accuracy_change(score(previous, draft)),
             )
     return None
+
+
+def _accuracy_change(scores: Scores | str | None) -> AccuracyChange | None:
+    if not (isinstance(scores, Scores) and scores.gain):
+        return None
+    old, new = (
+        Accuracy(**{name: each.value for name, each in side.accuracy.items()})
+        for side in (scores.old, scores.new)
+    )
+    verdicts = {gain.verdict for gain in scores.gain.values()} - {"within noise"}
+    verdict = "mixed" if len(verdicts) > 1 else next(iter(verdicts), "within noise")
+    return AccuracyChange(old=old, new=new, test_rows=scores.test_rows, verdict=verdict)

@@ -1,0 +1,155 @@
+"""Tell whether two images are one photo after an edit, two shots of one scene, or unrelated.
+
+Their corners say how one maps onto the other, and the pixels then say how well.
+"""
+
+from enum import IntEnum
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from latentry.images.decode import Pixels
+from latentry.validation.copies import SKETCH, largest_mark
+from latentry.validation.keypoints import Floats, Keypoints, align, keypoints
+
+SIDE = 160  # the root of the area at which images are compared
+MIN_SIDE = 32
+REVISION = 1  # increment it when a change gives other verdicts
+
+# How many places must have corners that agree. Unrelated photos reach 13 by chance.
+_COPY_SPOTS = 8
+_SCENE_SPOTS = 14
+_CONTAINED = 0.93  # the share of a crop that lies within its original
+_MIN_SHARE = 0.25  # and the share of the original that it shows
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_GRID = 64
+_TILES = 4
+
+
+class Relation(IntEnum):
+    NONE = 0
+    COPY = 1
+    SCENE = 2
+    UNKNOWN = 3  # a likely pair that was not compared
+
+
+class Prepared(NamedTuple):
+    image: Image.Image
+    keypoints: Keypoints
+
+
+def prepare(pixels: Pixels) -> Prepared:
+    image = Image.fromarray(_without_padding(pixels))
+    scale = SIDE / np.sqrt(image.width * image.height)
+    size = [int(np.clip(round(side * scale), 2, 4 * SIDE)) for side in image.size]
+    image = image.resize(size, Image.Resampling.BICUBIC)
+    return Prepared(image, keypoints(image))
+
+
+def relation(first: Prepared, second: Prepared) -> Relation:
+    if not (found := align(first.keypoints, second.keypoints)):
+        return Relation.NONE
+    spots = len(np.unique(found.places.real // 8 + 1j * (found.places.imag // 8)))
+    forward = np.vstack([found.matrix.T, [0, 0, 1]])
+    if spots < _COPY_SPOTS or not 0.2 < abs(np.linalg.det(forward)) < 5:
+        return Relation.NONE
+    (low, *_), (high, *pixels) = sorted(
+        (
+            _overlap(first.image, second.image, forward),
+            _overlap(second.image, first.image, np.linalg.inv(forward)),
+        ),
+        key=lambda overlap: overlap[0],
+    )
+    if low < _MIN_SHARE or len(tiles := _tile_correlations(*pixels)) < _TILES:
+        return Relation.NONE
+    fits = _recoloured(*pixels), _recoloured(*pixels[::-1])
+    predicted, grey = min(fits, key=lambda fit: (fit[0] - fit[1]).std() / (fit[1].std() + 1))
+    error = (predicted - grey).std()
+    # With the same frame and colours, a small mark may be the point, as a defect is.
+    is_unaltered = low > _CONTAINED and np.abs(np.subtract(*pixels)).mean() < 4
+    is_marked = largest_mark(predicted[None, ..., None], grey[None, ..., None])[0] > 16 + 6 * error
+    if is_unaltered and forward[0, 0] > 0:
+        is_marked |= largest_mark(*(each[None] for each in pixels))[0] > 40 + 6 * error
+    is_same = np.quantile(tiles, 0.2) > 0.75 and error < 0.2 * grey.std() and not is_marked
+    if is_same and high > _CONTAINED:
+        return Relation.COPY
+    # A shared watermark has many corners too, but the rest of the images does not follow it.
+    is_alike = np.median(tiles) > 0.3 and error < 0.6 * grey.std()
+    return Relation.SCENE if is_alike and spots >= _SCENE_SPOTS else Relation.NONE
+
+
+def _without_padding(pixels: Pixels) -> Pixels:
+    """Cut off the rows and columns at the edges that have the colour of a corner."""
+    differs = np.abs(pixels.astype(np.int16) - pixels[0, 0]).max(2) > 24
+    rows, columns = (np.flatnonzero(differs.any(axis)) for axis in (1, 0))
+    if min(len(rows), len(columns)) < MIN_SIDE // 2:
+        return pixels
+    return pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+
+
+def _overlap(image: Image.Image, other: Image.Image, mapping: Floats) -> tuple[float, Any, Any]:
+    """Return the share of `image` that `other` shows too, and both their pixels in that part."""
+    corners = np.linalg.inv(mapping) @ [[0, other.width], [0, other.height], [1, 1]]
+    low, high = np.sort(corners[:2]).T.clip(0, image.size)
+    share = float(np.prod(high - low) / np.prod(image.size))
+    low, high = low + 0.03 * (high - low), high - 0.03 * (high - low)
+    step = (high - low) / (2 * _GRID)
+    grid = np.array([[step[0], 0, low[0]], [0, step[1], low[1]], [0, 0, 1]])
+
+    def sampled(source: Image.Image, matrix: Floats) -> Any:
+        arguments = Image.Transform.AFFINE, matrix[:2].ravel().tolist(), Image.Resampling.BILINEAR
+        return np.asarray(source.transform((2 * _GRID, 2 * _GRID), *arguments).reduce(2), "f4")
+
+    return share, sampled(image, grid), sampled(other, mapping @ grid)
+
+
+def _tile_correlations(first: Floats, second: Floats) -> Floats:
+    """Correlate the detail of two aligned images, in each tile where either has any."""
+    from scipy.ndimage import uniform_filter  # slow to import
+
+    grey, side = np.stack([first, second]) @ _LUMA, _GRID // _TILES
+    detail = grey - uniform_filter(grey, (1, 9, 9))
+    tiles = detail.reshape(2, _TILES, side, _TILES, side).swapaxes(2, 3).reshape(2, _TILES**2, -1)
+    tiles = tiles - tiles.mean(2, keepdims=True)
+    spread = tiles.std(2)
+    correlations = (tiles[0] * tiles[1]).mean(1) / (spread[0] * spread[1] + 1e-3)
+    return np.asarray(correlations[spread.max(0) > 3])
+
+
+def _recoloured(source: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """Return the grey of `target`, after its best prediction from the colours of `source`."""
+    colours, grey = source.reshape(-1, 3) / 128 - 1, target @ _LUMA
+    terms = np.hstack([np.ones_like(colours[:, :1]), colours, colours**2, colours**3]).astype("f8")
+    weights = np.linalg.solve(terms.T @ terms + 1e-3 * np.eye(10), terms.T @ grey.ravel())
+    return (terms @ weights).reshape(grey.shape), grey
+
+
+def sketch_likeness(first: Pixels, second: Pixels) -> Floats:
+    """Return how well one sketch of each pair correlates with some crop of the other."""
+    best = np.zeros(len(first), np.float32)
+    for whole, part in ((first, second), (second, first)):
+        crops = (whole.astype(np.float32) @ _crop_matrices()).reshape(len(whole), -1, SKETCH**2)
+        centred = part - part.mean(1, keepdims=True, dtype=np.float32)
+        lengths = np.sqrt(np.einsum("ijk,ijk->ij", crops, crops) * (centred**2).sum(1)[:, None])
+        best = np.maximum(best, ((crops @ centred[..., None])[..., 0] / (lengths + 1)).max(1))
+    return best
+
+
+@cache
+def _crop_matrices() -> Floats:
+    """Return the linear maps from a sketch to its centred crops and their mirrors, side by side."""
+
+    def along_one_axis(scale: float, shift: float) -> Floats:
+        middle = (SKETCH - 1) / 2
+        places = ((np.arange(SKETCH) - middle) * scale + middle + shift).clip(0, SKETCH - 1)
+        return np.asarray((1 - np.abs(places[:, None] - np.arange(SKETCH))).clip(0))
+
+    matrices = []
+    for scale, shifts in ((1, [0]), (0.88, [-0.8, 0, 0.8]), (0.75, [-1.4, -0.7, 0, 0.7, 1.4])):
+        for down, across, way in product(shifts, shifts, (1, -1)):
+            matrix = np.kron(along_one_axis(scale, down), along_one_axis(scale, across)[::way])
+            matrices.append(matrix - matrix.mean(0))
+    return np.concatenate(matrices).T.astype(np.float32)
