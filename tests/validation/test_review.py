@@ -154,6 +154,16 @@ def test_a_plain_page_downloads_all_decisions(dirty):
     assert (classes(update())[f"=green/{FORMULA}"], len(saved("review.csv"))) == ("red", 3)
 
 
+def test_accepting_never_drops_the_last_copy(dirty):
+    with open_page() as page, served() as url:
+        page.goto(url)
+        copies = page.locator("#near_duplicates")
+        copies.locator(".item").first.get_by_role("button", name="Drop").click()
+        copies.get_by_role("button", name="Accept", exact=True).click()
+        expect(page.locator("footer [role=status]")).to_contain_text("1 decision, saved")
+        expect(copies.get_by_role("button", name="Accept all")).to_be_disabled()
+
+
 def test_the_page_and_the_command_give_one_answer(cli):
     for n in range(12):
         put(f"photos/train/{n}.png", n, 32)

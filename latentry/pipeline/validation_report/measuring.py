@@ -122,8 +122,8 @@ def measure_latents(
 def limits(graph: Graph, rows: int) -> Iterator[str]:
     """Say what the audit did not look for."""
     yield (
-        "copies that were rotated, cropped to under half, or whose latents are far apart; edits of "
-        f"images under {MIN_SIDE} pixels."
+        f"copies that are rotated, cropped to under half, altered and under {MIN_SIDE} pixels, or "
+        "far apart as latents."
     )
     if count := graph.related(Relation.UNKNOWN).shape[1]:
         yield f"altered copies among {counted(count, 'less likely neighbour')}, beyond the limit."

@@ -77,9 +77,17 @@ function downloadDecisions() {
   refresh();
 }
 
+// A list of copies suggests only drops, and never that of the last copy that the user has left.
+function suggestedIn(list, id) {
+  const action = !decisionOf(id) && suggestions.get(id)?.action;
+  if (action !== "drop") return action === "relabel" && !data.copies.includes(list);
+  const groups = notes.get(id).filter(({ name }) => data.copies.includes(name));
+  const remains = (other) => other !== id && (decisionOf(other) ?? suggestions.get(other))?.action !== "drop";
+  return !groups.length || groups.some(({ ids }) => ids.some(remains));
+}
+
 function accept(ids, list) {
-  const open = [...new Set(ids)].filter((id) => !decisionOf(id) && suggestions.get(id)?.action);
-  const wanted = open.filter((id) => suggestions.get(id).action !== "keep");
+  const wanted = ids.filter((id) => suggestedIn(list, id));
   decide(wanted.map((id) => change(id, suggestions.get(id).action, suggestions.get(id).label, list)));
 }
 
@@ -121,7 +129,8 @@ function controls(id, list, then) {
   node.refresh = () => {
     const [row, suggestion] = [decisionOf(id), suggestions.get(id)];
     const done = { keep: "Kept", drop: "Dropped", relabel: `Relabelled as ${row?.label}` };
-    const hint = suggestion?.action && (suggestion.verdict === "review" ? `${suggestion.action}?` : suggestion.verdict);
+    const doubt = suggestion?.verdict === "review" ? ", if you agree" : "";
+    const hint = suggestion?.action && `Suggested: ${suggestion.action}${doubt}`;
     const state = node.querySelector(".state");
     state.textContent = printable(row ? done[row.action] : hint || "");
     state.className = `state ${row ? `decided ${row.action}` : (suggestion?.verdict ?? "")}`;

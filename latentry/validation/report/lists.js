@@ -89,13 +89,12 @@ function showList(section) {
 
   // The copy that stays needs no decision, and one would hide it from the other lists.
   const undecided = () => all.filter((id) => !decisionOf(id));
-  const stays = (id) => suggestions.get(id)?.action === "keep";
-  const suggested = () => undecided().filter((id) => suggestions.get(id)?.action && !stays(id));
+  const stays = (id) => data.copies.includes(list) && suggestions.get(id)?.action !== "drop";
   section.refresh = () => {
     const left = canDecide ? undecided().filter((id) => !stays(id)).length : 0;
     find("left").textContent = canDecide ? `, ${number(left)} to decide` : "";
     find("accept").hidden = !all.some((id) => suggestions.get(id)?.action);
-    find("accept").disabled = !suggested().length;
+    find("accept").disabled = !all.some((id) => suggestedIn(list, id));
     Object.assign(find("rest"), { hidden: !canDecide, disabled: !left });
   };
   find("accept").onclick = () => accept(all, list);
@@ -104,7 +103,7 @@ function showList(section) {
   find("next").onclick = () => turn(1);
 
   const verdict = (id) => decisionOf(id)?.action ?? suggestions.get(id)?.verdict ?? "review";
-  const hasDrops = all.some((id) => verdict(id) === "drop" && !decisionOf(id)) || data.copies.includes(list);
+  const hasDrops = data.copies.includes(list);
   if (hasDrops) find("copy").append(" to drop");
   find("copy").onclick = () => {
     const ids = hasDrops ? all.filter((id) => verdict(id) === "drop") : all;
