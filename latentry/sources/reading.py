@@ -1,10 +1,10 @@
 """Find the images of a source, with what its paths, lists and tables say of them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from latentry.errors import SpecError
 from latentry.schemas.project import ImagesSpec
@@ -48,78 +48,93 @@ _PURPOSES = {
 }
 
 
-def read_source(
-    store: Store, everything: Listing, history: SourceHistory, hashes: bool
-) -> tuple[Scan, tuple[str, ...], Doubt | None]:
-    """Return the source's rows, the classes that its paths give, and the first doubt about it."""
+class Read(NamedTuple):
+    scan: Scan
+    folder_classes: tuple[str, ...]  # those that it had before any table was applied
+    doubt: Doubt | None  # the first
+
+
+def read_source(store: Store, everything: Listing, history: SourceHistory, hashes: bool) -> Read:
     spec, selection = history.spec, PathSelection(history.spec)
     excluded = Scan(ENTRY.empty_table())
-    listing = replace(
-        everything, files=selection.exclude_files(excluded, everything), consumed=set()
-    )
+    files = selection.exclude_files(excluded, everything)
+    listing = replace(everything, files=files, consumed=set())
     kinds = file_kinds(store, listing.root, listing.files, identify)
+    unreadable = {path: kind for path, kind in kinds.items() if kind.startswith(UNREADABLE)}
     scan = find_images(store, listing, kinds, selection, spec, hashes)
     scan.ignored[:0] = excluded.ignored
     readers = set(scan.table["reader"].unique().to_pylist())
     if readers == {"file"}:
         read_captions(store, listing, scan, spec.encoding)
-    unreadable = {path: kind for path, kind in kinds.items() if kind.startswith(UNREADABLE)}
     with TemporaryDirectory() as scratch:
-        documents = find_documents(store, listing, scan, spec, Path(scratch))
         own = {locate(path).url for path in (spec.files, spec.exclude_ids, spec.review) if path}
-        documents = [each for each in documents if each.url not in own]
-        documents = [each for each in documents if not selection.exclude.matches(each.name)]
-        tables, is_stylegan = find_tables(listing, documents, spec)
+        documents = [
+            each
+            for each in find_documents(store, listing, scan, spec, Path(scratch))
+            if each.url not in own and not selection.exclude.matches(each.name)
+        ]
         has_own_ids = take_own_ids(scan, spec)
         if readers != {"file"}:
             selection.choose_rows(scan)
         if not len(scan.table) and not unreadable:
             _ignore_the_rest(scan, listing, kinds, documents, spec)
             raise no_images_error(scan, spec)
-        mask_doubts = (
-            drop_masks(store, scan, spec, listing) if len(scan.table) and not has_own_ids else []
-        )
-        if spec.pattern:
-            apply_stated_patterns(scan, spec.pattern, listing.is_one_file)
-        join_metadata(scan, listing.root, tables, history)
-        layout = None
-        if not (spec.pattern or has_own_ids):
-            layout = apply_inferred_pattern(scan, listing.is_one_file, not is_stylegan)
-        from_paths, folders = scan.table.select(["label", "split"]), scan.labels
-        images = Images(scan.table, listing.root)
-        candidates = documents if readers <= set(PATH_READERS) else []
-        listed = apply_split_lists(scan, candidates, images, spec)
-        listing.consumed.update(each.name for each in listed.used)
-        _check_options(spec, readers, bool(tables), scan.has_text or bool(candidates))
-        apply_roles(scan, spec)
-        settle_minus_one(scan, spec.classes or ())
-        check_layout(scan, from_paths, history)
-        unused = [each for each in candidates if each.name not in listing.consumed]
-
-        def doubts() -> Iterator[Doubt]:
-            """Those that leave images out come first, since that may settle the others."""
-            if layout:
-                keep = {"pattern": list(scan.patterns)}
-                are_chosen = sum(not has_wildcard(glob) for glob in spec.include) > 1
-                strays = () if are_chosen else layout.stray_doubts(history)
-                for doubt in chain(link_doubts(scan, listing), mask_doubts, strays):
-                    yield doubt.with_choice("with those images too", keep)
-            yield from listed.doubts
-            if layout:
-                yield from unused_file_doubts(scan, unused, listed, images, spec)
-                if not differs(scan.table["label"], from_paths["label"]).mean() > 0.5:
-                    for doubt in layout.class_doubts(are_chosen):
-                        yield doubt.with_choice("with those folders as classes", keep)
-
-        doubt = next(doubts(), None) if len(scan.table) else None
-    if doubt and listing.is_list:  # the user has named every image
-        scan.warnings.append(f"{doubt.reason} If that matters, set pattern (--pattern).")
-        doubt = None
+        read = _interpret(store, scan, listing, documents, history, readers, not has_own_ids)
+    if read.doubt and listing.is_list:  # the user has named every image
+        scan.warnings.append(f"{read.doubt.reason} If that matters, set pattern (--pattern).")
+        read = read._replace(doubt=None)
     _ignore_the_rest(scan, listing, kinds, documents, spec)
     scan.warnings += selection.warnings() + _unsplit_warning(scan)
     if unreadable:  # they may be folders, so they must not affect the splits and classes
         scan.table = stacked([scan.table, file_rows(unreadable)], scan.warnings)
-    return scan, folders, doubt
+    return read
+
+
+def _interpret(
+    store: Store,
+    scan: Scan,
+    listing: Listing,
+    documents: list[Document],
+    history: SourceHistory,
+    readers: set[str],
+    has_paths: bool,
+) -> Read:
+    """Leave out the masks, and give the rows their splits, labels and columns."""
+    spec = history.spec
+    tables, is_stylegan = find_tables(listing, documents, spec)
+    documents = documents if readers <= set(PATH_READERS) else []
+    _check_options(spec, readers, bool(tables), scan.has_text or bool(documents))
+    masks = drop_masks(store, scan, spec, listing) if has_paths and len(scan.table) else []
+    if spec.pattern:
+        apply_stated_patterns(scan, spec.pattern, listing.is_one_file)
+    join_metadata(scan, listing.root, tables, history)
+    layout = None
+    if has_paths and not spec.pattern:
+        layout = apply_inferred_pattern(scan, listing.is_one_file, not is_stylegan)
+    from_paths, folder_classes = scan.table.select(["label", "split"]), scan.labels
+    listed = apply_split_lists(scan, documents, images := Images(scan.table, listing.root), spec)
+    listing.consumed.update(each.name for each in listed.used)
+    apply_roles(scan, spec)
+    settle_minus_one(scan, spec.classes or ())
+    check_layout(scan, from_paths, history)
+    if not (layout and len(scan.table)):
+        return Read(scan, folder_classes, next(iter(listed.doubts), None))
+
+    as_inferred = {"pattern": list(scan.patterns)}
+    are_chosen = sum(not has_wildcard(glob) for glob in spec.include) > 1
+    has_folder_labels = differs(scan.table["label"], from_paths["label"]).mean() <= 0.5
+    unused = [each for each in documents if each.name not in listing.consumed]
+    strays = () if are_chosen else layout.stray_doubts(history)
+    classes = layout.class_doubts(are_chosen) if has_folder_labels else ()
+    # Each is worked out only if none comes before it. Leaving images out may settle the rest.
+    extras = chain(link_doubts(scan, listing), masks, strays)
+    doubts = chain(
+        (doubt.with_choice("with those images too", as_inferred) for doubt in extras),
+        listed.doubts,
+        unused_file_doubts(scan, unused, listed, images, spec),
+        (doubt.with_choice("with those folders as classes", as_inferred) for doubt in classes),
+    )
+    return Read(scan, folder_classes, next(doubts, None))
 
 
 def _ignore_the_rest(

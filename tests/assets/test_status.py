@@ -16,7 +16,16 @@ from latentry.assets import build_definitions
 from latentry.project.loading import load_project
 from latentry.store.cleanup import collect_garbage
 from latentry.store.layout import Store
-from support import SCALE, TINY_MAE, encode, first_by_default, photo_folder, put, write_project
+from support import (
+    SCALE,
+    TINY_MAE,
+    encode,
+    first_by_default,
+    numpy_project,
+    photo_folder,
+    put,
+    write_project,
+)
 from three_sets import (
     QUIET,
     SETS,
@@ -78,6 +87,22 @@ def test_new_weights_and_images_are_published_by_any_button(instance, button):
     latents = latentry.load("pets_edges", checkpoint="edges@2.0.0")
     assert (latents.version, latents.splits) == ("2.0.0", {"train": 13})
     assert [name for name in unsynced(instance) if "edges" in name] == []
+
+
+@pytest.mark.extended
+def test_an_edit_to_the_review_file_makes_the_release_unsynced():
+    photo_folder()
+    numpy_project()
+    with dg.DagsterInstance.ephemeral() as history:
+        assert launch(history, "photos/release").success
+        for lines in (["train/cat/0.png,keep"], ["train/cat/0.png,keep", "train/dog/1.png,drop"]):
+            (daemon := Daemon(history)).settle()
+            assert unsynced(history) == []
+            Path("pics.review.csv").write_text("\n".join(["id,action", *lines]))
+            daemon.settle()
+            assert "photos/release" in unsynced(history)
+            assert launch(history, "photos/release").success
+    assert latentry.load("photos").lineage.images.decisions == {"keep": 1, "drop": 1}
 
 
 @pytest.mark.extended
