@@ -8,8 +8,7 @@ from latentry.schemas.base import LenientModel
 Action = Literal["keep", "drop", "relabel"]
 Decision = dict[str, str]  # a row of the file, with any columns that the user has added
 
-COLUMNS = ("id", "action", "label", "image", "reason")
-IDENTICAL = "identical copy"  # the reason of a drop that must never take the last such file
+COLUMNS = ("id", "action", "label", "image", "copy_of")
 
 _DONE = {"keep": "kept", "drop": "dropped", "relabel": "relabelled"}
 

@@ -222,7 +222,6 @@ class Shown(LenientModel):
     image: str
     split: str
     label: str | None
-    has_twin: bool = False  # an identical file
     neighbours: tuple[str, ...] = ()
 
 

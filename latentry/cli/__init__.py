@@ -68,11 +68,16 @@ def _global_options(
     pass
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would print a page about leaks
+        gc.freeze()
+
+
 def main() -> None:
     """Run the CLI. Exit 0 on success, 1 on a failed run or check, 2 on a usage or spec error."""
     # The collector would search the libraries' objects many times: as they load, and on exit.
     gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # Arrow's allocator would reserve 1 GiB at once, all of which counts against a `ulimit`.
     os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")

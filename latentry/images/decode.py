@@ -91,6 +91,14 @@ def decode(
     return Decoded(*decode_with(render, picture, recipe, options))
 
 
+def stored_area(picture: Picture) -> int:
+    """Return the number of pixels of an image that is known to decode, from its header."""
+    if isinstance(picture, np.ndarray):
+        return int(picture.shape[0] * picture.shape[1])
+    with pillow_settings(), _open(picture, Recipe(size=1)) as image:
+        return image.width * image.height
+
+
 def decode_whole(picture: Picture, side: int, options: PixelOptions) -> Decoded:
     """Decode an image without cropping it, to at most `side` pixels on each side."""
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.errors import SpecError
-from latentry.schemas.decisions import IDENTICAL, Decision, Review
+from latentry.schemas.decisions import Decision, Review
 from latentry.sources.entries import DECISION, Scan, with_column
 from latentry.sources.history import SourceHistory
 from latentry.sources.review_file import read_decisions
@@ -25,13 +25,17 @@ def apply_decisions(scan: Scan, history: SourceHistory) -> tuple[Review | None, 
     if not (spec.review and (rows := read_decisions(file := locate(spec.review), spec.encoding))):
         return None, scan.table[:0]
     matched = _match(rows, scan.table, history)
-    if len(matched) < len(rows):
-        used = set(map(id, matched.values()))
-        lost = [row["id"] for row in rows if id(row) not in used]
+    used = set(map(id, matched.values()))
+    # A dropped file is likely to be deleted later, and one with a digest cannot be a slip.
+    unused = (row for row in rows if id(row) not in used)
+    if lost := [row["id"] for row in unused if not (row["action"] == "drop" and row["image"])]:
         scan.warnings.append(
-            f"{file.name}: {counted(len(lost), 'decision')} did not apply, because the image is "
-            f"gone or was changed: {some(lost, 3)}."
+            f"{file.name}: {counted(len(lost), 'decision')} did not apply, because no image has "
+            f"that id and content: {some(lost, 3)}. Correct or delete such a row. Ids look like "
+            f"{scan.table['id'][0]}."
         )
+    for position in _last_copies(matched, scan.table):
+        del matched[position]
     decided = [matched.get(position, {}) for position in range(len(scan.table))]
     if labels := {n: label for n, row in matched.items() if (label := _new_label(row))}:
         _add_classes(scan, set(labels.values()), history)
@@ -72,26 +76,37 @@ def _match(
         known = having(earlier.rows, "image", alike).select(["id", "image"]).to_pydict()
         released = set(zip(*known.values(), strict=True))
     for row in sorted(moved, key=lambda row: row["action"] == "drop"):
-        same = alike.get(row["image"], [])
-        free = [n for n in same if n not in matched]
+        free = [n for n in alike.get(row["image"], ()) if n not in matched]
         if row["action"] == "drop":  # if the dropped file was deleted, its twin must stay
-            staying = [n for n in same if matched.get(n, {}).get("action") != "drop"]
             free = [n for n in free if (ids[n], digests[n]) not in released]
-            free = [] if row["reason"] == IDENTICAL and len(staying) < 2 else free
         name = posixpath.basename(row["id"])
         if free:
             matched[max(free, key=lambda n: (posixpath.basename(ids[n]) == name, n))] = row
     return matched
 
 
+def _last_copies(matched: dict[int, Decision], table: pa.Table) -> list[int]:
+    """Return the surplus copies that must come back, because the copy that stayed is gone."""
+    surplus = [n for n, row in matched.items() if row["action"] == "drop" and row["copy_of"]]
+    digests = table["image"].to_pylist() if surplus else []
+    present, returning = Counter(digests) - Counter(digests[n] for n in surplus), []
+    for n in surplus:
+        is_hashed = len(digests[n] or "") == len(matched[n]["copy_of"])
+        if is_hashed and not present[matched[n]["copy_of"]]:
+            returning.append(n)
+            present.update(
+                [digests[n], matched[n]["copy_of"]]
+            )  # it stands in for the one that left
+    return returning
+
+
 def _add_classes(scan: Scan, labels: set[str], history: SourceHistory) -> None:
-    """Refuse a class that the set has never had, which is more likely a slip than a new one."""
+    """Refuse a class that the source lacks, which is more likely a slip or an old name."""
     known = [*scan.labels, *(history.spec.classes or ())]
-    known += [name for earlier in history.sets for name in earlier.latest.metadata.classes]
     if scan.labels and (unknown := natural_order(labels - set(known))):
         advice = choices(unknown[0], dict.fromkeys(known), "classes")
         raise SpecError(
-            f"{history.spec.review} gives the unknown label '{unknown[0]}'. {advice} To add a "
-            "class, list it in classes (--classes)."
+            f"{history.spec.review} gives the unknown label '{unknown[0]}'. {advice} Correct "
+            "its rows or, to add a class, list it in classes (--classes)."
         )
     scan.labels += tuple(natural_order(labels - set(scan.labels)))

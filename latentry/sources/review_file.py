@@ -59,13 +59,14 @@ def _unescaped(cell: str) -> str:
 
 def checked(cells: Decision, file: Location) -> Decision:
     row = dict.fromkeys(COLUMNS, "") | cells
-    row |= {name: row[name].strip().lower() for name in ("action", "image")}
+    row |= {name: row[name].strip().lower() for name in ("action", "image", "copy_of")}
     where = f"In {file}, the row of {row['id'] or 'an image without an id'}"
     if row["action"] not in get_args(Action):
         advice = choices(row["action"], get_args(Action), "actions")
         raise SpecError(f"{where} has the unknown action '{row['action']}'. {advice}")
     if row["action"] == "relabel" and not row["label"].strip():
         raise SpecError(f"{where} says relabel, but has no label. Give it the class's name.")
-    if not re.fullmatch("([0-9a-f]{32})?", row["image"]) or not (row["id"] or row["image"]):
-        raise SpecError(f"{where} needs an id, and in the column image a digest or nothing.")
+    are_digests = all(re.fullmatch("([0-9a-f]{32})?", row[name]) for name in ("image", "copy_of"))
+    if not (are_digests and (row["id"] or row["image"])):
+        raise SpecError(f"{where} needs an id, and in image and copy_of a digest or nothing.")
     return row

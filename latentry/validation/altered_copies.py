@@ -17,14 +17,16 @@ from latentry.validation.keypoints import Floats, Keypoints, align, keypoints
 
 SIDE = 160  # the root of the area at which images are compared
 MIN_SIDE = 32
+READ_SIDE = 448  # at most
 REVISION = 1  # increment it when a change gives other verdicts
 
-# How many places must have corners that agree. Unrelated photos reach 13 by chance.
-_COPY_SPOTS = 8
-_SCENE_SPOTS = 14
+_MIN_SPOTS = 14  # places with corners that agree. Unrelated photos reach 13 by chance
 _CONTAINED = 0.93  # the share of a crop that lies within its original
 _MIN_SHARE = 0.25  # and the share of the original that it shows
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# Where both images have detail within a window, it must be the same detail.
+_BLUR, _WINDOW, _MIN_CONTRAST, _MIN_CORRELATION = 1.0, 9, 6, 0.4
+_SAME_COLOURS = 4  # levels apart, on average
 _GRID = 64
 _TILES = 4
 
@@ -38,6 +40,7 @@ class Relation(IntEnum):
 
 class Prepared(NamedTuple):
     image: Image.Image
+    detail: Image.Image  # grey, and as large as it was read
     keypoints: Keypoints
 
 
@@ -45,8 +48,8 @@ def prepare(pixels: Pixels) -> Prepared:
     image = Image.fromarray(_without_padding(pixels))
     scale = SIDE / np.sqrt(image.width * image.height)
     size = [int(np.clip(round(side * scale), 2, 4 * SIDE)) for side in image.size]
-    image = image.resize(size, Image.Resampling.BICUBIC)
-    return Prepared(image, keypoints(image))
+    small = image.resize(size, Image.Resampling.BICUBIC)
+    return Prepared(small, image.convert("L"), keypoints(small))
 
 
 def relation(first: Prepared, second: Prepared) -> Relation:
@@ -54,7 +57,7 @@ def relation(first: Prepared, second: Prepared) -> Relation:
         return Relation.NONE
     spots = len(np.unique(found.places.real // 8 + 1j * (found.places.imag // 8)))
     forward = np.vstack([found.matrix.T, [0, 0, 1]])
-    if spots < _COPY_SPOTS or not 0.2 < abs(np.linalg.det(forward)) < 5:
+    if spots < _MIN_SPOTS or not 0.2 < abs(np.linalg.det(forward)) < 5:
         return Relation.NONE
     (low, *_), (high, *pixels) = sorted(
         (
@@ -68,17 +71,70 @@ def relation(first: Prepared, second: Prepared) -> Relation:
     fits = _recoloured(*pixels), _recoloured(*pixels[::-1])
     predicted, grey = min(fits, key=lambda fit: (fit[0] - fit[1]).std() / (fit[1].std() + 1))
     error = (predicted - grey).std()
-    # With the same frame and colours, a small mark may be the point, as a defect is.
-    is_unaltered = low > _CONTAINED and np.abs(np.subtract(*pixels)).mean() < 4
-    is_marked = largest_mark(predicted[None, ..., None], grey[None, ..., None])[0] > 16 + 6 * error
-    if is_unaltered and forward[0, 0] > 0:
-        is_marked |= largest_mark(*(each[None] for each in pixels))[0] > 40 + 6 * error
-    is_same = np.quantile(tiles, 0.2) > 0.75 and error < 0.2 * grey.std() and not is_marked
+    mark = largest_mark(predicted[None, ..., None], grey[None, ..., None])[0]
+    is_same = np.quantile(tiles, 0.2) > 0.75 and error < 0.2 * grey.std() and mark < 16 + 6 * error
+    if is_same and np.abs(np.subtract(*pixels)).mean() < _SAME_COLOURS:
+        # Then a small difference is no side effect of an edit. It may be a defect, or other text.
+        is_same = largest_mark(*(each[None] for each in pixels))[0] < 40 + 6 * error
+        is_same = is_same and _has_same_detail(first, second, forward)
     if is_same and high > _CONTAINED:
         return Relation.COPY
     # A shared watermark has many corners too, but the rest of the images does not follow it.
     is_alike = np.median(tiles) > 0.3 and error < 0.6 * grey.std()
-    return Relation.SCENE if is_alike and spots >= _SCENE_SPOTS else Relation.NONE
+    return Relation.SCENE if is_alike else Relation.NONE
+
+
+def has_same_detail(first: Image.Image, second: Image.Image) -> bool:
+    """Compare two grey images of one frame closely enough to tell one text from another."""
+    from scipy.ndimage import gaussian_filter, uniform_filter  # slow to import
+
+    size = np.minimum(first.size, second.size).tolist()
+    both = [np.asarray(each.resize(size, Image.Resampling.BILINEAR)) for each in (first, second)]
+    smooth = gaussian_filter(np.array(both, np.float32), (0, _BLUR, _BLUR))
+    a, b = smooth - uniform_filter(smooth, (1, _WINDOW, _WINDOW))
+    aa, bb, ab = uniform_filter(np.stack([a * a, b * b, a * b]), (1, _WINDOW, _WINDOW))
+    inside = (slice(_WINDOW // 2, -(_WINDOW // 2)),) * 2
+    differs = (np.minimum(aa, bb) > _MIN_CONTRAST**2) & (
+        ab < _MIN_CORRELATION * np.sqrt(np.abs(aa * bb))
+    )
+    return bool(differs[inside].sum() <= _WINDOW)
+
+
+def _has_same_detail(first: Prepared, second: Prepared, forward: Floats) -> bool:
+    """Warp the image that has more pixels in the shared part onto the other, and compare that."""
+    ours, theirs = (np.diag([*np.divide(e.image.size, e.detail.size), 1]) for e in (first, second))
+    mapping, images = np.linalg.inv(theirs) @ forward @ ours, [first.detail, second.detail]
+    if abs(np.linalg.det(mapping)) > 1:
+        mapping, images = np.linalg.inv(mapping), images[::-1]
+    low, high = _shared_box(images[0], images[1], mapping)
+    low, high = np.ceil(low + 0.02 * (high - low)), np.floor(high - 0.02 * (high - low))
+    size, shift = (
+        (high - low).astype(int).tolist(),
+        np.array([[1, 0, low[0]], [0, 1, low[1]], [0, 0, 1]]),
+    )
+    return has_same_detail(
+        _warped(images[0], shift, size), _warped(images[1], mapping @ shift, size)
+    )
+
+
+def _shared_box(image: Image.Image, other: Image.Image, mapping: Floats) -> Floats:
+    """Return the two corners of the part of `image` that `other` shows too."""
+    corners = np.linalg.inv(mapping) @ [[0, other.width], [0, other.height], [1, 1]]
+    return np.asarray(np.sort(corners[:2]).T.clip(0, image.size))
+
+
+def _warped(image: Image.Image, matrix: Floats, size: list[int]) -> Image.Image:
+    affine = matrix[:2].ravel().tolist()
+    return image.transform(
+        (size[0], size[1]), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR
+    )
+
+
+def merit(pixels: Pixels, area: int) -> int:
+    """Rank a copy: one in colour first, then by its area, in which padding counts against it."""
+    share = _without_padding(pixels).size / pixels.size
+    has_colour = np.ptp(pixels, axis=2).mean() > 2
+    return int(1000 * has_colour + round(10 * np.log(area * share**2)))
 
 
 def _without_padding(pixels: Pixels) -> Pixels:
@@ -92,16 +148,14 @@ def _without_padding(pixels: Pixels) -> Pixels:
 
 def _overlap(image: Image.Image, other: Image.Image, mapping: Floats) -> tuple[float, Any, Any]:
     """Return the share of `image` that `other` shows too, and both their pixels in that part."""
-    corners = np.linalg.inv(mapping) @ [[0, other.width], [0, other.height], [1, 1]]
-    low, high = np.sort(corners[:2]).T.clip(0, image.size)
+    low, high = _shared_box(image, other, mapping)
     share = float(np.prod(high - low) / np.prod(image.size))
     low, high = low + 0.03 * (high - low), high - 0.03 * (high - low)
     step = (high - low) / (2 * _GRID)
     grid = np.array([[step[0], 0, low[0]], [0, step[1], low[1]], [0, 0, 1]])
 
     def sampled(source: Image.Image, matrix: Floats) -> Any:
-        arguments = Image.Transform.AFFINE, matrix[:2].ravel().tolist(), Image.Resampling.BILINEAR
-        return np.asarray(source.transform((2 * _GRID, 2 * _GRID), *arguments).reduce(2), "f4")
+        return np.asarray(_warped(source, matrix, [2 * _GRID] * 2).reduce(2), np.float32)
 
     return share, sampled(image, grid), sampled(other, mapping @ grid)
 

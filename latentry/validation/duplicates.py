@@ -19,7 +19,13 @@ from latentry.validation.graph import Graph, components
 Source = Callable[[pa.ChunkedArray], pa.Table]
 
 _FROM_SOURCE = pa.schema(
-    {"id": pa.string(), "size": pa.int64(), "warning": pa.string(), DECISION: pa.string()}
+    {
+        "id": pa.string(),
+        "size": pa.int64(),
+        "warning": pa.string(),
+        DECISION: pa.string(),
+        "merit": pa.int32(),
+    }
 )
 
 
@@ -31,6 +37,7 @@ class _Row(NamedTuple):
     size: int | None  # of its file
     warning: str | None
     decision: str | None
+    merit: int | None
     number: int
 
 
@@ -90,7 +97,7 @@ def _ranked(group: _Group, index: pa.Table, graph: Graph) -> _Group:
             -votes.get(row.label or "", 0) if len(votes) > 1 else 0,
             ("train" in row.split, "test" not in row.split, row.split),
             -votes.get(row.label or "", 0),
-            (row.warning is not None, -(row.size or 0), len(row.id), row.id),
+            (row.warning is not None, -(row.merit or 0), len(row.id), -(row.size or 0), row.id),
         ),
     )
 

@@ -30,7 +30,7 @@ def _photos():
     photo_folder(count=30)
 
 
-def decide(*lines, header="id,action,label,image,reason"):
+def decide(*lines, header="id,action,label,image,copy_of"):
     Path("review.csv").write_text("\n".join([header, *lines]))
 
 
@@ -97,7 +97,7 @@ def test_a_missing_file_is_refused_and_an_empty_one_changes_nothing():
 
 def test_odd_ids_come_back_exactly():
     ids = ["=1+1", "'=x", "'", " a ", 'b,"c"', "two\nlines", "-1", "<b>", "007", "id"]
-    rows = [{"id": id_, "action": "keep", "label": "", "image": "", "reason": ""} for id_ in ids]
+    rows = [{"id": id_, "action": "keep", "label": "", "image": "", "copy_of": ""} for id_ in ids]
     write_decisions(file := locate("review.csv"), rows)
     assert read_decisions(file, None) == rows
     assert '"=' not in Path("review.csv").read_text()
@@ -126,12 +126,38 @@ def test_a_decision_follows_content():
 @pytest.mark.parametrize("is_released", [True, False])
 def test_deleting_a_dropped_file_does_not_drop_its_twin(is_released):
     shutil.copy("photos/train/cat/0.png", "photos/train/cat/twin.png")
-    reason = "" if is_released else "identical copy"
-    decide(f"train/cat/twin.png,drop,,{digests()['train/cat/twin.png']},{reason}")
+    digest = digests()["train/cat/twin.png"]
+    decide(f"train/cat/twin.png,drop,,{digest},{'' if is_released else digest}")
     if is_released:
         encode(**REVIEW)
     Path("photos/train/cat/twin.png").unlink()
-    assert sum(encode(**REVIEW)[0].splits.values()) == 30
+    latents = encode(**REVIEW)[0]
+    assert (sum(latents.splits.values()), latents.report.warnings) == (30, ())
+
+
+@pytest.mark.parametrize("size", [16, 32])
+def test_one_dropped_copy_comes_back_if_the_one_that_stayed_is_deleted(size):
+    for name in "ab":
+        put(f"photos/train/cat/{name}.png", 0, size)
+    known = digests()
+    decide(
+        *(
+            f"train/cat/{n}.png,drop,,{known[f'train/cat/{n}.png']},{known['train/cat/0.png']}"
+            for n in "ab"
+        )
+    )
+    assert len(placed("photos", **REVIEW)) == 30
+    Path("photos/train/cat/0.png").unlink()
+    assert len(placed("photos", **REVIEW)) == 30
+
+
+def test_a_label_of_a_renamed_class_is_refused():
+    decide("train/cat/0.png,relabel,dog")
+    encode(**REVIEW)
+    for split in ("train", "val"):
+        Path("photos", split, "dog").rename(Path("photos", split, "hound"))
+    with pytest.raises(SpecError, match="unknown label 'dog'"):
+        update()
 
 
 def test_after_rows_shift_a_list_is_refused_and_a_decision_follows():

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from latentry.pipeline.validation_report import relations
 from latentry.validation import altered_copies
 from latentry.validation.altered_copies import Relation, prepare
-from support import encode, histogram, scene
+from support import encode, histogram, put, scene
 
 EDITS = {
     "mirrored": ImageOps.mirror,
@@ -84,6 +84,26 @@ def test_altered_leaks_are_dropped_and_other_shots_are_listed(monkeypatch):
     ]
     monkeypatch.setattr(altered_copies, "relation", None)  # each pair's verdict is cached
     assert encode(encoder=histogram, size=32, name="again")[0].report.flagged() == report.flagged()
+
+
+def test_the_original_stays_however_small_its_file():
+    Path("photos").mkdir()
+    for n, name in enumerate(("cropped", "grey", "padded")):
+        scene(n).save(f"photos/original {n}.jpg", quality=95)
+        EDITS[name](scene(n)).save(f"photos/{name}.bmp")
+    report = encode(encoder=histogram, size=32)[0].report
+    assert report.flagged() == ["cropped.bmp", "grey.bmp", "padded.bmp"]
+
+
+def test_one_screen_with_other_text_is_not_a_copy():
+    for n in range(20):
+        put(f"photos/{n}.png", n)
+    for name, text in (("a", "total 2688 paid"), ("b", "order 5176 sent")):
+        ImageDraw.Draw(image := scene(0).resize((400, 400))).rectangle((90, 150, 310, 200), "white")
+        ImageDraw.Draw(image).text((100, 170), text, "black")
+        image.save(f"photos/{name}.png")
+    image.resize((300, 300)).save("photos/b resized.jpg")
+    assert encode(size=32)[0].report.flagged() == ["b resized.jpg"]
 
 
 def test_pairs_beyond_the_limit_are_named_in_the_verdict(monkeypatch):

@@ -110,6 +110,9 @@ def test_from_a_dirty_set_to_a_clean_release_and_on(dirty, width):
             )
             assert viewer.locator(".tile").count() == 6
             page.keyboard.press("r")
+            page.keyboard.press("Escape")
+            expect(page.locator("#relabel")).to_be_hidden()
+            page.keyboard.press("r")
             expect(page.locator("#relabel select")).to_have_value("blue")
             page.keyboard.press("Enter")
             press(viewer, "Close")
@@ -134,6 +137,8 @@ def test_from_a_dirty_set_to_a_clean_release_and_on(dirty, width):
             press(page.locator("#label_conflicts .item"), "Keep")
             expect(status).to_contain_text("5 decisions, saved")
         assert (update().report.lists, problems) == ({}, [])
+    Path("photos/red/0.png").unlink()
+    assert "red/mirrored.jpg" in classes(update())
 
 
 def test_a_plain_page_downloads_all_decisions(dirty):
@@ -162,6 +167,10 @@ def test_accepting_never_drops_the_last_copy(dirty):
         copies.get_by_role("button", name="Accept", exact=True).click()
         expect(page.locator("footer [role=status]")).to_contain_text("1 decision, saved")
         expect(copies.get_by_role("button", name="Accept all")).to_be_disabled()
+        expect(copies.locator(".state").last).to_have_text("The last copy")
+        copies.get_by_role("button", name="Drop all").click()
+        expect(page.locator("footer [role=status]")).to_contain_text("2 decisions, saved")
+    assert len(classes(update())) == 31
 
 
 def test_the_page_and_the_command_give_one_answer(cli):

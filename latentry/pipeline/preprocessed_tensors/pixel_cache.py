@@ -67,14 +67,14 @@ class PixelSource:
         return self._from_source(rows, lambda _, image: decode(image, self.recipe, options))
 
     def decode_whole(
-        self, rows: pa.Table, side: int, use: Callable[[Pixels], Any]
+        self, rows: pa.Table, side: int, use: Callable[[Pixels, Picture], Any]
     ) -> Iterator[Any]:
         """Yield what `use` makes of each uncropped image, or None if it cannot be decoded."""
         options = file_options(self.source)
 
         def made(_: int, image: Picture) -> tuple[Any]:
             pixels = decode_whole(image, side, options).pixels
-            return (None if pixels is None else use(pixels),)
+            return (None if pixels is None else use(pixels, image),)
 
         return (result[0] for result in self._from_source(rows, made))
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from latentry.dataset.vectors import Vectors
 from latentry.images.decode import Pixels
 from latentry.pipeline.validation_report.graph_cache import GraphCache
-from latentry.pipeline.validation_report.relations import find_relations
+from latentry.pipeline.validation_report.relations import confirm_copies, find_relations
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.pipeline.validation_report.shard_results import ShardResults
 from latentry.support.arrow_ops import filter_rows, first_positions, positions_in, take_rows
@@ -104,6 +104,8 @@ class _CopyFinder:
         """Return the neighbours, with -1 in place of those that are not copies."""
         self._read(chosen, neighbours)
         is_copy = find_copies(chosen, neighbours, self._sketches, self._squares)
+        pairs = _pairs(chosen, np.where(is_copy, neighbours, -1))
+        is_copy[np.nonzero(is_copy)] = confirm_copies(pairs, self._nodes, self._images)
         return np.where(is_copy, neighbours, -1)
 
     def sketches(self, chosen: Ints) -> Pixels:

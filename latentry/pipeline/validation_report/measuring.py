@@ -105,7 +105,7 @@ def measure_latents(
         yield Skipped("storage_error", "this run encoded nothing")
     else:
         yield findings.storage_error(storage_error, metadata.lineage.dtype)
-    yield from duplicates(index, graph, images.rows)
+    yield from duplicates(index, graph, images.copies)
     is_kept = images.decided(index["id"], "keep")
     yield findings.group_leaks(index, images.groups(index["id"]))
     yield suspects.same_scene(index, graph, is_kept)
@@ -122,8 +122,8 @@ def measure_latents(
 def limits(graph: Graph, rows: int) -> Iterator[str]:
     """Say what the audit did not look for."""
     yield (
-        f"copies that are rotated, cropped to under half, altered and under {MIN_SIDE} pixels, or "
-        "far apart as latents."
+        "copies that are rotated, cropped to under a quarter, far apart as latents, or altered "
+        f"and under {MIN_SIDE} pixels."
     )
     if count := graph.related(Relation.UNKNOWN).shape[1]:
         yield f"altered copies among {counted(count, 'less likely neighbour')}, beyond the limit."

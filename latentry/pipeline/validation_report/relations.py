@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from PIL import Image
 
 from latentry.images.decode import Pixels
 from latentry.pipeline.validation_report.set_images import SetImages
@@ -14,7 +15,14 @@ from latentry.support.progress import bar
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.spans import Ints
 from latentry.validation import altered_copies
-from latentry.validation.altered_copies import MIN_SIDE, Prepared, Relation, sketch_likeness
+from latentry.validation.altered_copies import (
+    MIN_SIDE,
+    READ_SIDE,
+    Prepared,
+    Relation,
+    sketch_likeness,
+)
+from latentry.validation.copies import Mask
 from latentry.validation.graph import components
 
 MAX_PAIRS = 100_000  # in one run, the likeliest first
@@ -24,7 +32,6 @@ _CLOSE, _FAR = 0.5, 0.95
 _MIN_LIKENESS = 0.8
 _ALWAYS = 100  # this many of the closest pairs cost too little to be left out
 _BLOCK = 256
-_READ_SIDE = 256
 
 
 def find_relations(
@@ -65,6 +72,25 @@ def find_relations(
     return relations
 
 
+def confirm_copies(pairs: Ints, table: pa.Table, images: SetImages) -> Mask:
+    """Return which pairs that look the same at 32 pixels also do so whole, and in detail."""
+
+    def grey(pixels: Pixels) -> Image.Image | None:
+        return Image.fromarray(pixels).convert("L") if max(pixels.shape) > MIN_SIDE else None
+
+    def is_same(both: list[Image.Image | None]) -> bool:
+        return altered_copies.has_same_detail(both[0], both[1]) if both[0] and both[1] else True
+
+    distinct, pair_of = np.unique(np.sort(pairs, axis=0), axis=1, return_inverse=True)
+    confirmed: list[bool] = []
+    for block in map(np.array, chunked(distinct.T, _BLOCK)):
+        needed = np.unique(block)
+        read = images.whole(texts_at(table["id"], needed), READ_SIDE, grey)
+        by_node = dict(zip(needed, read, strict=True))
+        confirmed += thread_map(is_same, ([by_node[end] for end in pair] for pair in block))
+    return np.array(confirmed, bool)[pair_of.ravel()]
+
+
 def _compare(pairs: Ints, table: pa.Table, images: SetImages) -> NDArray[np.uint8]:
     if not pairs.size:
         return np.zeros(0, np.uint8)
@@ -86,7 +112,7 @@ def _compare(pairs: Ints, table: pa.Table, images: SetImages) -> NDArray[np.uint
             found[block] = Relation.NONE
             apart = block[groups[pairs[0, block]] != groups[pairs[1, block]]]
             needed = np.unique(pairs[:, apart])
-            whole = images.whole(texts_at(table["id"], needed), _READ_SIDE, _prepare)
+            whole = images.whole(texts_at(table["id"], needed), READ_SIDE, _prepare)
             prepared = dict(zip(needed, whole, strict=True))
             both = ([prepared[end] for end in pair] for pair in pairs[:, apart].T)
             found[apart] = list(thread_map(_relation, both))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.errors import LatentryError
-from latentry.images.decode import Pixels, decode
+from latentry.images.decode import Pixels, decode, stored_area
 from latentry.images.pictures import thumbnail_uri
 from latentry.images.views import Frame
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
@@ -35,23 +35,26 @@ from latentry.store.layout import Store
 from latentry.store.row_cache import RowCache
 from latentry.support.arrow_ops import (
     filter_rows,
+    first_of_each,
     having,
     left_join,
     positions_in,
     take_rows,
-    tally,
     texts_at,
     to_numpy,
+    without,
 )
 from latentry.support.digests import digest_values
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.spans import Ints
+from latentry.validation.altered_copies import REVISION, merit
 from latentry.validation.copies import SKETCH, Mask
 
 T = TypeVar("T")
 
 _ROWS_AT_ONCE = 65536
 _BLOCK_BYTES = 4 << 20
+_MERIT_SIDE = 128
 _END_OF_JPEG = b"\xff\xd9"
 
 _Previews = tuple[Ints, list[bytes]]  # with their positions among the rows that were asked for
@@ -96,7 +99,9 @@ class SetImages:
     def whole(self, ids: Sequence[str], side: int, use: Callable[[Pixels], T]) -> list[T | None]:
         """Return what `use` makes of each image, uncropped and at most `side` pixels a side."""
         order, rows = self._in_source_order(ids)
-        made = dict(zip(order, self._pixels.decode_whole(rows, side, use), strict=True))
+        made = dict(
+            zip(order, self._pixels.decode_whole(rows, side, lambda p, _: use(p)), strict=True)
+        )
         return [made[place] for place in range(len(ids))]
 
     def pictures(self, ids: Sequence[str], side: int, remember: bool = False) -> dict[str, str]:
@@ -111,6 +116,22 @@ class SetImages:
             cache.add({key: uri for key, uri in zip(missing["image"], made, strict=True) if uri})
         uris = dict(zip(ids, known, strict=True)) | dict(zip(missing["id"], made, strict=True))
         return {id_: uri for id_, uri in uris.items() if uri}
+
+    def copies(self, ids: Any) -> pa.Table:
+        """Like `rows`, with the `merit` of each image as the copy to keep."""
+        key, field = digest_values("merit", REVISION), pa.field("merit", pa.int32())
+        cache, (order, rows) = (
+            Cache.PREVIEWS.rows(self._store, key, field),
+            self._in_source_order(ids),
+        )
+        missing = first_of_each(without(rows, "image", cache.read()["image"]), "image")
+        merits = self._pixels.decode_whole(
+            missing, _MERIT_SIDE, lambda pixels, picture: merit(pixels, stored_area(picture))
+        )
+        made = dict(zip(missing["image"].to_pylist(), merits, strict=True))
+        cache.add({image: value for image, value in made.items() if value is not None})
+        known = cache.read().drop_columns("stored_in")
+        return take_rows(left_join(rows, known, "image"), np.argsort(order))
 
     def relations(self, revision: int) -> RowCache:
         """The `Relation` of each pair that was compared, by its two digests."""
@@ -190,9 +211,7 @@ class SetImages:
     def described(self, ids: Collection[str]) -> list[dict[str, Any]]:
         """Return the id, digest, split and label of those of these images that the source has."""
         table = self._file.read_all(["id", "image", "split", "label"])
-        rows = having(table, "id", ids)
-        counts = tally(having(table, "image", rows["image"])["image"])
-        return [row | {"has_twin": counts[row["image"]] > 1} for row in rows.to_pylist()]
+        return list(having(table, "id", ids).to_pylist())
 
     @property
     def folder(self) -> str:

@@ -27,7 +27,6 @@ Choices = dict[str, dict[str, Any]]
 
 _MAX_GLOBS = 12
 _SAMPLE = 20
-_MANY_CLASSES = 20
 _FILES = Level("")  # stands for a folder's own images, beside its subfolders
 # These names only add to the evidence against a folder that has few images.
 _ASIDE = re.compile(
@@ -143,8 +142,7 @@ class Layout:
     def _is_one_for_each_image(self, folders: Collection[Folder], classes: list[Folder]) -> bool:
         if len(classes) < 2 or sum(self._sizes[folder] for folder in folders) > len(classes):
             return False
-        are_named_alike = all(stem(self._ids[f][0]) == self._class(f) for f in folders)
-        return are_named_alike or len({folder[-1] for folder in classes}) >= _MANY_CLASSES
+        return all(stem(self._ids[folder][0]) == self._class(folder) for folder in folders)
 
     def _two_levels(
         self, outer: dict[Folder, int], inner: dict[Folder, int], rest: Choices
@@ -213,7 +211,9 @@ class Layout:
                 differing = {kind for kind, _ in usual} - {k for k, _ in usual & self._traits(own)}
                 is_aside = any(map(_ASIDE.fullmatch, words(level.name)))
                 signs = len(differing) + is_wrapper + 3 * is_aside
-                if sizes[level] <= typical * 0.2 * signs and (signs > 1 or differing != {"suffix"}):
+                # A rare class may have another suffix and, within a split, another style of name.
+                weak = ({"suffix"}, {"numbered"} if any(map(_names_a_split, parent)) else None)
+                if sizes[level] <= typical * 0.2 * signs and (signs > 1 or differing not in weak):
                     yield from own
                     continue
             if level is not _FILES and self._fields[own[0]].get(len(parent)) != "label":

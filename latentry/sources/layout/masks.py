@@ -205,8 +205,12 @@ class _Pairing:
             is_mask = fits or (is_plain and (has_few or bool(richer)))
             is_likely = is_plain or (bool(richer) and has_few + is_one_to_one + is_alike > 1)
         else:
+            fits = fits and (is_plain or self._has_size_of(partner, look))
             is_mask, is_likely = fits and is_plain, fits
         return Pair(is_mask, partner, look[1:] if fits else None, own) if is_likely else None
+
+    def _has_size_of(self, row: int, look: Look) -> bool:
+        return (other := self._look(row)) is not None and sorted(other[1:]) == sorted(look[1:])
 
     def _id(self, row: int) -> str:
         return str(self._table["id"][row].as_py())

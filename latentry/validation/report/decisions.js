@@ -24,11 +24,18 @@ function decisionOf(id) {
   return row?.action === "relabel" && earlier?.action === "relabel" && row.label === earlier.label ? null : row;
 }
 
-function change(id, action, label, list) {
-  const image = images.get(id);
-  const reason = action === "drop" && image?.has_twin ? data.identical : words(list);
+const groupsOf = (id) => (notes.get(id) ?? []).filter(({ name }) => data.copies.includes(name));
+
+// The copy that would stay if this one went: a suggested one if possible.
+function keeperOf(id) {
+  const others = groupsOf(id).flatMap(({ ids }) => ids.filter((other) => other !== id));
+  const left = others.filter((other) => decisionOf(other)?.action !== "drop");
+  return left.find((other) => decisionOf(other) || suggestions.get(other)?.action !== "drop") ?? left[0];
+}
+
+function change(id, action, label, keeper = action === "drop" && keeperOf(id)) {
   label ??= action === "keep" ? (rowOf(id, applied)?.label ?? "") : "";
-  return { id, action, label, image: image?.image ?? "", reason };
+  return { id, action, label, image: images.get(id)?.image ?? "", copy_of: images.get(keeper)?.image ?? "" };
 }
 
 function apply(changes) {
@@ -77,44 +84,57 @@ function downloadDecisions() {
   refresh();
 }
 
+// Another label does not settle whether a copy is one too many.
+function isOpen(list, id) {
+  const isSurplus = data.copies.includes(list) && list !== "conflicting_copies";
+  return !decisionOf(id) || (isSurplus && decisionOf(id).action === "relabel");
+}
+
+function isLastCopy(id) {
+  const keeper = keeperOf(id);
+  const stays = keeper && (decisionOf(keeper) || suggestions.get(keeper)?.action !== "drop");
+  return groupsOf(id).length > 0 && !stays;
+}
+
 // A list of copies suggests only drops, and never that of the last copy that the user has left.
 function suggestedIn(list, id) {
   const action = !decisionOf(id) && suggestions.get(id)?.action;
-  if (action !== "drop") return action === "relabel" && !data.copies.includes(list);
-  const groups = notes.get(id).filter(({ name }) => data.copies.includes(name));
-  const remains = (other) => other !== id && (decisionOf(other) ?? suggestions.get(other))?.action !== "drop";
-  return !groups.length || groups.some(({ ids }) => ids.some(remains));
+  return action === "drop" ? !isLastCopy(id) : action === "relabel" && !data.copies.includes(list);
 }
 
 function accept(ids, list) {
   const wanted = ids.filter((id) => suggestedIn(list, id));
-  decide(wanted.map((id) => change(id, suggestions.get(id).action, suggestions.get(id).label, list)));
+  decide(wanted.map((id) => change(id, suggestions.get(id).action, suggestions.get(id).label)));
 }
 
-function askForLabel(ids, list, then) {
+function askForLabel(ids, then) {
   const dialog = document.getElementById("relabel");
   const field = dialog.querySelector("select, input");
   field.value = suggestions.get(ids[0])?.label ?? images.get(ids[0])?.label ?? data.classes[0] ?? "";
   const confirm = () => {
     if (!field.value.trim()) return;
     dialog.close();
-    decide(ids.map((id) => change(id, "relabel", field.value, list)));
+    decide(ids.map((id) => change(id, "relabel", field.value)));
     then?.();
   };
   dialog.querySelector(".confirm").onclick = confirm;
-  field.onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), confirm());
+  field.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    confirm();
+  };
   dialog.showModal();
 }
 
 // `then` runs after a decision that was made with a key.
 function controls(id, list, then) {
-  const set = (action, label) => () => decide([change(id, action, label, list)]);
+  const set = (action, label) => () => decide([change(id, action, label)]);
   const suggested = suggestions.get(id)?.label;
   const keys = {
     k: set("keep"),
     d: set("drop"),
     a: () => accept([id], list),
-    r: () => askForLabel([id], list, then),
+    r: () => askForLabel([id], then),
   };
   const node = element(
     "div",
@@ -122,7 +142,7 @@ function controls(id, list, then) {
     element("em", "state"),
     button("Keep", keys.k, "keep"),
     button("Drop", keys.d, "drop"),
-    button("Relabel", () => askForLabel([id], list), "relabel"),
+    button("Relabel", () => askForLabel([id]), "relabel"),
     suggested && button(`As ${suggested}`, set("relabel", suggested), "suggested"),
   );
   node.press = (key) => keys[key] && (keys[key](), key === "r" || then?.(), true);
@@ -130,10 +150,11 @@ function controls(id, list, then) {
     const [row, suggestion] = [decisionOf(id), suggestions.get(id)];
     const done = { keep: "Kept", drop: "Dropped", relabel: `Relabelled as ${row?.label}` };
     const doubt = suggestion?.verdict === "review" ? ", if you agree" : "";
-    const hint = suggestion?.action && `Suggested: ${suggestion.action}${doubt}`;
+    const isLast = suggestion?.action === "drop" && isLastCopy(id);
+    const hint = isLast ? "The last copy" : suggestion?.action && `Suggested: ${suggestion.action}${doubt}`;
     const state = node.querySelector(".state");
     state.textContent = printable(row ? done[row.action] : hint || "");
-    state.className = `state ${row ? `decided ${row.action}` : (suggestion?.verdict ?? "")}`;
+    state.className = `state ${row ? `decided ${row.action}` : isLast ? "" : (suggestion?.verdict ?? "")}`;
     for (const action in done) node.querySelector(`button.${action}`).ariaPressed = row?.action === action;
   };
   node.refresh();

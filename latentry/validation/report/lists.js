@@ -42,7 +42,7 @@ function showList(section) {
   const find = (name) => section.querySelector(`.${name}`);
   const all = [...new Set(entries.flatMap(([, ids]) => ids))];
   const canDecide = list !== "removed_images";
-  const setAll = (ids, action) => decide(ids.map((id) => change(id, action, null, list)));
+  const setAll = (ids, action) => decide(ids.map((id) => change(id, action, null, null)));
   let start = 0;
 
   function advance(from) {
@@ -71,7 +71,7 @@ function showList(section) {
       hasCopies && button("Accept", () => accept(ids, list)),
       button("Keep all", () => setAll(ids, "keep")),
       button("Drop all", () => setAll(ids, "drop")),
-      button("Relabel all", () => askForLabel(ids, list)),
+      button("Relabel all", () => askForLabel(ids)),
     ];
     figure.append(...ids.slice(0, limit).map(item), ids.length > 1 ? element("div", "whole", ...whole) : "");
     return figure;
@@ -88,17 +88,18 @@ function showList(section) {
   }
 
   // The copy that stays needs no decision, and one would hide it from the other lists.
-  const undecided = () => all.filter((id) => !decisionOf(id));
-  const stays = (id) => data.copies.includes(list) && suggestions.get(id)?.action !== "drop";
+  const isSurplus = (id) => groupsOf(id).length > 0 && suggestions.get(id)?.action === "drop";
+  const belongsHere = (id) => isSurplus(id) === data.copies.includes(list);
+  const undecided = () => all.filter((id) => isOpen(list, id) && belongsHere(id));
   section.refresh = () => {
-    const left = canDecide ? undecided().filter((id) => !stays(id)).length : 0;
+    const left = canDecide ? undecided().length : 0;
     find("left").textContent = canDecide ? `, ${number(left)} to decide` : "";
     find("accept").hidden = !all.some((id) => suggestions.get(id)?.action);
     find("accept").disabled = !all.some((id) => suggestedIn(list, id));
     Object.assign(find("rest"), { hidden: !canDecide, disabled: !left });
   };
   find("accept").onclick = () => accept(all, list);
-  find("rest").onclick = () => setAll(undecided().filter((id) => !stays(id)), "keep");
+  find("rest").onclick = () => setAll(undecided().filter((id) => !decisionOf(id)), "keep");
   find("previous").onclick = () => turn(-1);
   find("next").onclick = () => turn(1);
 
@@ -113,11 +114,11 @@ function showList(section) {
     const rows = entries.flatMap(([note, ids], entry) =>
       ids.map((id) => {
         const action = verdict(id).replace("review", "");
-        const reason = action === "drop" && images.get(id)?.has_twin ? data.identical : note;
-        return [id, list, entry + 1, action, decisionOf(id)?.label ?? "", images.get(id)?.image ?? "", reason];
+        const row = decisionOf(id) ?? change(id, action, "");
+        return [id, list, entry + 1, action, row.label, row.image, row.copy_of, note];
       }),
     );
-    download(`${list}.csv`, csv([["id", "finding", "group", "action", "label", "image", "reason"], ...rows]));
+    download(`${list}.csv`, csv([["id", "finding", "group", "action", "label", "image", "copy_of", "reason"], ...rows]));
   };
   turn(0);
 }

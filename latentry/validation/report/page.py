@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import jinja2
 
 from latentry.schemas import ReleaseMetadata, Report
-from latentry.schemas.decisions import COLUMNS, IDENTICAL
+from latentry.schemas.decisions import COLUMNS
 from latentry.schemas.report import DUPLICATES, GROUPED, Flag, Suggestion, with_interval
 from latentry.support.messages import byte_size, counted, printable
 
@@ -49,7 +49,6 @@ def render(report: Report, metadata: ReleaseMetadata) -> bytes:
         "folder": pictures.folder,
         "decisions": pictures.decisions,
         "columns": COLUMNS,
-        "identical": IDENTICAL,
         "points": [point.model_dump() for point in pictures.points],
         "thumbnails": pictures.thumbnails if report.settings.thumbnails else None,
         "colours": COLOURS,
