@@ -17,6 +17,10 @@ Floats = NDArray[np.floating[Any]]
 
 MIN_CLASS = 3  # images. Fewer cannot show what a class looks like
 
+MAX_SCORES = 100_000_000  # images times classes
+
+_MIN_GAIN = 0.2  # the share of the errors of guessing that the predictions must avoid
+_LOW_ERROR = 0.1  # or else, as where one class has nearly all images
 _SHRINKAGE = 0.5
 _COVARIANCE_ROWS = 20_000
 _CALIBRATION_ROWS = 2000
@@ -32,6 +36,9 @@ class Predictions(NamedTuple):
     labels: Ints
     confidence: Floats  # in the likeliest label: against the node's own, or else against all
     judged: int  # how many labels were looked at
+    left_out: int  # how many nodes were beyond the limit
+    error: float  # the share of a sample's labels that are not the likeliest
+    is_useful: bool  # if not, the predictions are little better than guessing, and none is made
 
 
 def predict_labels(directions: Any, labels: Ints, nodes: NDArray[Any]) -> Predictions | None:
@@ -40,12 +47,12 @@ def predict_labels(directions: Any, labels: Ints, nodes: NDArray[Any]) -> Predic
         return None
     is_judged = (labels >= 0) & (sizes[labels] >= MIN_CLASS)
     nearby = np.append(labels, -1).astype(np.int32)[nodes["neighbours"]]
-    # Where nearly all neighbours agree with a label, nothing could outvote them.
-    is_open = is_judged & ((nearby == labels[:, None]).sum(1) < NEIGHBOURS - 1)
-    model = _Discriminant(directions, labels, sizes)
-    temperature = model.temperature(_spread(np.flatnonzero(is_judged), _CALIBRATION_ROWS))
-    found = [(labels[:0], labels[:0], np.zeros(0))]
-    for block in _blocks(np.flatnonzero(is_open | (labels < 0)), max(len(sizes), model.width)):
+    model, sample = _Discriminant(directions, labels, sizes), np.flatnonzero(is_judged)
+    sample = _spread(sample, min(_CALIBRATION_ROWS, max(_BLOCK_VALUES // len(sizes), 100)))
+    temperature = model.temperature(sample)
+
+    def predict(block: Ints) -> tuple[Ints, Ints, Floats]:
+        """Return the nodes that another label suits better, that label, and the confidence."""
         own, rows = labels[block], np.arange(len(block))
         votes = _votes(nearby[block], nodes["distances"][block], own, sizes)
         linear = _softmax(model.scores(block) / temperature)
@@ -53,10 +60,23 @@ def predict_labels(directions: Any, labels: Ints, nodes: NDArray[Any]) -> Predic
         best = shares.argmax(1)
         ours, theirs = shares[rows, own] + _FLOOR, shares[rows, best] + _FLOOR
         confidence = np.where(own < 0, shares[rows, best], theirs / (theirs + ours))
-        found.append((block[best != own], best[best != own], confidence[best != own]))
-    chosen, likeliest, confidence = map(np.concatenate, zip(*found, strict=True))
+        return block[best != own], best[best != own], confidence[best != own]
+
+    error, guessing = len(predict(sample)[0]) / len(sample), 1 - sizes.max() / sizes.sum()
+    is_useful = error <= max((1 - _MIN_GAIN) * guessing, _LOW_ERROR)
+    # Where nearly all neighbours agree with a label, nothing could outvote them.
+    agreeing = (nearby == labels[:, None]).sum(1)
+    is_open = (is_judged & (agreeing < NEIGHBOURS - 1)) | (labels < 0)
+    wanted = np.flatnonzero(is_open & is_useful)
+    if (limit := max(MAX_SCORES // len(sizes), _CALIBRATION_ROWS)) < (count := len(wanted)):
+        median = np.sort(nearby[wanted], axis=1)[:, NEIGHBOURS // 2, None]
+        against = (nearby[wanted] == median).sum(1) - agreeing[wanted]
+        wanted = wanted[np.argsort(-against, kind="stable")[:limit]]
+    blocks = [sample[:0], *_blocks(wanted, max(len(sizes), model.width))]
+    chosen, likeliest, confidence = map(np.concatenate, zip(*map(predict, blocks), strict=True))
     order = np.argsort(-confidence, kind="stable")
-    return Predictions(chosen[order], likeliest[order], confidence[order], int(is_judged.sum()))
+    found = chosen[order], likeliest[order], confidence[order]
+    return Predictions(*found, int(is_judged.sum()), count - len(wanted), error, bool(is_useful))
 
 
 class _Discriminant:
@@ -106,7 +126,6 @@ class _Discriminant:
 
     def temperature(self, nodes: Ints) -> float:
         """Return the scale of the scores that predicts the labels best, allowing for wrong ones."""
-        nodes = nodes[: max(_BLOCK_VALUES // len(self._sizes), 1)]
         scores, own = self.scores(nodes), (np.arange(len(nodes)), self._labels[nodes])
 
         def fit(temperature: float) -> float:

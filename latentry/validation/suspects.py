@@ -17,7 +17,6 @@ MAX_LISTED = 10_000
 
 _SURE = 0.9
 _USUAL = 0.01  # the share of a clean set that hard examples, or repeated shots, may be
-_MIN_GAIN = 0.2  # the share of the errors of guessing that the predictions must avoid
 
 
 def outliers(index: pa.Table, graph: Graph, is_kept: Mask) -> Measure | Skipped:
@@ -75,12 +74,8 @@ def suggested_labels(index: pa.Table, graph: Graph, is_decided: Mask) -> list[Me
         reason = no_classes(index)
     elif not found:
         reason = f"it needs two classes of at least {MIN_CLASS} different images"
-    else:
-        own = labels[graph.row_of]
-        guessed = np.bincount(own[own >= 0]).max() / (own >= 0).sum()
-        errors = (own[found.nodes] >= 0).sum() / found.judged
-        if errors > max((1 - _MIN_GAIN) * (1 - guessed), 10 * _USUAL):
-            reason = f"the latents predict only {1 - errors:.0%} of the labels"
+    elif not found.is_useful:
+        reason = f"the latents predict only {1 - found.error:.0%} of the labels"
     if reason or not found:
         return [Skipped(name, str(reason)) for name in ("label_conflicts", "unlabelled")]
 

@@ -46,6 +46,15 @@ def test_half_of_a_class_under_another():
     assert len(found.keys() & set(moved)) >= 16
 
 
+def test_beyond_the_limit_the_most_doubtful_are_scored(monkeypatch):
+    monkeypatch.setattr("latentry.validation.labels.MAX_SCORES", 1)
+    monkeypatch.setattr("latentry.validation.labels._CALIBRATION_ROWS", 10)
+    images, truth = clusters(12, 8)
+    report = report_of(images, np.where(np.arange(96) == 50, 0, truth))
+    assert suggested(report) == {50: 2}
+    assert "86 less doubtful" in report.not_checked[-1]
+
+
 def test_images_without_a_label_get_a_suggestion():
     images, truth = clusters(3, 12)
     report = report_of(images, np.where(np.arange(36) < 6, -1, truth))

@@ -127,6 +127,8 @@ def limits(graph: Graph, rows: int) -> Iterator[str]:
     )
     if count := graph.related(Relation.UNKNOWN).shape[1]:
         yield f"altered copies among {counted(count, 'less likely neighbour')}, beyond the limit."
+    if graph.predictions and (count := graph.predictions.left_out):
+        yield f"the labels of {counted(count, 'less doubtful image')}, beyond the limit."
     if len(graph.rows) < rows:
         yield f"the copies and labels of {counted(rows - len(graph.rows), 'unaudited row')}."
 

@@ -81,11 +81,15 @@ def confirm_copies(pairs: Ints, table: pa.Table, images: SetImages) -> Mask:
     def is_same(both: list[Image.Image | None]) -> bool:
         return altered_copies.has_same_detail(both[0], both[1]) if both[0] and both[1] else True
 
+    if not pairs.size:
+        return np.zeros(0, bool)
+    used, pairs = np.unique_inverse(pairs)
+    rows = images.rows(texts_at(table["id"], used))
     distinct, pair_of = np.unique(np.sort(pairs, axis=0), axis=1, return_inverse=True)
     confirmed: list[bool] = []
     for block in map(np.array, chunked(distinct.T, _BLOCK)):
         needed = np.unique(block)
-        read = images.whole(texts_at(table["id"], needed), READ_SIDE, grey)
+        read = images.whole(rows.take(needed), READ_SIDE, grey)
         by_node = dict(zip(needed, read, strict=True))
         confirmed += thread_map(is_same, ([by_node[end] for end in pair] for pair in block))
     return np.array(confirmed, bool)[pair_of.ravel()]
@@ -105,14 +109,16 @@ def _compare(pairs: Ints, table: pa.Table, images: SetImages) -> NDArray[np.uint
     missing = np.flatnonzero(found == Relation.UNKNOWN)
     # Pairs that share images are taken together, so that few are decoded twice.
     missing = missing[np.argsort(components(pairs, len(used))[pairs[0, missing]], kind="stable")]
-    compared: list[int] = []
+    if not len(missing):
+        return np.asarray(found)
+    rows, compared = images.rows(table["id"]), list[int]()
     with bar("Comparing copies", len(missing) if len(missing) > _BLOCK else 0) as advance:
         for block in map(np.array, chunked(missing, _BLOCK)):
             groups = components(pairs[:, found == Relation.COPY], len(used))
             found[block] = Relation.NONE
             apart = block[groups[pairs[0, block]] != groups[pairs[1, block]]]
             needed = np.unique(pairs[:, apart])
-            whole = images.whole(texts_at(table["id"], needed), READ_SIDE, _prepare)
+            whole = images.whole(rows.take(needed), READ_SIDE, _prepare)
             prepared = dict(zip(needed, whole, strict=True))
             both = ([prepared[end] for end in pair] for pair in pairs[:, apart].T)
             found[apart] = list(thread_map(_relation, both))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentry.errors import LatentryError
 from latentry.images.decode import Pixels, decode, stored_area
@@ -54,6 +55,7 @@ T = TypeVar("T")
 
 _ROWS_AT_ONCE = 65536
 _BLOCK_BYTES = 4 << 20
+_PLACE = ("file", "member", "position")  # the order in which a container reads fastest
 _MERIT_SIDE = 128
 _END_OF_JPEG = b"\xff\xd9"
 
@@ -96,25 +98,25 @@ class SetImages:
             for place, uri in zip(places, uris, strict=True)
         }
 
-    def whole(self, ids: Sequence[str], side: int, use: Callable[[Pixels], T]) -> list[T | None]:
-        """Return what `use` makes of each image, uncropped and at most `side` pixels a side."""
-        order, rows = self._in_source_order(ids)
-        made = dict(
-            zip(order, self._pixels.decode_whole(rows, side, lambda p, _: use(p)), strict=True)
-        )
-        return [made[place] for place in range(len(ids))]
+    def whole(self, rows: pa.Table, side: int, use: Callable[[Pixels], T]) -> list[T | None]:
+        """Return what `use` makes of each of some `rows`, uncropped and at most `side` a side."""
+        order = to_numpy(pc.sort_indices(rows, [(key, "ascending") for key in _PLACE]))
+        made = self._pixels.decode_whole(rows.take(order), side, lambda pixels, _: use(pixels))
+        by_place = dict(zip(order, made, strict=True))
+        return [by_place[place] for place in range(len(rows))]
 
     def pictures(self, ids: Sequence[str], side: int, remember: bool = False) -> dict[str, str]:
         """Return uncropped pictures as data URIs, by id."""
         key = digest_values(self._pixels.key, "whole", side)
         cache = Cache.PREVIEWS.rows(self._store, key, pa.field("preview", pa.string()))
-        rows = self.rows(ids).select(["id", "image"])
-        known = left_join(rows, cache.read(), "image")["preview"].to_pylist()
-        missing = rows.filter(pa.array([uri is None for uri in known], pa.bool_())).to_pydict()
-        made = self.whole(missing["id"], side, lambda pixels: thumbnail_uri(pixels, side))
+        rows = self.rows(ids)
+        known = left_join(rows.select(["image"]), cache.read(), "image")["preview"].to_pylist()
+        missing = rows.filter(pa.array([uri is None for uri in known], pa.bool_()))
+        made = self.whole(missing, side, lambda pixels: thumbnail_uri(pixels, side))
+        new_ids, digests = missing.select(["id", "image"]).to_pydict().values()
         if remember:
-            cache.add({key: uri for key, uri in zip(missing["image"], made, strict=True) if uri})
-        uris = dict(zip(ids, known, strict=True)) | dict(zip(missing["id"], made, strict=True))
+            cache.add({image: uri for image, uri in zip(digests, made, strict=True) if uri})
+        uris = dict(zip(ids, known, strict=True)) | dict(zip(new_ids, made, strict=True))
         return {id_: uri for id_, uri in uris.items() if uri}
 
     def copies(self, ids: Any) -> pa.Table:
@@ -210,8 +212,11 @@ class SetImages:
 
     def described(self, ids: Collection[str]) -> list[dict[str, Any]]:
         """Return the id, digest, split and label of those of these images that the source has."""
-        table = self._file.read_all(["id", "image", "split", "label"])
-        return list(having(table, "id", ids).to_pylist())
+        positions = positions_in(pa.array(ids, pa.string()), self._ids)
+        rows = self._file.take(
+            np.sort(positions[positions >= 0]), ["id", "image", "split", "label"]
+        )
+        return list(rows.to_pylist())
 
     @property
     def folder(self) -> str:
@@ -239,10 +244,14 @@ class SetImages:
     def _file(self) -> TableFile:
         return open_index(self._store, self._index)
 
+    @cached_property
+    def _ids(self) -> pa.ChunkedArray:
+        return self._file.read_all(["id"])["id"]
+
     def _in_source_order(self, ids: Any) -> tuple[Ints, pa.Table]:
         """Return the ids' index rows in the order that reads fastest, and their places in `ids`."""
         wanted = ids if isinstance(ids, pa.ChunkedArray) else pa.array(ids, pa.string())
-        positions = positions_in(wanted, self._file.read_all(["id"])["id"])
+        positions = positions_in(wanted, self._ids)
         order = np.argsort(positions)
         return order, self._file.take(positions[order], [*LOCATOR, "warning", DECISION])
 
