@@ -72,10 +72,11 @@ def relation(first: Prepared, second: Prepared) -> Relation:
     predicted, grey = min(fits, key=lambda fit: (fit[0] - fit[1]).std() / (fit[1].std() + 1))
     error = (predicted - grey).std()
     mark = largest_mark(predicted[None, ..., None], grey[None, ..., None])[0]
-    is_same = np.quantile(tiles, 0.2) > 0.75 and error < 0.2 * grey.std() and mark < 16 + 6 * error
+    is_same = np.quantile(tiles, 0.2) > 0.75 and error < 0.2 * grey.std() and mark < 24 + 6 * error
     if is_same and np.abs(np.subtract(*pixels)).mean() < _SAME_COLOURS:
         # Then a small difference is no side effect of an edit. It may be a defect, or other text.
-        is_same = largest_mark(*(each[None] for each in pixels))[0] < 40 + 6 * error
+        in_colour = largest_mark(*(each[None] for each in pixels))[0]
+        is_same = mark < 16 + 6 * error and in_colour < 40 + 6 * error
         is_same = is_same and _has_same_detail(first, second, forward)
     if is_same and high > _CONTAINED:
         return Relation.COPY

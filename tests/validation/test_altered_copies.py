@@ -91,7 +91,7 @@ def test_the_original_stays_however_small_its_file():
     for n, name in enumerate(("cropped", "grey", "padded")):
         scene(n).save(f"photos/original {n}.jpg", quality=95)
         EDITS[name](scene(n)).save(f"photos/{name}.bmp")
-    report = encode(encoder=histogram, size=32)[0].report
+    report = encode(encoder=lambda x: histogram(x @ [[0.3], [0.59], [0.11]]), size=32)[0].report
     assert report.flagged() == ["cropped.bmp", "grey.bmp", "padded.bmp"]
 
 

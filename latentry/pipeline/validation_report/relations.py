@@ -27,8 +27,11 @@ from latentry.validation.graph import components
 
 MAX_PAIRS = 100_000  # in one run, the likeliest first
 
-# A pair's distance as a share of that to the tenth neighbour. Between these, the sketches decide.
+# A pair's distance as a share of that to the tenth neighbour. Above the first, the sketches
+# decide. Above the second, it is left out if there are more pairs than the limit.
 _CLOSE, _FAR = 0.5, 0.95
+# In a small set, even unrelated images are neighbours, and need more alike sketches.
+_UNRELATED, _UNRELATED_LIKENESS = 1.5, 0.9
 _MIN_LIKENESS = 0.8
 _ALWAYS = 100  # this many of the closest pairs cost too little to be left out
 _BLOCK = 256
@@ -50,7 +53,7 @@ def find_relations(
         1e-9
     )
     is_known = (neighbours[:, :, None] == nodes["copies"][chosen][:, None]).any(2)
-    is_open = (neighbours >= 0) & ~is_known & (ratios < _FAR)
+    is_open = (neighbours >= 0) & ~is_known & ((ratios < _FAR) | (neighbours.size <= MAX_PAIRS))
     places, ranks = np.nonzero(is_open)
     ends = np.sort([chosen[places], neighbours[places, ranks]], axis=0).astype(np.int64)
     _, first, pair_of = np.unique(ends[0] * len(nodes) + ends[1], True, True)
@@ -59,12 +62,15 @@ def find_relations(
     closest = np.argsort(ratios, kind="stable")[:MAX_PAIRS]
     found = np.full(len(first), Relation.UNKNOWN, np.uint8)
     found[closest] = Relation.NONE
-    is_likely = (ratios[closest] < _CLOSE) | (np.arange(len(closest)) < _ALWAYS)
+    is_far = nodes["distances"][chosen][is_open][first][closest] > _UNRELATED
+    is_likely = ((ratios[closest] < _CLOSE) | (np.arange(len(closest)) < _ALWAYS)) & ~is_far
     if len(doubtful := closest[~is_likely]):
         pairs = sketches(ends[:, doubtful].ravel()).reshape(2, len(doubtful), -1)
         blocks = np.array_split(pairs, len(doubtful) // 1024 + 1, axis=1)
         likeness = np.concatenate(list(thread_map(lambda block: sketch_likeness(*block), blocks)))
-        is_likely[~is_likely] = likeness > _MIN_LIKENESS
+        is_likely[~is_likely] = likeness > np.where(
+            is_far[~is_likely], _UNRELATED_LIKENESS, _MIN_LIKENESS
+        )
     likely = np.sort(closest[is_likely])
     found[likely] = _compare(ends[:, likely], table, images)
     relations = np.zeros(neighbours.shape, np.uint8)
