@@ -1,7 +1,8 @@
 """Choose the neighbours that may be altered copies, and compare them, once for each pair."""
 
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from PIL import Image
 
 from latentry.images.decode import Pixels
 from latentry.pipeline.validation_report.set_images import SetImages
-from latentry.support.arrow_ops import positions_in, take_rows, texts_at, to_numpy
+from latentry.support.arrow_ops import positions_in, texts_at, to_numpy
 from latentry.support.progress import bar
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.spans import Ints
@@ -20,10 +21,13 @@ from latentry.validation.altered_copies import (
     READ_SIDE,
     Prepared,
     Relation,
+    has_same_detail,
     sketch_likeness,
 )
 from latentry.validation.copies import Mask
 from latentry.validation.graph import components
+
+T = TypeVar("T")
 
 MAX_PAIRS = 100_000  # in one run, the likeliest first
 
@@ -34,6 +38,7 @@ _CLOSE, _FAR = 0.5, 0.95
 _UNRELATED, _UNRELATED_LIKENESS = 1.5, 0.9
 _MIN_LIKENESS = 0.8
 _ALWAYS = 100  # this many of the closest pairs cost too little to be left out
+_PAIRS_EACH = 2
 _BLOCK = 256
 
 
@@ -71,7 +76,7 @@ def find_relations(
         is_likely[~is_likely] = likeness > np.where(
             is_far[~is_likely], _UNRELATED_LIKENESS, _MIN_LIKENESS
         )
-    likely = np.sort(closest[is_likely])
+    likely = np.sort(_first_of_each_node(closest[is_likely], ends))
     found[likely] = _compare(ends[:, likely], table, images)
     relations = np.zeros(neighbours.shape, np.uint8)
     relations[places, ranks] = found[pair_of]
@@ -84,59 +89,74 @@ def confirm_copies(pairs: Ints, table: pa.Table, images: SetImages) -> Mask:
     def grey(pixels: Pixels) -> Image.Image | None:
         return Image.fromarray(pixels).convert("L") if max(pixels.shape) > MIN_SIDE else None
 
-    def is_same(both: list[Image.Image | None]) -> bool:
-        return altered_copies.has_same_detail(both[0], both[1]) if both[0] and both[1] else True
+    def judge(first: Image.Image | None, second: Image.Image | None) -> Relation:
+        is_same = not (first and second) or first == second or has_same_detail(first, second)
+        return Relation.COPY if is_same else Relation.NONE
 
-    if not pairs.size:
-        return np.zeros(0, bool)
-    used, pairs = np.unique_inverse(pairs)
-    rows = images.rows(texts_at(table["id"], used))
-    distinct, pair_of = np.unique(np.sort(pairs, axis=0), axis=1, return_inverse=True)
-    confirmed: list[bool] = []
-    for block in map(np.array, chunked(distinct.T, _BLOCK)):
-        needed = np.unique(block)
-        read = images.whole(rows.take(needed), READ_SIDE, grey)
-        by_node = dict(zip(needed, read, strict=True))
-        confirmed += thread_map(is_same, ([by_node[end] for end in pair] for pair in block))
-    return np.array(confirmed, bool)[pair_of.ravel()]
+    return np.asarray(_judged(pairs, table, images, grey, judge) != Relation.NONE)
+
+
+def _first_of_each_node(ranked: Ints, ends: Ints) -> Ints:
+    """Keep each node's best few pairs. They are enough to connect a group of copies."""
+    seen, kept = Counter[int](), []
+    for pair, both in zip(ranked, ends[:, ranked].T.tolist(), strict=True):
+        if min(seen[node] for node in both) < _PAIRS_EACH:
+            kept.append(pair)
+            seen.update(both)
+    return np.array(kept, np.int64)
 
 
 def _compare(pairs: Ints, table: pa.Table, images: SetImages) -> NDArray[np.uint8]:
     if not pairs.size:
         return np.zeros(0, np.uint8)
-    used, pairs = np.unique_inverse(pairs)
-    table, cache = take_rows(table, used), images.relations(altered_copies.REVISION)
-    digests = np.array(table["image"].to_pylist())
-    is_swapped = digests[pairs[0]] > digests[pairs[1]]  # so that a pair has one verdict
-    pairs = np.where(is_swapped, pairs[::-1], pairs)
-    keys, known = np.char.add(*digests[pairs]), cache.read()
+    digests = np.array(texts_at(table["image"], pairs.ravel())).reshape(pairs.shape)
+    pairs = np.take_along_axis(pairs, order := np.argsort(digests, axis=0), 0)  # one verdict a pair
+    keys = np.char.add(*np.take_along_axis(digests, order, 0))
+    known = (cache := images.relations(altered_copies.REVISION)).read()
     earlier = np.append(to_numpy(known["relation"]), np.uint8(Relation.UNKNOWN))
     found = earlier[positions_in(pa.array(keys.tolist()), known["image"])]
     missing = np.flatnonzero(found == Relation.UNKNOWN)
-    # Pairs that share images are taken together, so that few are decoded twice.
-    missing = missing[np.argsort(components(pairs, len(used))[pairs[0, missing]], kind="stable")]
-    if not len(missing):
-        return np.asarray(found)
-    rows, compared = images.rows(table["id"]), list[int]()
-    with bar("Comparing copies", len(missing) if len(missing) > _BLOCK else 0) as advance:
-        for block in map(np.array, chunked(missing, _BLOCK)):
-            groups = components(pairs[:, found == Relation.COPY], len(used))
-            found[block] = Relation.NONE
-            apart = block[groups[pairs[0, block]] != groups[pairs[1, block]]]
-            needed = np.unique(pairs[:, apart])
-            whole = images.whole(rows.take(needed), READ_SIDE, _prepare)
-            prepared = dict(zip(needed, whole, strict=True))
-            both = ([prepared[end] for end in pair] for pair in pairs[:, apart].T)
-            found[apart] = list(thread_map(_relation, both))
-            compared += apart.tolist()
-            advance(len(block))
+    found[missing] = _judged(pairs[:, missing], table, images, _prepare, _relation)
+    compared = missing[found[missing] != Relation.UNKNOWN]
     cache.add(dict(zip(keys[compared].tolist(), found[compared].tolist(), strict=True)))
-    return np.asarray(found)
+    return np.where(found == Relation.UNKNOWN, Relation.COPY, found).astype(np.uint8)
+
+
+def _judged(
+    pairs: Ints,
+    table: pa.Table,
+    images: SetImages,
+    prepare: Callable[[Pixels], T],
+    judge: Callable[[T | None, T | None], Relation],
+) -> NDArray[np.uint8]:
+    """Read and judge pairs of nodes. One that other copies connect already stays UNKNOWN."""
+    found = np.full(pairs.shape[1], Relation.UNKNOWN, np.uint8)
+    if not pairs.size:
+        return found
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
+    used, pairs = np.unique_inverse(pairs)
+    rows, copies = images.rows(texts_at(table["id"], used)), DisjointSet(range(len(used)))
+    # Pairs that share images are taken together, so that few are decoded twice.
+    order = np.lexsort((pairs.min(0), components(pairs, len(used))[pairs[0]]))
+    with bar("Comparing copies", len(order) if len(order) > _BLOCK else 0) as advance:
+        for block in chunked(order, _BLOCK):
+            needed = np.unique(pairs[:, [n for n in block if not copies.connected(*pairs[:, n])]])
+            read = dict(
+                zip(needed, images.whole(rows.take(needed), READ_SIDE, prepare), strict=True)
+            )
+            for number, (one, other) in zip(block, pairs[:, block].T, strict=True):
+                if not copies.connected(one, other):
+                    found[number] = judge(read[one], read[other])
+                    if found[number] == Relation.COPY:
+                        copies.merge(one, other)
+            advance(len(block))
+    return found
 
 
 def _prepare(pixels: Pixels) -> Prepared | None:
     return altered_copies.prepare(pixels) if min(pixels.shape[:2]) >= MIN_SIDE else None
 
 
-def _relation(pair: list[Prepared | None]) -> Relation:
-    return altered_copies.relation(pair[0], pair[1]) if pair[0] and pair[1] else Relation.NONE
+def _relation(first: Prepared | None, second: Prepared | None) -> Relation:
+    return altered_copies.relation(first, second) if first and second else Relation.NONE
