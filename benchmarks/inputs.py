@@ -33,16 +33,19 @@ def photos(folder: Path, source: Path, count: int) -> None:
 
 
 def different_photos(folder: Path, source: Path, count: int) -> None:
-    """Random crops, each saved at its photo's size, so that the audit finds few copies."""
+    """Collages of four random crops, each saved at a photo's size, so that none is a copy."""
     (folder / "photos").mkdir()
     originals = [Image.open(file).convert("RGB") for file in _plain_jpegs(source)]
 
     def save(number: int) -> None:
-        photo, random = originals[number % len(originals)], np.random.default_rng(number)
-        sides = photo.size * random.uniform(0.4, 0.9, 2)
-        corner = random.uniform(0, photo.size - sides)
-        crop = photo.resize(photo.size, box=(*corner, *(corner + sides)))
-        crop.save(folder / f"photos/{number:06}.jpg", quality=95, subsampling=0)
+        collage, random = originals[number % len(originals)].copy(), np.random.default_rng(number)
+        width, height = (side // 2 + 1 for side in collage.size)
+        for place in ((0, 0), (width, 0), (0, height), (width, height)):
+            photo = originals[random.integers(len(originals))]
+            sides = photo.size * random.uniform(0.4, 0.9, 2)
+            corner = random.uniform(0, photo.size - sides)
+            collage.paste(photo.resize((width, height), box=(*corner, *(corner + sides))), place)
+        collage.save(folder / f"photos/{number:06}.jpg", quality=95, subsampling=0)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(save, range(count)))

@@ -140,7 +140,8 @@ def merit(pixels: Pixels, area: int) -> int:
 
 def _without_padding(pixels: Pixels) -> Pixels:
     """Cut off the rows and columns at the edges that have the colour of a corner."""
-    differs = np.abs(pixels.astype(np.int16) - pixels[0, 0]).max(2) > 24
+    red, green, blue = (np.abs(band - band[0, 0]) > 24 for band in pixels.astype(np.int16).T)
+    differs = (red | green | blue).T
     rows, columns = (np.flatnonzero(differs.any(axis)) for axis in (1, 0))
     if min(len(rows), len(columns)) < MIN_SIDE // 2:
         return pixels

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -137,6 +138,10 @@ def _judged(
 
     used, pairs = np.unique_inverse(pairs)
     rows, copies = images.rows(texts_at(table["id"], used)), DisjointSet(range(len(used)))
+
+    def judge_pair(read: dict[int, T | None], number: int) -> tuple[int, Relation]:
+        return number, judge(read[pairs[0, number]], read[pairs[1, number]])
+
     # Pairs that share images are taken together, so that few are decoded twice.
     order = np.lexsort((pairs.min(0), components(pairs, len(used))[pairs[0]]))
     with bar("Comparing copies", len(order) if len(order) > _BLOCK else 0) as advance:
@@ -145,11 +150,12 @@ def _judged(
             read = dict(
                 zip(needed, images.whole(rows.take(needed), READ_SIDE, prepare), strict=True)
             )
-            for number, (one, other) in zip(block, pairs[:, block].T, strict=True):
-                if not copies.connected(one, other):
-                    found[number] = judge(read[one], read[other])
-                    if found[number] == Relation.COPY:
-                        copies.merge(one, other)
+            # Lazily, so that a pair is left out if an earlier one has just connected it.
+            apart = (n for n in block if not copies.connected(*pairs[:, n]))
+            for number, verdict in thread_map(partial(judge_pair, read), apart):
+                found[number] = verdict
+                if verdict == Relation.COPY:
+                    copies.merge(*pairs[:, number])
             advance(len(block))
     return found
 
