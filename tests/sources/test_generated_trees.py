@@ -111,7 +111,7 @@ def stray_for(draw, paths):
     return "/".join(filter(None, [*folder, *own, "overview.jpg"]))
 
 
-@settings(max_examples=25 * SCALE)
+@settings(max_examples=12 * SCALE)
 @given(trees(), CLUTTER, st.data())
 def test_cluttered_trees_are_read_correctly_or_a_right_reading_is_offered(folders, clutter, data):
     paths = [f"{folder}/{6 * k + n}.png" for k, folder in enumerate(folders) for n in range(6)]

@@ -7,7 +7,16 @@ from pathlib import Path
 import pytest
 
 from latentry import SpecError
-from support import columns, indexed, placed, readings, warned, write_texts, write_tree
+from support import (
+    columns,
+    first_by_default,
+    indexed,
+    placed,
+    readings,
+    warned,
+    write_texts,
+    write_tree,
+)
 
 NAMES = {"train": ["ant", "my bee"], "val": ["cow.1"], "test": ["émeu"]}
 
@@ -39,7 +48,7 @@ def _images():
         ),
     ],
 )
-@pytest.mark.parametrize("form", [None, "zip"])
+@pytest.mark.parametrize("form", first_by_default(None, "zip"))
 def test_lists_as_people_write_them(file, text, form):
     write_texts("d", {file.format(split): text(names) for split, names in NAMES.items()})
     source = shutil.make_archive("d", form, "d") if form else "d"

@@ -12,7 +12,7 @@ from latentry.schemas.report import Finding, Flag
 from latentry.store.layout import Store
 from latentry.validation.report import page as pages
 from latentry.validation.report.server import PORT_VARIABLE, report_url, serving_reports
-from support import encode, free_port, put
+from support import encode, first_by_default, free_port, put
 
 ODD = ["=1+1.png", '@a,"b".png', "<b>'x'<script>.png"]
 
@@ -35,7 +35,7 @@ def downloaded(page, button):
     return Path(download.value.path()).read_text("utf-8-sig")
 
 
-@pytest.mark.parametrize("width", [1300, 380])
+@pytest.mark.parametrize("width", first_by_default(1300, 380))
 def test_the_map_and_the_lists(latents, width, monkeypatch):
     monkeypatch.setenv(PORT_VARIABLE, str(free_port()))
     store = Store.at(".latentry")

@@ -141,6 +141,7 @@ def test_from_a_dirty_set_to_a_clean_release_and_on(dirty, width):
     assert "red/mirrored.jpg" in classes(update())
 
 
+@pytest.mark.extended
 def test_a_plain_page_downloads_all_decisions(dirty):
     Path("review.csv").write_text("id,action,label,who\nblue/broken.jpg,drop,,=me\n")
     latents = latentry.update("photos", encoder=histogram, review="review.csv")
@@ -159,6 +160,7 @@ def test_a_plain_page_downloads_all_decisions(dirty):
     assert (classes(update())[f"=green/{FORMULA}"], len(saved("review.csv"))) == ("red", 3)
 
 
+@pytest.mark.extended
 def test_accepting_never_drops_the_last_copy(dirty):
     with open_page() as page, served() as url:
         page.goto(url)
@@ -198,6 +200,7 @@ def test_the_page_and_the_command_give_one_answer(cli):
     assert dropped == ["train/0.png", "train/twin.png"]
 
 
+@pytest.mark.extended
 def test_a_wide_photo_is_whole_and_next_is_in_view():
     for n in range(30):
         put(f"photos/{n}.png", n)
@@ -223,6 +226,7 @@ def request(url, method="POST", path=None, **headers):
     return status
 
 
+@pytest.mark.extended
 def test_the_command_serves_its_own_page_only(cli):
     for n in range(20):
         put(f"photos/train/cat/{n}.png", n)

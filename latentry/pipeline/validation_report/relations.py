@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from latentry.images.decode import Pixels
 from latentry.pipeline.validation_report.set_images import SetImages
@@ -39,7 +41,7 @@ _CLOSE, _FAR = 0.5, 0.95
 _UNRELATED, _UNRELATED_LIKENESS = 1.5, 0.9
 _MIN_LIKENESS = 0.8
 _ALWAYS = 100  # this many of the closest pairs cost too little to be left out
-_PAIRS_EACH = 2
+_MANY, _PAIRS_EACH = 500, 2
 _BLOCK = 256
 
 
@@ -77,7 +79,8 @@ def find_relations(
         is_likely[~is_likely] = likeness > np.where(
             is_far[~is_likely], _UNRELATED_LIKENESS, _MIN_LIKENESS
         )
-    likely = np.sort(_first_of_each_node(closest[is_likely], ends))
+    likely = closest[is_likely]
+    likely = np.sort(_first_of_each_node(likely, ends) if len(likely) > _MANY else likely)
     found[likely] = _compare(ends[:, likely], table, images)
     relations = np.zeros(neighbours.shape, np.uint8)
     relations[places, ranks] = found[pair_of]
@@ -144,7 +147,12 @@ def _judged(
 
     # Pairs that share images are taken together, so that few are decoded twice.
     order = np.lexsort((pairs.min(0), components(pairs, len(used))[pairs[0]]))
-    with bar("Comparing copies", len(order) if len(order) > _BLOCK else 0) as advance:
+    progress = bar("Comparing copies", len(order) if len(order) > _BLOCK else 0)
+    # These matrices are too small for BLAS's threads, which would only spin beside ours.
+    with (
+        progress as advance,
+        threadpool_limits(1, "blas") if len(order) > _BLOCK else nullcontext(),
+    ):
         for block in chunked(order, _BLOCK):
             needed = np.unique(pairs[:, [n for n in block if not copies.connected(*pairs[:, n])]])
             read = dict(
