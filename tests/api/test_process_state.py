@@ -21,6 +21,7 @@ SCRIPT = ROOT / "tests/api/unchanged_process.py"
 PLAIN = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
 
 
+@pytest.mark.extended
 def test_encode_embed_search_and_save_with_and_without_workers():
     photos()
     onnx_model("model.onnx")

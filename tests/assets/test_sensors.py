@@ -85,6 +85,7 @@ def test_a_tick_reads_no_file_and_runs_no_encoder(updater, instance, monkeypatch
     assert not Path("imported").exists()
 
 
+@pytest.mark.extended
 def test_a_failed_run_is_tried_three_times(updater):
     poison("pets/cat/black.png")
     assert updater.settle() == 3

@@ -191,7 +191,7 @@ def test_int8_is_calibrated_once_for_later_runs_workers_and_embed(paths, cli):
     assert first.report.quantization.lowest_cosine == pytest.approx(cosine, abs=1e-5)
 
     for seed in range(20):
-        put(f"photos/new/{seed}.png", seed)
+        put(f"photos/new{seed}.png", seed)
     cli("gc")
     printed = python("-c", COMMAND, "run", "a", "--workers", 2).out
     second = latentry.load("a")
@@ -199,8 +199,8 @@ def test_int8_is_calibrated_once_for_later_runs_workers_and_embed(paths, cli):
     assert second.lineage.quantized == first.lineage.quantized
     assert second.report.quantization.neighbours_kept > 0.5
     model_cache._cache.clear()
-    embedded = second.embed("photos/new/3.png")[0]
-    np.testing.assert_allclose(embedded, by_id(second)["new/3.png"], atol=1e-6)
+    embedded = second.embed("photos/new3.png")[0]
+    np.testing.assert_allclose(embedded, by_id(second)["new3.png"], atol=1e-6)
 
 
 def test_another_calibration_is_another_key_and_a_shared_checkpoint_shares_it(paths, cli, caplog):

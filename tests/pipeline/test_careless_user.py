@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import latentry
+from latentry.sources.question import AmbiguousSourceError
 from support import SCALE, first_by_default, pooled, put
 
 
@@ -151,12 +152,14 @@ def test_no_release_of_a_careless_user_is_harmful(seed, history):
         try:
             try:
                 latents = latentry.encode("photos", **call, **remembered)
+            except AmbiguousSourceError:
+                raise
             except latentry.SpecError as error:
                 assert "leaves out" in str(error)  # noqa: PT017
                 outcomes["refused"] += 1
                 latents = latentry.update(**call)
         except latentry.LatentryError as error:
-            assert "is held" in str(error)  # noqa: PT017
+            assert "is held" in str(error) or "may not belong" in str(error)  # noqa: PT017
             assert not all(step.startswith("add") for step in done)
             outcomes["held"] += 1
             undo(user, state)

@@ -97,6 +97,7 @@ def test_further_frames_of_a_record():
     assert "ignored 4 further frames" in warned("a.tfrecord")
 
 
+@pytest.mark.extended
 def test_a_columns_type_is_decided_across_shards():
     write_records("d/train-00000-of-00001", {"image": [PNG], "object/label": [1, 2]})
     write_records("d/test-00000-of-00001", {"image": [PNG], "object/label": [3]})

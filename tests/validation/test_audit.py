@@ -124,6 +124,7 @@ def test_after_a_small_change_only_new_rows_are_queried(cli):
     assert not cached.exists()
 
 
+@pytest.mark.extended
 def test_look_alike_digits_raise_no_alarm():
     digits = load_digits()
     images = (digits.images * 255 / 16).astype(np.uint8)[..., None].repeat(3, 3)
