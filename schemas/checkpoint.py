@@ -1,7 +1,8 @@
 """checkpoint.json: an encoder's weights, recipe and origin."""
 
+from collections.abc import Sized
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, JsonValue
 
@@ -44,18 +45,34 @@ class VitArchitecture(LenientModel):
 class VaeSettings(LenientModel):
     """How a diffusion model's input is made from a sample `z` of a VAE's mean and deviation.
 
-    It is `(z - shift) * scale`. Both have one value, or one for each channel.
+    It is `(z - shift) * scale`. Both have one value, or one for each channel. With a `patch`, each
+    square of that side is first folded into the channels.
     """
 
     scale: tuple[float, ...]
     shift: tuple[float, ...]
     pixel_range: tuple[float, float]  # the values of black and white in the VAE's input
     downsampling: int
+    patch: int = 1
+
+    @property
+    def step(self) -> int:
+        """The number that an image's sides must be multiples of."""
+        return self.downsampling * self.patch
 
     def __str__(self) -> str:
         scale, shift = (some([f"{x:g}" for x in values], 4) for values in (self.scale, self.shift))
         black, white = self.pixel_range
-        return f"scale {scale}; shift {shift}; pixels in {black:g}..{white:g}"
+        patches = f"patches of {self.patch}x{self.patch}; " if self.patch > 1 else ""
+        return f"{patches}scale {scale}; shift {shift}; pixels in {black:g}..{white:g}"
+
+
+class PromptSettings(LenientModel):
+    """What a pipeline's `encode_prompt` does with the length of a prompt."""
+
+    pipeline: str  # its class
+    is_padded: bool  # to `max_tokens`, or to the length that it is given
+    takes_length: bool
 
 
 class TrainingSettings(LenientModel):
@@ -124,6 +141,7 @@ class Checkpoint(BaseCheckpoint):
     """
 
     commit: str | None = None
+    selection: str | None = None  # see `FileBackend`: which of a repository's files were copied
     recipe: Recipe  # without a meaning for a text encoder
     outputs: dict[str, Tensor]
     channel_axes: dict[str, int] = Field(default_factory=dict)  # by output; else the last axis
@@ -134,10 +152,24 @@ class Checkpoint(BaseCheckpoint):
     architecture: VitArchitecture | None = None
     vae: VaeSettings | None = None
     max_tokens: int | None = None  # set for a text encoder, and only for one
+    prompts: PromptSettings | None = None  # if that is a diffusers pipeline
     entry: str | None = None  # a Keras model's last layer, or a SavedModel's signature
     settings: dict[str, JsonValue] = Field(default_factory=dict)  # its kind's own keys
     training: Training | None = None
     parent: "Checkpoint | None" = None
+
+    @property
+    def layers(self) -> list[Any]:
+        """The inner layers that its outputs come from, if it is a PyTorch model that is cut."""
+        layers = self.settings.get("layers")
+        return layers if isinstance(layers, list) else []
+
+    def first_outputs(self, *kinds: str) -> list[str]:
+        """Return the first of these outputs that the model has, or that each of its layers has."""
+        layers = self.layers or [""]
+        by_layer = ([output_of_layer(kind, layer, layers) for kind in kinds] for layer in layers)
+        found = ([name for name in names if name in self.outputs] for names in by_layer)
+        return [name for names in found for name in names[:1]]
 
     def check_runnable(self) -> None:
         """Refuse settings from a later Latentry. Ignoring them would give wrong latents."""
@@ -155,6 +187,15 @@ class Checkpoint(BaseCheckpoint):
         Training twice gives slightly different weights, but must not give a second checkpoint.
         """
         return self.training.spec_digest if self.training else self.digest
+
+
+def layer_settings(layer: Any) -> dict[str, Any]:
+    """Return the `settings` of a checkpoint whose spec has this `layer`."""
+    return {} if layer is None else {"layers": list(layer) if type(layer) is tuple else [layer]}
+
+
+def output_of_layer(kind: str, layer: object, layers: Sized) -> str:
+    return f"{kind}_{layer}" if len(layers) > 1 else kind
 
 
 class QuantizedModel(BaseCheckpoint):

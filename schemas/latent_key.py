@@ -17,6 +17,7 @@ OUTPUT_REVISION = 1
 # The columns of a set with buckets, and of a set with text.
 BUCKET, ORIGINAL_SIZE, CROP_OFFSET = "bucket", "original_size", "crop_offset"
 TEXT_EMBEDDING, TEXT_POOLED, TEXT_TRUNCATED = "text_embedding", "text_pooled", "text_truncated"
+TEXT_MASK = "text_embedding_mask"  # stored if a pipeline pads, and otherwise made for each batch
 
 
 class TextKey(LenientModel):
@@ -74,6 +75,7 @@ class LatentKey(LenientModel):
     ) -> Self:
         """Resolve a set's spec against its checkpoint, and that encoder's default outputs."""
         output = [spec.output] if isinstance(spec.output, str) else spec.output or defaults
+        output = [name for kind in output for name in _of_each_layer(checkpoint, kind)]
         changes: dict[str, Any] = {"mirror": True} if spec.mirror else {}
         if spec.buckets:
             changes |= {"size": (spec.buckets.size,) * 2, "fit": "crop", "resize": None}
@@ -112,10 +114,15 @@ class LatentKey(LenientModel):
         return self.views.names if self.views else [PLAIN]
 
     @property
+    def is_nested(self) -> bool:
+        """Whether `latent` is a dict. An autoencoder's tells it from a scaled array."""
+        is_lone_mean = self.checkpoint.vae and "std" not in self.checkpoint.outputs
+        return len(self.output) > 1 or bool(is_lone_mean)
+
+    @property
     def record_keys(self) -> dict[str, str]:
         """Each output's key in a record."""
-        several = len(self.output) > 1
-        return {name: f"latent/{name}" if several else "latent" for name in self.output}
+        return {name: f"latent/{name}" if self.is_nested else "latent" for name in self.output}
 
     @property
     def channel_axes(self) -> dict[str, int]:
@@ -148,6 +155,11 @@ class LatentKey(LenientModel):
         """List the optional fields that differ from their default, so older digests still hold."""
         fields = type(self).model_fields
         return [(n, v) for n, v in self if not fields[n].is_required() and v != fields[n].default]
+
+
+def _of_each_layer(checkpoint: Checkpoint, kind: str) -> list[str]:
+    names = checkpoint.first_outputs(kind)
+    return names if names and len(names) == len(checkpoint.layers) else [kind]
 
 
 def _digest_of(part: object) -> str:

@@ -10,7 +10,7 @@ from latentry.schemas.project import ENCODER_SPECS, ComputeSpec, ImagesSpec, Lat
 
 # These follow from the arguments `source`, `name` and `encoder`.
 _IMPLIED = {"kind", "path", "builtin", "images", "encoder", "train_on", "repo", "ref"}
-_IMPLIED |= {"function", "weight_objects"}
+_IMPLIED |= {"function", "weight_objects", "plain"}
 
 
 class Option(NamedTuple):

@@ -12,6 +12,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    StrictInt,
     field_serializer,
     field_validator,
     model_validator,
@@ -31,6 +32,7 @@ ChannelAxis = int | dict[str, int]  # without the batch axis: for every output, 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 _CHANNEL_AXIS = "The outputs' channel axis, without the batch axis. Default: the last."
+_LAYER = "Store an inner layer, by its number or its name."
 _DEFAULT_SAMPLE = 5000
 
 
@@ -65,6 +67,21 @@ def _as_texts(values: Any) -> list[str]:
     return [str(v).lower() if isinstance(v, bool) else str(v) for v in _as_list(values)]
 
 
+def _as_layers(value: Any) -> Any:
+    """Read layers as flags give them, and make a list of one the same as that layer alone."""
+    given = [
+        part
+        for item in _as_list(value)
+        for part in (item.split(",") if type(item) is str else [item])
+    ]
+    layers = [int(x) if type(x) is str and re.fullmatch(r"-?[0-9]+", x) else x for x in given]
+    return layers[0] if len(layers) == 1 else layers
+
+
+Layer = StrictInt | Annotated[str, Field(min_length=1)]
+Layers = Annotated[
+    Layer | Annotated[tuple[Layer, ...], Field(min_length=2)] | None, BeforeValidator(_as_layers)
+]
 Layout = Annotated[str, AfterValidator(_check_layout)]
 Encoding = Annotated[str, AfterValidator(_check_encoding)]
 NonEmpty = Annotated[str, Field(min_length=1)]
@@ -211,13 +228,14 @@ def check_patches(size: tuple[int, int], patch: int) -> None:
 
 
 class HuggingFaceSpec(BaseEncoderSpec):
-    """A model of transformers, timm or diffusers, from the Hugging Face hub or from a folder."""
+    """A model of transformers, timm, diffusers or open_clip, from the hub or from a folder."""
 
     kind: Literal["hf", "hf_text"] = "hf"
     repo: str | None = None
     revision: str | None = option("The branch, tag or commit on the hub.")
     path: str | None = None
     allow_pickle: bool = option("Read the tensors of a pytorch_model.bin.", default=False)
+    layer: Layers = option(_LAYER, "LAYER", repeats=True)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -230,11 +248,12 @@ class HuggingFaceTextSpec(HuggingFaceSpec):
     """The text encoder of such a model. An `hf` encoder becomes one by being a set's `text`."""
 
     kind: Literal["hf_text"] = "hf_text"
+    plain: bool = False  # from the `text` of its sets
 
     @model_validator(mode="after")
     def _check_preprocess(self) -> Self:
-        if self.preprocess != Preprocess():
-            raise ValueError("preprocess is for images, so a text encoder takes none")
+        if self.preprocess != Preprocess() or self.layer is not None:
+            raise ValueError("preprocess and layer are for images, so a text encoder takes neither")
         return self
 
 
@@ -247,7 +266,12 @@ class FileSpec(BaseEncoderSpec):
 
 class KerasSpec(FileSpec):
     kind: Literal["keras"] = "keras"
-    layer: str | None = option("Use the output of this layer or nested model.")
+    layer: str | None = option(_LAYER)
+
+    @field_validator("layer", mode="before")
+    @classmethod
+    def _from_flag(cls, layer: Any) -> Any:
+        return layer[0] if isinstance(layer, list | tuple) and len(layer) == 1 else layer
 
 
 class SavedModelSpec(FileSpec):
@@ -267,6 +291,7 @@ class FunctionSpec(BaseEncoderSpec):
     weights: tuple[str, ...] = option("A file or folder of weights.", "PATH", (), repeats=True)
     weight_objects: tuple[Any, ...] = ()  # those of `weights` that are not paths
     channel_axis: ChannelAxis | None = option(_CHANNEL_AXIS)
+    layer: Layers = option(_LAYER, "LAYER", repeats=True)
     path: str | None = None  # a folder to import the module from
 
     @model_validator(mode="before")
@@ -375,6 +400,12 @@ class TextSpec(Model):
     max_length: Annotated[int, Field(ge=3)] | None = option(
         "Cut captions to this many tokens.", name="text_max_length"
     )
+    plain: bool = option(
+        "Store the unpadded output of one of a pipeline's text encoders.",
+        "",
+        False,
+        name="text_plain",
+    )
 
 
 class LatentsSpec(Model):
@@ -477,11 +508,15 @@ class Project(Model):
     @model_validator(mode="after")
     def _mark_text_encoders(self) -> Self:
         """Give text encoders their own kind, since a CLIP or a pipeline has one for images too."""
-        for name in {latents.text.encoder for latents in self.latents.values() if latents.text}:
+        texts = [latents.text for latents in self.latents.values() if latents.text]
+        for name, plain in {text.encoder: text.plain for text in texts}.items():
             if any(latents.encoder == name for latents in self.latents.values()):
                 raise ValueError(f"{name} encodes both images and text. Declare it once for each")
+            if any(text.encoder == name and text.plain != plain for text in texts):
+                raise ValueError(f"{name} is used with and without plain. Declare it once for each")
             if isinstance(spec := self.encoders[name], HuggingFaceSpec):
-                self.encoders[name] = HuggingFaceTextSpec(**dict(spec) | {"kind": "hf_text"})
+                marks = {"kind": "hf_text", "plain": plain}
+                self.encoders[name] = HuggingFaceTextSpec(**dict(spec) | marks)
             elif not isinstance(spec, StoredCheckpointSpec):
                 raise ValueError(f"the text encoder {name} must be a Hugging Face model (hf)")
         return self

@@ -13,7 +13,7 @@ Size = Annotated[
     BeforeValidator(lambda size: (size, size) if isinstance(size, int) else size),
 ]
 Resize = PositiveInt | tuple[PositiveInt, PositiveInt]  # the shorter side, or height and width
-Fit = Literal["crop", "pad", "stretch"]
+Fit = Literal["crop", "pad", "stretch", "adm"]  # the last is the centre crop of ADM and DiT
 Filter = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
 CropRounding = Literal["down", "nearest"]
 Channels = Literal["rgb", "bgr"]
@@ -137,6 +137,8 @@ class Recipe(Model):
             chosen["resize"] = None
         elif choices.size:
             chosen["resize"] = self._resize_for(choices.size)
+        if choices.fit == "adm":
+            chosen = {"filter": "bicubic", "crop_rounding": "down"} | chosen
         if chosen.get("channels", self.channels) != self.channels:
             chosen.setdefault("normalize", self.normalize.reversed())
         recipe = self.model_copy(update=chosen)

@@ -16,6 +16,7 @@ from latentry.schemas.latent_key import (
     CROP_OFFSET,
     ORIGINAL_SIZE,
     TEXT_EMBEDDING,
+    TEXT_MASK,
     TEXT_POOLED,
     TEXT_TRUNCATED,
     LatentKey,
@@ -208,7 +209,9 @@ class ReleaseMetadata(Stored):
         """The columns that a text encoder made."""
         if not (self.lineage.images and self.lineage.text):
             return self.lineage.saved_text
-        made = [n for n in (TEXT_EMBEDDING, TEXT_POOLED) if n in self.record_schema.columns]
+        made = [
+            n for n in (TEXT_EMBEDDING, TEXT_MASK, TEXT_POOLED) if n in self.record_schema.columns
+        ]
         return dict.fromkeys(made, self.lineage.text)
 
     @property

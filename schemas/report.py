@@ -105,6 +105,7 @@ class Quality(LenientModel):
     latents: Accuracy
     pixels: Accuracy
     chance: float
+    outputs: dict[str, Accuracy] = Field(default_factory=dict)  # each alone, if there are several
 
     @property
     def summary(self) -> str:
@@ -113,6 +114,9 @@ class Quality(LenientModel):
             f"raw pixels {getattr(self.pixels, name):.1%}"
             for name, title in (("knn", "k-NN"), ("linear", "probe"))
         ]
+        lines += (
+            f"{n} alone: k-NN {x.knn:.1%}, probe {x.linear:.1%}" for n, x in self.outputs.items()
+        )
         return "\n".join(
             [*lines, f"on {self.test_rows:,} rows ({self.held_out}), with 95% intervals"]
         )

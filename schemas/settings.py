@@ -89,6 +89,6 @@ def _fields(spec: Any) -> dict[str, Any]:
 
 
 def _encoder_fields(spec: EncoderSpec) -> dict[str, Any]:
-    implied = {"train_on", "weight_objects", *(["path"] if spec.kind == "py" else [])}
+    implied = {"train_on", "weight_objects", "plain", *(["path"] if spec.kind == "py" else [])}
     fields = {"kind": spec.kind} | _fields(spec)
     return {key: value for key, value in fields.items() if key not in implied and value is not None}

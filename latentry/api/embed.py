@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from latentry.dataset.padding import MASK, padded
-from latentry.dataset.sampling import scale_and_shift
+from latentry.dataset.padding import needs_padding, padded
+from latentry.dataset.sampling import unscaled
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, Outputs, concat_outputs, model_pixels
 from latentry.encoders.casting import (
@@ -28,7 +28,7 @@ from latentry.project.file import find_store
 from latentry.project.parsing import parse_spec
 from latentry.schemas.checkpoint import Checkpoint, QuantizedModel
 from latentry.schemas.features import Tensor
-from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_TRUNCATED
+from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_MASK, TEXT_TRUNCATED
 from latentry.schemas.project import FunctionSpec, Runtime
 from latentry.sources.queries import query_views
 from latentry.store.layout import Store
@@ -78,7 +78,7 @@ class Embedder:
             batches = self._encode_text(encoder, text)
             outputs = _cast(batches, {_SHARED_OUTPUT: tensors[_SHARED_OUTPUT]})
         _check_finite(outputs)
-        return outputs if len(self._key.output) > 1 else outputs[self._key.output[0]]
+        return outputs if self._key.is_nested else outputs[self._key.output[0]]
 
     def embed_captions(self, text: Any) -> Outputs:
         """Run the set's own text encoder."""
@@ -91,8 +91,10 @@ class Embedder:
         if cut := int(outputs[TEXT_TRUNCATED].sum()):
             log.warning(f"Cut {counted(cut, 'text')} to {key.max_length} tokens.")
         _check_finite(outputs)
-        embeddings, mask = padded(text_tensors(key)[TEXT_EMBEDDING], list(outputs[TEXT_EMBEDDING]))
-        return outputs | {TEXT_EMBEDDING: embeddings, TEXT_EMBEDDING + MASK: mask}
+        if not needs_padding(tensor := text_tensors(key)[TEXT_EMBEDDING]):
+            return outputs
+        embeddings, mask = padded(tensor, list(outputs[TEXT_EMBEDDING]))
+        return outputs | {TEXT_EMBEDDING: embeddings, TEXT_MASK: mask}
 
     def decode(self, latent: Any, scaled: bool) -> Any:
         """Decode one latent, an array of them, or a list of those."""
@@ -104,7 +106,10 @@ class Embedder:
             return self.decode(latent["mean"], scaled=False)
         if isinstance(latent, list | tuple) or getattr(latent, "dtype", None) is np.dtype(object):
             return [self.decode(item, scaled) for item in latent]
-        values, channels = to_array(latent), self._key.checkpoint.outputs["mean"].shape[0]
+        values, channels = to_array(latent), self._key.checkpoint.outputs["mean"].shape[0] or 0
+        channels *= vae.patch**2 if scaled else 1
+        if channels > 1 and np.shape(values)[-4:-2] == (channels, 1):  # one frame of a video
+            values = values[..., 0, :, :]
         if np.shape(values)[-3:-2] != (channels,):
             raise SpecError(
                 f"A latent has the shape ({channels}, height, width), after any batch axes. This "
@@ -113,14 +118,11 @@ class Embedder:
         batch = values.astype(np.float32).reshape(-1, *values.shape[-3:])
         if not np.isfinite(batch).all():
             raise DataError("The latent has NaN or infinity, so it cannot be decoded.")
-        if scaled:
-            scale, shift = scale_and_shift(vae)
-            batch = batch / scale + shift
         decode = self._encoder(None, None, for_images=False).model.decode
         assert decode
-        size = [side * vae.downsampling for side in values.shape[-2:]]
-        images = [model_pixels(decode(row[None]), self._key.recipe) for row in batch]
-        return np.array(images, np.uint8).reshape(*values.shape[:-3], *size, 3)
+        rows = (unscaled(row, vae) if scaled else row for row in batch)
+        images = np.array([model_pixels(decode(row[None]), self._key.recipe)[0] for row in rows])
+        return images.astype(np.uint8).reshape(*values.shape[:-3], *images.shape[1:])
 
     def _encode_images(self, encoder: Encoder, images: Any) -> Outputs:
         views, tensors = len(self._key.view_names), output_tensors(self._key)

@@ -346,11 +346,12 @@ class Latents(Mapping[str, Split]):
 
     @property
     def empty_text(self) -> dict[str, Any]:
-        """The empty caption's `text_embedding` and any `text_pooled`, for caption dropout."""
+        """The text columns of the empty caption, for caption dropout."""
         if not (text := self.lineage.text):
             raise SpecError(f"{self._metadata.ref} has no text. Encode it with a text_encoder.")
         with np.load(io.BytesIO(self._rows.release.read(EMPTY_TEXT))) as arrays:
-            return {name: arrays[name].astype(numpy_dtype(text.dtype)) for name in arrays}
+            dtype = numpy_dtype(text.dtype)
+            return {name: x if x.dtype == bool else x.astype(dtype) for name, x in arrays.items()}
 
     @property
     def report(self) -> Report:

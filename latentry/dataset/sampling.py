@@ -28,13 +28,18 @@ class Sampler:
     def feature(self) -> Feature:
         """The column's type after sampling."""
         tensors = {
-            key.rpartition("/")[2]: Tensor(
-                dtype="float32" if self.vae else tensor.dtype, shape=tensor.shape[self.has_views :]
-            )
+            key.rpartition("/")[2]: self._sampled(tensor.dtype, *tensor.shape[self.has_views :])
             for key, tensor in tensors_in(self.stored, "").items()
         }
         is_dict = isinstance(self.stored, DictOf) and not self.vae
         return DictOf(fields=tensors) if is_dict else next(iter(tensors.values()))
+
+    def _sampled(self, dtype: str, *shape: int | None) -> Tensor:
+        if not self.vae:
+            return Tensor(dtype=dtype, shape=shape)
+        (channels, *sides), patch = shape, self.vae.patch
+        folded = channels and channels * patch**2, *(side and side // patch for side in sides)
+        return Tensor(dtype="float32", shape=folded)
 
     def apply(
         self, columns: Mapping[str, Column], rows: Ints, repeats: Ints, epoch: int
@@ -59,11 +64,24 @@ class Sampler:
         if "std" in arrays:
             noise = random.standard_normal(latent.shape, np.float32)
             latent += arrays["std"].astype(np.float32) * noise
-        scale, shift = scale_and_shift(self.vae)
-        return (latent - shift) * scale
+        return scaled(latent, self.vae)
 
 
-def scale_and_shift(vae: VaeSettings) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return a VAE's scale and shift, shaped to broadcast over channels-first latents."""
-    scale, shift = (np.array(x, np.float32).reshape(-1, 1, 1) for x in (vae.scale, vae.shift))
-    return scale, shift
+def scaled(latent: NDArray[np.float32], vae: VaeSettings) -> NDArray[np.float32]:
+    """Turn one latent of a VAE into the input of its diffusion model."""
+    (channels, height, width), patch = latent.shape, vae.patch
+    squares = latent.reshape(channels, height // patch, patch, width // patch, patch)
+    folded = squares.transpose(0, 2, 4, 1, 3).reshape(-1, height // patch, width // patch)
+    return (folded - _by_channel(vae.shift)) * _by_channel(vae.scale)
+
+
+def unscaled(latent: NDArray[np.float32], vae: VaeSettings) -> NDArray[np.float32]:
+    """Undo `scaled`."""
+    (_, height, width), patch = latent.shape, vae.patch
+    folded = latent / _by_channel(vae.scale) + _by_channel(vae.shift)
+    squares = folded.reshape(-1, patch, patch, height, width).transpose(0, 3, 1, 4, 2)
+    return squares.reshape(-1, height * patch, width * patch)
+
+
+def _by_channel(values: tuple[float, ...]) -> NDArray[np.float32]:
+    return np.array(values, np.float32).reshape(-1, 1, 1)

@@ -19,7 +19,7 @@ from latentry.encoders.devices import (
     tensorflow_device,
 )
 from latentry.encoders.tf32 import tf32_allowed
-from latentry.errors import LatentryError
+from latentry.errors import LatentryError, SpecError
 from latentry.images.decode import Pixels
 from latentry.ingest.natives import to_array
 from latentry.schemas.recipe import Normalization, Recipe
@@ -185,6 +185,8 @@ class Encoder:
             batch = self.model.prepare(pixels, self.recipe) if prepared is None else prepared
             with tf32_allowed(self.precision == "tf32"):
                 result = self.model.apply(batch, self.recipe, self.outputs, self.precision)
+        except SpecError:
+            raise
         except Exception as error:
             if len(pixels) == 1 or not _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
                 bucket = "x".join(map(str, pixels.shape[1:3]))

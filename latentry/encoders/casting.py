@@ -11,6 +11,7 @@ from latentry.errors import LatentryError
 from latentry.schemas.features import Tensor
 from latentry.schemas.latent_key import (
     TEXT_EMBEDDING,
+    TEXT_MASK,
     TEXT_POOLED,
     TEXT_TRUNCATED,
     LatentKey,
@@ -40,8 +41,13 @@ def output_tensors(key: LatentKey) -> dict[str, Tensor]:
 def text_tensors(key: TextKey) -> dict[str, Tensor]:
     """Return the type of each column that a text encoder makes."""
     outputs = key.checkpoint.outputs
-    width = outputs[TEXT_EMBEDDING].shape[-1]
-    tensors = {TEXT_EMBEDDING: Tensor(dtype=key.dtype, shape=(None, width))}
+    (probed, width), prompts = outputs[TEXT_EMBEDDING].shape, key.checkpoint.prompts
+    tokens = None
+    if prompts and prompts.is_padded:  # SD 3 puts CLIP's tokens before the `max_length` of T5
+        tokens = (probed or 0) - (key.checkpoint.max_tokens or 0) + key.max_length
+    tensors = {TEXT_EMBEDDING: Tensor(dtype=key.dtype, shape=(tokens, width))}
+    if TEXT_MASK in outputs:
+        tensors[TEXT_MASK] = Tensor(dtype="bool", shape=(tokens,))
     if TEXT_POOLED in outputs:
         tensors[TEXT_POOLED] = Tensor(dtype=key.dtype, shape=outputs[TEXT_POOLED].shape)
     return tensors | {TEXT_TRUNCATED: Tensor(dtype="bool")}

@@ -26,9 +26,9 @@ from latentry.encoders.probe import (
     probe_bytes,
     probe_input,
 )
-from latentry.errors import SpecError
+from latentry.errors import LatentryError, SpecError
 from latentry.schemas.base import Model
-from latentry.schemas.checkpoint import Checkpoint, VaeSettings, VitArchitecture
+from latentry.schemas.checkpoint import Checkpoint, PromptSettings, VaeSettings, VitArchitecture
 from latentry.schemas.project import EncoderSpec, FileSpec
 from latentry.schemas.recipe import Normalization, Preprocess, Recipe
 from latentry.store.caches import Cache
@@ -45,6 +45,10 @@ PICKLE_ADVICE = (
 Files = dict[str, Location]  # keyed by file name in the checkpoint
 
 
+class HubUnreachableError(LatentryError):
+    """A file may be on the hub, but is not in its cache."""
+
+
 class ModelDescription(Model):
     """What was learnt by reading a model's files. It is cached until the files change."""
 
@@ -53,6 +57,7 @@ class ModelDescription(Model):
     architecture: VitArchitecture | None = None
     vae: VaeSettings | None = None
     max_tokens: int | None = None
+    prompts: PromptSettings | None = None
     entry: str | None = None
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     channels_first: bool = False  # in its feature maps
@@ -128,6 +133,7 @@ class FileBackend(Backend):
                 origin=spec.path or f"hf:{spec.repo}",
                 outputs={},
                 commit=commit,
+                selection=self._selection(spec),
                 **dict(description),  # a checkpoint ignores `content` and `channels_first`
             )
             with self._copied(files := self.files(spec, commit)) as folder:
@@ -164,19 +170,38 @@ class FileBackend(Backend):
     def _description(
         self, store: Store, name: str, spec: Any, digests: dict[str, str], commit: str | None
     ) -> ModelDescription:
+        checkpoints, wanted = (
+            store.checkpoints(name),
+            (self.kind, f"hf:{spec.repo}" if commit else ""),
+        )
+
+        def imported() -> list[Checkpoint]:
+            return [
+                c
+                for c in checkpoints.newest_first()
+                if (c.kind, c.origin, c.commit) == (*wanted, commit)
+            ]
+
         def describe() -> bytes:
             # A hub's model is read from its checkpoint if it has one, so no network is needed.
-            checkpoints, wanted = store.checkpoints(name), (self.kind, commit)
-            same = [
-                c for c in checkpoints.newest_first() if commit and (c.kind, c.commit) == wanted
-            ]
+            same = [c for c in imported() if c.selection == self._selection(spec)]
             files = checkpoints.local(same[0]) if same else self._copied(self.files(spec, commit))
             with files as folder:
                 return self.describe(spec, folder, digests).model_dump_json().encode()
 
         settings = spec.model_copy(update={"path": None, "notes": "", "version": None})
         entry = Cache.DESCRIPTIONS.file(store, self.kind, self.revision, settings, digests, commit)
-        return ModelDescription.model_validate_json(entry.get_or_create(describe))
+        try:
+            return ModelDescription.model_validate_json(entry.get_or_create(describe))
+        except HubUnreachableError:
+            if not (older := [c for c in imported() if not c.selection]):
+                raise
+            with checkpoints.local(older[0]) as folder:  # not cached, so the hub is asked again
+                return self.describe(spec, folder, digests)
+
+    def _selection(self, spec: Any) -> str:
+        """Return a digest of the rules by which `files` chooses among a repository's files."""
+        return digest_values(self.revision, getattr(spec, "plain", False))
 
     @contextmanager
     def _copied(self, files: Files) -> Iterator[Path]:

@@ -8,7 +8,7 @@ from blake3 import blake3
 from numpy.typing import NDArray
 
 from latentry.encoders.batching import Encoder, LoadedModel, Outputs
-from latentry.errors import LatentryError
+from latentry.errors import LatentryError, SpecError
 from latentry.images.decode import Pixels
 from latentry.schemas import Recipe, Tensor
 
@@ -88,6 +88,8 @@ def first_outputs(model: LoadedModel, recipe: Recipe) -> Outputs:
     """
     try:
         return run_probe(Encoder(model, recipe))
+    except SpecError:
+        raise
     except LatentryError as error:
         form = model.input_form.format(height=recipe.size[0], width=recipe.size[1])
         hint = f"\nIts only argument is {form}. For another size, set size (--size)."

@@ -33,7 +33,7 @@ def resized_extent(extent: Extent, recipe: Recipe) -> Extent:
         return extent
     if recipe.fit == "stretch":
         return target_width, target_height
-    scale = (max if recipe.fit == "crop" else min)(target_width / width, target_height / height)
+    scale = (min if recipe.fit == "pad" else max)(target_width / width, target_height / height)
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
@@ -53,6 +53,9 @@ def fit(
 ) -> Image.Image:
     """Convert the image to RGB and resize it, then crop or pad it to the recipe's size."""
     height, width = recipe.size
+    while recipe.fit == "adm" and image.width >= 2 * width and image.height >= 2 * height:
+        half = image.width // 2, image.height // 2
+        image, convert = _resize(image, convert, Image.Resampling.BOX, half), Image.Image.copy
     resize = partial(_resize, image, convert, Image.Resampling[recipe.filter.upper()])
     resized = resized_extent(image.size, recipe)
     left, top = crop_corner(image.size, recipe, place)

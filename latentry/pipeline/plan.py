@@ -11,7 +11,13 @@ from latentry.errors import DamagedError, HeldError, LatentryError
 from latentry.pipeline.encoder_checkpoint.input_checks import checked_checkpoint
 from latentry.pipeline.latent_tfrecords.assemble import lineage_of
 from latentry.pipeline.latent_tfrecords.encode import LazyLatents, count_texts, plan_latents
-from latentry.pipeline.latent_tfrecords.latent_set import LatentSet, latent_bytes, record_features
+from latentry.pipeline.latent_tfrecords.latent_set import (
+    LatentSet,
+    captions,
+    image_bytes,
+    record_features,
+    text_bytes,
+)
 from latentry.pipeline.latent_tfrecords.shard_plan import plan_shards
 from latentry.pipeline.preprocessed_tensors import decode, rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
@@ -33,6 +39,7 @@ from latentry.validation import findings
 
 TRIAL_IMAGES = 1000  # how many new images a plan decodes, to find those that would be rejected
 
+_BYTES_PER_TOKEN = 4
 _RECORD_OVERHEAD = 160  # bytes of framing, keys, an id and an index row
 
 
@@ -43,6 +50,7 @@ class Plan:
     run: Run
     name: str
     _unchecked: int = 0
+    _imported_bytes: int = 0
 
     def check(self) -> None:
         """Raise for a wrong path or a taken version, before any model is trained or run."""
@@ -89,7 +97,10 @@ class Plan:
         if harms and not self.run.accept:
             raise HeldError(f"{self.name} would be held.", harms)
         encode = 0 if is_released else len(lazy.missing())
-        packed, row_bytes = self._images_to_pack(), latent_bytes(lazy.latents) + _RECORD_OVERHEAD
+        texts = 0 if is_released else count_texts(lazy.missing_texts())
+        packed, per_text = self._images_to_pack(), self._text_bytes()
+        per_image = image_bytes(lazy.latents) + _RECORD_OVERHEAD
+        written = 0 if is_released else self._rows_to_write(placement)
         return Forecast(
             name=self.name,
             version=placement.version,
@@ -101,10 +112,11 @@ class Plan:
             encode=encode,
             bytes={
                 "pixel cache": (packed or 0) * self._pixels.image_bytes,
-                "latent cache": encode * row_bytes,
-                "release": 0 if is_released else self._rows_to_write(placement) * row_bytes,
+                "checkpoints": self._imported_bytes,
+                "latent cache": encode * per_image + texts * per_text,
+                "release": written * (per_image + per_text),
             },
-            encode_texts=0 if is_released else count_texts(lazy.missing_texts()),
+            encode_texts=texts,
             rejected=len(lazy.tensors.rejected),
             unchecked=self._unchecked,
         )
@@ -113,6 +125,8 @@ class Plan:
         checkpoint = checked_checkpoint(self.run, encoder, self.run.weights(encoder))
         if isinstance(checkpoint, Checkpoint):
             return checkpoint
+        sizes = (len(f) if isinstance(f, bytes) else f.size() for f in checkpoint.files.values())
+        self._imported_bytes += sum(sizes)
         taken = self.run.store.checkpoints(encoder).versions()
         version = checkpoint.version or next_version(taken, "major")
         return checkpoint.draft.model_copy(update={"version": version})
@@ -189,6 +203,15 @@ class Plan:
         table = without(read_index(store, index, LOCATOR), "id", [n.id for n in tensors.rejected])
         release = decode.release_by(store, self.name, checkpoint)
         return len(decode.images_to_pack(self._pixels, table, [release])[0])
+
+    def _text_bytes(self) -> int:
+        """Estimate the bytes of a caption's columns, from the length of some captions."""
+        latents, rows = self.latents.latents, self.latents.contents.rows[:TRIAL_IMAGES]
+        if not (text := latents.key.text):
+            return 0
+        lengths = (len(caption.encode()) // _BYTES_PER_TOKEN for caption in captions(rows, text))
+        tokens = sum(min(length + 2, text.max_length) for length in lengths)
+        return text_bytes(latents, tokens // max(len(rows), 1) + 1)
 
     def _rows_to_write(self, placement: Placement) -> int:
         latents, contents = self.latents.latents, self.latents.contents

@@ -1,6 +1,7 @@
 """Measure how well the latents predict labels, and how far two sets agree on neighbours."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class HeldOut(NamedTuple):
     test: Mask
 
 
-def measure_quality(sample: Sample) -> Quality | None:
+def measure_quality(sample: Sample, outputs: Iterable[tuple[str, Vectors]] = ()) -> Quality | None:
     """Score classifiers on the latents and on raw pixels, or return None without enough labels."""
     if not (held_out := hold_out(sample.labels, sample.splits, sample.groups)):
         return None
@@ -39,6 +40,7 @@ def measure_quality(sample: Sample) -> Quality | None:
         latents=accuracy(classify(sample.vectors, labels, held_out)),
         pixels=accuracy(classify(pixels, labels, held_out)),
         chance=float((labels[test] == np.bincount(labels[train]).argmax()).mean()),
+        outputs={name: accuracy(classify(x, labels, held_out)) for name, x in outputs},
     )
 
 

@@ -25,6 +25,7 @@ from latentry.encoders.batching import Encoder, LoadedModel, by_name, model_inpu
 from latentry.encoders.devices import CPU, function_device
 from latentry.encoders.file_backend import existing
 from latentry.encoders.input_range import keras_scales_input, torch_scales_input
+from latentry.encoders.layers import HIDDEN_STATE, CutModel
 from latentry.encoders.model_cache import cache_model
 from latentry.encoders.torch_model import TorchModel, evaluation_mode, is_torch_module, torch_model
 from latentry.encoders.user_code.code import source_of
@@ -36,9 +37,10 @@ from latentry.encoders.user_code.traces import (
     forget_old_traces,
     has_tensorflow_traces,
 )
-from latentry.errors import DamagedError, LatentryError
+from latentry.errors import DamagedError, LatentryError, SpecError
 from latentry.schemas import Checkpoint, Recipe
-from latentry.schemas.project import FunctionSpec, Precision
+from latentry.schemas.checkpoint import layer_settings
+from latentry.schemas.project import FunctionSpec, Layer, Precision
 from latentry.store.fs import Location, locate
 from latentry.store.layout import Store
 from latentry.store.stamps import file_digests
@@ -67,7 +69,8 @@ class FunctionBackend(Backend):
         digests = file_digests(store, weights := _weight_files(spec))
         function = find_function(name, spec)
         recipe = _describe(function, spec)[0]
-        model, found = _inspect(name, function, recipe, spec)
+        cut = layer_settings(spec.layer)
+        model, found = _inspect(name, function, recipe, spec, cut.get("layers", []))
         is_module = isinstance(model, TorchModel)
         if not isinstance(spec.function, str) and digests:
             _check_files_were_read(name, function, found, digests)
@@ -83,9 +86,9 @@ class FunctionBackend(Backend):
             recipe=recipe,
             outputs=outputs,
             channel_axes=channel_axes(spec.channel_axis, outputs, is_module, recipe.size),
-            settings={TAKES_TENSORS: True} if is_module else {},
+            settings={TAKES_TENSORS: True, **cut} if is_module else {},
             libraries=found.libraries,
-            fingerprint=_fingerprint(found, list(digests.values()), recipe),
+            fingerprint=_fingerprint(found, list(digests.values()), recipe, *cut.get("layers", [])),
         )
         draft = draft.model_copy(update={"digest": _choose_digest(store, draft, found)})
         cache_model(draft, LoadOptions(spec=spec), model)
@@ -129,11 +132,11 @@ class FunctionBackend(Backend):
         name, recipe = checkpoint.name, checkpoint.recipe
         function = find_function(name, spec)
         # A worker, or a later step, imports the module again. It may have been edited since.
-        model, found = _inspect(name, function, recipe, spec)
+        model, found = _inspect(name, function, recipe, spec, checkpoint.layers)
         if not isinstance(spec.function, str):
             return model
         digests = [file.digest() for file in _weight_files(spec).values()]
-        if _fingerprint(found, digests, recipe) != checkpoint.fingerprint:
+        if _fingerprint(found, digests, recipe, *checkpoint.layers) != checkpoint.fingerprint:
             raise LatentryError(
                 f"The code, weights or settings of {spec.function} differ here from those of "
                 f"{checkpoint.ref}. If they were edited, run the whole job again."
@@ -142,12 +145,14 @@ class FunctionBackend(Backend):
 
     def recognise(self, checkpoint: Checkpoint, stored: bytes, spec: FunctionSpec) -> LoadedModel:
         function, recipe = find_function(checkpoint.name, spec), checkpoint.recipe
-        model, found = _inspect(checkpoint.name, function, recipe, spec)
+        model, found = _inspect(checkpoint.name, function, recipe, spec, checkpoint.layers)
         digests = [file.digest() for file in _weight_files(spec).values()] or [
             file.digest for name, file in checkpoint.files.items() if name.startswith("weights/")
         ]
         if checkpoint.fingerprint:
-            is_same = _fingerprint(found, digests, recipe) == checkpoint.fingerprint
+            is_same = (
+                _fingerprint(found, digests, recipe, *checkpoint.layers) == checkpoint.fingerprint
+            )
         else:  # format version 1 has a digest of the function's own source and its probe outputs
             code = digest_values(_describe(function, spec)[1], digests, recipe)
             is_same = digest_values(code, digest_bytes(stored)) == checkpoint.digest
@@ -163,15 +168,18 @@ class FunctionBackend(Backend):
             raise LatentryError(f"This is not the encoder that made {checkpoint.ref}. {advice}")
         return model
 
+    def default_outputs(self, checkpoint: Checkpoint) -> Collection[str]:
+        return checkpoint.first_outputs(HIDDEN_STATE) if checkpoint.layers else checkpoint.outputs
+
     def precisions(self, checkpoint: Checkpoint) -> Collection[str]:
         is_module = checkpoint.settings.get(TAKES_TENSORS)
         return get_args(Precision) if is_module else super().precisions(checkpoint)
 
 
 def _inspect(
-    name: str, function: Any, recipe: Recipe, spec: FunctionSpec
+    name: str, function: Any, recipe: Recipe, spec: FunctionSpec, layers: list[Layer]
 ) -> tuple[LoadedModel, Inspection]:
-    model = _wrap(function, recipe)
+    model = _cut(function, layers) if layers else _wrap(function, recipe)
     # A module's mode is part of its state, and it is the same encoder in either.
     with evaluation_mode(function) if isinstance(model, TorchModel) else nullcontext():
         inspect = partial(inspect_encoder, name, recipe, function, *spec.weight_objects)
@@ -202,8 +210,8 @@ def _describe(function: Any, spec: FunctionSpec) -> tuple[Recipe, str]:
     return Recipe(size=DEFAULT_SIZE).with_choices(spec.preprocess), source_of(function)
 
 
-def _fingerprint(found: Inspection, files: list[str], recipe: Recipe) -> str:
-    return digest_values(found.state, files, recipe)
+def _fingerprint(found: Inspection, files: list[str], recipe: Recipe, *layers: Layer) -> str:
+    return digest_values(found.state, files, recipe, *layers)
 
 
 def _choose_digest(store: Store, draft: Checkpoint, found: Inspection) -> str:
@@ -273,6 +281,16 @@ def _wrap(function: Any, recipe: Recipe) -> LoadedModel:
     if is_torch_module(function) and not _converts_arrays(function, recipe):
         return torch_model(function)
     return LoadedModel(function, _BATCH)
+
+
+def _cut(function: Any, layers: list[Layer]) -> LoadedModel:
+    if not is_torch_module(function):
+        raise SpecError(
+            "layer is for a PyTorch module, or a model in files. Remove it, and let your function "
+            "return that layer's output."
+        )
+    module = getattr(function, "_orig_mod", function)  # compiled code would not stop at a hook
+    return torch_model(module, CutModel(module, module, layers))
 
 
 def _converts_arrays(module: Any, recipe: Recipe) -> bool:

@@ -1,6 +1,6 @@
 """A Hugging Face model, from the hub or from a folder.
 
-ViT, ViT-MAE and DINOv2 run on Latentry's own ViT, and their checkpoints have an `architecture`.
+A plain ViT, ViT-MAE or DINOv2 runs on Latentry's own ViT, and its checkpoint has an `architecture`.
 All other models run in their own library, on PyTorch.
 """
 
@@ -12,17 +12,32 @@ from latentry.encoders.backend import LoadOptions, after_prefix
 from latentry.encoders.batching import LoadedModel
 from latentry.encoders.devices import only_pytorch_sees_gpu
 from latentry.encoders.file_backend import FileBackend, Files, ModelDescription, existing
-from latentry.encoders.huggingface import captions, keras_vit, library, torch_encoder, vae
+from latentry.encoders.huggingface import (
+    captions,
+    keras_vit,
+    library,
+    open_clip,
+    prompts,
+    torch_encoder,
+    vae,
+)
 from latentry.encoders.huggingface.pins import pinned_commit
 from latentry.encoders.huggingface.repository import (
+    ADAPTER,
     CONFIG,
+    MARKERS,
+    OPEN_CLIP,
+    OPEN_CLIP_WEIGHTS,
     PIPELINE,
     HubRepository,
     Repository,
     is_diffusers,
+    is_timm,
 )
 from latentry.encoders.huggingface.weights import convert_pickles
+from latentry.encoders.layers import HIDDEN_STATE
 from latentry.encoders.vit_backend import VitBackend
+from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.project import HuggingFaceSpec, HuggingFaceTextSpec
 from latentry.store.fs import locate
@@ -34,13 +49,12 @@ class HuggingFaceBackend(VitBackend, FileBackend):
     kind = "hf"
     spec: type[HuggingFaceSpec] = HuggingFaceSpec
     usage = "hf:REPO or a Hugging Face folder"
-    revision = 2
-    part = "vae"  # of a diffusers pipeline
+    revision = 3
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         model = after_prefix(reference, "hf:")
         if isinstance(path := model or reference, str) and any(
-            (locate(path) / name).is_file() for name in (CONFIG, PIPELINE)
+            (locate(path) / name).is_file() for name in MARKERS
         ):
             return {"path": path}
         if model and model.startswith((".", "/", "~")):  # no repository's name starts like this
@@ -50,22 +64,30 @@ class HuggingFaceBackend(VitBackend, FileBackend):
 
     def repository(self, spec: HuggingFaceSpec, commit: str | None) -> Repository:
         if spec.repo:
-            return HubRepository(spec.repo, commit or spec.revision).model(self.part)
-        return Repository(existing(str(spec.path)).url).model(self.part)
+            return HubRepository(spec.repo, commit or spec.revision)
+        return Repository(existing(str(spec.path)).url)
 
     def commit(self, store: Store, name: str, spec: HuggingFaceSpec) -> str | None:
         return spec.repo and pinned_commit(store, name, spec, lambda: self._ask_hub(spec))
 
     def _ask_hub(self, spec: HuggingFaceSpec) -> str:
         # The hub's cache names each snapshot after its commit.
-        config = self.repository(spec, None).require(CONFIG)
+        repository = self.repository(spec, None)
+        config = next(filter(None, map(repository.find, MARKERS)), None) or repository.require(
+            CONFIG
+        )
         commit = config.url.rpartition("/snapshots/")[2].partition("/")[0]
         log.info(f"Fetching {spec.repo} at {commit[:12]}.")
         return commit
 
     def files(self, spec: HuggingFaceSpec, commit: str | None) -> Files:
-        config = (repository := self.repository(spec, commit)).config()
-        if is_diffusers(config):  # these checks come before the weights are downloaded
+        repository = self.repository(spec, commit).model("vae")
+        if _suits_open_clip(repository):
+            model = repository.model_files(spec.allow_pickle, OPEN_CLIP_WEIGHTS, OPEN_CLIP)
+            return model | repository.tokenizer_files()
+        if is_diffusers(
+            config := repository.config()
+        ):  # these checks come before the weights are downloaded
             vae.check_architecture(config)
         elif spec.repo and not keras_vit.can_run(config):
             library.check_architecture(config)
@@ -77,11 +99,16 @@ class HuggingFaceBackend(VitBackend, FileBackend):
     def describe(
         self, spec: HuggingFaceSpec, folder: Path, digests: dict[str, str]
     ) -> ModelDescription:
-        config = Repository(str(folder)).config()
-        if is_diffusers(config):
+        if (folder / OPEN_CLIP).is_file():
+            return open_clip.describe(folder, spec)
+        if is_diffusers(config := Repository(str(folder)).config()):
+            if spec.layer is not None:
+                raise SpecError("An autoencoder gives its latent. Remove layer.")
             return vae.describe(folder, config, spec.preprocess)
-        runner = keras_vit if keras_vit.can_run(config) else torch_encoder
-        description: ModelDescription = runner.describe(folder, config, spec.preprocess)
+        if keras_vit.can_run(config) and spec.layer is None and not (folder / ADAPTER).exists():
+            description = keras_vit.describe(folder, config, spec.preprocess)
+        else:
+            description = torch_encoder.describe(folder, config, spec)
         if "auto_map" in config:
             log.warning(
                 f"{spec.repo or spec.path} has code of its own, which is never run. It is loaded "
@@ -92,6 +119,8 @@ class HuggingFaceBackend(VitBackend, FileBackend):
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         if checkpoint.vae:
             return vae.load(checkpoint, folder, options.step)
+        if (folder / OPEN_CLIP).is_file():
+            return open_clip.load(checkpoint, folder)
         if not checkpoint.architecture:
             return torch_encoder.load(checkpoint, folder, options.step)
         can_replace = torch_encoder.can_replace_vit(checkpoint, folder)
@@ -107,8 +136,8 @@ class HuggingFaceBackend(VitBackend, FileBackend):
         keras_vit.load_weights(vit, folder)
 
     def default_outputs(self, checkpoint: Checkpoint) -> Collection[str]:
-        vectors = [name for name in ("pooled", "cls", "mean") if name in checkpoint.outputs]
-        return checkpoint.outputs if checkpoint.vae or not vectors else vectors[:1]
+        vectors = checkpoint.first_outputs("pooled", "cls", "mean", HIDDEN_STATE)
+        return checkpoint.outputs if checkpoint.vae or not vectors else vectors
 
     def libraries_of(self, checkpoint: Checkpoint) -> Collection[str]:
         return checkpoint.libraries or self.libraries
@@ -119,20 +148,38 @@ class HuggingFaceTextBackend(HuggingFaceBackend):
 
     kind = "hf_text"
     spec = HuggingFaceTextSpec
-    revision = 1
-    part = "text_encoder"
+    revision = 2
 
     def match(self, reference: Any) -> None:
         return None
 
-    def files(self, spec: HuggingFaceSpec, commit: str | None) -> Files:
-        captions.text_class((repository := self.repository(spec, commit)).config())
-        return repository.text_files(spec.allow_pickle)
+    def files(self, spec: Any, commit: str | None) -> Files:
+        repository = self.repository(spec, commit)
+        if not spec.plain and (pipeline := repository.pipeline()):
+            if pipeline is repository:
+                return prompts.files(pipeline, spec.allow_pickle)
+            raise SpecError(
+                f"{repository.name} is one part of a pipeline, whose denoiser takes other "
+                f"embeddings than it gives alone. For those, name {pipeline.name}. For this "
+                "encoder's own unpadded output, set plain (--text-plain)."
+            )
+        captions.text_class((model := repository.model("text_encoder")).config())
+        return model.text_files(spec.allow_pickle)
 
     def describe(
         self, spec: HuggingFaceSpec, folder: Path, digests: dict[str, str]
     ) -> ModelDescription:
-        return captions.describe(folder)
+        is_pipeline = (folder / PIPELINE).is_file()
+        return prompts.describe(folder) if is_pipeline else captions.describe(folder)
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
-        return captions.load(folder)
+        return prompts.load(folder) if checkpoint.prompts else captions.load(folder)
+
+
+def _suits_open_clip(repository: Repository) -> bool:
+    """Prefer transformers if the model was saved for it too, and open_clip to timm's lone tower."""
+    if not repository.find(CONFIG):
+        return bool(repository.find(OPEN_CLIP))
+    if "model_type" in (config := repository.config()) or not repository.find(OPEN_CLIP):
+        return False
+    return not is_timm(config) or library.is_clip_tower(config)

@@ -1,6 +1,7 @@
 """A text encoder of transformers, such as CLIP's or T5's, that gives a vector for each token."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -19,8 +20,8 @@ from latentry.encoders.torch_model import inference
 from latentry.errors import SpecError
 from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_POOLED, TEXT_TRUNCATED, TextKey
 from latentry.schemas.recipe import Recipe
+from latentry.store.checkpoints import MANIFEST
 from latentry.support.digests import digest_bytes, digest_values
-from latentry.support.messages import first_line
 from latentry.support.threads import chunked
 from latentry.tfrecord.values import object_array
 
@@ -32,14 +33,39 @@ _NO_LIMIT = 1_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class TextModel(LoadedModel):
-    """A model whose `run` is a PyTorch module that takes tokens."""
+    """A model that encodes captions. Its `run` is a PyTorch module that holds its weights."""
 
-    tokenizer: Any
-    has_pooler: bool
     max_tokens: int
 
     def stream(self, texts: Iterable[str], key: TextKey) -> Iterator[Outputs]:
         """Yield batches of the columns of a set with text, in the order of the texts."""
+        raise NotImplementedError
+
+    def encode(self, texts: Sequence[str], max_length: int, precision: str) -> Outputs:
+        raise NotImplementedError
+
+    def apply(self, batch: Any, recipe: Recipe, outputs: Collection[str], precision: str) -> Any:
+        """Run the probe batch, with a fixed sentence in place of each image."""
+        encoded = self.encode([_PROBE_TEXT] * len(batch), self.max_tokens, precision)
+        del encoded[TEXT_TRUNCATED]
+        return {name: np.stack(list(values)) for name, values in encoded.items()}
+
+    @contextmanager
+    def computing(self, precision: str) -> Iterator[None]:
+        module: Any = self.run
+        overflows = any(getattr(part, "_keep_in_fp32_modules", None) for part in module.modules())
+        if precision == "mixed_float16" and overflows:
+            precision = "float32"  # autocast would ignore that list, as T5 has it
+        with tf32_allowed(precision == "tf32"), inference(module, precision):
+            yield
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PlainModel(TextModel):
+    tokenizer: Any
+    has_pooler: bool
+
+    def stream(self, texts: Iterable[str], key: TextKey) -> Iterator[Outputs]:
         windows = chunked(texts, _BATCHES_PER_WINDOW * self.batch_size)
         return (self._encode_by_length(window, key) for window in windows)
 
@@ -59,9 +85,7 @@ class TextModel(LoadedModel):
         options = {"padding": True, "truncation": True, "max_length": max_length}
         tokens = self.tokenizer(list(texts), return_tensors="pt", padding_side="right", **options)
         module: Any = self.run
-        if precision == "mixed_float16" and getattr(module, "_keep_in_fp32_modules", None):
-            precision = "float32"  # autocast would ignore that list, and T5 would overflow
-        with tf32_allowed(precision == "tf32"), inference(module, precision):
+        with self.computing(precision):
             tokens = tokens.to(module.device)
             result = module(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])
         hidden = result.last_hidden_state.float().cpu().numpy()
@@ -73,12 +97,6 @@ class TextModel(LoadedModel):
         if self.has_pooler and pooled is not None:
             outputs[TEXT_POOLED] = pooled.float().cpu().numpy()
         return outputs
-
-    def apply(self, batch: Any, recipe: Recipe, outputs: Collection[str], precision: str) -> Any:
-        """Run the probe batch, with a fixed sentence in place of each image."""
-        encoded = self.encode([_PROBE_TEXT] * len(batch), self.max_tokens, precision)
-        del encoded[TEXT_TRUNCATED]
-        return {name: np.stack(list(values)) for name, values in encoded.items()}
 
 
 def text_class(config: Settings) -> tuple[str, Settings]:
@@ -101,23 +119,34 @@ def text_class(config: Settings) -> tuple[str, Settings]:
 
 def describe(folder: Path) -> ModelDescription:
     class_name, config = text_class(Repository(str(folder)).config())
-    others = (path for path in sorted(folder.iterdir()) if "safetensors" not in path.name)
-    tokenizer = {p.name: digest_bytes(p.read_bytes()) for p in others if p.name != CONFIG}
-    computation = library.computation(config)
     return ModelDescription(
-        content=digest_values(*weights_digest(folder), class_name, computation, tokenizer),
+        content=model_digest(folder, class_name, config, file_digests(folder)),
         recipe=Recipe(size=1),
-        max_tokens=_max_tokens(_read_tokenizer(folder, config), config),
+        max_tokens=_max_tokens(library.load_tokenizer(folder), config),
         libraries=("torch", "transformers"),
     )
 
 
+def model_digest(folder: Path, class_name: str, config: Settings, *others: object) -> str:
+    return digest_values(*weights_digest(folder), class_name, library.computation(config), *others)
+
+
+def file_digests(folder: Path) -> dict[str, str]:
+    """Return the digests of a tokenizer's files, which may be beside a model's."""
+    files = (path for path in folder.iterdir() if path.is_file() and "safetensors" not in path.name)
+    return {
+        path.name: digest_bytes(path.read_bytes())
+        for path in files
+        if path.name not in (CONFIG, MANIFEST)
+    }
+
+
 def load(folder: Path) -> TextModel:
     class_name, config = text_class(Repository(str(folder)).config())
-    tokenizer = _read_tokenizer(folder, config)
-    model, missing = library.load_as(class_name, folder, config)
+    tokenizer = library.load_tokenizer(folder)
+    model, missing, _ = library.load_as(class_name, folder, config)
     model.to(best_torch_device())
-    return TextModel(
+    return _PlainModel(
         model,
         batch_size=16,
         device=torch_device(model.device),
@@ -125,14 +154,6 @@ def load(folder: Path) -> TextModel:
         has_pooler=not missing,
         max_tokens=_max_tokens(tokenizer, config),
     )
-
-
-def _read_tokenizer(folder: Path, config: Settings) -> Any:
-    with library.quiet_transformers(config) as transformers:
-        try:
-            return transformers.AutoTokenizer.from_pretrained(folder, **library.LOCAL)
-        except Exception as error:  # each tokenizer's library has its own errors
-            raise SpecError(f"The model's tokenizer does not load: {first_line(error)}") from None
 
 
 def _max_tokens(tokenizer: Any, config: Settings) -> int:

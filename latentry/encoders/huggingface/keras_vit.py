@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library, processor
 from latentry.encoders.huggingface.repository import Repository, Settings
+from latentry.encoders.huggingface.unused import check_unused
 from latentry.encoders.huggingface.weights import Readers, open_weights
 from latentry.schemas.checkpoint import VitArchitecture
 from latentry.schemas.project import check_patches
@@ -36,6 +37,12 @@ _RENAMES = {
     "o_proj": "output.dense",
     "down_proj": "weights_out",
 }
+_KNOWN = re.compile(  # the tensors that `_assignments` uses, and the mask token
+    r"embeddings\.(cls_token|mask_token|position_embeddings|patch_embeddings\.projection\.\w+)"
+    r"|layernorm\.\w+"
+    r"|encoder\.layer\.\d+\.(attention\.attention\.(query|key|value)|[\w.]+\.dense"
+    r"|mlp\.(fc\d|weights_in|weights_out)|norm\d|layernorm_\w+|layer_scale\d)\.(weight|bias|lambda1)"
+)
 
 
 def can_run(config: Settings) -> bool:
@@ -53,6 +60,8 @@ def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescri
         # Hash the stored weights, because values computed from them may differ in the last bit.
         prefixes = ("embed", "encoder", "layernorm")
         names = sorted(name for name in tensors.names if name.startswith(prefixes))
+        unused = [name for name in tensors.names if not _KNOWN.fullmatch(name)]
+        check_unused(unused, ("embeddings", "encoder", "layernorm"), config)
         content = digest_arrays(map(tensors.get, names))
     return ModelDescription(content=content, recipe=recipe, architecture=architecture)
 

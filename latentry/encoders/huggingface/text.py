@@ -6,30 +6,25 @@ from typing import Any
 
 from latentry.encoders.batching import Outputs
 from latentry.encoders.huggingface import library
-from latentry.encoders.huggingface.repository import VOCABULARIES
 from latentry.encoders.torch_model import inference
-from latentry.errors import LatentryError
-from latentry.support.messages import counted, first_line
+from latentry.errors import LatentryError, SpecError
+from latentry.support.messages import counted
 from latentry.support.progress import log
 
 
 def text_encoder(model: Any, folder: Path) -> Callable[[list[str], str], Outputs]:
     """Return a function of texts and a precision. A bad tokenizer is an error only once it runs."""
-    tokenizer, problem = None, "has no tokenizer"
-    # Given no vocabulary, transformers would make a tokenizer to which every word is unknown.
-    if any((folder / name).is_file() for name in VOCABULARIES):
-        with library.quiet_transformers(model.config.to_dict()) as transformers:
-            try:
-                tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **library.LOCAL)
-            except Exception as error:  # each tokenizer's library has its own errors
-                problem = f"has a tokenizer that does not load ({first_line(error)})"
+    tokenizer, problem = None, ""
+    try:
+        tokenizer = library.load_tokenizer(folder)
+    except SpecError as error:
+        problem = str(error)
 
     def encode(texts: list[str], precision: str) -> Outputs:
         if tokenizer is None:
-            raise LatentryError(
-                f"The checkpoint {problem}. Save one beside the model, and run again with a new "
-                "encoder version: no image is encoded again."
-            )
+            raise LatentryError(f"{problem} {library.NEW_TOKENIZER}")
+        if tokenizer.init_kwargs.get("do_lower_case"):  # SigLIP 2's tokenizer does not act on it
+            texts = [text.lower() for text in texts]
         length = min(tokenizer.model_max_length, model.config.text_config.max_position_embeddings)
         ids = tokenizer(texts, verbose=False)["input_ids"]
         if long := sum(len(row) > length for row in ids):

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,38 +11,53 @@ from latentry.encoders.backend import LoadOptions, check_step
 from latentry.encoders.batching import Graph, LoadedModel
 from latentry.encoders.devices import Device, best_torch_device
 from latentry.encoders.file_backend import ModelDescription
+from latentry.encoders.hidden_states import HiddenLayout
 from latentry.encoders.huggingface import library
 from latentry.encoders.huggingface.repository import WEIGHTS, Repository, Settings, is_timm
 from latentry.encoders.huggingface.text import text_encoder
+from latentry.encoders.huggingface.unused import check_unused
 from latentry.encoders.huggingface.weights import weights_digest
+from latentry.encoders.layers import CutModel
 from latentry.encoders.torch_model import torch_export, torch_model
 from latentry.errors import SpecError
-from latentry.schemas.checkpoint import Checkpoint
-from latentry.schemas.project import check_patches
-from latentry.schemas.recipe import Preprocess
+from latentry.schemas.checkpoint import Checkpoint, layer_settings
+from latentry.schemas.project import HuggingFaceSpec, check_patches
 from latentry.support.digests import digest_values
 
-_CLASS_TOKENS = ("cls_token", "class_embedding")
-_OTHER_TOKENS = ("distillation_token", "dist_token", "register_tokens", "reg_token")
 
-
-def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescription:
+def describe(folder: Path, config: Settings, spec: HuggingFaceSpec) -> ModelDescription:
     library.check_architecture(config)
-    own = library.processor_recipe(folder, choices)
-    recipe, patch = own.with_choices(choices), config.get("vision_config", config).get("patch_size")
+    own = library.processor_recipe(folder, spec.preprocess)
+    recipe = own.with_choices(spec.preprocess)
+    patch = config.get("vision_config", config).get("patch_size")
     if recipe.size != own.size and isinstance(patch, int):
         check_patches(recipe.size, patch)
+    variant = _trained_parts(folder, config, spec.layer is not None) | layer_settings(spec.layer)
+    content = *weights_digest(folder), library.computation(config), *filter(None, [variant])
     return ModelDescription(
-        content=digest_values(*weights_digest(folder), library.computation(config)),
+        content=digest_values(*content),
         recipe=recipe,
-        settings={"resized": True} if recipe.size != own.size else {},
+        settings=variant | ({"resized": True} if recipe.size != own.size else {}),
         channels_first=True,
         libraries=("torch", "transformers", *(["timm"] if is_timm(config) else [])),
     )
 
 
+def _trained_parts(folder: Path, config: Settings, has_layer: bool) -> Settings:
+    """Return the parts to load that `AutoModel` would drop, or raise if there is no way to."""
+    if is_timm(config) and library.is_clip_tower(config):
+        return {"with_head": True}
+    model, _, unused = library.load_model(folder)
+    backbone = getattr(model, "timm_model", model).named_children()
+    check_unused(unused, [name for name, part in backbone if part.state_dict()], config, has_layer)
+    is_optional = "add_pooling_layer" in inspect.signature(type(model)).parameters
+    has_norm = any(name.startswith("pooler.layernorm") for name in unused)
+    return {"with_pooler": True} if is_optional and has_norm else {}
+
+
 def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
-    model, missing = library.load_model(folder)
+    with_pooler, with_head = (key in checkpoint.settings for key in ("with_pooler", "with_head"))
+    model, missing, _ = library.load_model(folder, with_pooler, with_head)
     is_classifier = hasattr(model, "classifier") and hasattr(model, "vision_model")
     if is_classifier:
         model = model.vision_model  # of a fine-tuned CLIP or SigLIP
@@ -53,6 +68,10 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
             "Pass its vision tower to latentry.encode or a py: encoder."
         )
     forward = model.get_image_features if is_contrastive else model.forward
+    if with_head:
+        forward = partial(_through_head, model.timm_model)
+    elif model.config.model_type == "vit_mae":
+        forward = partial(_without_masking, model)
     options = {}
     patch = getattr(getattr(model.config, "vision_config", model.config), "patch_size", 1)
     check_step(step, patch if isinstance(patch, int) else 1, checkpoint)
@@ -62,10 +81,12 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
         elif hasattr(getattr(model, "timm_model", None), "set_input_size"):
             model.timm_model.set_input_size(img_size=checkpoint.recipe.size)
     model.to(best_torch_device())
-    name_outputs = _output_namer(model, has_pooler=not missing, is_classifier=is_classifier)
-    loaded = torch_model(
-        model, lambda images: name_outputs(forward(images, **options), images.shape[2:])
-    )
+    run = partial(forward, **options)
+    if checkpoint.layers:
+        loaded = torch_model(model, CutModel(model, run, checkpoint.layers))
+    else:
+        name_outputs = _output_namer(model, has_pooler=not missing, is_classifier=is_classifier)
+        loaded = torch_model(model, lambda images: name_outputs(run(images), images.shape[2:]))
     config = Repository(str(folder)).config()
 
     def export(*arguments: Any) -> Graph:
@@ -74,6 +95,21 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
 
     encode_text = text_encoder(model, folder) if is_contrastive else None
     return replace(loaded, encode_text=encode_text, export=export)
+
+
+def _through_head(tower: Any, images: Any) -> dict[str, Any]:
+    hidden = tower.forward_features(images)
+    return {"last_hidden_state": hidden, "image_embeds": tower.forward_head(hidden)}
+
+
+def _without_masking(
+    mae: Any, images: Any, interpolate_pos_encoding: bool = False, **options: Any
+) -> Any:
+    """Run a ViT-MAE on all its patches. It orders them by their noise."""
+    mae.config.mask_ratio = 0
+    patches = images.shape[2] * images.shape[3] // mae.config.patch_size**2
+    noise = images.new_ones(len(images), patches).float().cumsum(1)
+    return mae(images, noise=noise, interpolate_pos_encoding=interpolate_pos_encoding, **options)
 
 
 def can_replace_vit(checkpoint: Checkpoint, folder: Path) -> bool:
@@ -101,47 +137,21 @@ def _output_namer(
     model: Any, has_pooler: bool, is_classifier: bool
 ) -> Callable[[Any, tuple[int, int]], dict[str, Any]]:
     """Return a function from the model's result to `pooled`, `cls`, `mean`, `tokens` and so on."""
-    prefix = {
-        name.rpartition(".")[2]: weight.numel() // weight.shape[-1]
-        for name, weight in getattr(model, "vision_model", model).named_parameters()
-        if name.endswith((*_CLASS_TOKENS, *_OTHER_TOKENS))
-    }
+    layout = HiddenLayout.of(model)
     if model.config.model_type == "dinov3_convnext":  # it puts the pooled vector before the patches
-        prefix = {"cls_token": 1}
+        layout = HiddenLayout({"cls_token": 1})
     # ViT's pooler is a dense layer that only transformers has, and that is usually untrained.
     has_pooler = has_pooler and not hasattr(getattr(model, "pooler", None), "dense")
-    channels_last = getattr(getattr(model, "timm_model", None), "output_fmt", "") == "NHWC"
 
     def name_outputs(result: Any, size: tuple[int, int]) -> dict[str, Any]:
         outputs, hidden = {}, result.get("last_hidden_state")
         pooled = result.get("image_embeds", result.get("pooler_output"))
         if has_pooler and pooled is not None:
             outputs["pooled"] = pooled.flatten(1)
-        if (axes := getattr(hidden, "ndim", 0)) == 4:
-            feature_map = hidden.permute(0, 3, 1, 2) if channels_last else hidden
-            outputs |= {"mean": feature_map.float().mean((2, 3)), "feature_map": feature_map}
-        elif axes == 3:
-            outputs |= _named_tokens(hidden, prefix, size)
+        if getattr(hidden, "ndim", 0) in (3, 4):
+            outputs |= layout.parts(hidden, size) or {"last_hidden_state": hidden}
         if is_classifier:  # its head takes the mean, so fine-tuning left the pooler behind
             outputs["pooled"] = outputs["mean"]
         return outputs
 
     return name_outputs
-
-
-def _named_tokens(hidden: Any, prefix: dict[str, int], size: tuple[int, int]) -> dict[str, Any]:
-    """Split a sequence into the class token and the patches, if what is left is a grid of them."""
-    for count in (sum(prefix.values()), 0):  # some models have a class token only in their head
-        if _is_grid((patches := hidden[:, count:]).shape[1], *size):
-            named = {"cls": hidden[:, 0]} if count and prefix.keys() & _CLASS_TOKENS else {}
-            return named | {"mean": patches.float().mean(1), "tokens": patches}
-    return {"last_hidden_state": hidden}
-
-
-@cache
-def _is_grid(cells: int, height: int, width: int) -> bool:
-    """Return whether so many cells make a rectangle with the proportions of the image."""
-    rows = (count for count in range(1, cells + 1) if cells % count == 0)
-    return cells > 1 and any(
-        abs(row * width - cells // row * height) < max(height, width) for row in rows
-    )

@@ -10,7 +10,8 @@ from typing import Any
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from latentry.encoders.huggingface.repository import DIFFUSERS_WEIGHTS, WEIGHTS
+from latentry.encoders.huggingface.adapters import adapter_settings
+from latentry.encoders.huggingface.repository import ADAPTER, PICKLES, WEIGHTS
 from latentry.encoders.probe import PROBE_FILE
 from latentry.errors import SpecError
 from latentry.support.digests import digest_arrays
@@ -38,15 +39,19 @@ def open_weights(folder: Path) -> Iterator[Readers]:
         raise SpecError(f"The model's files are damaged: {first_line(error)}") from None
 
 
-def weights_digest(folder: Path) -> tuple[str, list[str]]:
-    """Return the digest of the tensors, whatever files they are in, and their names."""
+def weights_digest(folder: Path) -> list[object]:
+    """Return what identifies the tensors, whatever files they are in, and any adapter."""
     with open_weights(folder) as tensors:
         names = sorted(tensors)
-        return digest_arrays(tensors[name]() for name in names), names
+        own: list[object] = [digest_arrays(tensors[name]() for name in names), names]
+    settings = adapter_settings(folder)
+    return own if settings is None else [*own, settings, *weights_digest(folder / ADAPTER)]
 
 
 def convert_pickles(folder: Path) -> None:
     """Replace pickled weights by safetensors, so that no one who uses the store unpickles them."""
+    for subfolder in filter(Path.is_dir, folder.iterdir()):
+        convert_pickles(subfolder)
     if not (pickles := sorted(folder.glob("*.bin"))):
         return
     torch = import_torch("Reading pickled weights")
@@ -66,6 +71,7 @@ def convert_pickles(folder: Path) -> None:
         path.unlink()
     for index in folder.glob("*.bin.index.json"):
         index.unlink()
-    name = DIFFUSERS_WEIGHTS if pickles[0].name.startswith("diffusion") else WEIGHTS
+    stems = {safe: pickled.removesuffix(".bin") for safe, pickled in PICKLES.items()}
+    name = next((safe for safe in stems if pickles[0].name.startswith(stems[safe])), WEIGHTS)
     safetensors = import_extra("safetensors.torch", "torch", "Reading pickled weights")
     safetensors.save_file(tensors, folder / name, {"format": "pt"})

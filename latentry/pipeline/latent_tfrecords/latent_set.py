@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.dataset.index_files import COLUMNS, HASH, TEXT
-from latentry.dataset.padding import MASK
 from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, Outputs
 from latentry.encoders.casting import output_tensors, text_tensors
@@ -23,7 +22,7 @@ from latentry.pipeline.latent_tfrecords.items import Items, text_item
 from latentry.pipeline.raw_images import columns_digest, content_digest, metadata_features
 from latentry.schemas.checkpoint import Checkpoint
 from latentry.schemas.features import ClassLabel, DictOf, Feature, Nullable, Tensor, Text
-from latentry.schemas.latent_key import CROP_OFFSET, TEXT_EMBEDDING, LatentKey, TextKey
+from latentry.schemas.latent_key import CROP_OFFSET, TEXT_MASK, LatentKey, TextKey
 from latentry.schemas.manifests import ImageIndex, ImageNote
 from latentry.schemas.project import EncoderSpec, LatentsSpec
 from latentry.schemas.release import Fingerprint
@@ -38,6 +37,7 @@ T = TypeVar("T")
 
 _PAIR = Tensor(dtype="int32", shape=(2,))
 _TYPICAL_TOKENS = 64
+_MAX_PROMPT_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class LatentSet:
         keys = self.key.record_keys
         outputs = {name: by_key[key] for name, key in keys.items()}
         others = {key: value for key, value in by_key.items() if key not in keys.values()}
-        return {"latent": group(outputs) if len(outputs) > 1 else by_key["latent"], **others}
+        return {"latent": group(outputs) if self.key.is_nested else by_key["latent"], **others}
 
     @property
     def tolerance(self) -> float:
@@ -159,26 +159,41 @@ class LatentSet:
 def _text_key(spec: LatentsSpec, checkpoint: Checkpoint) -> TextKey:
     if not checkpoint.max_tokens:
         raise SpecError(f"{checkpoint.ref} was not imported as a text encoder. Use hf:REPO.")
-    if (key := TextKey.of(spec, checkpoint)).max_length > checkpoint.max_tokens:
+    key, prompts = TextKey.of(spec, checkpoint), checkpoint.prompts
+    if prompts and not prompts.takes_length and key.max_length != checkpoint.max_tokens:
+        raise SpecError(
+            f"{prompts.pipeline} always takes {checkpoint.max_tokens} tokens. Remove max_length "
+            "(--text-max-length)."
+        )
+    if key.max_length > (_MAX_PROMPT_TOKENS if prompts else checkpoint.max_tokens):
         raise SpecError(
             f"max_length is {key.max_length}, but {checkpoint.origin} takes up to "
-            f"{checkpoint.max_tokens} tokens."
+            f"{_MAX_PROMPT_TOKENS if prompts else checkpoint.max_tokens} tokens."
         )
     return key
 
 
 def latent_bytes(latents: LatentSet) -> int:
     """Return the bytes that are encoded for one row. With buckets or text, it is an estimate."""
+    return image_bytes(latents) + text_bytes(latents)
+
+
+def image_bytes(latents: LatentSet) -> int:
     key, size = latents.key, 0
     growth = math.prod(key.recipe.size) / math.prod(key.checkpoint.recipe.size)
     for name, tensor in output_tensors(key).items():
         values = math.prod(filter(None, key.checkpoint.outputs[name].shape))
         values = math.ceil(values * growth) if None in tensor.shape else values
         size += values * numpy_dtype(tensor.dtype).itemsize * len(key.view_names)
-    for tensor in latents.texts.tensors.values() if latents.texts else ():
-        values = math.prod(side or _TYPICAL_TOKENS for side in tensor.shape)
-        size += values * numpy_dtype(tensor.dtype).itemsize
     return size
+
+
+def text_bytes(latents: LatentSet, tokens: int = _TYPICAL_TOKENS) -> int:
+    """Return the bytes of one caption's columns, for so many tokens if it is not padded."""
+    return sum(
+        math.prod(side or tokens for side in tensor.shape) * numpy_dtype(tensor.dtype).itemsize
+        for tensor in (latents.texts.tensors.values() if latents.texts else ())
+    )
 
 
 @dataclass(frozen=True)
@@ -229,7 +244,7 @@ def captions(rows: pa.Table, text: TextKey) -> Iterator[str]:
 
 def _check_columns(latents: LatentSet, metadata: dict[str, Feature]) -> None:
     text = latents.key.text
-    own = [*latents.features, *([TEXT_EMBEDDING + MASK] if text else [])]
+    own = [*latents.features, *([TEXT_MASK] if text else [])]
     if taken := [name for name in own if name in metadata]:
         raise SpecError(
             f"The source has a column {taken[0]}, which this set makes itself. Give it another "

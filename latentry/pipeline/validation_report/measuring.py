@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
-from latentry.dataset.vectors import read_vectors
+from latentry.dataset.tensors import latent_tensors
+from latentry.dataset.vectors import Vectors, read_vectors
 from latentry.encoders.probe import relative_errors
 from latentry.errors import DamagedError
 from latentry.pipeline.release.changes import image_changes
@@ -21,6 +22,7 @@ from latentry.schemas.report import Accuracy, AccuracyChange, Comparison, Flag, 
 from latentry.store.releases import Release
 from latentry.support.arrow_ops import first_positions, positions_in, take_rows
 from latentry.support.messages import counted
+from latentry.support.ordering import natural_order
 from latentry.tfrecord.spans import Ints
 from latentry.validation import findings, suspects
 from latentry.validation.altered_copies import MIN_SIDE, Relation
@@ -51,6 +53,14 @@ def take_sample(
     groups, labels = images.groups(table["id"]), label_numbers(table)
     groups = None if groups is None else first_positions(groups)
     return Sample(chosen[finite], ids, splits, labels, vectors[finite], pixels, groups)
+
+
+def vectors_by_output(rows: IndexedRows, sample: Sample) -> Iterator[tuple[str, Vectors]]:
+    """Yield the sample's vectors for each output alone, if the set has several."""
+    tensors = {tensor.key: tensor for tensor in latent_tensors(rows.release.metadata)}
+    for key in natural_order(tensors) if len(tensors) > 1 else ():
+        blocks = read_vectors(rows, sample.rows, [tensors[key]])
+        yield key.removeprefix("latent/"), np.concatenate(list(blocks))
 
 
 def audited_rows(rows: IndexedRows, readback: ReadBack, sample: Sample, limit: int | None) -> Ints:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from PIL import Image
 
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.tensors import stored_tensors
@@ -46,6 +47,8 @@ def reconstruct(
     for id_, mean, (original, _) in zip(ids, means, frames, strict=True):
         plain = mean[:1] if key.views else mean[None]
         decoded = model_pixels(decode(plain.astype(np.float32)), key.recipe)[0]
+        if decoded.shape != original.shape:  # an RAE's decoder has a size of its own
+            decoded = np.asarray(Image.fromarray(decoded).resize(original.shape[1::-1]))
         decoded = decoded[:, ::-1] if key.recipe.mirror else decoded
         error = np.square(decoded.astype(np.float32) - original).mean()
         psnr[id_] = float(10 * np.log10(255**2 / max(error, 1e-3)))

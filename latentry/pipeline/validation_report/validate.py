@@ -108,7 +108,8 @@ def validate(
     if sample:
         audited = measuring.audited_rows(rows, readback, sample, spec.validation.sample)
         graph = build_graph(shards, audited, sample, images)
-        quality = None if key.checkpoint.vae else measure_quality(sample)
+        outputs = measuring.vectors_by_output(rows, sample)
+        quality = None if key.checkpoint.vae else measure_quality(sample, outputs)
         reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
         quantization = measure_quantization(latents, rows, sample, images, previous)
         warnings += [

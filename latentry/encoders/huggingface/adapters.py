@@ -1,0 +1,98 @@
+"""Apply a LoRA or another PEFT adapter to its base model, and check that all of it took effect."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+from latentry.encoders.huggingface.repository import (
+    ADAPTER,
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    Settings,
+    read_json,
+)
+from latentry.errors import SpecError
+from latentry.store.fs import locate
+from latentry.support.imports import import_extra
+from latentry.support.messages import first_line, some
+
+_MERGE_ADVICE = "Merge it into its base with peft's merge_and_unload, and save that."
+_LOADS_MORE = ("megatron_config", "adapters")  # a module to import, and further weights
+_DESCRIPTIVE = re.compile("base_model_name_or_path|revision|peft_version|auto_mapping|.*_dropout")
+_HEADS = ("classifier", "head")
+_PEFT_PREFIX = "base_model.model."
+
+
+def adapter_settings(folder: Path) -> Settings | None:
+    """Return the keys of a checkpoint's adapter that can change its outputs, if it has one."""
+    if not (file := locate(folder / ADAPTER / ADAPTER_CONFIG)).is_file():
+        return None
+    return {  # peft saves its sets in any order, and each version adds keys that are unset
+        key: sorted(value, key=str) if isinstance(value, list) else value
+        for key, value in read_json(file).items()
+        if value and not _DESCRIPTIVE.fullmatch(key)
+    }
+
+
+def apply_adapter(model: Any, folder: Path) -> None:
+    """Put a checkpoint's adapter, if it has one, into a PyTorch model."""
+    if (settings := adapter_settings(folder)) is None:
+        return
+    if keys := settings.keys() & _LOADS_MORE:
+        raise SpecError(f"The adapter's {some(keys)} would load more than itself. {_MERGE_ADVICE}")
+    peft = import_extra("peft", "torch", "An adapter")
+    safetensors = import_extra("safetensors.torch", "torch", "An adapter")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the result is checked instead
+            saved = safetensors.load_file(folder / ADAPTER / ADAPTER_WEIGHTS)
+            config = peft.PeftConfig.from_pretrained(folder / ADAPTER)
+            names = {name: _current_name(model, name) for name in saved}
+            config.target_modules = _lora_targets(model, names) or config.target_modules
+            if hasattr(model, "base_model_prefix"):  # transformers allows for a task's head
+                model.load_adapter(peft_config=config, adapter_state_dict=dict(saved))
+            else:
+                peft.inject_adapter_in_model(config, model)
+                tensors = {names[name]: tensor for name, tensor in saved.items()}
+                peft.set_peft_model_state_dict(model, tensors)
+    except MemoryError:
+        raise
+    except Exception as error:  # peft raises nearly every type on a bad adapter
+        raise SpecError(f"The adapter does not load: {first_line(error)} {_MERGE_ADVICE}") from None
+    _check_applied(model.eval(), {names[name]: tensor for name, tensor in saved.items()})
+
+
+def _current_name(model: Any, name: str) -> str:
+    """Rename a tensor as transformers renames the weights that its older versions saved."""
+    name = name.removeprefix(_PEFT_PREFIX)
+    if hasattr(model, "base_model_prefix"):
+        conversions = import_extra("transformers.conversion_mapping", "torch", "An adapter")
+        for conversion in conversions.get_model_conversion_mapping(model):
+            name = conversion.rename_source_key(name)[0]
+        return name.removeprefix(f"{model.base_model_prefix}.")
+    return name
+
+
+def _lora_targets(model: Any, names: dict[str, str]) -> set[str]:
+    """Return the modules that a LoRA has weights for. Its own list may have their old names."""
+    paths = {name.partition(".lora_")[0] for name in names.values() if ".lora_" in name}
+    prefix = f"{getattr(model, 'base_model_prefix', '')}."
+    return {name for name, _ in model.named_modules() if name.removeprefix(prefix) in paths}
+
+
+def _check_applied(model: Any, tensors: dict[str, Any]) -> None:
+    """Raise if a tensor is not in the model, unless it is for a classifier that is left out."""
+    held: dict[tuple[int, ...], list[Any]] = {}
+    for tensor in model.state_dict().values():
+        held.setdefault(tuple(tensor.shape), []).append(tensor)
+    dropped = [
+        name
+        for name, tensor in tensors.items()
+        if not any(tensor.to(x.dtype).equal(x) for x in held.get(tuple(tensor.shape), ()))
+    ]
+    needed = [name for name in dropped if not name.startswith(_HEADS)]
+    if needed or len(dropped) == len(tensors):
+        raise SpecError(
+            f"The adapter has weights that {type(model).__name__} has no place for: "
+            f"{some(needed or dropped, 3) or 'it is empty'}. {_MERGE_ADVICE}"
+        )

@@ -1,0 +1,124 @@
+"""Take the outputs of a PyTorch model's inner layers from one forward pass, which stops there."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from latentry.encoders.hidden_states import HiddenLayout, timm_models
+from latentry.errors import SpecError
+from latentry.schemas.checkpoint import output_of_layer
+from latentry.schemas.project import Layer
+from latentry.support.messages import choices
+
+HIDDEN_STATE = "hidden_state"  # the output that is a layer's tensor, unchanged
+
+
+class _Tap(NamedTuple):
+    """The place where a tensor can be read: a module's output, or its input."""
+
+    module: Any
+    is_input: bool = False
+
+
+class _Done(BaseException):
+    """Ends a forward pass. A model's own `except Exception` lets it through."""
+
+
+class CutModel:
+    """A function from a batch of images to the named outputs of some layers."""
+
+    def __init__(self, model: Any, forward: Callable[..., Any], layers: Sequence[Layer]) -> None:
+        self._model, self._forward, self._layers = model, forward, layers
+        self._layout = HiddenLayout.of(model)
+        self._taps: dict[Layer, _Tap] = {}
+
+    def __call__(self, images: Any) -> dict[str, Any]:
+        self._taps = self._taps or self._find_taps(images[:1])
+        wanted, found = set(self._taps.values()), {}
+
+        def keep(tap: _Tap, tensor: Any) -> None:
+            found[tap] = tensor.clone()  # the next layer may change it in place
+            if len(found) == len(wanted):
+                raise _Done
+
+        with _listening(list(wanted), keep), suppress(_Done):
+            self._forward(images)
+        outputs: dict[str, Any] = {}
+        for layer, tap in self._taps.items():
+            parts = self._layout.parts(found[tap], images.shape[2:]) | {HIDDEN_STATE: found[tap]}
+            outputs |= {output_of_layer(name, layer, self._layers): x for name, x in parts.items()}
+        return outputs
+
+    def _find_taps(self, image: Any) -> dict[Layer, _Tap]:
+        """Find each layer, among the modules that a forward pass runs exactly once."""
+        modules = {name: module for name, module in self._model.named_modules() if name}
+        taps = [_Tap(module, is_input) for module in modules.values() for is_input in (False, True)]
+        names = {layer: self._module_name(layer) for layer in self._layers}
+        states = self._hidden_states(image, [int(n) for n, name in names.items() if name is None])
+        runs, equal = Counter[_Tap](), dict[Layer, list[_Tap]]()
+
+        def watch(tap: _Tap, tensor: Any) -> None:
+            runs[tap] += 1
+            for number, state in states.items():
+                if tensor.dtype == state.dtype and tensor.equal(state):
+                    equal.setdefault(number, []).append(tap)
+
+        with _listening(taps, watch):
+            self._forward(image)
+        usable = {name: tap for name, module in modules.items() if runs[tap := _Tap(module)] == 1}
+        found = {}
+        for layer, name in names.items():
+            options = equal.get(layer, []) if name is None else [usable.get(name)]
+            if not (first := next((tap for tap in options if tap and runs[tap] == 1), None)):
+                problem = f"The model has no layer {layer} that runs once and gives a tensor."
+                outermost_first = sorted(usable, key=lambda name: name.count("."))
+                raise SpecError(f"{problem} {choices(str(layer), outermost_first, 'modules')}")
+            found[layer] = first
+        return found
+
+    def _module_name(self, layer: Layer) -> str | None:
+        """Return the module that a layer stands for, or None for a hidden state of transformers."""
+        paths: dict[Any, str] = {module: name for name, module in self._model.named_modules()}
+        for inner in timm_models(self._model):  # its own names and numbers, whatever wraps it
+            if isinstance(layer, int):
+                layer = _item([dict(level)["module"] for level in inner.feature_info], layer)
+            return paths.get(dict(inner.named_modules()).get(str(layer)), str(layer))
+        if isinstance(layer, str):
+            return layer
+        if hasattr(self._model, "base_model_prefix"):
+            return None
+        blocks = getattr(getattr(self._model, "transformer", None), "resblocks", self._model)
+        containers = sys.modules["torch"].nn.Sequential, sys.modules["torch"].nn.ModuleList
+        return paths[_item(blocks, layer)] if isinstance(blocks, containers) else str(layer)
+
+    def _hidden_states(self, image: Any, numbers: list[int]) -> dict[int, Any]:
+        result = self._forward(image, output_hidden_states=True) if numbers else {}
+        return {number: _item(result.get("hidden_states") or (), number) for number in numbers}
+
+
+def _item(layers: Sequence[Any], number: int) -> Any:
+    if not -len(layers) <= number < len(layers):
+        known = f"its layers are 0 to {len(layers) - 1}" if layers else "it numbers none"
+        raise SpecError(f"The model has no layer {number}: {known}. A module's name works too.")
+    return layers[number]
+
+
+@contextmanager
+def _listening(taps: Sequence[_Tap], listener: Callable[[_Tap, Any], None]) -> Iterator[None]:
+    """Call the listener with the tensor that passes each tap, or with the first of several."""
+
+    def hook(tap: _Tap, *arguments: Any) -> None:
+        value = arguments[-1]
+        value = tuple(value.values()) if isinstance(value, Mapping) else value
+        value = value[0] if isinstance(value, tuple | list) and value else value
+        if sys.modules["torch"].is_tensor(value):
+            listener(tap, value)
+
+    with ExitStack() as hooks:
+        for module, is_input in taps:
+            add = module.register_forward_pre_hook if is_input else module.register_forward_hook
+            hooks.enter_context(add(partial(hook, _Tap(module, is_input))))
+        yield
