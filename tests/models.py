@@ -37,6 +37,11 @@ def cut(path, size, offset=None, flip=False, resample=Image.BICUBIC):
     return pixels[:, :: -1 if flip else 1][top : top + height, left : left + width]
 
 
+def across_then_down(image, size, resample=None, resize=Image.Image.resize, **options):
+    """Pillow's resize before version 13, whose pixels Latentry keeps."""
+    return resize(resize(image, (size[0], image.height), resample), size, resample, **options)
+
+
 def blocks(images):
     """An encoder for any size: the mean colour of each 4 x 4 pixels, channels first."""
     count, height, width, _ = images.shape

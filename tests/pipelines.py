@@ -20,7 +20,20 @@ WAN = {"base_dim": 8, "z_dim": 4, "dim_mult": [1, 1], "num_res_blocks": 1, **STA
 WAN |= {"temperal_downsample": [False]}
 HUNYUAN = {"in_channels": 3, "out_channels": 3, "latent_channels": 4, "layers_per_block": 1}
 HUNYUAN |= {"block_out_channels": [32, 32], "spatial_compression_ratio": 2, "scaling_factor": 0.7}
+MINIMAX = {"latent_channels": 4, "block_out_channels": (8, 8), "norm_num_groups": 4, **STATISTICS}
+MINIMAX |= {"spatial_downsample_factors": (2, 1), "temporal_downsample_factors": (1, 1)}
+MINIMAX |= {"decoder_num_layers": 1, "decoder_num_attention_heads": 1}
 AUTOENCODERS = {
+    "AutoencoderKLMiniMaxH3Image": MINIMAX,
+    "AutoencoderKLPImageOSS": MINIMAX,
+    "AutoencoderRAE": {
+        **{f"{way}_hidden_size": 64 for way in ("encoder", "decoder")},
+        **{f"{way}_num_hidden_layers": 1 for way in ("encoder", "decoder")},
+        "encoder_input_size": 16,
+        "encoder_patch_size": 4,
+        "patch_size": 8,
+        "scaling_factor": 2.0,
+    },
     "AutoencoderKL": KL | {"scaling_factor": 1.5, "shift_factor": 0.25},
     "AutoencoderKLFlux2": KL,
     "AutoencoderKLQwenImage": WAN,

@@ -356,8 +356,8 @@ class Split:
         its part of every one. So all ranks get the same number of batches, and no row comes twice.
         The rows left over are shared out as one or two smaller batches for each rank.
 
-        With buckets, each batch is of one bucket, and its latents are one array. With text,
-        `text_embedding` is padded with zeros, and `text_embedding_mask` is true for real tokens.
+        With buckets, each batch is of one bucket, and its latents are one array. Text that varies
+        in length is padded with zeros, and `text_embedding_mask` is true for real tokens.
 
         Args:
             batch_size: The number of rows in each of this rank's batches.

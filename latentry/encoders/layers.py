@@ -41,7 +41,8 @@ class CutModel:
 
         def keep(tap: _Tap, tensor: Any) -> None:
             found[tap] = tensor.clone()  # the next layer may change it in place
-            if len(found) == len(wanted):
+            # An export cannot be interrupted, but its converter drops what no output needs.
+            if len(found) == len(wanted) and not sys.modules["torch"].compiler.is_compiling():
                 raise _Done
 
         with _listening(list(wanted), keep), suppress(_Done):
@@ -49,6 +50,8 @@ class CutModel:
         outputs: dict[str, Any] = {}
         for layer, tap in self._taps.items():
             parts = self._layout.parts(found[tap], images.shape[2:]) | {HIDDEN_STATE: found[tap]}
+            if layer == 0 and self._module_name(0) is None:  # it has not seen the image yet
+                parts.pop("cls", None)
             outputs |= {output_of_layer(name, layer, self._layers): x for name, x in parts.items()}
         return outputs
 

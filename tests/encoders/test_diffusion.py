@@ -184,7 +184,7 @@ def test_clip_alone_and_in_a_pipeline(save_vae, save_clip, class_name, folder, r
     save_vae("sd/vae")
     Path("sd/model_index.json").write_text("{}")
     clip, tokenizer = save_clip(folder, class_name, folder.replace("text_encoder", "tokenizer"))
-    latents, counts = encode("sd", text_encoder=reference)
+    latents, counts = encode("sd", text_encoder=reference, text_plain=True)
     assert_like_transformers(clip, tokenizer, latents, 16, pooled)
     assert counts.encoded_texts == 3
     assert [id_ for id_, was_cut in by_id(latents, "text_truncated").items() if was_cut] == [
@@ -205,7 +205,7 @@ def test_a_pipeline_on_the_hub(monkeypatch, save_vae, save_clip):
         return locate(file) if file.is_file() else None
 
     monkeypatch.setattr(HubRepository, "find", find)
-    lineage = encode("hf:a/sd", text_encoder="hf:a/sd/text_encoder_2")[0].lineage
+    lineage = encode("hf:a/sd", text_encoder="hf:a/sd/text_encoder_2", text_plain=True)[0].lineage
     assert lineage.checkpoint.commit == lineage.text.checkpoint.commit == "abc123"
 
 
@@ -360,12 +360,12 @@ def test_a_t5_that_overflows_float16_is_finite_in_mixed_float16(transformers, sa
 def test_what_is_refused(diffusers, save_vae, save_clip):
     save_vae()
     save_clip()
-    diffusers.AutoencoderTiny().save_config("tiny")
+    diffusers.VQModel().save_config("codes")
     save_vae("half").save_pretrained("half", variant="fp16")
     Path("half/diffusion_pytorch_model.safetensors").unlink()
     for options, message in [
         ({"encoder": "half"}, r"model\.fp16\.safetensors"),
-        ({"encoder": "tiny"}, "only AutoencoderKL is supported"),
+        ({"encoder": "codes"}, "VQModel is not an autoencoder whose"),
         ({"bucket_step": 2}, "takes sides that are multiples of 4"),
         ({"text_encoder": "vae"}, "not a supported text encoder"),
         ({"text_encoder": "clip", "text_column": "captions"}, "Did you mean caption"),

@@ -204,7 +204,8 @@ def test_what_is_refused(tiny):
             for name in (
                 *("AutoencoderDC", "AsymmetricAutoencoderKL", "AutoencoderKLKVAE"),
                 *("AutoencoderKLHunyuanImage", "AutoencoderKLHunyuanImageRefiner"),
-                "AutoencoderKLHunyuanVideo",
+                *("AutoencoderKLHunyuanVideo", "AutoencoderKLMiniMaxH3Image"),
+                *("AutoencoderKLPImageOSS", "AutoencoderRAE"),
             )
         ),
     ],
@@ -213,9 +214,12 @@ def test_an_autoencoder_is_stored_unchanged_and_decode_undoes_sampled(torch, tin
     (vae := tiny.autoencoder(name)).save_pretrained("vae")
     latents, _ = made(encoder="vae", text_encoder=None, flip=True)
     row = latents["train"][0]
-    images = pixels_of(torch, [row["id"]])
+    mean, std = (0, 1) if "RAE" in name else (0.5, 0.5)
+    if name.endswith(("H3Image", "OSS")):
+        mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    images = (pixels_of(torch, [row["id"]]) / 2 + 0.5 - mean) / std
     images = torch.cat([images, torch.ones(1, 1, 16, 16)], 1) if "21" in name else images
-    is_video = name.endswith(("Wan", "21", "Refiner", "Video"))
+    is_video = name.endswith(("Wan", "21", "Refiner", "Video", "OSS"))
     result = vae.encode(images[:, :, None] if is_video else images)[0]
     named = (
         {"mean": result} if torch.is_tensor(result) else {"mean": result.mean, "std": result.std}
@@ -224,7 +228,9 @@ def test_an_autoencoder_is_stored_unchanged_and_decode_undoes_sampled(torch, tin
     for key, values in named.items():
         np.testing.assert_allclose(row["latent"][key][0], values.squeeze(), atol=1e-4)
 
-    image = vae.decode(named["mean"])[0].squeeze()[:3].permute(1, 2, 0).clip(-1, 1) * 127.5 + 127.5
+    image = (vae.decode(named["mean"])[0].squeeze()[:3] * std + mean).clip(0, 1).permute(
+        1, 2, 0
+    ) * 255
     np.testing.assert_allclose(latents.decode(row["latent"])[0], image, atol=0.6)
     means = encode("photos", name="means", encoder="vae", size=16, output="mean")[0]
     drawn = means["train"].sampled().get(row["id"])["latent"]

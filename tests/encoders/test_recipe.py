@@ -11,7 +11,7 @@ from latentry.encoders.batching import model_input
 from latentry.images.decode import decode
 from latentry.project.parsing import parse_spec
 from latentry.schemas.recipe import Preprocess, Recipe
-from models import photos, stored, vit_folder
+from models import across_then_down, photos, stored, vit_folder
 from support import encode, photo_folder, pooled
 
 CARD = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -34,6 +34,20 @@ def test_resize_then_crop(rounding, to_pixel):
         left, top = (to_pixel((side - 20) / 2) for side in image.size)
         expected = np.asarray(image)[top : top + 20, left : left + 20]
         np.testing.assert_array_equal(inputs(path, recipe), expected)
+
+
+def test_adm_halves_with_a_box_filter_before_it_resizes():
+    recipe = recipe_of(Recipe(size=8, filter="lanczos"), fit="adm", size=16)
+    for path in photos():
+        image = Image.open(path)
+        while min(image.size) >= 32:
+            image = across_then_down(image, [side // 2 for side in image.size], Image.BOX)
+        size = [round(side * 16 / min(image.size)) for side in image.size]
+        left, top = ((side - 16) // 2 for side in size)
+        expected = np.asarray(across_then_down(image, size, Image.BICUBIC))
+        np.testing.assert_array_equal(
+            inputs(path, recipe), expected[top : top + 16, left : left + 16]
+        )
 
 
 def test_a_caffe_model_gets_what_keras_would_give_it(cli):

@@ -14,7 +14,7 @@ from PIL import Image
 import latentry
 from latentry import LatentryError, SpecError
 from latentry.encoders import model_cache
-from models import lowest_cosine, photos, stored, vit_folder
+from models import across_then_down, lowest_cosine, photos, stored, vit_folder
 from support import python
 
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("transformers")]
@@ -57,11 +57,6 @@ def save(torch, transformers):
         return model.requires_grad_(False)
 
     return save
-
-
-def across_then_down(image, size, resample=None, resize=Image.Image.resize, **options):
-    """Pillow's resize before version 13, whose pixels Latentry keeps."""
-    return resize(resize(image, (size[0], image.height), resample), size, resample, **options)
 
 
 def pixel_values(model, paths, **options):

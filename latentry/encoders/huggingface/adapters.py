@@ -20,7 +20,7 @@ from latentry.support.messages import first_line, some
 _MERGE_ADVICE = "Merge it into its base with peft's merge_and_unload, and save that."
 _LOADS_MORE = ("megatron_config", "adapters")  # a module to import, and further weights
 _DESCRIPTIVE = re.compile("base_model_name_or_path|revision|peft_version|auto_mapping|.*_dropout")
-_HEADS = ("classifier", "head")
+_HEADS = ("classifier.", "fc.", "head.fc.", "head.weight", "head.bias")  # which no output uses
 _PEFT_PREFIX = "base_model.model."
 
 
@@ -47,41 +47,37 @@ def apply_adapter(model: Any, folder: Path) -> None:
         with warnings.catch_warnings(action="ignore"):  # the result is checked instead
             saved = safetensors.load_file(folder / ADAPTER / ADAPTER_WEIGHTS)
             config = peft.PeftConfig.from_pretrained(folder / ADAPTER)
-            names = {name: _current_name(model, name) for name in saved}
-            config.target_modules = _lora_targets(model, names) or config.target_modules
-            if hasattr(model, "base_model_prefix"):  # transformers allows for a task's head
-                model.load_adapter(peft_config=config, adapter_state_dict=dict(saved))
-            else:
-                peft.inject_adapter_in_model(config, model)
-                tensors = {names[name]: tensor for name, tensor in saved.items()}
-                peft.set_peft_model_state_dict(model, tensors)
+            tensors = {_current_name(model, name): tensor for name, tensor in saved.items()}
+            tensors = {name: x for name, x in tensors.items() if not name.startswith(_HEADS)}
+            # A LoRA's own list of modules may have their old names.
+            targets = {name.partition(".lora_")[0] for name in tensors if ".lora_" in name}
+            config.target_modules = targets or config.target_modules
+            config.modules_to_save = None  # their tensors replace those of the base
+            peft.inject_adapter_in_model(config, model)
+            peft.set_peft_model_state_dict(model, dict(tensors))
     except MemoryError:
         raise
     except Exception as error:  # peft raises nearly every type on a bad adapter
         raise SpecError(f"The adapter does not load: {first_line(error)} {_MERGE_ADVICE}") from None
-    _check_applied(model.eval(), {names[name]: tensor for name, tensor in saved.items()})
+    _check_applied(model.eval(), tensors)
 
 
 def _current_name(model: Any, name: str) -> str:
-    """Rename a tensor as transformers renames the weights that its older versions saved."""
+    """Rename a tensor that was saved with a task's head, or by an older transformers."""
     name = name.removeprefix(_PEFT_PREFIX)
-    if hasattr(model, "base_model_prefix"):
-        conversions = import_extra("transformers.conversion_mapping", "torch", "An adapter")
-        for conversion in conversions.get_model_conversion_mapping(model):
-            name = conversion.rename_source_key(name)[0]
-        return name.removeprefix(f"{model.base_model_prefix}.")
-    return name
-
-
-def _lora_targets(model: Any, names: dict[str, str]) -> set[str]:
-    """Return the modules that a LoRA has weights for. Its own list may have their old names."""
-    paths = {name.partition(".lora_")[0] for name in names.values() if ".lora_" in name}
-    prefix = f"{getattr(model, 'base_model_prefix', '')}."
-    return {name for name, _ in model.named_modules() if name.removeprefix(prefix) in paths}
+    if not hasattr(model, "base_model_prefix"):
+        return name
+    conversions = import_extra("transformers.conversion_mapping", "torch", "An adapter")
+    for conversion in conversions.get_model_conversion_mapping(model):
+        name = conversion.rename_source_key(name)[0]
+    prefix = f"{model.base_model_prefix}."
+    name = name.removeprefix(prefix)
+    is_in_base = model.base_model is not model and hasattr(model.base_model, name.split(".")[0])
+    return prefix + name if is_in_base and not name.startswith(_HEADS) else name
 
 
 def _check_applied(model: Any, tensors: dict[str, Any]) -> None:
-    """Raise if a tensor is not in the model, unless it is for a classifier that is left out."""
+    """Raise if a tensor's values are nowhere in the model. peft only warns of it."""
     held: dict[tuple[int, ...], list[Any]] = {}
     for tensor in model.state_dict().values():
         held.setdefault(tuple(tensor.shape), []).append(tensor)
@@ -90,9 +86,8 @@ def _check_applied(model: Any, tensors: dict[str, Any]) -> None:
         for name, tensor in tensors.items()
         if not any(tensor.to(x.dtype).equal(x) for x in held.get(tuple(tensor.shape), ()))
     ]
-    needed = [name for name in dropped if not name.startswith(_HEADS)]
-    if needed or len(dropped) == len(tensors):
+    if dropped:
         raise SpecError(
             f"The adapter has weights that {type(model).__name__} has no place for: "
-            f"{some(needed or dropped, 3) or 'it is empty'}. {_MERGE_ADVICE}"
+            f"{some(dropped, 3)}. {_MERGE_ADVICE}"
         )

@@ -116,7 +116,7 @@ def processor_recipe(folder: Path, choices: Preprocess) -> Recipe:
         elif processor.class_name(saved) not in ("", name := processor.class_name(settings)):
             raise processor.unsupported(f"transformers has no {processor.class_name(saved)} one")
         else:
-            size = config.get("vision_config", config).get("image_size", 224)
+            size = (config.get("vision_config") or config).get("image_size", 224)
             recipe = processor.transformers_recipe(name, settings, size, choices)
         processor.check_recipe(recipe, partial(loaded, return_tensors="pt"), choices)
     return recipe

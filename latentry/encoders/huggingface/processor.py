@@ -1,7 +1,7 @@
 """Turn the settings of an image processor into a recipe, and check the recipe against it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -178,6 +178,7 @@ def check_recipe(
             inputs = process(Image.fromarray(pixels))
         except Exception as error:  # each processor fails in its own way
             raise unsupported(f"it fails on an image alone ({first_line(error)})") from None
+        inputs = inputs if isinstance(inputs, Mapping) else {"an array": inputs}
         if list(inputs) != ["pixel_values"] or inputs["pixel_values"].shape[:-2] != (1, 3):
             shapes = ", ".join(f"{name} {tuple(np.shape(x))}" for name, x in inputs.items())
             raise unsupported(f"it gives {shapes}, not one RGB image")

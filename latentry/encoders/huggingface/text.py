@@ -34,7 +34,8 @@ def text_encoder(model: Any, folder: Path) -> Callable[[list[str], str], Outputs
             texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
         )
         with inference(model, precision):
-            features = model.get_text_features(**inputs.to(model.device))
-            return {"pooled": features.pooler_output.float().cpu().numpy()}
+            pooled = model.get_text_features(**inputs.to(model.device)).pooler_output
+            pooled = pooled[:, 0] if pooled.ndim == 3 else pooled  # FLAVA projects every token
+            return {"pooled": pooled.float().cpu().numpy()}
 
     return encode

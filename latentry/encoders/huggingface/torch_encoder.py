@@ -26,13 +26,12 @@ from latentry.support.digests import digest_values
 
 
 def describe(folder: Path, config: Settings, spec: HuggingFaceSpec) -> ModelDescription:
-    library.check_architecture(config)
+    variant = _variant(folder, config, spec.layer is not None) | layer_settings(spec.layer)
     own = library.processor_recipe(folder, spec.preprocess)
     recipe = own.with_choices(spec.preprocess)
-    patch = config.get("vision_config", config).get("patch_size")
+    patch = (config.get("vision_config") or config).get("patch_size")
     if recipe.size != own.size and isinstance(patch, int):
         check_patches(recipe.size, patch)
-    variant = _trained_parts(folder, config, spec.layer is not None) | layer_settings(spec.layer)
     content = *weights_digest(folder), library.computation(config), *filter(None, [variant])
     return ModelDescription(
         content=digest_values(*content),
@@ -43,31 +42,54 @@ def describe(folder: Path, config: Settings, spec: HuggingFaceSpec) -> ModelDesc
     )
 
 
-def _trained_parts(folder: Path, config: Settings, has_layer: bool) -> Settings:
-    """Return the parts to load that `AutoModel` would drop, or raise if there is no way to."""
+def _variant(folder: Path, config: Settings, has_layer: bool) -> Settings:
+    """Return what the model's standard embedding needs beyond `AutoModel`'s plain outputs.
+
+    Raise if it has no such embedding, or if trained tensors would be dropped.
+    """
+    library.check_architecture(config)
     if is_timm(config) and library.is_clip_tower(config):
         return {"with_head": True}
     model, _, unused = library.load_model(folder)
+    _image_forward(model)
     backbone = getattr(model, "timm_model", model).named_children()
     check_unused(unused, [name for name, part in backbone if part.state_dict()], config, has_layer)
     is_optional = "add_pooling_layer" in inspect.signature(type(model)).parameters
     has_norm = any(name.startswith("pooler.layernorm") for name in unused)
-    return {"with_pooler": True} if is_optional and has_norm else {}
+    if is_optional and has_norm:
+        return {"with_pooler": True}
+    return {"with_class_token": True} if config.get("model_type") in ("cvt", "flava") else {}
+
+
+def _image_forward(model: Any) -> Any:
+    """Return the function that encodes images, or raise if the model has none."""
+    if _is_classifier(model):
+        return model.vision_model.forward
+    is_contrastive = hasattr(model, "logit_scale") or hasattr(model, "temperature")
+    forward = getattr(model, "get_image_features", None) if is_contrastive else model.forward
+    if model.config.is_encoder_decoder or ("text_config" in model.config and not is_contrastive):
+        problem = "generates its output"
+    elif not forward or not next(iter(inspect.signature(forward).parameters)).startswith("pixel"):
+        problem = "takes text or video"
+    else:
+        return forward
+    raise SpecError(
+        f"{type(model).__name__} {problem}, and has no one vector for an image. Pass its vision "
+        "tower to latentry.encode or a py: encoder."
+    )
+
+
+def _is_classifier(model: Any) -> bool:
+    """Return whether it is a CLIP or a SigLIP that was fine-tuned without its text tower."""
+    return hasattr(model, "classifier") and hasattr(model, "vision_model")
 
 
 def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
     with_pooler, with_head = (key in checkpoint.settings for key in ("with_pooler", "with_head"))
     model, missing, _ = library.load_model(folder, with_pooler, with_head)
-    is_classifier = hasattr(model, "classifier") and hasattr(model, "vision_model")
-    if is_classifier:
-        model = model.vision_model  # of a fine-tuned CLIP or SigLIP
-    is_contrastive = hasattr(model, "logit_scale") or hasattr(model, "temperature")
-    if model.config.is_encoder_decoder or ("text_config" in model.config and not is_contrastive):
-        raise SpecError(
-            f"{type(model).__name__} generates its output, and has no one vector for an image. "
-            "Pass its vision tower to latentry.encode or a py: encoder."
-        )
-    forward = model.get_image_features if is_contrastive else model.forward
+    forward, is_classifier = _image_forward(model), _is_classifier(model)
+    model = model.vision_model if is_classifier else model
+    is_contrastive = hasattr(model, "get_text_features")
     if with_head:
         forward = partial(_through_head, model.timm_model)
     elif model.config.model_type == "vit_mae":
@@ -82,6 +104,8 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
             model.timm_model.set_input_size(img_size=checkpoint.recipe.size)
     model.to(best_torch_device())
     run = partial(forward, **options)
+    if "with_class_token" in checkpoint.settings:
+        run = partial(_with_class_token, run)
     if checkpoint.layers:
         loaded = torch_model(model, CutModel(model, run, checkpoint.layers))
     else:
@@ -102,11 +126,18 @@ def _through_head(tower: Any, images: Any) -> dict[str, Any]:
     return {"last_hidden_state": hidden, "image_embeds": tower.forward_head(hidden)}
 
 
+def _with_class_token(forward: Callable[..., Any], images: Any, **options: Any) -> Any:
+    """CvT returns its class token apart, and FLAVA projects every token."""
+    result = dict(forward(images, **options))
+    tokens = result.get("cls_token_value", result.get("pooler_output"))
+    return result if tokens is None else result | {"pooler_output": tokens[:, 0]}
+
+
 def _without_masking(
     mae: Any, images: Any, interpolate_pos_encoding: bool = False, **options: Any
 ) -> Any:
     """Run a ViT-MAE on all its patches. It orders them by their noise."""
-    mae.config.mask_ratio = 0
+    mae.config.mask_ratio = 0.0
     patches = images.shape[2] * images.shape[3] // mae.config.patch_size**2
     noise = images.new_ones(len(images), patches).float().cumsum(1)
     return mae(images, noise=noise, interpolate_pos_encoding=interpolate_pos_encoding, **options)
@@ -152,6 +183,11 @@ def _output_namer(
             outputs |= layout.parts(hidden, size) or {"last_hidden_state": hidden}
         if is_classifier:  # its head takes the mean, so fine-tuning left the pooler behind
             outputs["pooled"] = outputs["mean"]
+        if not outputs:
+            raise SpecError(
+                f"{type(model).__name__} returns neither a pooled vector nor a last hidden state. "
+                "Choose a layer (--layer)."
+            )
         return outputs
 
     return name_outputs
