@@ -142,11 +142,7 @@ class _Autoencoder:
             library.explaining("diffusers cannot load the VAE"),
         ):
             model, report = getattr(diffusers, name).from_pretrained(
-                folder,
-                local_files_only=True,
-                use_safetensors=True,
-                low_cpu_mem_usage=False,
-                output_loading_info=True,
+                folder, local_files_only=True, use_safetensors=True, output_loading_info=True
             )
         if missing := sorted(report["missing_keys"]):
             raise SpecError(
