@@ -363,9 +363,13 @@ def test_what_is_refused(diffusers, save_vae, save_clip):
     diffusers.VQModel().save_config("codes")
     save_vae("half").save_pretrained("half", variant="fp16")
     Path("half/diffusion_pytorch_model.safetensors").unlink()
+    vae = save_vae("partial")
+    del vae.quant_conv
+    vae.save_pretrained("partial")
     for options, message in [
         ({"encoder": "half"}, r"model\.fp16\.safetensors"),
         ({"encoder": "codes"}, "VQModel is not an autoencoder whose"),
+        ({"encoder": "partial"}, "would be random"),
         ({"bucket_step": 2}, "takes sides that are multiples of 4"),
         ({"text_encoder": "vae"}, "not a supported text encoder"),
         ({"text_encoder": "clip", "text_column": "captions"}, "Did you mean caption"),

@@ -154,6 +154,8 @@ def library_vector(model, images):
 
 
 def test_a_model_type(torch, transformers, model_type, auto_class):
+    if model_type == "depth_pro":
+        pytest.skip("a small depth_pro still takes 35 crops of each image, and over 10 GB")
     paths, refusal = photos(sizes=[(97, 64), (70, 131)]), None
     for number, model in enumerate(candidates(torch, transformers, model_type, auto_class)):
         with torch.no_grad():
@@ -190,6 +192,6 @@ def test_a_model_type(torch, transformers, model_type, auto_class):
             latents.lineage.output
         )
         return print("equal", model_type, auto_class, *latents.lineage.output)
-    if not refusal:
+    if not refusal or "cannot load" in refusal:
         pytest.skip(f"transformers cannot build and save a small {model_type} from its defaults")
     return print("refused", model_type, auto_class, refusal)
