@@ -180,7 +180,7 @@ class Embedder:
         if _SHARED_OUTPUT not in self._key.output:
             raise SpecError(
                 f"{self._ref} stores {some(self._key.output)}, but only the output "
-                f"{_SHARED_OUTPUT} can be compared with text. Encode the set with that output."
+                f"{_SHARED_OUTPUT} can be compared with text. Encode the set with it, and no layer."
             )
         with tf32_allowed(self._key.precision == "tf32"):
             batches = chunked(_texts(text), _TEXT_BATCH)

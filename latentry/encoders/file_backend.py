@@ -36,11 +36,14 @@ from latentry.store.fs import Location, locate
 from latentry.store.layout import Store
 from latentry.store.stamps import file_digests
 from latentry.support.digests import digest_values
+from latentry.support.progress import log
 
 PICKLE_ADVICE = (
     "is a pickle, which could run code, so it is never loaded. Export the model as safetensors "
     "or ONNX, or load it yourself in a py: encoder."
 )
+
+_SELECTION_REVISION = 1  # increase it when `files` starts to take more of a repository
 
 Files = dict[str, Location]  # keyed by file name in the checkpoint
 
@@ -196,12 +199,15 @@ class FileBackend(Backend):
         except HubUnreachableError:
             if not (older := [c for c in imported() if not c.selection]):
                 raise
+            log.warning(
+                f"Cannot reach the hub to see whether {older[0].ref} is all of {spec.repo}."
+            )
             with checkpoints.local(older[0]) as folder:  # not cached, so the hub is asked again
                 return self.describe(spec, folder, digests)
 
     def _selection(self, spec: Any) -> str:
         """Return a digest of the rules by which `files` chooses among a repository's files."""
-        return digest_values(self.revision, getattr(spec, "plain", False))
+        return digest_values(_SELECTION_REVISION, getattr(spec, "plain", False))
 
     @contextmanager
     def _copied(self, files: Files) -> Iterator[Path]:

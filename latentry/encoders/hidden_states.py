@@ -30,9 +30,8 @@ class HiddenLayout:
     def parts(self, hidden: Any, size: Sequence[int]) -> dict[str, Any]:
         """Split a batch of hidden states. The result is empty unless they have a grid of cells."""
         if hidden.ndim == 4:
-            first, middle, last = hidden.shape[1:]
-            can_be_last, can_be_first = _fits(first, middle, *size), _fits(middle, last, *size)
-            if can_be_last and (self.channels_last or not can_be_first):
+            places = channel_places(hidden.shape, size)
+            if "last" in places and (self.channels_last or "first" not in places):
                 hidden = hidden.permute(0, 3, 1, 2)
             return {"mean": hidden.float().mean((2, 3)), "feature_map": hidden}
         # Some models have a class token only in their head.
@@ -42,6 +41,12 @@ class HiddenLayout:
                 named = {"cls": hidden[:, 0]} if has_cls else {}
                 return named | {"mean": patches.float().mean(1), "tokens": patches}
         return {}
+
+
+def channel_places(shape: Sequence[int], size: Sequence[int]) -> list[str]:
+    """Return where a batch of feature maps may have its channels, given the images' size."""
+    grids = {"first": shape[2:], "last": shape[1:3]} if len(shape) == 4 else {}
+    return [place for place, grid in grids.items() if _fits(*grid, *size)]
 
 
 def timm_models(model: Any) -> list[Any]:

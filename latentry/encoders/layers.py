@@ -4,14 +4,15 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from latentry.encoders.hidden_states import HiddenLayout, timm_models
+from latentry.encoders.hidden_states import HiddenLayout, channel_places, timm_models
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import output_of_layer
 from latentry.schemas.project import Layer
-from latentry.support.messages import choices
+from latentry.support.messages import choices, counted
 
 HIDDEN_STATE = "hidden_state"  # the output that is a layer's tensor, unchanged
 
@@ -32,11 +33,22 @@ class CutModel:
 
     def __init__(self, model: Any, forward: Callable[..., Any], layers: Sequence[Layer]) -> None:
         self._model, self._forward, self._layers = model, forward, layers
-        self._layout = HiddenLayout.of(model)
+        self._layouts: dict[Layer, HiddenLayout] = {}
         self._taps: dict[Layer, _Tap] = {}
 
     def __call__(self, images: Any) -> dict[str, Any]:
-        self._taps = self._taps or self._find_taps(images[:1])
+        if not self._taps:
+            self._taps = self._find_taps(images[:1])
+            self._layouts = self._find_layouts(images[:1])
+        outputs: dict[str, Any] = {}
+        for layer, hidden in self._read(images).items():
+            parts = self._layouts[layer].parts(hidden, images.shape[2:]) | {HIDDEN_STATE: hidden}
+            if layer == 0 and self._module_name(0) is None:  # it has not seen the image yet
+                parts.pop("cls", None)
+            outputs |= {output_of_layer(name, layer, self._layers): x for name, x in parts.items()}
+        return outputs
+
+    def _read(self, images: Any) -> dict[Layer, Any]:
         wanted, found = set(self._taps.values()), {}
 
         def keep(tap: _Tap, tensor: Any) -> None:
@@ -47,13 +59,21 @@ class CutModel:
 
         with _listening(list(wanted), keep), suppress(_Done):
             self._forward(images)
-        outputs: dict[str, Any] = {}
-        for layer, tap in self._taps.items():
-            parts = self._layout.parts(found[tap], images.shape[2:]) | {HIDDEN_STATE: found[tap]}
-            if layer == 0 and self._module_name(0) is None:  # it has not seen the image yet
-                parts.pop("cls", None)
-            outputs |= {output_of_layer(name, layer, self._layers): x for name, x in parts.items()}
-        return outputs
+        return {layer: found[tap] for layer, tap in self._taps.items()}
+
+    def _find_layouts(self, image: Any) -> dict[Layer, HiddenLayout]:
+        """If a feature map's shape leaves it open, see which of its axes follows the height."""
+        whole, layouts = (
+            self._read(image),
+            dict.fromkeys(self._layers, HiddenLayout.of(self._model)),
+        )
+        if not any(len(channel_places(x.shape, image.shape[2:])) > 1 for x in whole.values()):
+            return layouts
+        with suppress(Exception):  # a model of one size raises anything
+            for layer, half in self._read(image[:, :, : image.shape[2] // 2]).items():
+                is_last = half.ndim == 4 and half.shape[1] != whole[layer].shape[1]
+                layouts[layer] = replace(layouts[layer], channels_last=is_last)
+        return layouts
 
     def _find_taps(self, image: Any) -> dict[Layer, _Tap]:
         """Find each layer, among the modules that a forward pass runs exactly once."""
@@ -76,7 +96,10 @@ class CutModel:
         for layer, name in names.items():
             options = equal.get(layer, []) if name is None else [usable.get(name)]
             if not (first := next((tap for tap in options if tap and runs[tap] == 1), None)):
-                problem = f"The model has no layer {layer} that runs once and gives a tensor."
+                problem = f"The model has no layer {layer}. Give the name of one of its modules."
+                if name in modules:
+                    times = counted(runs[_Tap(modules[name])], "time")
+                    problem = f"A layer must give a tensor once, but {name} does so {times}."
                 outermost_first = sorted(usable, key=lambda name: name.count("."))
                 raise SpecError(f"{problem} {choices(str(layer), outermost_first, 'modules')}")
             found[layer] = first

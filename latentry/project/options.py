@@ -8,6 +8,7 @@ from typing import Any
 
 from latentry.encoders.backends import BACKENDS
 from latentry.encoders.file_backend import PICKLE_ADVICE
+from latentry.encoders.huggingface.repository import MARKERS
 from latentry.errors import SpecError
 from latentry.project.loading import anchored
 from latentry.project.parsing import parse_spec
@@ -18,6 +19,7 @@ from latentry.schemas.settings import Settings
 from latentry.sources.in_memory import store_in_memory_source
 from latentry.store.layout import Store
 from latentry.support.messages import choices, some
+from latentry.support.ordering import natural_order
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
 
@@ -140,7 +142,6 @@ def _near_miss(reference: Any) -> str:
     if not path.exists():
         is_repo = re.fullmatch(r"[\w-]+/[\w.-]+", reference) and not path.parent.exists()
         return "No such path exists. " + (f"Did you mean hf:{reference}? " if is_repo else "")
-    configs = sorted(
-        path.glob("*/config.json") if path.is_dir() else path.parent.glob("config.json")
-    )
-    return f"Did you mean the folder {configs[-1].parent}? " if configs else ""
+    folders = path.glob("*") if path.is_dir() else [path.parent]
+    models = [str(each) for each in folders if any((each / name).is_file() for name in MARKERS)]
+    return f"Did you mean the folder {natural_order(models)[-1]}? " if models else ""

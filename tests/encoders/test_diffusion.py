@@ -363,11 +363,11 @@ def test_what_is_refused(diffusers, save_vae, save_clip):
     diffusers.VQModel().save_config("codes")
     save_vae("half").save_pretrained("half", variant="fp16")
     Path("half/diffusion_pytorch_model.safetensors").unlink()
+    assert encode("half", name="half")[0].lineage.key.digest == encode()[0].lineage.key.digest
     vae = save_vae("partial")
     del vae.quant_conv
     vae.save_pretrained("partial")
     for options, message in [
-        ({"encoder": "half"}, r"model\.fp16\.safetensors"),
         ({"encoder": "codes"}, "VQModel is not an autoencoder whose"),
         ({"encoder": "partial"}, "would be random"),
         ({"bucket_step": 2}, "takes sides that are multiples of 4"),

@@ -112,6 +112,24 @@ def test_a_cached_sharded_model_loads_offline_and_a_stored_one_after_an_upgrade(
     assert not cli("run", "--json").json["published"]
 
 
+def test_a_checkpoint_from_before_adapters_is_looked_up_again_if_the_hub_can_be(
+    cli, hub, monkeypatch
+):
+    repository = Path("hub/models--someone--tiny").absolute()
+    snapshot = vit_folder(repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("a" * 40)
+    with monkeypatch.context() as patch:
+        patch.setattr(HuggingFaceBackend, "_selection", lambda *_: None)
+        cli("encode", "photos", "--name", "a", "--encoder", "hf:someone/tiny")
+    shutil.rmtree(".latentry/scans")
+    for name in ("adapter_config.json", "adapter_model.safetensors"):
+        (snapshot / name).write_text("{}")
+    assert cli("run", code=2).err.startswith("Error")  # it now reads them, and they are no adapter
+    shutil.rmtree("hub")
+    assert not cli("run", "--json").json["published"]
+
+
 def test_a_set_stays_at_its_commit_until_the_encoder_gets_a_new_version(cli, hub):
     repository = Path("hub/models--someone--tiny").absolute()
 

@@ -116,6 +116,15 @@ def test_a_module_stops_at_its_last_layer_and_is_left_as_it_was(torch, paths, x)
     assert encode(model, layer="conv", **options).version == "2.0.0"
 
 
+def test_a_cube_of_features_is_averaged_over_its_rows_and_columns(torch, paths, x):
+    from torchvision.ops import Permute
+
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 8, 8), Permute([0, 2, 3, 1]))
+    options = {"size": 32, "normalize": "symmetric", "output": "mean"}
+    for found in stored(encode(model, layer=[0, 1], **options), paths).values():
+        np.testing.assert_allclose(found, model[0](x).mean((2, 3)), atol=1e-5)
+
+
 def test_a_module_of_transformers_keeps_its_checkpoint(save, paths, x):
     model, options = save("ViTModel"), {"size": 32, "normalize": "symmetric", "layer": 2}
     found = stored(encode(model, **options), paths)
@@ -147,7 +156,7 @@ def test_what_is_refused(torch, save):
         ("model", {"layer": 4}, "0 to 3"),
         ("model", {"layer": "layers.7"}, "Did you mean layers"),
         ("model", {"layer": [1, 2], "output": "pooled"}, "no output"),
-        (torch.nn.Sequential(shared, shared), {"layer": 0, **module}, "runs once"),
+        (torch.nn.Sequential(shared, shared), {"layer": 0, **module}, "does so 2 times"),
         (lambda images: images, {"layer": 0, **module}, "PyTorch module"),
     ]:
         with pytest.raises(SpecError, match=word):

@@ -158,6 +158,27 @@ def test_a_length_of_ones_own_and_the_disk_that_it_takes(tiny, tfds):
     assert row["text_embedding"].shape == (16 + 400, 16)
 
 
+def test_sd_3_without_t5_and_with_an_adapter(tiny):
+    import peft
+
+    pipe = tiny.pipeline("StableDiffusion3Pipeline")
+    pipe.register_modules(text_encoder_3=None, tokenizer_3=None)
+    pipe.save_pretrained("base")
+    pipe.text_encoder.name_or_path = "base/text_encoder"
+    pipe.text_encoder.add_adapter(
+        peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
+    )
+    pipe.save_pretrained("pipe")
+    expected = pipe.encode_prompt("dog", None, None)[0][0]
+    np.testing.assert_allclose(by_id(made()[0], "text_embedding")["1.png"], expected, atol=1e-5)
+
+    pipe.save_lora_weights(
+        "pipe", text_encoder_lora_layers=pipe.text_encoder.get_adapter_state_dict()
+    )
+    with pytest.raises(SpecError, match="fuse_lora"):
+        made()
+
+
 def test_a_stored_mask_stays_with_its_embeddings(tiny):
     tiny.pipeline("PixArtSigmaPipeline").save_pretrained("pipe")
     latents, _ = made(dtype="bfloat16", text_max_length=12)

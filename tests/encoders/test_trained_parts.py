@@ -109,6 +109,29 @@ def test_an_adapter_of_a_classifier_beside_its_base_or_alone(save, paths, x, fol
     assert encode(folder).version == "3.0.0"
 
 
+@pytest.mark.parametrize("class_name", ["CLIPForImageClassification", "CLIPVisionModel"])
+def test_an_adapter_of_clip_gives_the_vector_that_it_tuned(
+    save, transformers, paths, x, class_name
+):
+    save("CLIPModel", vision_config=VIT, text_config=LAYERS | {"vocab_size": 4})
+    model = getattr(transformers, class_name).from_pretrained("model")
+    tuned = adapted(model, "tuned", target_modules=["v_proj"])
+    if class_name == "CLIPVisionModel":
+        assert_stores(paths, tuned(x).pooler_output, "tuned")
+    else:
+        assert_stores(paths, tuned.vision_model(x).last_hidden_state[:, 1:].mean(1), "tuned")
+
+
+def test_an_adapter_is_not_added_to_weights_that_hold_it(save, paths, x):
+    model = save("ViTModel")
+    shutil.copytree("model", "both")
+    tuned = adapted(model, "both", target_modules=["v_proj"])
+    assert_stores(paths, tuned(x).last_hidden_state[:, 0], "both")
+    edit_weights("both/model.safetensors", lambda old: {n: old[n] + ("value" in n) for n in old})
+    with pytest.raises(SpecError, match="merged"):
+        encode("both")
+
+
 def test_an_adapter_with_the_names_of_transformers_4(save, paths, x):
     tuned = adapted(save("ViTModel"), "tuned", target_modules=["v_proj"])
     old = "encoder.layer.0.attention.attention.value"

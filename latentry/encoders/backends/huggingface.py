@@ -34,7 +34,7 @@ from latentry.encoders.huggingface.repository import (
     is_diffusers,
     is_timm,
 )
-from latentry.encoders.huggingface.weights import convert_pickles
+from latentry.encoders.huggingface.weights import convert_pickles, differs_from
 from latentry.encoders.layers import HIDDEN_STATE
 from latentry.encoders.vit_backend import VitBackend
 from latentry.errors import SpecError
@@ -99,6 +99,7 @@ class HuggingFaceBackend(VitBackend, FileBackend):
     def describe(
         self, spec: HuggingFaceSpec, folder: Path, digests: dict[str, str]
     ) -> ModelDescription:
+        self._check_not_merged(spec, folder)
         if (folder / OPEN_CLIP).is_file():
             return open_clip.describe(folder, spec)
         if is_diffusers(config := Repository(str(folder)).config()):
@@ -115,6 +116,17 @@ class HuggingFaceBackend(VitBackend, FileBackend):
                 f"as a plain {config.get('model_type')} model."
             )
         return description
+
+    def _check_not_merged(self, spec: HuggingFaceSpec, folder: Path) -> None:
+        """Refuse to add an adapter to weights that may hold it already."""
+        if (folder / ADAPTER).exists() and (base := self.repository(spec, None).other_base()):
+            with self._copied(base) as copy:
+                if differs_from(folder, copy):
+                    raise SpecError(
+                        f"{spec.repo or spec.path} has an adapter, beside weights that are not "
+                        "those of the base that it names. If it was merged into them, remove its "
+                        "adapter_* files. If not, set its base_model_name_or_path to this folder."
+                    )
 
     def load(self, checkpoint: Checkpoint, folder: Path, options: LoadOptions) -> LoadedModel:
         if checkpoint.vae:
@@ -169,6 +181,7 @@ class HuggingFaceTextBackend(HuggingFaceBackend):
     def describe(
         self, spec: HuggingFaceSpec, folder: Path, digests: dict[str, str]
     ) -> ModelDescription:
+        self._check_not_merged(spec, folder)
         is_pipeline = (folder / PIPELINE).is_file()
         return prompts.describe(folder) if is_pipeline else captions.describe(folder)
 

@@ -2,8 +2,11 @@
 
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from latentry.encoders.huggingface.repository import (
     ADAPTER,
@@ -17,10 +20,11 @@ from latentry.store.fs import locate
 from latentry.support.imports import import_extra
 from latentry.support.messages import first_line, some
 
-_MERGE_ADVICE = "Merge it into its base with peft's merge_and_unload, and save that."
+_MERGE_ADVICE = "Merge it with peft's merge_and_unload, and save it to a new folder."
 _LOADS_MORE = ("megatron_config", "adapters")  # a module to import, and further weights
 _DESCRIPTIVE = re.compile("base_model_name_or_path|revision|peft_version|auto_mapping|.*_dropout")
-_HEADS = ("classifier.", "fc.", "head.fc.", "head.weight", "head.bias")  # which no output uses
+# No output uses these.
+_HEADS = ("classifier.", "fc.", "head.fc.", "head.weight", "head.bias", "decoder.", "lm_head.")
 _PEFT_PREFIX = "base_model.model."
 
 
@@ -33,6 +37,23 @@ def adapter_settings(folder: Path) -> Settings | None:
         for key, value in read_json(file).items()
         if value and not _DESCRIPTIVE.fullmatch(key)
     }
+
+
+def trained_class(folder: Path) -> str:
+    """Return the class of the model that a checkpoint's adapter was trained on, or its ending."""
+    if not (file := locate(folder / ADAPTER / ADAPTER_CONFIG)).is_file():
+        return ""
+    if name := (read_json(file).get("auto_mapping") or {}).get("base_model_class"):
+        return str(name)
+    with (
+        suppress(SafetensorError),
+        safe_open(folder / ADAPTER / ADAPTER_WEIGHTS, "numpy") as weights,
+    ):
+        if any(
+            n.removeprefix(_PEFT_PREFIX).startswith("classifier.") for n in weights.offset_keys()
+        ):
+            return "ForImageClassification"
+    return ""
 
 
 def apply_adapter(model: Any, folder: Path) -> None:
@@ -48,7 +69,8 @@ def apply_adapter(model: Any, folder: Path) -> None:
             saved = safetensors.load_file(folder / ADAPTER / ADAPTER_WEIGHTS)
             config = peft.PeftConfig.from_pretrained(folder / ADAPTER)
             tensors = {_current_name(model, name): tensor for name, tensor in saved.items()}
-            tensors = {name: x for name, x in tensors.items() if not name.startswith(_HEADS)}
+            if not hasattr(model, "decode"):  # an autoencoder uses its decoder
+                tensors = {name: x for name, x in tensors.items() if not name.startswith(_HEADS)}
             # A LoRA's own list of modules may have their old names.
             targets = {name.partition(".lora_")[0] for name in tensors if ".lora_" in name}
             config.target_modules = targets or config.target_modules

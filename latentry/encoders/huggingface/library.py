@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from latentry.encoders.huggingface import processor
-from latentry.encoders.huggingface.adapters import apply_adapter
+from latentry.encoders.huggingface.adapters import apply_adapter, trained_class
 from latentry.encoders.huggingface.repository import VOCABULARIES, Repository, Settings, is_timm
 from latentry.errors import SpecError
 from latentry.schemas.recipe import Preprocess, Recipe
@@ -130,10 +130,14 @@ def load_model(folder: Path, with_pooler: bool = False, with_head: bool = False)
         return load_as("TimmWrapperForImageClassification", folder, config)
     # For a vision tower that was saved without its text tower, AutoModel is the wrong class.
     saved_as = str((config.get("architectures") or [""])[0])
-    is_tower = saved_as.endswith("VisionModelWithProjection") or (
-        "text_config" in config and saved_as.endswith("ForImageClassification")
-    )
+    if "text_config" in config:
+        if (tuned := trained_class(folder)).endswith("VisionModel"):
+            tower = {"model_type": f"{config['model_type']}_vision_model"}
+            return load_as(tuned, folder, (config.get("vision_config") or {}) | tower)
+        if any(name.endswith("ForImageClassification") for name in (tuned, saved_as)):
+            return load_as("AutoModelForImageClassification", folder, config)
     options = {"add_pooling_layer": True} if with_pooler else {}
+    is_tower = saved_as.endswith("VisionModelWithProjection")
     return load_as(saved_as if is_tower else "AutoModel", folder, config, **options)
 
 
@@ -154,6 +158,7 @@ def load_as(class_name: str, folder: Path, config: Settings, **options: Any) -> 
             sorted(name for name in report[kind] if not name.endswith(_UNUSED_WEIGHTS))
             for kind in ("missing_keys", "unexpected_keys")
         )
+        missing = [name for name in missing if not name.startswith("classifier.")]
         if needed := [name for name in missing if not name.startswith("pooler.")]:
             raise SpecError(
                 f"The model's files lack weights that {type(model).__name__} needs, which would "

@@ -4,7 +4,9 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,13 @@ from latentry.encoders.batching import Outputs
 from latentry.encoders.devices import best_torch_device, torch_device
 from latentry.encoders.file_backend import Files, ModelDescription
 from latentry.encoders.huggingface import captions, library
-from latentry.encoders.huggingface.repository import PIPELINE, Repository, Settings, read_json
+from latentry.encoders.huggingface.repository import (
+    CONFIG,
+    PIPELINE,
+    Repository,
+    Settings,
+    read_json,
+)
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import PromptSettings
 from latentry.schemas.latent_key import (
@@ -52,6 +60,8 @@ _FAMILIES = {  # by the package of diffusers that has the pipeline
     "z_image": _Family("Z-Image", is_padded=False),
 }
 _LENGTH = "max_sequence_length"
+_DENOISER = "transformer"
+_LORA, _LORA_HEADER_BYTES = "pytorch_lora_weights.safetensors", 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +78,8 @@ class PromptModel(captions.TextModel):
 
     def encode(self, texts: Sequence[str], max_length: int, precision: str) -> Outputs:
         self.was_cut.clear()
-        with self.computing(precision), library.quiet("diffusers", "A pipeline"):
+        quiet = partial(library.quiet, purpose="A pipeline")  # they warn of each text that is cut
+        with self.computing(precision), quiet("diffusers"), quiet("transformers"):
             result = self._encode_prompt(list(texts), max_length)
         # The last tokenizer is the one that takes the most tokens.
         family, was_cut = self.family, np.array(self.was_cut[-len(texts) :], bool)
@@ -107,14 +118,28 @@ def files(repository: Repository, allow_pickle: bool) -> Files:
     """Return the files of a pipeline's text encoders and tokenizers, and no others."""
     index = read_json(file := repository.require(PIPELINE))
     _pipeline_class(index)  # before the weights are downloaded
+    _check_no_lora(repository)
     found = {PIPELINE: file}
+    if index.get("text_encoder_3") == [None, None]:  # SD 3 gives zeros of its denoiser's width
+        found[f"{_DENOISER}/{CONFIG}"] = repository.subfolder(_DENOISER).require(CONFIG)
     for name in _parts(index, "tokenizer"):
         tokenizer = repository.subfolder(name).tokenizer_files(is_required=True, of_processor=True)
         found |= {f"{name}/{path}": file for path, file in tokenizer.items()}
     for name in _parts(index, "text_encoder"):
-        model = repository.subfolder(name).model_files(allow_pickle)
+        model = repository.subfolder(name).model(name).model_files(allow_pickle)
         found |= {f"{name}/{path}": file for path, file in model.items()}
     return found
+
+
+def _check_no_lora(repository: Repository) -> None:
+    if file := repository.find(_LORA):
+        names = file.head(_LORA_HEADER_BYTES)
+        if b'"text_encoder' in names or b'"lora_te' in names:
+            raise SpecError(
+                f"The pipeline has a LoRA for its text encoders, {_LORA}, which diffusers applies "
+                "only on request. Call load_lora_weights, fuse_lora and unload_lora_weights, and "
+                "save the pipeline to a new folder. Or, to go without it, move that file away."
+            )
 
 
 def describe(folder: Path) -> ModelDescription:
@@ -127,7 +152,7 @@ def describe(folder: Path) -> ModelDescription:
     tokenizers = {name: captions.file_digests(folder / name) for name in _parts(index, "tokenizer")}
     has_length = _LENGTH in _parameters(class_.encode_prompt)
     return ModelDescription(
-        content=digest_values(class_.__name__, encoders, tokenizers),
+        content=digest_values(class_.__name__, encoders, tokenizers, _denoiser_width(folder)),
         recipe=Recipe(size=1),
         max_tokens=_default_length(class_, _tokenizers(folder, index)),
         prompts=PromptSettings(
@@ -155,6 +180,10 @@ def load(folder: Path) -> PromptModel:
         except (AttributeError, TypeError, ValueError) as error:
             problem = f"{class_.__name__} cannot be built from its text encoders alone"
             raise SpecError(f"{problem}: {first_line(error)}") from None
+    if width := _denoiser_width(folder):
+        vars(pipeline)[_DENOISER] = SimpleNamespace(
+            config=SimpleNamespace(joint_attention_dim=width)
+        )
     modules = sys.modules["torch"].nn.ModuleList(encoders.values()).to(best_torch_device()).eval()
     return PromptModel(
         modules,
@@ -169,6 +198,13 @@ def load(folder: Path) -> PromptModel:
 
 def _index(folder: Path) -> Settings:
     return dict(read_json(Repository(str(folder)).require(PIPELINE)))
+
+
+def _denoiser_width(folder: Path) -> int | None:
+    is_needed = (folder / _DENOISER).exists()
+    return (
+        Repository(str(folder / _DENOISER)).config()["joint_attention_dim"] if is_needed else None
+    )
 
 
 def _config(folder: Path) -> Settings:

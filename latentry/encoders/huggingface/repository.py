@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from typing import Any
 
 from latentry.encoders.file_backend import Files, HubUnreachableError, existing
@@ -74,6 +75,14 @@ class Repository:
             case [{"path": str(path)}, *_] if path.replace("_", "").isalnum():
                 return self.subfolder(path)
         return self.subfolder(part) if self.find(PIPELINE) else self
+
+    def other_base(self) -> Files:
+        """Return the files of its adapter's base, if it has weights too and names another one."""
+        with suppress(LatentryError):
+            if (adapter := self.find(ADAPTER_CONFIG)) and self._has_weights():
+                base = self._base(read_json(adapter))
+                return {} if base.name == self.name else base._weights(False, WEIGHTS)
+        return {}
 
     def pipeline(self) -> "Repository | None":
         """Return the diffusers pipeline that this is, or that this is a text encoder of."""
@@ -172,19 +181,20 @@ class Repository:
     def _weights(self, allow_pickle: bool, safe: str) -> Files:
         pickled = PICKLES[safe]
         for name in [safe, pickled] if allow_pickle else [safe]:
-            if file := self.find(name):
+            if file := self.find(name) or self.find(name.replace(".", ".fp16.")):
                 return {name: file}
-            if index := self.find(f"{name}.index.json"):
+            if index := self.find(f"{name}.index.json") or self.find(f"{name}.index.fp16.json"):
                 shards = sorted(set(map(str, read_json(index).get("weight_map", {}).values())))
                 suffix = os.path.splitext(name)[1]  # transformers would unpickle any other
                 if not shards or not all(shard.endswith(suffix) for shard in shards):
                     raise SpecError(f"The model's {index.name} must list {suffix} files.")
-                return {index.name: index, **{shard: self.require(shard) for shard in shards}}
-        variant = safe.replace(".", ".fp16.")
+                return {
+                    f"{name}.index.json": index,
+                    **{shard: self.require(shard) for shard in shards},
+                }
         advice = (
-            f"If it has a variant such as {variant}, rename that in a local copy. If it has a "
-            f"{pickled}, that is a pickle, which could run code. To read only its tensors, "
-            "with PyTorch's weights_only loader, set allow_pickle (--allow-pickle)."
+            f"If it has a {pickled}, that is a pickle, which could run code. To read only its "
+            "tensors, with PyTorch's weights_only loader, set allow_pickle (--allow-pickle)."
         )
         if allow_pickle:
             raise self.missing(f"{safe} or {pickled}", "Save it with save_pretrained.")

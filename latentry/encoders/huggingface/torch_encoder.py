@@ -13,6 +13,7 @@ from latentry.encoders.devices import Device, best_torch_device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.hidden_states import HiddenLayout
 from latentry.encoders.huggingface import library
+from latentry.encoders.huggingface.adapters import trained_class
 from latentry.encoders.huggingface.repository import WEIGHTS, Repository, Settings, is_timm
 from latentry.encoders.huggingface.text import text_encoder
 from latentry.encoders.huggingface.unused import check_unused
@@ -53,7 +54,8 @@ def _variant(folder: Path, config: Settings, has_layer: bool) -> Settings:
     model, _, unused = library.load_model(folder)
     _image_forward(model)
     backbone = getattr(model, "timm_model", model).named_children()
-    check_unused(unused, [name for name, part in backbone if part.state_dict()], config, has_layer)
+    is_part = has_layer or bool(trained_class(folder))  # the user has chosen a part of the model
+    check_unused(unused, [name for name, part in backbone if part.state_dict()], config, is_part)
     is_optional = "add_pooling_layer" in inspect.signature(type(model)).parameters
     has_norm = any(name.startswith("pooler.layernorm") for name in unused)
     if is_optional and has_norm:

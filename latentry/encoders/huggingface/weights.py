@@ -48,6 +48,18 @@ def weights_digest(folder: Path) -> list[object]:
     return own if settings is None else [*own, settings, *weights_digest(folder / ADAPTER)]
 
 
+def differs_from(folder: Path, base: Path) -> bool:
+    """Return whether a model has a matrix that its base lacks, of a shape that its base has."""
+
+    def matrices(path: Path) -> dict[str, tuple[int, ...]]:
+        with open_weights(path) as tensors:
+            arrays = (read() for read in tensors.values())
+            return {digest_arrays([x.astype("float32")]): x.shape for x in arrays if x.ndim == 2}
+
+    known = matrices(base)
+    return any(x not in known and shape in known.values() for x, shape in matrices(folder).items())
+
+
 def convert_pickles(folder: Path) -> None:
     """Replace pickled weights by safetensors, so that no one who uses the store unpickles them."""
     for subfolder in filter(Path.is_dir, folder.iterdir()):
