@@ -122,7 +122,7 @@ def test_a_checkpoint_from_before_adapters_is_looked_up_again_if_the_hub_can_be(
     with monkeypatch.context() as patch:
         patch.setattr(HuggingFaceBackend, "_selection", lambda *_: None)
         cli("encode", "photos", "--name", "a", "--encoder", "hf:someone/tiny")
-    shutil.rmtree(".latentry/scans")
+    shutil.rmtree(".latentry/cache")
     for name in ("adapter_config.json", "adapter_model.safetensors"):
         (snapshot / name).write_text("{}")
     assert cli("run", code=2).err.startswith("Error")  # it now reads them, and they are no adapter

@@ -36,11 +36,6 @@ def paths(torch):
 
 
 @pytest.fixture
-def x(torch, images):
-    return torch.tensor(images).permute(0, 3, 1, 2) / 127.5 - 1
-
-
-@pytest.fixture
 def save(transformers):
     def save(class_name, folder="model", **config):
         class_ = getattr(transformers, class_name)
