@@ -254,11 +254,13 @@ def test_siglip_2_finds_the_same_photos_in_any_case(real_data):
 @pytest.mark.parametrize("repo", ["timm/ViT-B-16-SigLIP", "timm/vit_base_patch32_clip_224.openai"])
 def test_published_open_clip_models(torch, repo):
     import open_clip
+    from huggingface_hub import hf_hub_download
 
     model, _, transform = open_clip.create_model_and_transforms(f"hf-hub:{repo}")
     paths, texts = photos(sizes=[(300, 240), (224, 224)]), ["A Red Door!"]
     expected = model.eval().encode_image(torch.stack([transform(Image.open(p)) for p in paths]))
     latents = encode(f"hf:{repo}")
     np.testing.assert_allclose(stored(latents, paths), expected, atol=1e-3)
-    tokens = open_clip.get_tokenizer(f"hf-hub:{repo}")(texts)
+    snapshot = Path(hf_hub_download(repo, "open_clip_config.json")).parent
+    tokens = open_clip.get_tokenizer(f"local-dir:{snapshot}")(texts)
     np.testing.assert_allclose(latents.embed(text=texts), model.encode_text(tokens), atol=1e-4)
