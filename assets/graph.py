@@ -17,7 +17,7 @@ SETTLED = "latentry/settled"  # the tag of a sensor's run: a source, a colon and
 
 # In a description, {0} is the name of the stage's images, encoder or set.
 DESCRIPTIONS = {
-    "image_source": "The images `{0}`, where you keep them, versioned by content.",
+    "image_source": "The images `{0}` and any annotations, where you keep them, by content.",
     "raw_images": "A row for each image of `{0}`: id, split, digest, label and metadata.",
     "preprocessed_tensors": (
         "The images `{0}` as uint8 RGB pixels, by the recipe of `{1}`. Only the recipe, if pixels "
@@ -108,6 +108,12 @@ class Graph:
         project, (*names, kind) = self.project, stage
         has_previews = kind == "preprocessed_tensors" and needs_only_previews(project, *names)
         compute = project.compute.model_dump_json(exclude_defaults=True)
+        metadata = {STORE: project.store, COMPUTE: compute}
+        if kind == "image_source":  # every file whose content its version follows
+            source = project.images[names[0]]
+            metadata |= {
+                key: getattr(source, key) for key in source.path_keys if getattr(source, key)
+            }
         return dg.AssetSpec(
             list(stage),
             deps=map(list, self.parents(stage)),
@@ -115,7 +121,7 @@ class Graph:
             group_name=self._group(stage),
             kinds=_FORMATS.get(kind),
             code_version=spec_digest(project, stage) if kind in MANIFESTS else None,
-            metadata={STORE: project.store, COMPUTE: compute},
+            metadata=metadata,
         )
 
     def _group(self, stage: Stage) -> str:

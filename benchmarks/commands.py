@@ -45,7 +45,7 @@ def whole_commands(folder: Path, photos: Path, repeats: int) -> None:
             script: np.load(folder / f"{script}.npy") for script in ("pytorch", "openvino_script")
         }
         for side in _FLAGS:
-            _forget_latents(folder / ".latentry")
+            forget_latents(folder / ".latentry")
             results[source, side] += [_encode(folder, source, side)]
             rows = latentry.load("a", store=folder / ".latentry")["train"].to_numpy()
             vectors[side] = rows["latent"][np.argsort(rows["id"])]
@@ -70,11 +70,11 @@ def _encode(folder: Path, source: str, side: str) -> tuple[float, float]:
     return runs.latentry(folder, f"encode {source} {flags}")
 
 
-def _forget_latents(store: Path) -> None:
+def forget_latents(store: Path) -> None:
     """Empty the store of all but its models."""
     for path in store.iterdir():
         if path.name == "cache":
-            _forget_latents(path)
+            forget_latents(path)
         elif not path.name.startswith(_MODELS):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 

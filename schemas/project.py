@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -97,10 +97,37 @@ ClassNames = Annotated[tuple[ClassName, ...], Field(min_length=1)]
 Outputs = str | Annotated[tuple[str, ...], Field(min_length=1)]
 
 
+FILE = "file"  # the column that says which file a region is of
+
+# The keys that cut files into regions, and the key that each part of their long form stands for.
+_REGION_KEYS = {
+    "boxes": {"path": "boxes", "margin": "box_margin"},
+    "tiles": {"size": "tiles", "stride": "tile_stride", "skip_blank": "skip_blank"},
+    "frames": {},
+}
+
+
+def flat_region_keys(fields: dict[str, Any]) -> dict[str, Any]:
+    """Turn `tiles: {size: 256, stride: 128}` into `tiles: 256` and `tile_stride: 128`."""
+    fields = dict(fields)
+    for key, names in _REGION_KEYS.items():
+        if names and isinstance(parts := fields.get(key), dict):
+            if parts.keys() - names.keys() or next(iter(names)) not in parts:
+                raise SpecError(f"{key} takes {', '.join(names)}, and needs the first.")
+            paths = {part: os.fspath(x) for part, x in parts.items() if isinstance(x, os.PathLike)}
+            fields |= {names[part]: value for part, value in (parts | paths).items()}
+    return fields
+
+
+def group_column(source: Mapping[str, Any]) -> str | None:
+    """Return the column of groups, given the keys of an `ImagesSpec`."""
+    return source.get("group") or (FILE if any(map(source.get, _REGION_KEYS)) else None)
+
+
 class ImagesSpec(Model):
     """Where the images are, and options for reading them."""
 
-    path_keys: ClassVar = ("path", "metadata", "files", "exclude_ids", "review")
+    path_keys: ClassVar = ("path", "metadata", "files", "exclude_ids", "review", "boxes")
 
     path: str | None = None
     builtin: Literal["digits"] | None = None
@@ -111,6 +138,17 @@ class ImagesSpec(Model):
         "The column of groups, such as patients, that splits keep whole."
     )
     classes: ClassNames | None = option("The class names, in the order of their numbers.", "A,B")
+
+    boxes: str | None = option("A row for each box: COCO, YOLO, VOC or a table.", "PATH")
+    box_margin: Annotated[float, Field(ge=0, le=10)] = option(
+        "Widen each box on every side by this share of its size.", "SHARE", 0
+    )
+    tiles: PositiveInt | None = option("A row for each tile of this side, in pixels.")
+    tile_stride: PositiveInt | None = option("The step from tile to tile. Default: their side.")
+    skip_blank: bool = option("Leave out tiles of one colour.", default=False)
+    frames: Annotated[float, Field(gt=0, le=1e6)] | Literal["all"] | None = option(
+        "A row for so many frames of each second of video, or for all.", "N|all"
+    )
 
     pattern: Globs = option("What paths say: '{split}/{label}/*'.", "PATTERN", (), repeats=True)
     files: str | None = option("Read only the files listed here, one on each line.", "FILE")
@@ -137,6 +175,33 @@ class ImagesSpec(Model):
     )
     value_range: tuple[float, float] | None = option("The stored black and white.", "LOW HIGH")
     follow_external: bool = option("Allow HDF5 files to refer to other files.", default=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flatten(cls, fields: Any) -> Any:
+        return flat_region_keys(fields) if isinstance(fields, dict) else fields
+
+    @model_validator(mode="after")
+    def _check_regions(self) -> Self:
+        if len(given := [key for key in _REGION_KEYS if getattr(self, key)]) > 1:
+            raise ValueError(f"set only one of {' and '.join(given)}")
+        for key, parts in _REGION_KEYS.items():
+            if unused := [
+                name for name in parts.values() if getattr(self, name) and key not in given
+            ]:
+                raise ValueError(f"{unused[0]} needs {key}")
+        if self.frames and (self.value_range or self.channel_order != "rgb"):
+            raise ValueError("value_range and channel_order do not apply to frames")
+        return self
+
+    @property
+    def has_regions(self) -> bool:
+        """Whether a row is a part of a file."""
+        return any(getattr(self, key) for key in _REGION_KEYS)
+
+    @property
+    def grouped_by(self) -> str | None:
+        return group_column(vars(self))
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -68,7 +68,7 @@ def reviewing(
     def picture(digest: str, side: int) -> bytes | None:
         ids = having(digests, "image", [digest])["id"][:1].to_pylist()
         as_jpeg = partial(image_bytes, format_="jpeg", quality=88)
-        made = images.whole(images.rows(ids), side, lambda pixels: as_jpeg(Image.fromarray(pixels)))
+        made = images.shown(images.rows(ids), side, lambda pixels: as_jpeg(Image.fromarray(pixels)))
         return next(iter(made), None)
 
     session = Session(html, target, spec.encoding, images.folder, picture)

@@ -12,7 +12,7 @@ from latentry.pipeline.raw_images import metadata_features
 from latentry.project.parsing import parse_spec
 from latentry.schemas import Project
 from latentry.schemas.base import Model
-from latentry.schemas.project import ImagesSpec
+from latentry.schemas.project import FILE, ImagesSpec
 from latentry.sources.entries import Ignored, metadata_of
 from latentry.sources.history import SourceHistory
 from latentry.sources.names import split_order
@@ -27,7 +27,8 @@ _EXAMPLES = 5
 
 class SourceSummary(Model):
     source: str
-    images: int
+    images: int  # rows
+    files: int | None  # if the rows are regions of them
     patterns: tuple[str, ...]
     is_inferred: bool
     splits: dict[str, int]
@@ -66,6 +67,7 @@ def summarize_source(project: Project, source: str, options: dict[str, Any]) -> 
     return SourceSummary(
         source=source,
         images=len(table),
+        files=len(metadata_of(table)[FILE].unique()) if spec.has_regions else None,
         patterns=scan.patterns,
         is_inferred=not spec.pattern,
         splits=splits,

@@ -47,9 +47,10 @@ def _format_summary(summary: "SourceSummary") -> Iterator[str]:
         "ignored": "\n".join(map(str, summary.ignored)) or "nothing",
         "warnings": "\n".join(summary.warnings),
     }
-    yield from format_facts(
-        f"{counted(summary.images, 'image')} in {summary.source}", facts.items()
-    )
+    size = counted(summary.images, "image")
+    if summary.files:
+        size = f"{counted(summary.images, 'region')} of {counted(summary.files, 'file')}"
+    yield from format_facts(f"{size} in {summary.source}", facts.items())
     if summary.classes:
         yield ""
         yield from _format_classes(summary)

@@ -4,6 +4,7 @@ import numpy as np
 
 from latentry.dataset.view import View
 from latentry.errors import SpecError
+from latentry.schemas import project
 from latentry.schemas.release import ReleaseMetadata
 from latentry.support.ordering import natural_order
 from latentry.tfrecord.shred import plain
@@ -13,7 +14,7 @@ from latentry.tfrecord.spans import Ints
 def group_column(metadata: ReleaseMetadata) -> str | None:
     """Return the column that `group` named when the release's latents were encoded."""
     sources = (column.images.source for column in metadata.latent_columns.values() if column.images)
-    return next((source["group"] for source in sources if "group" in source), None)
+    return next(filter(None, map(project.group_column, sources)), None)
 
 
 def group_numbers(view: View, column: str) -> Ints:

@@ -5,9 +5,9 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ from latentry.images.samples import (
     low_bytes,
     to_eight_bits,
 )
-from latentry.images.sniff import failed_download, image_format
+from latentry.images.sniff import HEAD_BYTES, failed_download, image_format
 from latentry.schemas.recipe import Recipe
 from latentry.support.imports import install_hint
 from latentry.support.limits import MAX_PIXELS, MAX_PNG_CHUNK_BYTES
@@ -41,6 +41,14 @@ _MP_ENTRIES = 0xB002
 _one_large_image = threading.Lock()  # each takes up to a gigabyte
 _decoding = SharedScope()
 _IGNORE_PILLOW: Any = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
+
+
+class Cutout(NamedTuple):
+    """A rectangle of an image that `load_picture` has loaded."""
+
+    image: Image.Image
+    corners: tuple[int, int, int, int]  # left, top, right and bottom
+    note: str | None
 
 
 class Decoded(NamedTuple):
@@ -74,7 +82,7 @@ def from_pixels(pixels: Pixels) -> Image.Image:
 
 
 def decode(
-    picture: Picture | Image.Image, recipe: Recipe, options: PixelOptions = AS_STORED
+    picture: Picture | Image.Image | Cutout, recipe: Recipe, options: PixelOptions = AS_STORED
 ) -> Decoded:
     """Decode, convert and resize an image. A bad image gives a note instead of an exception.
 
@@ -91,15 +99,41 @@ def decode(
     return Decoded(*decode_with(render, picture, recipe, options))
 
 
-def stored_area(picture: Picture) -> int:
+def stored_area(picture: Picture | Cutout) -> int:
     """Return the number of pixels of an image that is known to decode, from its header."""
-    if isinstance(picture, np.ndarray):
-        return int(picture.shape[0] * picture.shape[1])
-    with pillow_settings(), _open(picture, Recipe(size=1)) as image:
-        return image.width * image.height
+    if isinstance(picture, Cutout):
+        left, top, right, bottom = picture.corners
+        return (right - left) * (bottom - top)
+    width, height, _ = upright_size(io.BytesIO(picture) if isinstance(picture, bytes) else picture)
+    return width * height
 
 
-def decode_whole(picture: Picture, side: int, options: PixelOptions) -> Decoded:
+@pillow_settings()
+def upright_size(content: IO[bytes] | Pixels) -> tuple[int, int, int]:
+    """Return an image's width and height once it is upright, and its EXIF orientation."""
+    if isinstance(content, np.ndarray):
+        return content.shape[1], content.shape[0], 1
+    image, orientation = _open(content, Recipe(size=1)), 1
+    with suppress(Exception):  # as in `_load_upright`. A PNG's own method would decode it
+        orientation = int(Image.Image.getexif(image)[Tag.Orientation])
+    is_turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # Pillow turns that itself
+    return *(image.size[::-1] if is_turned else image.size), orientation
+
+
+@pillow_settings()
+def load_picture(picture: Picture, options: PixelOptions) -> tuple[Image.Image | None, str | None]:
+    """Like `decode`, but return the whole image as it is, to cut regions out of."""
+    try:
+        if isinstance(picture, np.ndarray):
+            return from_pixels(picture), None
+        image = _open(io.BytesIO(picture), Recipe(size=1))
+        with _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
+            return load(image, options, picture)
+    except Exception as error:
+        return None, failure_reason(error)
+
+
+def decode_whole(picture: Picture | Cutout, side: int, options: PixelOptions) -> Decoded:
     """Decode an image without cropping it, to at most `side` pixels on each side."""
 
     def render(image: Image.Image, convert: Convert) -> Pixels:
@@ -114,33 +148,43 @@ def decode_whole(picture: Picture, side: int, options: PixelOptions) -> Decoded:
 @pillow_settings()
 def decode_with(
     render: Callable[[Image.Image, Convert], T],
-    picture: Picture | Image.Image,
+    picture: Picture | Image.Image | Cutout,
     recipe: Recipe,
     options: PixelOptions,
 ) -> tuple[T | None, str | None]:
     """Like `decode`, but `render` makes the result from the upright image."""
+    convert = partial(to_rgb, color_profiles=recipe.color_profiles)
     try:
+        if isinstance(picture, Cutout):
+            return render(picture.image.crop(picture.corners), convert), picture.note
         data = picture if isinstance(picture, bytes) else None
         if isinstance(picture, Image.Image):
             image = ImageOps.exif_transpose(picture)  # a copy, so the caller's image stays open
+        elif isinstance(picture, bytes):
+            image = _open(io.BytesIO(picture), recipe)
         else:
-            image = _open(picture, recipe) if isinstance(picture, bytes) else from_pixels(picture)
+            image = from_pixels(picture)
         with _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
             try:
                 is_array = isinstance(picture, np.ndarray)
                 eight_bits, warning = (image, None) if is_array else load(image, options, data)
-                convert = partial(to_rgb, color_profiles=recipe.color_profiles)
                 return render(eight_bits, convert), warning
             finally:
                 image.close()  # free it before another thread starts on a large one
-    except MemoryError:
-        return None, "there is not enough memory to decode it"
-    except UnidentifiedImageError:
-        return None, "its header is damaged"
-    except Image.DecompressionBombError:
-        return None, "it has more than 256 megapixels"
     except Exception as error:  # Pillow's decoders raise almost any exception type on damaged input
-        return None, first_line(error)
+        return None, failure_reason(error)
+
+
+def failure_reason(error: Exception) -> str:
+    """Say why an image cannot be decoded."""
+    reasons = {
+        MemoryError: "there is not enough memory to decode it",
+        UnidentifiedImageError: "its header is damaged",
+        Image.DecompressionBombError: "it has more than 256 megapixels",
+    }
+    return next(
+        (text for kind, text in reasons.items() if isinstance(error, kind)), first_line(error)
+    )
 
 
 def load(
@@ -177,15 +221,16 @@ def _frames_note(image: Image.Image) -> str | None:
     return "only the first of its frames or pages is encoded" if has_more else None
 
 
-def _open(data: bytes, recipe: Recipe) -> Image.Image:
+def _open(stream: IO[bytes], recipe: Recipe) -> Image.Image:
     """Read an image's header, and refuse it if it is too large to decode."""
+    data = stream.read(HEAD_BYTES)
     if not (format_ := image_format(data)):
         raise ValueError(
             f"the file is {failed_download(data) or 'not in a supported image format'}"
         )
     if format_ == "HEIF" and not _heif_is_available():
         raise ValueError(f"HEIC needs the heif extra: {install_hint('heif')}")
-    image = Image.open(io.BytesIO(data), formats=[format_])
+    image = Image.open(stream, formats=[format_])
     tags = getattr(image, "tag_v2", {})
     if Tag.DNGVersion in tags or (Tag.SubIFDs in tags and tags.get(Tag.NewSubfileType) == 1):
         raise ValueError("it is camera raw, of which only the thumbnail can be decoded")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from latentry.images.decode import Picture, Pixels, decode_with
+from latentry.images.decode import Cutout, Picture, Pixels, decode_with
 from latentry.images.resize import Convert, Place, crop_corner, fit, resized_extent
 from latentry.images.samples import PixelOptions
 from latentry.schemas.framing import FLIP, PLAIN, Size
@@ -33,7 +33,7 @@ Frames = tuple[list[Frame] | None, str | None]  # like `Decoded`
 
 
 def decode_views(
-    picture: Picture | Image.Image,
+    picture: Picture | Image.Image | Cutout,
     digest: str,
     key: LatentKey,
     views: Sequence[str],

@@ -13,6 +13,7 @@ from latentry.errors import LatentryError
 from latentry.pipeline.stages import spec_digest
 from latentry.schemas.project import ImagesSpec, Project
 from latentry.sources.listing import list_source
+from latentry.sources.regions.annotation_files import find_annotations
 from latentry.store.fs import locate
 from latentry.store.layout import Store
 from latentry.support.digests import Hasher, digest_values
@@ -60,6 +61,8 @@ def _files_stamp(store: Store, spec: ImagesSpec) -> str | None:
     lists = (spec.metadata, spec.files, spec.exclude_ids, spec.review)
     hasher = Hasher()
     hasher.update(ascii([locate(path).stat() for path in lists if path]).encode())
+    if spec.boxes:
+        hasher.update(ascii(find_annotations(spec.boxes, listing).stamp).encode())
     for paths in chunked(sorted(files), 65536):
         hasher.update(ascii([(path, *files[path]) for path in paths]).encode())
     return hasher.digest()

@@ -14,7 +14,7 @@ from latentry.project.loading import anchored
 from latentry.project.parsing import parse_spec
 from latentry.schemas import Project
 from latentry.schemas.options import all_options
-from latentry.schemas.project import ImagesSpec
+from latentry.schemas.project import ImagesSpec, flat_region_keys
 from latentry.schemas.settings import Settings
 from latentry.sources.in_memory import store_in_memory_source
 from latentry.store.layout import Store
@@ -78,7 +78,8 @@ def settings_left_out(settings: Settings, encoder: Any, options: dict[str, Any])
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: _paths_as_text(value) for key, value in options.items() if value is not None}
+    given = flat_region_keys(options).items()
+    return {key: _paths_as_text(value) for key, value in given if value is not None}
 
 
 def _has_key(fields: Any, path: Sequence[str]) -> bool:

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.errors import SpecError
-from latentry.sources.entries import Scan, group_keys
+from latentry.schemas.project import group_column
+from latentry.sources.entries import Scan, file_ids, group_keys
 from latentry.sources.history import ROWS, SourceHistory
 from latentry.support.arrow_ops import (
     differs,
@@ -65,18 +66,21 @@ def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
 
     A copy of a known image joins it, so that it does not leak, and so does the rest of its group.
     """
-    splits, ratios, group = table["split"], history.spec.splits or {}, history.spec.group
+    splits, ratios, group = table["split"], history.spec.splits or {}, history.spec.grouped_by
     keys = group_keys(table, group) if group else table["id"]
     is_new = is_drawn
     for earlier in history.sets:
         old_ratios = earlier.images.source.get("splits")
-        if group and earlier.images.source.get("group") != group:  # its splits cut through groups
+        if group and group_column(earlier.images.source) != group:  # its splits cut through groups
             break
         if is_new.any() and old_ratios:
             known, positions = earlier.match(table, history.left_out(), by_any_id=True)
             if len(new := np.flatnonzero(positions < 0)):
                 images = take_rows(table.select(["image"]), new)["image"]
                 positions[new] = positions_in(images, known["image"])
+            if history.spec.has_regions and len(new := np.flatnonzero(positions < 0)):
+                files = file_ids(take_rows(table.select(["id"]), new)["id"])  # cut in another way
+                positions[new] = positions_in(files, file_ids(known["id"]))
             former = take_rows(known.select(["split"]), positions)["split"]
             is_kept = is_new & (positions_in(former, pa.array(list(old_ratios))) >= 0)
             if old_ratios != ratios and group:

@@ -34,7 +34,21 @@ ENTRY = pa.schema(
         "size": pa.int64(),
     }
 )
-LOCATOR = ["id", "image", "problem", "file", "reader", "member", "position", "size"]
+# Only the rows of regions have these: the digest of the whole file, and what is cut out of it.
+CONTENT, REGION = "content", "region"
+VIDEO, SEEKABLE_VIDEO = "video", "seekable_video"  # the readers of frames
+LOCATOR = [
+    "id",
+    "image",
+    "problem",
+    "file",
+    "reader",
+    "member",
+    "position",
+    "size",
+    CONTENT,
+    REGION,
+]
 METADATA_PREFIX = "metadata/"  # a column that reaches the records
 INFERRED_PREFIX = "inferred/"  # a guessed column, dropped if the user has one of that name
 DECISION = "decision"  # the column of each reviewed row's action
@@ -58,7 +72,8 @@ class Ignored:
         more = 0 if "*" in "".join(self.examples[-1:]) else self.count - len(self.examples)
         listed = ", ".join(self.examples) + (f" and {more:,} more" if more else "")
         reason = f"Not selected by {self.option}." if self.option else self.reason
-        return f"{counted(self.count, self.noun)}: {listed}. {reason}".strip()
+        count = counted(self.count, self.noun, "boxes" if self.noun == "box" else None)
+        return f"{count}: {listed}. {reason}".strip()
 
 
 class Doubt(NamedTuple):
@@ -133,6 +148,16 @@ def entries(columns: dict[str, Any], metadata: dict[str, Any] | None = None) -> 
     return table
 
 
+def locators(table: pa.Table) -> pa.Table:
+    """Return the columns that say where each row's image is."""
+    return table.select([name for name in LOCATOR if name in table.column_names])
+
+
+def file_ids(ids: Any) -> Any:
+    """Return the id of the file that each region is of."""
+    return pc.replace_substring_regex(ids, "#(xywh|t)=[^#]*$", "")
+
+
 def metadata_of(table: pa.Table) -> pa.Table:
     """Return the metadata columns, without their prefix."""
     names = [name for name in table.column_names if name.startswith(METADATA_PREFIX)]
@@ -141,9 +166,11 @@ def metadata_of(table: pa.Table) -> pa.Table:
 
 
 def group_keys(table: pa.Table, column: str) -> Any:
-    """Return each row's group as text. A row without one is a group of its own."""
+    """Return each row's group as text. A row without one is a group with the rest of its file."""
     values = table[METADATA_PREFIX + column].cast(pa.string())
-    return pc.coalesce(values, pc.binary_join_element_wise("\0", table["id"], ""))
+    if not values.null_count:
+        return values
+    return pc.coalesce(values, pc.binary_join_element_wise("\0", file_ids(table["id"]), ""))
 
 
 def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:

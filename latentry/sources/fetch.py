@@ -1,35 +1,126 @@
 """Read indexed images back from their source."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from latentry.errors import LatentryError
-from latentry.images.decode import Picture
+from latentry.images.decode import Cutout, Picture, load_picture
 from latentry.images.samples import PixelOptions
+from latentry.images.video import DamagedVideoError, FrameReader, frame_pixels
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import LOCATOR, file_options, picture_digest
+from latentry.sources.entries import (
+    CONTENT,
+    REGION,
+    SEEKABLE_VIDEO,
+    file_options,
+    locators,
+    picture_digest,
+)
 from latentry.sources.formats.archive import DAMAGE
 from latentry.sources.formats.detection import FORMATS
 from latentry.sources.listing import source_root
 from latentry.store.fs import Location
 from latentry.store.layout import Store
+from latentry.support.arrow_ops import differs, positions_in, slices
 
-Fetch = Callable[[], Picture | str]  # returns the image, or why it cannot be read
+Fetch = Callable[[], Picture | Cutout | str]  # returns the image, or why it cannot be read
+Row = dict[str, Any]
 
 
 def fetchers(store: Store, spec: ImagesSpec, rows: pa.Table) -> Iterator[Fetch]:
-    """Yield one function per row, in order, that returns its image and can run in any thread."""
-    root = source_root(store, spec)
+    """Yield one function per row, in order, that returns its image and can run in any thread.
+
+    Neighbouring rows that are regions of one file share the work of decoding it.
+    """
+    root, listed = source_root(store, spec), locators(rows).to_pylist()
+    if REGION not in rows.column_names:
+        yield from _file_fetchers(store, spec, root, listed)
+        return
+    by_file = [list(group) for _, group in groupby(listed, itemgetter(CONTENT))]
+    if spec.frames:
+        yield from chain.from_iterable(_frame_fetchers(root, group) for group in by_file)
+        return
+    files = [group[0] | {"image": group[0][CONTENT]} for group in by_file]
+    for group, fetch in zip(by_file, _file_fetchers(store, spec, root, files), strict=True):
+        image = _SharedImage(fetch, file_options(spec))
+        yield from (partial(image.cut, row[REGION]) for row in group)
+
+
+def by_whole_files(rows: pa.Table, size: int) -> Iterator[pa.Table]:
+    """Slice rows into tasks of about this size, so that no two tasks must decode the same."""
+    if REGION not in rows.column_names:
+        yield from slices(rows, size)
+        return
+    may_start = np.append(True, differs(rows[CONTENT][1:], rows[CONTENT][:-1]))[: len(rows)]
+    may_start |= positions_in(rows["reader"], pa.array([SEEKABLE_VIDEO])) == 0
+    edges, start = np.append(np.flatnonzero(may_start), len(rows)), 0
+    while start < len(rows):
+        stop = int(edges[np.searchsorted(edges, min(start + size, len(rows)))])
+        yield rows[start:stop]
+        start = stop
+
+
+class _SharedImage:
+    """An image that is decoded when its first region is wanted, and freed with its last."""
+
+    def __init__(self, fetch: Fetch, options: PixelOptions) -> None:
+        self._fetch, self._options, self._lock = fetch, options, threading.Lock()
+        self._loaded: tuple[Image.Image | None, str | None] | None = None
+
+    def cut(self, region: str) -> Cutout | str:
+        with self._lock:
+            if not self._loaded:
+                picture = self._fetch()
+                assert not isinstance(picture, Cutout)
+                self._loaded = (
+                    (None, picture)
+                    if isinstance(picture, str)
+                    else load_picture(picture, self._options)
+                )
+        image, note = self._loaded
+        if image is None:
+            return str(note)
+        x, y, width, height = map(int, region.split(","))
+        if x + width > image.width or y + height > image.height:
+            return "its header gives another size than it has"
+        return Cutout(image, (x, y, x + width, y + height), note)
+
+
+def _frame_fetchers(root: Location, rows: list[Row]) -> Iterator[Fetch]:
+    """Decode the frames of one video now, and leave only their conversion to other threads."""
+    first, file = rows[0], root / os.fsdecode(rows[0]["file"])
+    if first["problem"]:
+        yield from (partial(_identity, first["problem"]) for _ in rows)
+        return
+    stat = file.stat()
+    if not (
+        stat and ((stat.stamp and stat.stamp == first["member"]) or file.digest() == first[CONTENT])
+    ):
+        raise _changed(first)
+    with file.open() as stream, FrameReader(stream, first["reader"] == SEEKABLE_VIDEO) as video:
+        for row in rows:
+            try:
+                frame, reason = video.read(row["position"]), "the video is damaged at this frame"
+            except DamagedVideoError as error:
+                frame, reason = None, str(error)
+            yield partial(_identity, reason) if frame is None else partial(frame_pixels, frame)
+
+
+def _file_fetchers(
+    store: Store, spec: ImagesSpec, root: Location, rows: list[Row]
+) -> Iterator[Fetch]:
     verified = partial(_read_verified, file_options(spec))
-    locators = rows.select(LOCATOR).to_pylist()
-    for (path, reader), group in groupby(locators, itemgetter("file", "reader")):
+    for (path, reader), group in groupby(rows, itemgetter("file", "reader")):
         file = root / os.fsdecode(path)
         if reader == "file":
             yield from (partial(verified, file.read, row) for row in group)
@@ -68,4 +159,8 @@ def _read_verified(
     with suppress(FileNotFoundError, LookupError, *DAMAGE):
         if picture_digest(picture := read(), options) == row["image"]:
             return picture
-    raise LatentryError(f"The image {row['id']} changed or was removed after indexing. Run again.")
+    raise _changed(row)
+
+
+def _changed(row: Row) -> LatentryError:
+    return LatentryError(f"The image {row['id']} changed or was removed after indexing. Run again.")

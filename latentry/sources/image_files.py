@@ -15,6 +15,7 @@ from latentry.errors import AccessError
 from latentry.images.corrections import CORRECTIONS, file_digest
 from latentry.images.samples import PixelOptions
 from latentry.images.sniff import HEAD_BYTES, image_format
+from latentry.images.video import VIDEO_SUFFIXES
 from latentry.sources.entries import entries, path_id, with_column
 from latentry.sources.unsupported import unsupported
 from latentry.sources.workers import examine_files
@@ -149,7 +150,7 @@ def _is_readable(result: str) -> bool:
 
 
 def _digest(file: Location, stat: Stat) -> str:
-    if stat.size > MAX_FILE_BYTES:
+    if stat.size > MAX_FILE_BYTES and suffix(file.name) not in VIDEO_SUFFIXES:
         return f"{UNREADABLE}the file is larger than 2 GiB"
     try:
         with file.open() as stream:

@@ -32,6 +32,10 @@ def stem(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+def is_boilerplate(path: str) -> bool:
+    return bool(_BOILERPLATE.search(path))
+
+
 def describes_many(path: str) -> bool:
     """Return whether a file is named like a table of all images, not like one image's sidecar."""
     return posixpath.basename(path) == STYLEGAN_TABLE or is_plain_split(stem(path))
@@ -39,7 +43,7 @@ def describes_many(path: str) -> bool:
 
 def likely_documents(paths: Iterable[str], ids: Collection[str]) -> list[str]:
     """Return the files that may be tables or lists of these images."""
-    found = [p for p in paths if suffix(p) in _DATA_SUFFIXES and not _BOILERPLATE.search(p)]
+    found = [p for p in paths if suffix(p) in _DATA_SUFFIXES and not is_boilerplate(p)]
     stems = set(map(stem, ids)) if found else set()
     tables = [path for path in found if is_metadata_file(path)]
     others = [
@@ -57,7 +61,7 @@ def ignore_files(scan: Scan, kinds: Mapping[str, str]) -> None:
             scan.ignore(kind, [path], BY_NOUN[kind].advice)
         elif suffix(path) in (".tar", ".zip"):
             scan.ignore("archive", [path], "Archives inside an archive must be unpacked.")
-        elif _BOILERPLATE.search(path):
+        elif is_boilerplate(path):
             continue
         elif suffix(path) in _ANNOTATION_SUFFIXES:
             annotations.append(path_id(path))

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from latentry.errors import SpecError
+from latentry.images.video import VIDEO_SUFFIXES
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.bulk import find_images
 from latentry.sources.continuity import check_layout
@@ -16,7 +17,7 @@ from latentry.sources.documents.unused import unused_file_doubts
 from latentry.sources.entries import ENTRY, Doubt, Scan, is_stored_input
 from latentry.sources.formats.detection import CONTAINER, FORMATS, identify
 from latentry.sources.history import SourceHistory
-from latentry.sources.image_files import UNREADABLE, file_kinds, file_rows
+from latentry.sources.image_files import IMAGE, UNREADABLE, file_kinds, file_rows, is_metadata_file
 from latentry.sources.layout.doubts import link_doubts
 from latentry.sources.layout.masks import drop_masks
 from latentry.sources.layout.paths import PATH_READERS
@@ -58,8 +59,9 @@ def read_source(store: Store, everything: Listing, history: SourceHistory, hashe
     spec, selection = history.spec, PathSelection(history.spec)
     excluded = Scan(ENTRY.empty_table())
     files = selection.exclude_files(excluded, everything)
-    listing = replace(everything, files=files, consumed=set())
+    listing = replace(everything, files=files, consumed=set(everything.consumed))
     kinds = file_kinds(store, listing.root, listing.files, identify)
+    kinds = _only_videos(excluded, kinds) if spec.frames else kinds
     unreadable = {path: kind for path, kind in kinds.items() if kind.startswith(UNREADABLE)}
     scan = find_images(store, listing, kinds, selection, spec, hashes)
     scan.ignored[:0] = excluded.ignored
@@ -90,6 +92,23 @@ def read_source(store: Store, everything: Listing, history: SourceHistory, hashe
     return read
 
 
+def _only_videos(scan: Scan, kinds: dict[str, str]) -> dict[str, str]:
+    """Put the videos in the place of the images."""
+    videos = {path: IMAGE for path in kinds if path.lower().endswith(VIDEO_SUFFIXES)}
+    others = [
+        path
+        for path, kind in kinds.items()
+        if kind in (IMAGE, CONTAINER) and not is_metadata_file(path)
+    ]
+    if not videos:
+        raise SpecError(
+            f"frames needs video files, such as {some(VIDEO_SUFFIXES)}, outside any archive."
+        )
+    scan.ignore("file", others, "With frames, only videos are read.")
+    unwanted = set(others)
+    return {path: kind for path, kind in kinds.items() if path not in unwanted} | videos
+
+
 def _interpret(
     store: Store,
     scan: Scan,
@@ -104,7 +123,8 @@ def _interpret(
     tables, is_stylegan = find_tables(listing, documents, spec)
     documents = documents if readers <= set(PATH_READERS) else []
     _check_options(spec, readers, bool(tables), scan.has_text or bool(documents))
-    masks = drop_masks(store, scan, spec, listing) if has_paths and len(scan.table) else []
+    may_have_masks = has_paths and len(scan.table) and not spec.frames
+    masks = drop_masks(store, scan, spec, listing) if may_have_masks else []
     if spec.pattern:
         apply_stated_patterns(scan, spec.pattern, listing.is_one_file)
     join_metadata(scan, listing.root, tables, history)
@@ -117,7 +137,7 @@ def _interpret(
     apply_roles(scan, spec)
     settle_minus_one(scan, spec.classes or ())
     check_layout(scan, from_paths, history)
-    if not (layout and len(scan.table)):
+    if spec.boxes or not (layout and len(scan.table)):  # boxes choose the images and the classes
         return Read(scan, folder_classes, next(iter(listed.doubts), None))
 
     as_inferred = {"pattern": list(scan.patterns)}
@@ -185,7 +205,7 @@ def _check_options(spec: ImagesSpec, readers: set[str], has_table: bool, has_tex
         usable |= {"layout", "shape"}
     if has_table:
         usable |= {"key_column", "decimal"}
-    if has_table or has_text or spec.files or spec.exclude_ids or spec.review:
+    if has_table or has_text or spec.files or spec.exclude_ids or spec.review or spec.boxes:
         usable.add("encoding")
     for option, purpose in _PURPOSES.items():
         if getattr(spec, option) and option not in usable:

@@ -17,14 +17,17 @@ from latentry.sources.continuity import (
     kept_splits,
 )
 from latentry.sources.decisions import apply_decisions
-from latentry.sources.entries import Doubt, Scan, file_options, group_keys, with_column
+from latentry.sources.entries import REGION, Doubt, Scan, file_options, group_keys, with_column
 from latentry.sources.history import SourceHistory
 from latentry.sources.image_files import with_digests
 from latentry.sources.listing import list_source
 from latentry.sources.metadata.columns import with_large_types
 from latentry.sources.metadata.labels import pin_classes
 from latentry.sources.question import question
-from latentry.sources.reading import no_images_error, read_source
+from latentry.sources.reading import Read, no_images_error, read_source
+from latentry.sources.regions.annotation_files import boxes_hint, find_annotations
+from latentry.sources.regions.cutting import Files
+from latentry.sources.regions.kinds import cut_regions, keys_of_files
 from latentry.sources.selection import check_relative, select_rows
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import having, repeated, to_numpy, without
@@ -49,23 +52,43 @@ def scan_source(
     check_relative(spec, everything.root)
     everything.compute = compute
 
+    annotations = find_annotations(spec.boxes, everything) if spec.boxes else None
+    if annotations:  # they are neither captions nor tables of the images
+        everything.consumed = {
+            url.removeprefix(f"{everything.root.url}/") for url in annotations.urls
+        }
+
+    def read(spec: ImagesSpec, hashes: bool) -> Read:
+        files = replace(history, spec=keys_of_files(spec, annotations))
+        return read_source(store, everything, files, hashes)
+
     def trial(spec: ImagesSpec) -> tuple[Scan, Doubt | None]:
-        scan, _, doubt = read_source(store, everything, replace(history, spec=spec), hashes=False)
-        scan.table = _with_drawn_splits(scan.table, spec)
-        select_rows(scan, spec)
+        scan, _, doubt = read(spec, hashes=False)
+        if not spec.has_regions:  # whose readings are shown by their files
+            scan.table = _with_drawn_splits(scan.table, spec)
+            select_rows(scan, spec)
+        scan.table = with_column(scan.table, "split", scan.table["split"].fill_null("train"))
         return scan, doubt
 
-    scan, folders, doubt = read_source(store, everything, history, hashes)
-    if doubt:
-        raise question(spec, doubt, trial)
-    scan.warnings += _mixed_splits_warning(scan.table, spec)
+    def hashed(rows: pa.Table) -> pa.Table:
+        if not hashes or REGION in rows.column_names:
+            return rows
+        return with_digests(
+            store, everything.root, everything.files, rows, file_options(spec), compute
+        )
 
     def identified(rows: pa.Table) -> pa.Table:
-        if hashes:
-            options = file_options(spec)
-            rows = with_digests(store, everything.root, everything.files, rows, options, compute)
-        return _with_kept_splits(rows, history)
+        return _with_kept_splits(hashed(rows), history)
 
+    scan, folders, doubt = read(spec, hashes or spec.has_regions)
+    hint = [] if spec.has_regions else boxes_hint(everything)
+    if doubt:
+        raise question(spec, doubt._replace(reason=" ".join([doubt.reason, *hint])), trial)
+    if spec.has_regions:
+        scan.table = hashed(scan.table)
+        cut_regions(scan, Files(store, everything, spec), annotations)
+        folders = () if annotations else folders
+    scan.warnings += hint + _mixed_splits_warning(scan.table, spec)
     scan.table = with_large_types(scan.table)
     _select(scan, spec, history, identified)
     if spec.classes:
@@ -127,8 +150,8 @@ def _with_drawn_splits(table: pa.Table, spec: ImagesSpec) -> pa.Table:
         )
     table = table.append_column(_IS_DRAWN, (is_train := pc.equal(splits, "train")).cast(pa.uint8()))
     drawn = drawn_splits(table["id"], spec.splits)
-    if spec.group:
-        drawn = drawn_groups(group_keys(table, spec.group), table["label"], is_train, spec.splits)
+    if group := spec.grouped_by:
+        drawn = drawn_groups(group_keys(table, group), table["label"], is_train, spec.splits)
     return with_column(table, "split", pc.if_else(is_train, drawn, splits))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from latentry.errors import SpecError
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import METADATA_PREFIX, Scan, metadata_of
+from latentry.sources.entries import METADATA_PREFIX, REGION, Scan, file_ids, metadata_of
 from latentry.sources.listing import Listing, read_lines
 from latentry.store.fs.location import Location, Stat
 from latentry.support.conditions import where_mask
@@ -124,6 +124,11 @@ def _exclude_ids(scan: Scan, file: str, encoding: str | None, dropped: Collectio
         raise SpecError(
             f"{file} is a table of decisions, not a list of ids. Give it to review (--review)."
         )
+    if REGION in scan.table.column_names:  # a file stands for all its regions
+        files, named = file_ids(scan.table["id"]).to_pylist(), {nfc(line).strip() for line in lines}
+        regions = [id_ for id_, file in zip(ids, files, strict=True) if nfc(file) in named]
+        present = set(map(nfc, files))
+        lines = [line for line in lines if nfc(line).strip() not in present] + regions
     # `latentry flagged` writes UTF-8, whatever the source's own files are in.
     spellings = {id_.encode().decode(encoding, "replace"): id_ for id_ in ids} if encoding else {}
     # Two names may differ only in how an accent is composed, so the exact one comes first.

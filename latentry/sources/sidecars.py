@@ -55,7 +55,7 @@ def read_captions(store: Store, listing: Listing, scan: Scan, encoding: str | No
         p.rpartition(".")[0]: p
         for end in CAPTION_SUFFIXES[::-1]
         for p in listing.nearby
-        if p.endswith(end)
+        if p.endswith(end) and p not in listing.consumed
     }
     if not by_stem:
         return

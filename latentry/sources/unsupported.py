@@ -44,7 +44,7 @@ _FORMATS = (
     ),
     Unsupported(
         "COCO JSON file",
-        "Pass the folder of images, and as metadata a CSV or JSON Lines table with a row for each.",
+        "For a row for each box, give it as boxes (--boxes), with the images as the source.",
         head=rb'(\xef\xbb\xbf)?\s*\{\s*"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]',
     ),
     Unsupported(
@@ -60,7 +60,11 @@ _FORMATS = (
     Unsupported("old MATLAB file", "Save it with -v7.3, which is HDF5.", head=rb"MATLAB [45]"),
     Unsupported("LMDB or RecordIO file", _AS_FILES, r"\.(l?mdb|rec)"),
     Unsupported("RAR, 7z or Zstandard archive", "Unpack it first.", r"\.(rar|7z|zst)"),
-    Unsupported("video", "Extract frames with ffmpeg.", r"\.(mp4|avi|mov|mkv|webm|mpe?g)"),
+    Unsupported(
+        "video",
+        "For a row for each second, set frames (--frames 1).",
+        r"\.(mp4|m4v|avi|mov|mkv|webm|mpe?g|wmv|m2?ts)",
+    ),
     Unsupported(
         "unsupported image file",
         _AS_FILES,

@@ -200,7 +200,7 @@ UNSUPPORTED = [
     ("scan1", bytes(128) + b"DICM", "DICOM.*pydicom"),
     ("train-images-idx3-ubyte", b"\0\0\x08\x03\0\0\0\1", "MNIST idx.*frombuffer"),
     ("data_batch_1", b"\x80\x02}q\x01(", "CIFAR.*never unpickles"),
-    ("instances.json", b'{"info": {"year": 2017}, "images": []}', "COCO JSON.*folder of images"),
+    ("instances.json", b'{"info": {"year": 2017}, "images": []}', "COCO JSON.*--boxes"),
     ("mnist-train.array_record-00000-of-00001", b"\x83\xaf", "ArrayRecord.*tfrecord"),
     ("a.NEF", image_bytes(picture(0), "tiff"), "camera raw.*thumbnail"),
 ]

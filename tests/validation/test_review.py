@@ -1,5 +1,6 @@
 """`latentry review`, and the decisions that are made on a report, in a real browser."""
 
+import io
 import json
 import re
 import shutil
@@ -22,7 +23,17 @@ from latentry.api.review import reviewing
 from latentry.sources.review_file import read_decisions
 from latentry.store.fs import locate
 from latentry.validation.report.review_server import review_server
-from support import background, encode, first_by_default, histogram, numpy_project, put, scene
+from regions import write_boxes
+from support import (
+    background,
+    encode,
+    first_by_default,
+    histogram,
+    numpy_project,
+    put,
+    scene,
+    wait_for,
+)
 
 MARKUP, FORMULA = 'red/<img src=x onerror="alert(1)">.png', "=cmd(), 'a'.png"
 COLOURS = {"red": (255, 60, 60), "blue": (60, 60, 255), "=green": (60, 255, 60)}
@@ -262,3 +273,31 @@ def test_only_looking_leaves_no_trace(dirty):
         assert "photos.review.csv" in Path(".latentry/specs/photos.json").read_text()
     assert Path(".latentry/specs/photos.json").read_text() == spec
     assert not Path("photos.review.csv").exists()
+
+
+@pytest.mark.extended
+def test_a_box_is_shown_within_its_image_and_relabelled():
+    Path("photos/images").mkdir(parents=True)
+    boxes = {}
+    for n in range(8):
+        image = Image.new("RGB", (600, 200), "grey")
+        for place, colour in enumerate(COLOURS):
+            image.paste(photo("../part.png", colour, 3 * n + place), (200 * place + 50, 50))
+        image.save(f"photos/images/{n}.png")
+        boxes[f"{n}.png"] = [(200 * x + 50, 50, 96, 96, name) for x, name in enumerate(COLOURS)]
+    boxes["0.png"][0] = (50, 50, 96, 96, "blue")
+    path = write_boxes("coco", "photos", boxes, dict.fromkeys(boxes, (600, 200)))
+    encode(encoder=histogram, size=32, boxes=path)
+    with open_page() as page, served() as url:
+        page.goto(url)
+        (card := page.locator("#label_conflicts .item").first).locator(".picture").click()
+        large = Image.open(
+            io.BytesIO(page.request.get(url + page.get_attribute(".large img", "src")).body())
+        )
+        assert round(large.width / large.height) == 3
+        red, _, blue = large.getpixel((50 * large.width // 600 - 2, large.height // 2))
+        assert red - blue > 100  # the yellow outline
+        page.keyboard.press("Escape")
+        card.get_by_role("button", name=re.compile("red")).first.click()
+        wait_for(saved)
+    assert classes(update())["images/0.png#xywh=50,50,96,96"] == "red"

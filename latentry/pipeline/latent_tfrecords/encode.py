@@ -37,6 +37,7 @@ from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
+from latentry.sources.fetch import by_whole_files
 from latentry.store.releases import Content, Placement, Release
 from latentry.store.verification import changed_files
 from latentry.support.arrow_ops import (
@@ -176,7 +177,7 @@ class LazyLatents:
             located = located.append_column(PREVIEWS, [self._count_previews(missing)])
         # Large, since a task starts with an idle encoder and ends with a short batch of each size.
         most = max(16 * pixels.images_per_pack, _IMAGES_PER_TASK)
-        chunks = slices(located, self.compute.rows_per_task(len(missing), most))
+        chunks = by_whole_files(located, self.compute.rows_per_task(len(missing), most))
         with bar("Encoding", count_views(missing)) as advance:
             for result in self.compute.map(encode_views, context, chunks, advance):
                 reasons.append(result.select(rejections.NOTES.names).drop_null())

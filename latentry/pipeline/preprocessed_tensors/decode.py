@@ -17,11 +17,13 @@ from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas import Checkpoint, ImageIndex, PreprocessedTensors, Project, Recipe
 from latentry.schemas.project import ImagesSpec, MaeSpec
-from latentry.sources.entries import LOCATOR
+from latentry.sources.entries import locators
+from latentry.sources.fetch import by_whole_files
 from latentry.store.layout import Store
 from latentry.store.releases import Release
-from latentry.support.arrow_ops import filter_rows, first_of_each, positions_in, slices, without
+from latentry.support.arrow_ops import filter_rows, first_of_each, positions_in, without
 from latentry.support.progress import Advance, bar
+from latentry.support.threads import chunked
 
 _PREVIEW = 96  # also the side of the largest images that count as small
 
@@ -80,7 +82,7 @@ def images_to_pack(
 
     Unless all are to be kept, that leaves out those whose latents all the `releases` have.
     """
-    distinct = first_of_each(table.select(LOCATOR), "image")
+    distinct = first_of_each(locators(table), "image")
     missing = without(distinct, "image", pixels.packs.read()["image"])
     cached = len(distinct) - len(missing)
     if pixels.source.keep_tensors or releases is None or not len(missing):
@@ -130,7 +132,7 @@ def _tensors(
         return PreprocessedTensors(index=index, recipe=recipe, kept=False)
     pixels, table = PixelSource(store, index.source, recipe), read_index(store, index)
     missing, cached = images_to_pack(pixels, table, releases)
-    parts = slices(missing, compute.rows_per_task(len(missing), pixels.images_per_pack))
+    parts = by_whole_files(missing, compute.rows_per_task(len(missing), pixels.images_per_pack))
     with bar("Decoding", len(missing)) as advance:
         reasons = list(compute.map(_pack, pixels, parts, advance))
     rejections.check_rejected(store, index, rejected := rejections.notes_by_id(table, reasons))
@@ -147,16 +149,12 @@ def _tensors(
 
 
 def _pack(pixels: PixelSource, rows: pa.Table, advance: Advance) -> pa.Table:
-    """Decode the rows into one pack, and return the reason for each rejected image."""
-    images, arrays, warnings, reasons = [], [], [], {}
-    for image, decoded in zip(rows["image"].to_pylist(), pixels.decode(rows), strict=True):
-        advance(1)
-        if decoded.pixels is None:
-            reasons[image] = decoded.note
-        else:
-            images.append(image)
-            arrays.append(decoded.pixels)
-            warnings.append(decoded.note)
-    if images:
-        pixels.write_pack(images, arrays, warnings)
+    """Decode the rows into packs, and return the reason for each rejected image."""
+    reasons: dict[str, str | None] = {}
+    results = zip(rows["image"].to_pylist(), pixels.decode(rows), strict=True)
+    for chunk in chunked(results, pixels.images_per_pack):  # one file may fill several
+        reasons |= {image: note for image, (array, note) in chunk if array is None}
+        if decoded := [(image, *result) for image, result in chunk if result.pixels is not None]:
+            pixels.write_pack(*map(list, zip(*decoded, strict=True)))
+        advance(len(chunk))
     return rejections.notes_table(reasons)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from latentry.images.decode import Decoded, Picture, Pixels, decode, decode_whole
+from latentry.images.decode import Cutout, Decoded, Picture, Pixels, decode, decode_whole
+from latentry.images.pictures import in_context
 from latentry.images.views import Frame, Frames, decode_views, oriented
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.schemas.formats import current_version
@@ -16,7 +17,7 @@ from latentry.schemas.latent_key import OUTPUT_REVISION, LatentKey
 from latentry.schemas.manifests import ImageNote
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.recipe import Recipe
-from latentry.sources.entries import LOCATOR, file_options
+from latentry.sources.entries import CONTENT, file_options, locators
 from latentry.sources.fetch import Fetch, fetchers
 from latentry.store.caches import Cache
 from latentry.store.layout import Store
@@ -29,6 +30,7 @@ from latentry.tfrecord.shards import DamagedRowError, Places, read_places
 
 _PACK_BYTES = 32 << 20
 _MAX_IMAGES_PER_PACK = 8192
+_REGIONS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class PixelSource:
 
     def locate(self, rows: pa.Table) -> pa.Table:
         """Join index rows with their locations in the packs, as `read` expects them."""
-        return left_join(rows.select(LOCATOR), self.packs.read(), "image")
+        return left_join(locators(rows), self.packs.read(), "image")
 
     def decode(self, rows: pa.Table) -> Iterator[Decoded]:
         """Decode the rows from the source, ignoring the packs."""
@@ -67,16 +69,24 @@ class PixelSource:
         return self._from_source(rows, lambda _, image: decode(image, self.recipe, options))
 
     def decode_whole(
-        self, rows: pa.Table, side: int, use: Callable[[Pixels, Picture], Any]
+        self, rows: pa.Table, side: int, use: Callable[[Pixels, Picture | Cutout], Any]
     ) -> Iterator[Any]:
         """Yield what `use` makes of each uncropped image, or None if it cannot be decoded."""
         options = file_options(self.source)
 
-        def made(_: int, image: Picture) -> tuple[Any]:
+        def made(_: int, image: Picture | Cutout) -> tuple[Any]:
             pixels = decode_whole(image, side, options).pixels
             return (None if pixels is None else use(pixels, image),)
 
         return (result[0] for result in self._from_source(rows, made))
+
+    def draw_boxes(self, rows: pa.Table, side: int, is_whole: bool) -> Iterator[Pixels | None]:
+        """Yield each box outlined on its image, or on the part around it."""
+
+        def draw(_: int, image: Picture | Cutout) -> tuple[Pixels | None]:
+            return (in_context(image, side, is_whole) if isinstance(image, Cutout) else None,)
+
+        return (result[0] for result in self._from_source(rows, draw))
 
     def decode_views(
         self, rows: pa.Table, key: LatentKey, views: Sequence[Sequence[str]]
@@ -97,31 +107,36 @@ class PixelSource:
         for (pixels, note), names in zip(self.read(located), views, strict=True):
             yield None if pixels is None else [Frame(oriented(pixels, n)) for n in names], note
 
-    def _from_source(self, rows: pa.Table, use: Callable[[int, Picture], Any]) -> Iterator[Any]:
+    def _from_source(
+        self, rows: pa.Table, use: Callable[[int, Picture | Cutout], Any]
+    ) -> Iterator[Any]:
         def decode_one(task: tuple[int, Fetch]) -> Any:
             image = task[1]()  # or the reason that it cannot be read
             return Decoded(None, image) if isinstance(image, str) else use(task[0], image)
 
         # Send tiny images to the threads in larger groups, or scheduling takes most of the time.
         group_size = 256 if self.image_bytes < 4096 else 2
-        groups = chunked(enumerate(fetchers(self.store, self.source, rows)), group_size)
+        tasks = enumerate(fetchers(self.store, self.source, rows))
+        groups = chunked(tasks, 2 if self.source.frames else group_size)
+        if self.source.boxes or self.source.tiles:  # or the threads would wait for one file
+            files = rows[CONTENT].to_pylist()
+            by_file = groupby(tasks, lambda task: files[task[0]])
+            groups = (group for _, own in by_file for group in chunked(own, _REGIONS_AT_ONCE))
         for decoded in thread_map(lambda group: list(map(decode_one, group)), groups):
             yield from decoded
 
     def read(self, located: pa.Table) -> Iterator[Decoded]:
         """Yield each row's pixels in order, decoding those that are not in an intact pack."""
+        from_source = self.decode(located.filter(located["stored_in"].is_null()))
         for rows in slices(located, self.images_per_pack):
-            packed = rows["stored_in"].is_valid()
+            packed = rows.filter(is_packed := rows["stored_in"].is_valid())
             try:
-                from_packs = iter(self._unpack(rows.filter(packed)))
+                from_packs = map(Decoded, self._unpack(packed), packed["note"].to_pylist())
             except DamagedRowError as error:
                 if error.file.is_file():
                     self.packs.discard(error.file.url)
-                yield from self.decode(rows)
-                continue
-            from_source = self.decode(rows.filter(pc.invert(packed)))
-            for is_packed, note in zip(packed.to_pylist(), rows["note"].to_pylist(), strict=True):
-                yield Decoded(next(from_packs), note) if is_packed else next(from_source)
+                from_packs = map(Decoded._make, self.decode(packed))
+            yield from (next(from_packs if own else from_source) for own in is_packed.to_pylist())
 
     def warnings(self, index: pa.Table) -> tuple[ImageNote, ...]:
         """Return the decoding warnings of the index's images, from any run."""

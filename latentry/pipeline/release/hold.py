@@ -1,5 +1,6 @@
 """Hold a release whose data changed harmfully, unless a change of settings asked for that."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from latentry.pipeline.release.changes import excluded_hashes, exclusion_hashes,
 from latentry.schemas import PreprocessedTensors, Published
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.settings import SettingChanges, Settings, source_settings, without_folders
+from latentry.sources.entries import file_ids
 from latentry.sources.history import SetHistory, SourceHistory
 from latentry.sources.names import is_held_out
 from latentry.sources.selection import PathSelection, limit_ranks
@@ -35,9 +37,10 @@ MOST_GONE = 0.1  # the share of the last release's images
 
 # What a change to each setting explains. A pattern that differs from the last explains it all.
 _REPLACING = {"source", "dataset"}
-_SELECTING = {"files", "where", "layout", "shape", *_REPLACING}
+_CUTTING = {"boxes", "tiles", "tile_stride", "skip_blank", "frames"}
+_SELECTING = {"files", "where", "layout", "shape", *_CUTTING, *_REPLACING}
 _TABLE = {"metadata", "key_column", "rename"}
-_LABELLING = {"label_column", "classes", *_TABLE}
+_LABELLING = {"label_column", "classes", "boxes", *_TABLE}
 _SPLITTING = {"splits", "split_column", "group"}
 
 
@@ -153,9 +156,13 @@ class _Update:
         unwanted, globs = set(self.index.excluded), PathSelection(self.index.source)
         if "max_rejected" in self.changed:
             unwanted |= {nfc(note.id) for note in self.rejected}
-        is_wanted = np.array(
-            [nfc(i) not in unwanted and globs.selects(i) for i in ids.to_pylist()], bool
-        )
+        pairs = zip(ids.to_pylist(), file_ids(ids).to_pylist(), strict=True)
+        is_wanted = np.array([nfc(i) not in unwanted and globs.selects(f) for i, f in pairs], bool)
+        if self.index.source.has_regions:  # a box that is moved leaves under one id, and returns
+            added = Counter(file_ids(self.rows["id"].filter(self.positions < 0)).to_pylist())
+            for place, file in enumerate(file_ids(ids).to_pylist()):
+                if is_wanted[place] and added[file]:
+                    is_wanted[place], added[file] = False, added[file] - 1
         if sampled[1]:
             is_wanted &= limit_ranks(ids) <= limit_ranks(self.rows["id"]).max()
         is_lost[is_lost] = is_wanted

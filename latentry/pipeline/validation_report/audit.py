@@ -60,13 +60,16 @@ def build_graph(shards: ShardResults, audited: Ints, sample: Sample, images: Set
     nodes["neighbours"] = neighbours
     del known, neighbours
 
-    copies_among = _CopyFinder(images, table)
+    files = images.files(table["id"])  # two regions of one file are not copies, however alike
+    copies_among = _CopyFinder(images, table, files)
     chosen = np.flatnonzero(queried)
     nodes["copies"][chosen] = copies_among(chosen, nodes["neighbours"][chosen])
     pairs = _pairs(np.arange(len(nodes)), nodes["copies"])
     copies = _merge_large_clusters(pairs, directions, cells, copies_among)
     moved = np.flatnonzero(changed)
-    nodes["relations"][moved] = find_relations(nodes, moved, table, images, copies_among.sketches)
+    nodes["relations"][moved] = find_relations(
+        nodes, moved, table, images, copies_among.sketches, files
+    )
     copies = np.concatenate([copies, related(nodes, Relation.COPY)], axis=1)
     predictions = predict_labels(directions, label_numbers(rows.table)[audited[is_first]], nodes)
     del directions, copies_among
@@ -95,13 +98,17 @@ def _known_nodes(cache: GraphCache, numbers: Ints, lengths: Vectors) -> tuple[ND
 class _CopyFinder:
     """Tells which neighbours are copies. It reads the sketches of only the nodes that it meets."""
 
-    def __init__(self, images: SetImages, nodes: pa.Table) -> None:
-        self._images, self._nodes = images, nodes
+    def __init__(self, images: SetImages, nodes: pa.Table, files: Ints | None) -> None:
+        self._images, self._nodes, self._files = images, nodes, files
         self._sketches = np.zeros((len(nodes), SKETCH * SKETCH), np.uint8)
         self._is_read = np.zeros(len(nodes), bool)
 
     def __call__(self, chosen: Ints, neighbours: Ints) -> Ints:
         """Return the neighbours, with -1 in place of those that are not copies."""
+        if self._files is not None:
+            neighbours = np.where(
+                self._files[neighbours] == self._files[chosen, None], -1, neighbours
+            )
         self._read(chosen, neighbours)
         is_copy = find_copies(chosen, neighbours, self._sketches, self._squares)
         pairs = _pairs(chosen, np.where(is_copy, neighbours, -1))

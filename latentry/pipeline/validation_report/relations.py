@@ -51,10 +51,11 @@ def find_relations(
     table: pa.Table,
     images: SetImages,
     sketches: Callable[[Ints], Pixels],
+    files: Ints | None,
 ) -> NDArray[np.uint8]:
     """Return the `Relation` of each chosen node to each of its neighbours.
 
-    `table` has the `id` and the `image` of every node.
+    `table` has the `id` and the `image` of every node. Regions of one of the `files` are unrelated.
     """
     neighbours, reach = nodes["neighbours"][chosen], nodes["distances"][:, -1]
     ratios = nodes["distances"][chosen] / np.maximum(reach[chosen, None], reach[neighbours]).clip(
@@ -62,6 +63,8 @@ def find_relations(
     )
     is_known = (neighbours[:, :, None] == nodes["copies"][chosen][:, None]).any(2)
     is_open = (neighbours >= 0) & ~is_known & ((ratios < _FAR) | (neighbours.size <= MAX_PAIRS))
+    if files is not None:
+        is_open &= files[neighbours] != files[chosen, None]
     places, ranks = np.nonzero(is_open)
     ends = np.sort([chosen[places], neighbours[places, ranks]], axis=0).astype(np.int64)
     _, first, pair_of = np.unique(ends[0] * len(nodes) + ends[1], True, True)

@@ -21,6 +21,7 @@ from latentry.schemas.decisions import Decision
 from latentry.schemas.latent_key import LatentKey
 from latentry.schemas.manifests import ImageNote
 from latentry.sources.entries import (
+    CONTENT,
     DECISION,
     LOCATOR,
     METADATA_PREFIX,
@@ -37,6 +38,7 @@ from latentry.store.row_cache import RowCache
 from latentry.support.arrow_ops import (
     filter_rows,
     first_of_each,
+    first_positions,
     having,
     left_join,
     positions_in,
@@ -57,6 +59,7 @@ _ROWS_AT_ONCE = 65536
 _BLOCK_BYTES = 4 << 20
 _PLACE = ("file", "member", "position")  # the order in which a container reads fastest
 _MERIT_SIDE = 128
+_WHOLE_IMAGE_SIDE = 512  # a smaller picture shows only the surroundings of a box
 _END_OF_JPEG = b"\xff\xd9"
 
 _Previews = tuple[Ints, list[bytes]]  # with their positions among the rows that were asked for
@@ -70,9 +73,11 @@ class SetImages:
 
     def views(self, ids: Sequence[str], key: LatentKey, views: Sequence[str]) -> list[Frame]:
         """Decode one view of each image from the source, as its encoder was given it."""
-        decoded = self._pixels.decode_views(self.rows(ids), key, [[view] for view in views])
+        order, rows = self._in_source_order(ids)
+        decoded = list(self._pixels.decode_views(rows, key, [[views[place]] for place in order]))
         frames = []
-        for id_, (found, reason) in zip(ids, decoded, strict=True):
+        for id_, place in zip(ids, np.argsort(order), strict=True):
+            found, reason = decoded[place]
             if not found:
                 raise LatentryError(
                     f"{id_} was decoded earlier but is rejected now, because {reason}."
@@ -100,19 +105,38 @@ class SetImages:
 
     def whole(self, rows: pa.Table, side: int, use: Callable[[Pixels], T]) -> list[T | None]:
         """Return what `use` makes of each of some `rows`, uncropped and at most `side` a side."""
-        order = to_numpy(pc.sort_indices(rows, [(key, "ascending") for key in _PLACE]))
-        made = self._pixels.decode_whole(rows.take(order), side, lambda pixels, _: use(pixels))
-        by_place = dict(zip(order, made, strict=True))
-        return [by_place[place] for place in range(len(rows))]
+        return _in_fast_order(
+            rows, lambda rows: self._pixels.decode_whole(rows, side, lambda pixels, _: use(pixels))
+        )
+
+    def shown(self, rows: pa.Table, side: int, use: Callable[[Pixels], T]) -> list[T | None]:
+        """Like `whole`, for a person to look at. A box is shown within its image."""
+        if not self._index.source.boxes:
+            return self.whole(rows, side, use)
+
+        def draw(rows: pa.Table) -> Iterator[T | None]:
+            drawn = self._pixels.draw_boxes(rows, side, is_whole=side >= _WHOLE_IMAGE_SIDE)
+            return (None if pixels is None else use(pixels) for pixels in drawn)
+
+        return _in_fast_order(rows, draw)
+
+    def files(self, ids: Any) -> Ints | None:
+        """Number these regions by the content of their files. None if the rows are whole files."""
+        if not self._index.source.has_regions:
+            return None
+        contents = take_rows(self._file.read_all([CONTENT]), positions_in(ids, self._ids))
+        return np.asarray(first_positions(contents[CONTENT]))
 
     def pictures(self, ids: Sequence[str], side: int, remember: bool = False) -> dict[str, str]:
         """Return uncropped pictures as data URIs, by id."""
-        key = digest_values(self._pixels.key, "whole", side)
+        key = digest_values(
+            self._pixels.key, "whole", side, *["box"] * bool(self._index.source.boxes)
+        )
         cache = Cache.PREVIEWS.rows(self._store, key, pa.field("preview", pa.string()))
         rows = self.rows(ids)
         known = left_join(rows.select(["image"]), cache.read(), "image")["preview"].to_pylist()
         missing = rows.filter(pa.array([uri is None for uri in known], pa.bool_()))
-        made = self.whole(missing, side, lambda pixels: thumbnail_uri(pixels, side))
+        made = self.shown(missing, side, lambda pixels: thumbnail_uri(pixels, side))
         new_ids, digests = missing.select(["id", "image"]).to_pydict().values()
         if remember:
             cache.add({image: uri for image, uri in zip(digests, made, strict=True) if uri})
@@ -230,7 +254,7 @@ class SetImages:
 
     def groups(self, ids: Any) -> Any:
         """Return the group of each of these images, or None if the source has no `group`."""
-        if not (name := self._index.source.group):
+        if not (name := self._index.source.grouped_by):
             return None
         table = self._file.read_all(["id", METADATA_PREFIX + name])
         return group_keys(take_rows(table, positions_in(ids, table["id"])), name)
@@ -264,3 +288,10 @@ class SetImages:
                 warnings[image.as_py()] = note
             yield int(place), pixels
         self._pixels.warning_notes.add(warnings)  # they may have been freed since it was encoded
+
+
+def _in_fast_order(rows: pa.Table, make: Callable[[pa.Table], Iterator[T]]) -> list[T]:
+    """Give `make` the rows in the order that reads fastest, and return its results in theirs."""
+    order = to_numpy(pc.sort_indices(rows, [(key, "ascending") for key in _PLACE]))
+    by_place = dict(zip(order, make(rows.take(order)), strict=True))
+    return [by_place[place] for place in range(len(rows))]

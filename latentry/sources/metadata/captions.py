@@ -29,7 +29,7 @@ def add_captions(
     if any(texts) and all(_NUMBERS.fullmatch(text) for text in texts if text):
         scan.warnings.append(
             "The text files beside the images hold only numbers, as YOLO's boxes do. They are "
-            "stored as the column caption."
+            "stored as the column caption, unless you set boxes (--boxes)."
         )
     return texts
 

@@ -1,0 +1,179 @@
+"""Find the files that `boxes` names, tell their format, and read those that have changed."""
+
+import json
+import posixpath
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from latentry.errors import AccessError, LatentryError, SpecError
+from latentry.sources.image_files import suffix
+from latentry.sources.listing import Listing, walk_files
+from latentry.sources.names import is_plain_split
+from latentry.sources.other_files import is_boilerplate, stem
+from latentry.sources.regions import annotations
+from latentry.sources.regions.annotations import Annotated, Annotation, YoloConfig
+from latentry.store.fs import Location, Stat, locate
+from latentry.store.layout import Store
+from latentry.store.stamps import in_one_thread, scan_changed_files
+from latentry.support.digests import digest_values
+from latentry.support.limits import MAX_ANNOTATION_BYTES, MAX_SIDECAR_BYTES
+from latentry.support.messages import byte_size, some
+
+Format = Literal["COCO", "YOLO", "VOC", "table"]
+
+BOX_COLUMNS = ("x", "y", "width", "height")
+
+_YAML = (".yaml", ".yml")
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+_CLASS_LIST = re.compile(r"(?i)(^|/)(classes\.txt|[^/]*\.names|_darknet\.labels)$")
+_COCO_HEAD = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[|"info"\s*:\s*\{')
+_YOLO_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[0-9]+([ \t]+[-+0-9.e]+){4,}\s")
+_HEAD_BYTES = 1 << 16
+_SAMPLED = 20
+_REVISION = 1  # increase it when a fix changes what a reader returns
+
+
+@dataclass(frozen=True)
+class AnnotationFiles:
+    format: Format
+    root: Location
+    files: dict[str, Stat]  # those with boxes
+    config: str | None = None  # YOLO's data.yaml, or its list of names
+
+    @property
+    def urls(self) -> list[str]:
+        return [(self.root / path).url for path in (*self.files, *filter(None, [self.config]))]
+
+    @property
+    def is_one_for_each_image(self) -> bool:
+        return self.format in ("YOLO", "VOC")
+
+    @property
+    def stamp(self) -> object:
+        return sorted(self.files.items()), self.config and (self.root / self.config).stat()
+
+    def yolo_config(self, encoding: str | None) -> YoloConfig:
+        if not self.config:
+            return YoloConfig(None)
+        _check_size(file := self.root / self.config, file.size(), MAX_SIDECAR_BYTES)
+        return annotations.read_yolo_config(file, encoding)
+
+    def read(self, store: Store, encoding: str | None) -> dict[str, list[Annotated]]:
+        """Return the images of each file. This is not for a table."""
+        config = self.yolo_config(encoding)
+        readers: dict[str, Callable[[Location, str | None], list[Annotated]]] = {
+            "COCO": annotations.read_coco,
+            "VOC": annotations.read_voc,
+            "YOLO": partial(annotations.read_yolo, config),
+        }
+
+        def read(file: Location, _stat: Stat) -> str:
+            try:
+                return json.dumps(readers[self.format](file, encoding))
+            except OSError as error:
+                raise SpecError(f"{file} cannot be read: {error.strerror}.") from None
+
+        topic = digest_values(self.format, config.names, config.has_keypoints, encoding, _REVISION)
+        texts = scan_changed_files(
+            store, self.root, self.files, read, topic=topic, run=in_one_thread
+        )
+        return {
+            path: [
+                Annotated(name, size and tuple(size), list(map(Annotation._make, boxes)))
+                for name, size, boxes in json.loads(texts[path])
+            ]
+            for path in sorted(self.files)
+        }
+
+
+def find_annotations(path: str, source: Listing) -> AnnotationFiles:
+    """Return the files that the key `boxes` stands for, or raise if there are none."""
+    if not (stat := (location := locate(path)).stat()) and not location.is_dir():
+        raise SpecError(f"{location} does not exist. Set boxes to a file or folder of annotations.")
+    if stat and suffix(location.name) not in _YAML:
+        by_suffix: dict[str, Format] = {".json": "COCO", ".xml": "VOC", ".txt": "YOLO"}
+        kind = by_suffix.get(suffix(location.name), "table")
+        found: AnnotationFiles | None = AnnotationFiles(
+            kind, location.parent, {location.name: stat}
+        )
+    else:
+        root = location.parent if stat else location
+        files = source.files if source.is_folder and source.root == root else walk_files(root)
+        found = _yolo(root, files, location.name) if stat else _detect(root, files)
+        if stat and not found and source.is_folder:  # its `path` names a folder elsewhere
+            found = _yolo(root := source.root, source.files, location.url)
+    if not found:
+        raise SpecError(
+            f"Found no boxes in {location}. Set boxes to a COCO JSON file, YOLO's data.yaml beside "
+            "its labels, a folder of VOC XML files, or a table with x, y, width and height."
+        )
+    limit = MAX_SIDECAR_BYTES if found.is_one_for_each_image else MAX_ANNOTATION_BYTES
+    for name, (size, _) in found.files.items():
+        _check_size(found.root / name, size, limit)
+    return found
+
+
+def boxes_hint(source: Listing) -> list[str]:
+    """Return a sentence on how to read the source's boxes, if it seems to have any."""
+    with suppress(LatentryError, OSError, AccessError):
+        if source.is_folder and (found := _detect(source.root, source.files)):
+            kind = "a table of boxes" if found.format == "table" else f"{found.format} boxes"
+            return [
+                f"The source has {kind}: {some(sorted(found.files), 2)}. For a row for each box, "
+                "set boxes (--boxes) to the source's folder."
+            ]
+    return []
+
+
+def _detect(root: Location, files: dict[str, Stat]) -> AnnotationFiles | None:
+    """Find the annotations in a folder, by their first bytes."""
+    endings = (".json", ".xml", ".txt", ".names", ".labels", *_YAML, *_TABLES)
+    files = {path: stat for path, stat in files.items() if path.lower().endswith(endings)}
+
+    def having(*suffixes: str) -> list[str]:
+        return sorted(path for path in files if suffix(path) in suffixes)
+
+    def head(path: str) -> bytes:
+        return (root / path).head(_HEAD_BYTES)
+
+    def of(kind: Format, paths: Collection[str]) -> AnnotationFiles:
+        return AnnotationFiles(kind, root, {path: files[path] for path in paths})
+
+    largest = sorted(having(".json"), key=lambda path: -files[path].size)[: 5 * _SAMPLED]
+    if coco := [path for path in largest if _COCO_HEAD.search(head(path))]:
+        # COCO's own folder also has captions and keypoints.
+        return of("COCO", [path for path in coco if "instances" in stem(path)] or coco)
+    if any(b"<bndbox" in head(path) for path in having(".xml")[:_SAMPLED]):
+        return of("VOC", having(".xml"))
+    configs = [path for path in having(*_YAML)[:_SAMPLED] if re.search(rb"(?m)^names:", head(path))]
+    if len(configs) > 1:
+        raise SpecError(f"{root} has {some(configs)}. Set boxes (--boxes) to one of them.")
+    if yolo := _yolo(root, files, next(iter(configs), None)):
+        return yolo
+    for path in having(".csv", ".tsv", ".jsonl", ".ndjson")[:_SAMPLED]:
+        words = re.findall(r"\w+", head(path).decode(errors="ignore").partition("\n")[0].lower())
+        if set(BOX_COLUMNS) <= set(words):
+            return of("table", [path])
+    return None
+
+
+def _yolo(root: Location, files: dict[str, Stat], config: str | None) -> AnnotationFiles | None:
+    texts = [path for path in files if suffix(path) == ".txt" and not _CLASS_LIST.search(path)]
+    in_labels = [path for path in texts if "labels" in posixpath.dirname(path).lower().split("/")]
+    paths = in_labels or [p for p in texts if not (is_plain_split(stem(p)) or is_boilerplate(p))]
+    filled = [path for path in paths if files[path].size][:_SAMPLED]
+    if not (paths if config else any(_YOLO_LINE.match((root / p).head() + b"\n") for p in filled)):
+        return None
+    config = config or next(filter(_CLASS_LIST.search, sorted(files, key=len)), None)
+    return AnnotationFiles("YOLO", root, {path: files[path] for path in paths}, config)
+
+
+def _check_size(file: Location, size: int, limit: int) -> None:
+    if size > limit:
+        raise SpecError(
+            f"{file} has {byte_size(size)}, over the limit of {limit >> 20:,} MiB. Split it."
+        )
