@@ -1,4 +1,4 @@
-"""Boxes, tiles and frames with ResNet-18 against a PyTorch script, as whole processes."""
+"""Boxes, tiles and frames against a PyTorch script, as whole processes."""
 
 import json
 import os
@@ -14,34 +14,33 @@ from PIL import Image
 import latentry
 from benchmarks import runs
 from benchmarks.commands import forget_latents
-from benchmarks.regions_script import RATE, REPO, TILE
+from benchmarks.regions_script import RATE, REPOS, TILE
 
 _FLAGS = {"boxes": "--boxes boxes.json", "tiles": f"--tiles {TILE}", "frames": f"--frames {RATE}"}
 
 
 def against_a_script(folder: Path, photos: Path, repeats: int) -> None:
     _write_inputs(folder, photos)
-    runs.latentry(folder, f"encode boxes --name a --encoder hf:{REPO} --limit 8")  # to convert it
+    for name, repo in REPOS.items():  # to import and convert them
+        runs.latentry(folder, f"encode boxes --name {name} --encoder hf:{repo} --limit 8")
     os.environ["HF_HUB_OFFLINE"] = "1"
-    for kind, flags in _FLAGS.items():
-        seconds: dict[str, list[float]] = {"script": [], "native": [], "auto": []}
-        for _, runtime in product(range(repeats), seconds):
+    for (name, repo), (kind, flags) in product(REPOS.items(), _FLAGS.items()):
+        commands = {
+            f"benchmarks.regions_script {kind} {name}": list[float](),
+            f"latentry encode {kind} --name {name} --encoder hf:{repo} {flags}": [],
+        }
+        for _, (command, seconds) in product(range(repeats), commands.items()):
             forget_latents(folder / ".latentry")
-            command = f"-m latentry encode {kind} --name a --encoder hf:{REPO} {flags} --runtime {runtime}"
-            command = f"-m benchmarks.regions_script {kind}" if runtime == "script" else command
-            seconds[runtime] += [runs.timed(folder, *command.split())[0]]
-        rows = latentry.load("a", store=folder / ".latentry")["train"].to_numpy()
+            seconds.append(runs.timed(folder, "-m", *command.split())[0])
+        rows = latentry.load(name, store=folder / ".latentry")["train"].to_numpy()
         theirs = np.load(folder / f"{kind}.npz")
         ours = rows["latent"][np.argsort(rows["id"])]
         expected = theirs["latent"][np.argsort(theirs["id"])]
         if np.linalg.norm(ours - expected) > 0.01 * np.linalg.norm(expected):
             sys.exit(f"The script gives other {kind}, so the comparison is invalid.")
-        script, *others = map(median, seconds.values())
-        shown = ", ".join(
-            f"{name} {x:.1f} s ({script / x:.2f}x)"
-            for name, x in zip(("PyTorch", "OpenVINO"), others, strict=True)
-        )
-        print(f"  {len(ours):,} {kind}: script {script:.1f} s; on {shown}", flush=True)
+        script, own = map(median, commands.values())
+        times = f"{own:5.1f} s, the script {script:5.1f} s, {script / own:.2f}x"
+        print(f"  {name:9}{len(ours):,} {kind:7}{times}", flush=True)
     del os.environ["HF_HUB_OFFLINE"]
 
 
@@ -51,7 +50,7 @@ def video_memory(folder: Path, photos: Path, repeats: int) -> None:
         _write_video(folder / f"{seconds}/a.mp4", _mosaic(_photos(photos), 8, 4), seconds, rate=5)
         forget_latents(folder / ".latentry") if seconds > 5 else None
         time, megabytes = runs.latentry(
-            folder, f"encode {seconds} --name a --encoder hf:{REPO} --frames 1"
+            folder, f"encode {seconds} --name a --encoder hf:{REPOS['resnet18']} --frames 1"
         )
         print(f"  {seconds:6,} s of video: {time:6.1f} s {megabytes:7,.0f} MB", flush=True)
         shutil.rmtree(folder / str(seconds))

@@ -2,14 +2,16 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-REPO, TILE, RATE = "timm/resnet18.a1_in1k", 256, 5
+REPOS = {"dinov2": "facebook/dinov2-small", "resnet18": "timm/resnet18.a1_in1k"}
+TILE, RATE = 256, 5
 
 
 def regions(kind: str, path: Path, boxes: list[list[int]]) -> Iterator[tuple[str, Image.Image]]:
@@ -31,13 +33,27 @@ def regions(kind: str, path: Path, boxes: list[list[int]]) -> Iterator[tuple[str
         yield f"{path.name}#xywh={x},{y},{w},{h}", image.crop((x, y, x + w, y + h))
 
 
-def main(kind: str) -> None:
-    import timm
+def load(name: str) -> tuple[Callable[[Any], Any], Callable[[Image.Image], Any]]:
+    """Return a model, and its transform."""
     import torch
 
-    model = timm.create_model(f"hf-hub:{REPO}", pretrained=True, num_classes=0).eval()
-    model = model.to(memory_format=torch.channels_last)
+    if name == "dinov2":
+        from transformers import AutoImageProcessor, AutoModel
+
+        dino = AutoModel.from_pretrained(REPOS[name])
+        processor = AutoImageProcessor.from_pretrained(REPOS[name], backend="pil")
+        return lambda x: dino(x).pooler_output, lambda image: processor(image).pixel_values[0]
+    import timm
+
+    model = timm.create_model(f"hf-hub:{REPOS[name]}", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return model.to(memory_format=torch.channels_last), transform
+
+
+def main(kind: str, name: str) -> None:
+    import torch
+
+    model, transform = load(name)
     boxes: dict[str, list[list[int]]] = {}
     for each in json.loads(Path("boxes.json").read_text())["annotations"] * (kind == "boxes"):
         boxes.setdefault(f"{each['image_id']}.jpg", []).append(each["bbox"])
@@ -53,9 +69,9 @@ def main(kind: str) -> None:
     with torch.inference_mode():
         for names, images in torch.utils.data.DataLoader(Regions(), 16, num_workers=2):
             ids += names
-            latents.append(model(images.to(memory_format=torch.channels_last)).numpy())
+            latents.append(model(images).numpy())
     np.savez(f"{kind}.npz", id=ids, latent=np.concatenate(latents))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
