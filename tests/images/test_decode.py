@@ -1,11 +1,12 @@
 """Decoding, on images made here and on public test files."""
 
+import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import Image, ImageCms, PngImagePlugin
 
 from latentry.images import decode as decoding
 from latentry.images.pictures import image_bytes
@@ -17,7 +18,7 @@ from support import picture
 def decoded(data, size=None, **options):
     """At its own size, unless one is given."""
     if size is None:
-        size = ImageOps.exif_transpose(decoding._open(data, Recipe(size=1))).size[::-1]
+        size = decoding.upright_size(io.BytesIO(data))[1::-1]
     pixels, note = decoding.decode(data, Recipe(size=size, **options))
     assert pixels is not None, note
     return pixels.astype(int)

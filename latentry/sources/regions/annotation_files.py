@@ -32,7 +32,7 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _CLASS_LIST = re.compile(r"(?i)(^|/)(classes\.txt|[^/]*\.names|_darknet\.labels)$")
 _COCO_HEAD = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[|"info"\s*:\s*\{')
 _YOLO_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[0-9]+([ \t]+[-+0-9.e]+){4,}\s")
-_HEAD_BYTES = 1 << 16
+_HEAD_BYTES, _TAIL_BYTES = 1 << 16, 1 << 22
 _SAMPLED = 20
 _REVISION = 1  # increase it when a fix changes what a reader returns
 
@@ -144,8 +144,8 @@ def _detect(root: Location, files: dict[str, Stat]) -> AnnotationFiles | None:
         return AnnotationFiles(kind, root, {path: files[path] for path in paths})
 
     largest = sorted(having(".json"), key=lambda path: -files[path].size)[: 5 * _SAMPLED]
-    if coco := [path for path in largest if _COCO_HEAD.search(head(path))]:
-        # COCO's own folder also has captions and keypoints.
+    if coco := [path for path in largest if _has_coco_boxes(root / path, files[path].size)]:
+        # COCO's own folder also has keypoints.
         return of("COCO", [path for path in coco if "instances" in stem(path)] or coco)
     if any(b"<bndbox" in head(path) for path in having(".xml")[:_SAMPLED]):
         return of("VOC", having(".xml"))
@@ -159,6 +159,15 @@ def _detect(root: Location, files: dict[str, Stat]) -> AnnotationFiles | None:
         if set(BOX_COLUMNS) <= set(words):
             return of("table", [path])
     return None
+
+
+def _has_coco_boxes(file: Location, size: int) -> bool:
+    """The boxes usually come after a long list of images, so look at both ends."""
+    with file.open() as stream:
+        if not _COCO_HEAD.search(head := stream.read(_HEAD_BYTES)):
+            return False
+        stream.seek(max(size - _TAIL_BYTES, 0))
+        return b'"bbox"' in head + stream.read()
 
 
 def _yolo(root: Location, files: dict[str, Stat], config: str | None) -> AnnotationFiles | None:
