@@ -26,6 +26,7 @@ class ImageIndex(Manifest):
     digest: str
     table: str
     splits: dict[str, int]
+    files: int | None = None  # how many the rows are regions of
     labels: tuple[str, ...] = ()
     renamed_classes: dict[str, str] = Field(default_factory=dict)  # each one's name, by an old one
     # The ids in `exclude_ids`, each with its image's digest if the source still has that id.

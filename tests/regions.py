@@ -68,12 +68,15 @@ def write_boxes(kind, root, boxes, sizes):
     return f"{root}/Annotations" if kind == "voc" else f"{root}/{next(iter(files))}"
 
 
-def write_video(path, milliseconds, codec="libx264", rotation=0, size=(48, 32), seed=0, **options):
+def write_video(
+    path, milliseconds, codec="libx264", rotation=0, size=(48, 32), seed=0, x264="", **options
+):
     """Write a frame at each of these times, with a key frame in every twelve."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     is_constant = str(path).endswith((".avi", ".mpg"))
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, 25, {"g": "12"}, width=size[0], height=size[1])
+        settings = {"g": "12"} | ({"x264-params": x264} if x264 else {})
+        stream = container.add_stream(codec, 25, settings, width=size[0], height=size[1])
         unit = Fraction(1, 25 if is_constant else 1000)
         stream.codec_context.time_base = unit
         if rotation:

@@ -126,6 +126,11 @@ class Latents(Mapping[str, Split]):
             raise SpecError(
                 f"{self._metadata.ref} is saved data, which keeps its order. Use to_numpy."
             )
+        if any(map(images.source.get, ("boxes", "tiles", "frames"))):
+            raise DataError(
+                f"The rows of {self._metadata.ref} are regions, so they do not line up with the "
+                "images. Use groups, or look rows up by id."
+            )
         if images.rejected:
             rejected = some([note.id for note in self.report.rejected])
             raise DataError(

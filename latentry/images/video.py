@@ -23,6 +23,7 @@ _INDEXED_FORMATS = ("mov", "matroska")
 _INDEXED_CODECS = ("h264", "hevc", "vp9", "av1", "mpeg4", "prores", "mjpeg", "ffv1")
 _SEEK_BEYOND_SECONDS = 10  # a shorter gap may lie between two key frames
 _MISSING_SECONDS = 1
+_MAX_FRAMING_BYTES = 512  # between two packets
 
 
 class Timeline(NamedTuple):
@@ -42,6 +43,7 @@ def read_timeline(file: IO[bytes]) -> Timeline:
     with _opened(file) as video:
         stamps, unit = _packet_stamps(video), video.time_base
     if stamps:
+        _check_no_hole(file, stamps)
         return Timeline([float((stamp - stamps[0]) * unit) for stamp in stamps], stamps)
     with _opened(file) as video:
         decoded = [frame.pts for frame in video.container.decode(video)]
@@ -52,7 +54,8 @@ def read_timeline(file: IO[bytes]) -> Timeline:
             return Timeline([float(number / rate) for number in range(len(decoded))], None)
         decoded.sort()  # AVI stamps frames in the order in which they are stored
         _check_whole(video, decoded)
-        return Timeline([float((stamp - decoded[0]) * unit) for stamp in decoded], None)
+    _check_no_hole(file, decoded)
+    return Timeline([float((stamp - decoded[0]) * unit) for stamp in decoded], None)
 
 
 def _packet_stamps(video: Any) -> list[int] | None:
@@ -78,17 +81,35 @@ def _check_whole(video: Any, stamps: list[int], packets: int | None = None) -> N
     """Raise if the frames end well before the header says. FFmpeg takes that for the end."""
     if not stamps or (packets and packets == video.frames):
         return
-    stated = video.duration and video.duration * video.time_base
+    stated, slack = video.duration and video.duration * video.time_base, _MISSING_SECONDS
     if "avi" in video.container.format.name and video.frames:
-        stated = video.frames * video.time_base
+        # Its times are only a count, so a lost frame would shift all later ones.
+        stated, slack = video.frames * video.time_base, video.time_base
     elif not stated and len(video.container.streams) == 1:
         stated = (video.container.duration or 0) / 1e6
     elif not stated and (text := video.metadata.get("DURATION")):  # Matroska's, as H:M:S
         stated = sum(float(x) * 60**n for n, x in enumerate(reversed(text.split(":"))))
     longest = max(np.diff(stamps), default=0)
     found = float((stamps[-1] - min(stamps[0], 0) + 2 * longest) * video.time_base)
-    if stated and len(stamps) > 1 and found + min(_MISSING_SECONDS, stated / 10) < stated:
-        raise DamagedVideoError(f"the video is cut off: it should last {float(stated):.1f} s")
+    if stated and len(stamps) > 1 and found + min(slack, stated / 10) < stated:
+        raise DamagedVideoError(
+            f"the video is cut off or damaged: it should last {float(stated):.1f} s"
+        )
+
+
+def _check_no_hole(file: IO[bytes], stamps: list[int]) -> None:
+    """Raise if a pause in a Matroska file is due to bytes that FFmpeg passed over in silence."""
+    if not len(steps := np.diff(stamps)) or steps.max() < 1.5 * np.median(steps):
+        return
+    with _opened(file) as video:
+        has_alpha = "alpha_mode" in map(str.lower, video.metadata)  # it lies between the packets
+        if has_alpha or not video.container.format.name.startswith("matroska"):
+            return
+        end = 0
+        for packet in (packet for packet in video.container.demux() if packet.pos):
+            if end and packet.pos - end > _MAX_FRAMING_BYTES:
+                raise DamagedVideoError("the video is damaged: a part of it cannot be read")
+            end = max(end, packet.pos) + packet.size  # the packets of one block share a position
 
 
 class FrameReader(ExitStack):
@@ -102,6 +123,7 @@ class FrameReader(ExitStack):
         self._position: float | None = None
         self._frame: Any = None
         self._gap = float("inf")
+        self._may_seek, self._has_sought = can_seek, False
 
     def read(self, position: int) -> Any:
         """Return the frame for `frame_pixels`, or None if the video is damaged there."""
@@ -110,17 +132,23 @@ class FrameReader(ExitStack):
             self._start(position)
         while self._position is None or self._position < position:
             self._position, self._frame = next(self._frames, (float("inf"), None))
-        return self._frame if self._position == position else None
+        frame = self._frame if self._position == position else None
+        if frame is None and self._has_sought:  # an open GOP needs frames before its key frame
+            self._may_seek, self._position, self._gap = False, None, float("inf")
+            return self.read(position)
+        return frame
 
     def _start(self, position: int) -> None:
         self.close()
         video = self.enter_context(_opened(self._file))
-        if self._can_seek:
+        self._has_sought = False
+        if self._may_seek:
             self._gap = _SEEK_BEYOND_SECONDS / video.time_base
             # Some indexes are by decoding time, so start a little early.
             earlier = position - round(1 / video.time_base)
             if earlier > (video.start_time or 0):
                 video.container.seek(earlier, stream=video)
+                self._has_sought = True
         self._frames, self._position = self._decode(video), None
 
     def _decode(self, video: Any) -> Iterator[tuple[int, Any]]:

@@ -12,7 +12,7 @@ from latentry.ingest.arrow import column_batches, null_paths, table_features
 from latentry.schemas.features import Feature, Schema
 from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import metadata_of
+from latentry.sources.entries import file_ids, metadata_of
 from latentry.sources.history import SourceHistory
 from latentry.sources.listing import source_root
 from latentry.sources.names import split_order
@@ -72,6 +72,7 @@ def index_images(
         review=scan.review,
         table=store.relative(file),
         splits={split: splits[split] for split in split_order(splits)},
+        files=len(file_ids(table["id"]).unique()) if spec.has_regions else None,
         labels=scan.labels,
         renamed_classes=scan.renamed_classes,
         excluded=scan.excluded,

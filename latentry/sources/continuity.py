@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.schemas.project import group_column
-from latentry.sources.entries import Scan, file_ids, group_keys
+from latentry.sources.entries import Scan, group_keys, same_files
 from latentry.sources.history import ROWS, SourceHistory
 from latentry.support.arrow_ops import (
     differs,
@@ -78,9 +78,8 @@ def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
             if len(new := np.flatnonzero(positions < 0)):
                 images = take_rows(table.select(["image"]), new)["image"]
                 positions[new] = positions_in(images, known["image"])
-            if history.spec.has_regions and len(new := np.flatnonzero(positions < 0)):
-                files = file_ids(take_rows(table.select(["id"]), new)["id"])  # cut in another way
-                positions[new] = positions_in(files, file_ids(known["id"]))
+            if history.spec.has_regions:  # its file may have been cut in another way
+                positions = np.where(positions < 0, same_files(table, known), positions)
             former = take_rows(known.select(["split"]), positions)["split"]
             is_kept = is_new & (positions_in(former, pa.array(list(old_ratios))) >= 0)
             if old_ratios != ratios and group:
@@ -150,6 +149,9 @@ def _renamed_classes(
 ) -> dict[str, str]:
     """Return the new name of each class that all its images have left, most for that one."""
     known, positions = history.sets[0].match(scan.table, ROWS.empty_table())
+    if history.spec.has_regions and not history.spec.boxes:  # then a class is that of a file
+        known = history.sets[0].rows
+        positions = same_files(scan.table, known)
     before = take_rows(known.select(["label"]), positions)["label"]
     pairs = (
         pa.table({"old": before, "new": scan.table["label"]}).drop_null().group_by(["old", "new"])
@@ -157,7 +159,8 @@ def _renamed_classes(
     counts = pairs.aggregate([([], "count_all")])
     rows = counts.sort_by([("count_all", "descending"), ("old", "ascending")]).to_pylist()
     # Renaming changes `limit`'s sample, and a class that comes back is not in the latest release.
-    sizes = tally(before) | ({} if history.spec.limit else tally(history.sets[0].rows["label"]))
+    is_other_count = history.spec.limit or history.spec.tiles or history.spec.frames
+    sizes = tally(before) | ({} if is_other_count else tally(history.sets[0].rows["label"]))
     kept = {row["old"] for row in rows if row["old"] == row["new"]}
     if new & folders:  # a table of corrections may still have the old name of a folder
         kept &= folders

@@ -15,8 +15,8 @@ from latentry.images.decode import Picture
 from latentry.images.samples import AS_STORED, PixelOptions
 from latentry.schemas.decisions import Review
 from latentry.schemas.project import ImagesSpec
-from latentry.support.arrow_ops import conform
-from latentry.support.digests import digest_rows
+from latentry.support.arrow_ops import conform, positions_in
+from latentry.support.digests import digest_bytes, digest_rows
 from latentry.support.messages import counted
 
 ENTRY = pa.schema(
@@ -54,6 +54,7 @@ INFERRED_PREFIX = "inferred/"  # a guessed column, dropped if the user has one o
 DECISION = "decision"  # the column of each reviewed row's action
 DOCUMENT = "table"  # stored instead of a digest, to mark a table or a list inside an archive
 
+_FILE_DIGITS = 16
 _EXAMPLES = 3
 _STORED_INPUT = re.compile(r"/inputs/[0-9a-f]{32}/images\.(parquet|npz)$")
 
@@ -156,6 +157,19 @@ def locators(table: pa.Table) -> pa.Table:
 def file_ids(ids: Any) -> Any:
     """Return the id of the file that each region is of."""
     return pc.replace_substring_regex(ids, "#(xywh|t)=[^#]*$", "")
+
+
+def region_digest(content: str, cut: str) -> str:
+    """It ends like its file's, so that a release knows a file that is renamed and cut anew."""
+    return digest_bytes(f"{content} {cut}".encode())[:-_FILE_DIGITS] + content[-_FILE_DIGITS:]
+
+
+def same_files(rows: pa.Table, others: pa.Table) -> Any:
+    """Return, for each row, one of `others` from the same file, by content or else id, or -1."""
+    contents = (pc.utf8_slice_codeunits(each["image"], -_FILE_DIGITS) for each in (rows, others))
+    by_content = positions_in(*contents)
+    by_id = positions_in(file_ids(rows["id"]), file_ids(others["id"]))
+    return np.where(by_content < 0, by_id, by_content)
 
 
 def metadata_of(table: pa.Table) -> pa.Table:

@@ -12,6 +12,8 @@ class Unsupported(NamedTuple):
 
 
 _AS_FILES = "Convert the images to PNG or JPEG files."
+COCO_FILE = "COCO JSON file"
+
 _AS_ARRAYS = "and pass the arrays to latentry.encode, or save them as .npz."
 _FORMATS = (
     Unsupported(
@@ -43,8 +45,8 @@ _FORMATS = (
         rb"\x80[\x02-\x05][}\]c(\x95]",
     ),
     Unsupported(
-        "COCO JSON file",
-        "For a row for each box, give it as boxes (--boxes), with the images as the source.",
+        COCO_FILE,
+        "Only its boxes can be read, with boxes (--boxes) and the images as the source.",
         head=rb'(\xef\xbb\xbf)?\s*\{\s*"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]',
     ),
     Unsupported(

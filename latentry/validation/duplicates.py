@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentry.schemas.project import FindingName
 from latentry.schemas.report import Flag
-from latentry.sources.entries import DECISION
+from latentry.sources.entries import CONTENT, DECISION, file_ids
 from latentry.support.arrow_ops import conform, first_positions, left_join, take_rows
 from latentry.support.messages import counted, some
 from latentry.validation.findings import Measure, Skipped
@@ -25,6 +26,7 @@ _FROM_SOURCE = pa.schema(
         "warning": pa.string(),
         DECISION: pa.string(),
         "merit": pa.int32(),
+        CONTENT: pa.string(),
     }
 )
 
@@ -38,6 +40,7 @@ class _Row(NamedTuple):
     warning: str | None
     decision: str | None
     merit: int | None
+    file: str  # its id, unless it is a region
     number: int
 
 
@@ -76,6 +79,8 @@ def _groups(index: pa.Table, graph: Graph, source: Source) -> Iterable[_Group]:
     if not len(rows):
         return []
     table = left_join(table, conform(source(table["id"]), _FROM_SOURCE), "id")
+    files = pc.if_else(table[CONTENT].is_valid(), file_ids(table["id"]), table["id"])
+    table = table.drop_columns(CONTENT).append_column("file", files)
     groups: dict[int, _Group] = {}
     numbers = components(np.searchsorted(rows, pairs), len(rows)).tolist()
     for number, *fields in zip(numbers, *table.to_pydict().values(), rows.tolist(), strict=True):
@@ -91,7 +96,7 @@ def _ranked(group: _Group, index: pa.Table, graph: Graph) -> _Group:
         nearby = np.setdiff1d(graph.nodes["neighbours"][nodes[nodes >= 0]], [-1, *nodes])
         votes.update(filter(None, (index["label"][row].as_py() for row in graph.row_of[nearby])))
         votes.update({row.label: len(index) for row in group if row.label and row.decision})
-    return sorted(
+    ranked = sorted(
         group,
         key=lambda row: (
             -votes.get(row.label or "", 0) if len(votes) > 1 else 0,
@@ -100,6 +105,8 @@ def _ranked(group: _Group, index: pa.Table, graph: Graph) -> _Group:
             (row.warning is not None, -(row.merit or 0), len(row.id), -(row.size or 0), row.id),
         ),
     )
+    ranks = {file: rank for rank, file in enumerate(dict.fromkeys(row.file for row in ranked))}
+    return sorted(ranked, key=lambda row: ranks[row.file])
 
 
 def _by_file(group: _Group) -> Iterable[_Group]:
@@ -123,10 +130,14 @@ def _measure(
     note: Callable[[_Group], str],
     disputed: set[str],
 ) -> Measure:
-    """Flag the groups that differ in `field`. The rows that differ from the first are to go."""
+    """Flag the groups that differ in `field`. The rows that differ from the first are to go.
+
+    The regions of the first's file all stay. Only another file can have connected them.
+    """
     flags, kept = [], 0
     for group in groups:
-        differing = [row for row in group if getattr(row, field) != getattr(group[0], field)]
+        others = [row for row in group if row.file != group[0].file]
+        differing = [row for row in others if getattr(row, field) != getattr(group[0], field)]
         settled = ("keep", "relabel") if field == "label" else ("keep",)
         drop = [row.id for row in differing if row.decision not in settled]
         kept += len(differing) - len(drop)

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 
 import latentry
 from latentry import SpecError
-from latentry.images import decode
+from latentry.images import decode, video
 from latentry.sources.regions import annotation_files
 from models import across_then_down
 from regions import FORMATS, noisy, read_video, write_boxes, write_video
@@ -27,6 +27,7 @@ from support import (
     first_by_default,
     indexed,
     pooled,
+    warned,
     write_project,
     write_texts,
 )
@@ -155,6 +156,7 @@ def test_boxes_from_a_tool_that_ignores_orientation(orientation):
         for row in index_of("photos", boxes=path).to_pylist()
         if row["file"].endswith(b"a.png")
     )
+    assert "turned" in warned("photos", boxes=path)
     stored = Image.open("photos/images/a.png")
     found = ImageOps.exif_transpose(stored).crop((*box[:2], box[0] + box[2], box[1] + box[3]))
     np.testing.assert_array_equal(found, ImageOps.exif_transpose(stored.crop((3, 2, 12, 7))))
@@ -167,6 +169,8 @@ def test_an_edit_to_a_box_encodes_at_most_that_box():
     assert counts.encoded == 6
     splits = {row["file"]: name for name in first for row in first[name]}
     assert sorted(map(len, first.values())) == [2, 4]
+    with pytest.raises(latentry.DataError, match="regions"):
+        first.in_order()
     assert [len(bag["id"]) for bag in first["train"].groups()] == [2, 2]
     boxes["0.png"] += [(1, 1, n, n, "cat") for n in range(4, 9)]
     for name, edited, encoded, changes in [
@@ -187,12 +191,19 @@ def test_an_edit_to_a_box_encodes_at_most_that_box():
 
 def test_a_file_keeps_its_split_when_it_is_cut_in_another_way():
     for n in range(6):
-        noisy(f"photos/{n}.png", (16 + 8 * n, 16), n)
+        noisy(f"photos/{'ab'[n % 2]}/{n}.png", (16 + 8 * n, 16), n)
     first, _ = encode(tiles=16, splits={"train": 1, "val": 1})
-    Path("dropped.txt").write_text("5.png")
+    Path("photos/a").rename("photos/cat")
+    Path("dropped.txt").write_text("b/5.png")
     second = latentry.update("photos", encoder=pooled, tiles=7, exclude_ids="dropped.txt")
-    before, after = ({row["file"]: n for n in each for row in each[n]} for each in (first, second))
+    before, after = (
+        {Path(row["file"]).name: (n, row["label"]) for n in each for row in each[n]}
+        for each in (first, second)
+    )
     assert after == {file: split for file, split in before.items() if file != "5.png"}
+    Path("photos/cat/2.png").unlink()
+    with pytest.raises(latentry.LatentryError, match=r"gone: cat/2\.png"):
+        latentry.update("photos", encoder=pooled, tiles=9)
 
 
 def test_what_is_left_out_is_counted_and_named(cli):
@@ -215,7 +226,7 @@ def test_what_is_left_out_is_counted_and_named(cli):
     assert {
         each["examples"][0].removeprefix("images/"): each["count"] for each in found["ignored"]
     } == {
-        "absent.png": 1,
+        "absent.png in annotations/instances.json": 1,
         "1.png": 1,
         "0.png#xywh=20,5,16,20": 1,
         "0.png#xywh=2,3,10,12": 1,
@@ -266,6 +277,29 @@ def test_polygons_and_a_tables_other_columns():
     assert (row["id"], row["label"], row["metadata/track"]) == ("a.png#xywh=1,2,3,4", "cat", 7)
 
 
+@pytest.mark.parametrize(
+    "columns", ["width,height,x,y,w,h", "w,h,x,y,width,height", "width,height,xmin,ymin,xmax,ymax"]
+)
+def test_a_table_in_each_split_that_also_has_the_images_size(columns):
+    ends = "5,8" if "xmax" in columns else "3,4"
+    for split in ("train", "valid"):
+        noisy(f"photos/{split}/a.png", (20, 10))
+        text = f"filename,class,{columns}\na.png,{split}er,20,10,2,4,{ends}"
+        write_texts(f"photos/{split}", {"_annotations.csv": text})
+    found = index_of("photos", boxes="photos").select(["id", "label"]).to_pylist()
+    assert sorted(tuple(row.values()) for row in found) == [
+        (f"{split}/a.png#xywh=2,4,3,4", f"{split}er") for split in ("train", "valid")
+    ]
+
+
+@pytest.mark.parametrize("config", ["configs/photos.yaml", "sets/photos.yaml"])
+def test_a_data_yaml_outside_the_source(config):
+    path = Path(boxed("yolo", "sets/photos")[1]())
+    write_texts(".", {config: path.read_text(), "sets/other/labels/0.txt": "not these"})
+    path.unlink()
+    assert set(index_of("sets/photos", boxes=config)["label"].to_pylist()) == {"cat", "dog"}
+
+
 COCO = '{"images": [{"id": 1, "file_name": "a.png"}], "annotations": [%s]}'
 
 
@@ -281,7 +315,8 @@ COCO = '{"images": [{"id": 1, "file_name": "a.png"}], "annotations": [%s]}'
         ("a.xml", "<annotation><object><name>a</name></object></annotation>", "object 1"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation/>', "entities"),
         ("b.csv", "file,x,y,width,height\na.png,1,2,3,4\na.png,1,2,,4", "row 2"),
-        ("b.csv", "file,xmin,ymin,xmax,ymax\na.png,1,2,3,4", "no column x"),
+        ("b.csv", "file,x,y,radius\na.png,1,2,3", "no columns"),
+        ("b.csv", "file,x,y,width,height" + "\na.png,5,5,20,10" * 10, "beyond"),
         ("b.csv", "file,x,y,width,height\na.png,0.1,0.2,0.3,0.4", "pixels"),
     ],
 )
@@ -346,6 +381,32 @@ def test_regions_of_one_file_are_no_duplicates_but_a_copied_file_is():
     assert len(encode(frames="all")[0].report.flagged("split_leaks")) == 6
 
 
+def test_a_copy_of_a_pan_leaves_every_frame_of_one_file():
+    for name, codec in {"a.mp4": "libx264", "b.webm": "libvpx"}.items():
+        write_video(f"photos/{name}", range(0, 400, 40), codec, size=(256, 256))
+    flagged = encode(frames="all")[0].report.flagged("near_duplicates")
+    assert len({id_.partition("#")[0] for id_ in flagged}) == 1
+
+
+def test_any_frame_of_an_open_gop_can_be_read_alone():
+    write_video("a.mp4", range(0, 6000, 40), x264="open-gop=1:b-adapt=0:bframes=3:scenecut=0")
+    with Path("a.mp4").open("rb") as file:
+        for stamp, expected in zip(
+            video.read_timeline(file).stamps, read_video("a.mp4"), strict=True
+        ):
+            with video.FrameReader(file, can_seek=True) as reader:
+                np.testing.assert_array_equal(video.frame_pixels(reader.read(stamp)), expected)
+
+
+@pytest.mark.parametrize("kind", ["webm libvpx-vp9", "webm libvpx", "avi mpeg4"])
+def test_a_hole_that_ffmpeg_skips_is_damage(kind):
+    name, codec = f"a.{kind}".split()
+    write_video(path := Path("photos", name), range(0, 4000, 40), codec)
+    data, middle = path.read_bytes(), path.stat().st_size * 3 // 5
+    path.write_bytes(data[:middle] + bytes(600) + data[middle + 600 :])
+    assert "damaged" in str(index_of("photos", frames="all")["problem"][0])
+
+
 def test_a_damaged_video_is_rejected_by_name(cli):
     times = range(0, 4000, 40)
     for name in ("good.mp4", "no_index.mp4", "cut.mp4", "cut.mkv", "cut.avi", "hole.mp4"):
@@ -361,6 +422,8 @@ def test_a_damaged_video_is_rejected_by_name(cli):
             )
     Path("photos/list.mp4").write_text("ffconcat version 1.0\nfile good.mp4\n")
     assert "--frames" in cli("scan", "photos", code=2).err
+    with pytest.raises(latentry.LatentryError, match="5 of 7 files"):
+        encode(frames="all", max_rejected=0.5)
     latents, _ = encode(frames="all", max_rejected=1)
     rejected = [note.id for note in latents.report.rejected]
     assert [id_ for id_ in rejected if "#" not in id_] == [

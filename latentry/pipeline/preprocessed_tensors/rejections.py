@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from latentry.errors import LatentryError
 from latentry.schemas.manifests import ImageIndex, ImageNote, Rejections
+from latentry.sources.entries import file_ids
 from latentry.store.layout import Store
-from latentry.support.arrow_ops import having, left_join
+from latentry.support.arrow_ops import differs, having, left_join
 from latentry.support.messages import counted, some
 from latentry.support.progress import log
 
@@ -38,13 +39,18 @@ def too_many(index: ImageIndex, rejected: Collection[ImageNote]) -> str | None:
     """Return the error, if all images or more than `max_rejected` were rejected."""
     if len(rejected) == index.count:
         return f"Every image in {index.name} was rejected: {_summarize(rejected)}."
-    if len(rejected) / index.count <= index.source.max_rejected:
-        return None
-    return (
-        f"{len(rejected):,} of {index.count:,} images were rejected, more than the allowed "
-        f"fraction of {index.source.max_rejected:.4g}: {_summarize(rejected)}. "
-        "Fix them, or raise max_rejected (--max-rejected)."
-    )
+    counts = [(len(rejected), index.count, "images")]
+    if index.files:  # a file that cannot be read has one row, in place of all its regions
+        ids = pa.array([note.id for note in rejected], pa.string())
+        counts.append((int((~differs(ids, file_ids(ids))).sum()), index.files, "files"))
+    for count, total, noun in counts:
+        if count / total > index.source.max_rejected:
+            return (
+                f"{count:,} of {total:,} {noun} were rejected, more than the allowed "
+                f"fraction of {index.source.max_rejected:.4g}: {_summarize(rejected)}. "
+                "Fix them, or raise max_rejected (--max-rejected)."
+            )
+    return None
 
 
 def check_rejected(store: Store, index: ImageIndex, rejected: Collection[ImageNote]) -> None:

@@ -14,7 +14,7 @@ from latentry.pipeline.release.changes import excluded_hashes, exclusion_hashes,
 from latentry.schemas import PreprocessedTensors, Published
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.settings import SettingChanges, Settings, source_settings, without_folders
-from latentry.sources.entries import file_ids
+from latentry.sources.entries import file_ids, same_files
 from latentry.sources.history import SetHistory, SourceHistory
 from latentry.sources.names import is_held_out
 from latentry.sources.selection import PathSelection, limit_ranks
@@ -37,8 +37,8 @@ MOST_GONE = 0.1  # the share of the last release's images
 
 # What a change to each setting explains. A pattern that differs from the last explains it all.
 _REPLACING = {"source", "dataset"}
-_CUTTING = {"boxes", "tiles", "tile_stride", "skip_blank", "frames"}
-_SELECTING = {"files", "where", "layout", "shape", *_CUTTING, *_REPLACING}
+_CUTTING = {"tiles", "tile_stride", "frames"}  # these explain the loss of regions, but not of files
+_SELECTING = {"files", "where", "layout", "shape", "boxes", "skip_blank", *_REPLACING}
 _TABLE = {"metadata", "key_column", "rename"}
 _LABELLING = {"label_column", "classes", "boxes", *_TABLE}
 _SPLITTING = {"splits", "split_column", "group"}
@@ -152,12 +152,15 @@ class _Update:
         # A rename may take an image out of `limit`'s sample, so only a smaller source shows a loss.
         may_have_lost = not sampled[1] or now < (1 - MOST_GONE) * before
         is_lost = self._is_unmatched & may_have_lost & (not self.changed & _SELECTING)
+        if self.changed & _CUTTING:
+            is_lost &= same_files(self.history.rows, self.rows) < 0
         ids = filter_rows(self.history.rows.select(["id"]), is_lost)["id"]
         unwanted, globs = set(self.index.excluded), PathSelection(self.index.source)
         if "max_rejected" in self.changed:
             unwanted |= {nfc(note.id) for note in self.rejected}
         pairs = zip(ids.to_pylist(), file_ids(ids).to_pylist(), strict=True)
-        is_wanted = np.array([nfc(i) not in unwanted and globs.selects(f) for i, f in pairs], bool)
+        wanted = (unwanted.isdisjoint((nfc(i), nfc(f))) and globs.selects(f) for i, f in pairs)
+        is_wanted = np.fromiter(wanted, bool)
         if self.index.source.has_regions:  # a box that is moved leaves under one id, and returns
             added = Counter(file_ids(self.rows["id"].filter(self.positions < 0)).to_pylist())
             for place, file in enumerate(file_ids(ids).to_pylist()):
@@ -208,7 +211,7 @@ class _Update:
             yield f"{counted(len(ids), 'image')} lost {labels}: {_examples(ids)}."
 
     def _lost_columns(self) -> list[str]:
-        if self.changed & {"include", "exclude", *_SELECTING, *_LABELLING, *_SPLITTING}:
+        if self.changed & {"include", "exclude", *_SELECTING, *_CUTTING, *_LABELLING, *_SPLITTING}:
             return []
         return [name for name in self.before.metadata_columns if name not in self.index.columns]
 

@@ -1,11 +1,10 @@
 """Find the files that `boxes` names, tell their format, and read those that have changed."""
 
 import json
-import posixpath
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -25,7 +24,8 @@ from latentry.support.messages import byte_size, some
 
 Format = Literal["COCO", "YOLO", "VOC", "table"]
 
-BOX_COLUMNS = ("x", "y", "width", "height")
+CORNER_COLUMNS = [("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2")]
+SIZE_COLUMNS = [("x", "y", "width", "height"), ("x", "y", "w", "h")]
 
 _YAML = (".yaml", ".yml")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
@@ -42,11 +42,12 @@ class AnnotationFiles:
     format: Format
     root: Location
     files: dict[str, Stat]  # those with boxes
-    config: str | None = None  # YOLO's data.yaml, or its list of names
+    config: Location | None = None  # YOLO's data.yaml, or its list of names
 
     @property
     def urls(self) -> list[str]:
-        return [(self.root / path).url for path in (*self.files, *filter(None, [self.config]))]
+        files = [*(self.root / path for path in self.files), self.config]
+        return [file.url for file in files if file]
 
     @property
     def is_one_for_each_image(self) -> bool:
@@ -54,13 +55,13 @@ class AnnotationFiles:
 
     @property
     def stamp(self) -> object:
-        return sorted(self.files.items()), self.config and (self.root / self.config).stat()
+        return sorted(self.files.items()), self.config and self.config.stat()
 
     def yolo_config(self, encoding: str | None) -> YoloConfig:
         if not self.config:
             return YoloConfig(None)
-        _check_size(file := self.root / self.config, file.size(), MAX_SIDECAR_BYTES)
-        return annotations.read_yolo_config(file, encoding)
+        _check_size(self.config, self.config.size(), MAX_SIDECAR_BYTES)
+        return annotations.read_yolo_config(self.config, encoding)
 
     def read(self, store: Store, encoding: str | None) -> dict[str, list[Annotated]]:
         """Return the images of each file. This is not for a table."""
@@ -100,21 +101,31 @@ def find_annotations(path: str, source: Listing) -> AnnotationFiles:
         found: AnnotationFiles | None = AnnotationFiles(
             kind, location.parent, {location.name: stat}
         )
+    elif stat:
+        found = _labels_for(location, source)
     else:
-        root = location.parent if stat else location
-        files = source.files if source.is_folder and source.root == root else walk_files(root)
-        found = _yolo(root, files, location.name) if stat else _detect(root, files)
-        if stat and not found and source.is_folder:  # its `path` names a folder elsewhere
-            found = _yolo(root := source.root, source.files, location.url)
+        found = _detect(location, _files_in(location, source))
     if not found:
         raise SpecError(
             f"Found no boxes in {location}. Set boxes to a COCO JSON file, YOLO's data.yaml beside "
-            "its labels, a folder of VOC XML files, or a table with x, y, width and height."
+            "its labels, a folder of VOC XML files, or a table of boxes."
         )
     limit = MAX_SIDECAR_BYTES if found.is_one_for_each_image else MAX_ANNOTATION_BYTES
     for name, (size, _) in found.files.items():
         _check_size(found.root / name, size, limit)
     return found
+
+
+def _files_in(folder: Location, source: Listing) -> dict[str, Stat]:
+    return source.files if source.is_folder and source.root == folder else walk_files(folder)
+
+
+def _labels_for(config: Location, source: Listing) -> AnnotationFiles | None:
+    """Find the labels beside a data.yaml, or in the source. One above it may serve many sets."""
+    own = _yolo(source.root, source.files, None) if source.is_folder else None
+    if not (own and source.root.url.startswith(f"{config.parent.url}/")):
+        own = _yolo(config.parent, _files_in(config.parent, source), config) or own
+    return own and replace(own, config=config)
 
 
 def boxes_hint(source: Listing) -> list[str]:
@@ -152,13 +163,16 @@ def _detect(root: Location, files: dict[str, Stat]) -> AnnotationFiles | None:
     configs = [path for path in having(*_YAML)[:_SAMPLED] if re.search(rb"(?m)^names:", head(path))]
     if len(configs) > 1:
         raise SpecError(f"{root} has {some(configs)}. Set boxes (--boxes) to one of them.")
-    if yolo := _yolo(root, files, next(iter(configs), None)):
+    if yolo := _yolo(root, files, root / configs[0] if configs else None):
         return yolo
-    for path in having(".csv", ".tsv", ".jsonl", ".ndjson")[:_SAMPLED]:
-        words = re.findall(r"\w+", head(path).decode(errors="ignore").partition("\n")[0].lower())
-        if set(BOX_COLUMNS) <= set(words):
-            return of("table", [path])
-    return None
+    tables = having(".csv", ".tsv", ".jsonl", ".ndjson")[:_SAMPLED]
+    tables = [path for path in tables if _names_box_columns(head(path).partition(b"\n")[0])]
+    return of("table", tables) if tables else None
+
+
+def _names_box_columns(line: bytes) -> bool:
+    words = set(re.findall(r"\w+", line.decode(errors="ignore").lower()))
+    return any(map(words.issuperset, CORNER_COLUMNS + SIZE_COLUMNS))
 
 
 def _has_coco_boxes(file: Location, size: int) -> bool:
@@ -170,14 +184,17 @@ def _has_coco_boxes(file: Location, size: int) -> bool:
         return b'"bbox"' in head + stream.read()
 
 
-def _yolo(root: Location, files: dict[str, Stat], config: str | None) -> AnnotationFiles | None:
+def _yolo(
+    root: Location, files: dict[str, Stat], config: Location | None
+) -> AnnotationFiles | None:
     texts = [path for path in files if suffix(path) == ".txt" and not _CLASS_LIST.search(path)]
-    in_labels = [path for path in texts if "labels" in posixpath.dirname(path).lower().split("/")]
+    in_labels = [path for path in texts if "/labels/" in f"/{root.name}/{path}".lower()]
     paths = in_labels or [p for p in texts if not (is_plain_split(stem(p)) or is_boilerplate(p))]
     filled = [path for path in paths if files[path].size][:_SAMPLED]
     if not (paths if config else any(_YOLO_LINE.match((root / p).head() + b"\n") for p in filled)):
         return None
-    config = config or next(filter(_CLASS_LIST.search, sorted(files, key=len)), None)
+    lists = (root / path for path in sorted(files, key=len) if _CLASS_LIST.search(path))
+    config = config or next(lists, None)
     return AnnotationFiles("YOLO", root, {path: files[path] for path in paths}, config)
 
 

@@ -109,7 +109,9 @@ def read_yolo(config: YoloConfig, file: Location, encoding: str | None) -> list[
                 xs, ys = values[::2], values[1::2]
                 box = min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
             else:
-                raise ValueError("it needs a class, and the centre, the width and the height")
+                raise ValueError(
+                    "it is not a box or a polygon. Keypoints need kpt_shape in data.yaml"
+                )
             if max(values) > 1 + _SLACK:
                 raise ValueError("YOLO's values are shares of the image, from 0 to 1")
             if category % 1 or category < 0 or (config.names and category not in config.names):

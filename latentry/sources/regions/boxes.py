@@ -13,7 +13,7 @@ from latentry.sources.entries import METADATA_PREFIX, Scan, path_id, with_column
 from latentry.sources.metadata.labels import as_labels
 from latentry.sources.regions.annotation_files import AnnotationFiles
 from latentry.sources.regions.annotations import Annotated, Annotation
-from latentry.sources.regions.box_table import class_column, read_box_table
+from latentry.sources.regions.box_table import class_column, read_box_tables
 from latentry.sources.regions.cutting import Box, Files, Region, check_count, cut
 from latentry.sources.regions.matching import Images, named_split
 from latentry.support.messages import choices, some
@@ -28,7 +28,8 @@ _TURNS = {
     7: (True, True, True),
     8: (True, False, True),
 }
-_NO_IMAGE = "The source does not have the image."
+_MOSTLY_INSIDE, _MANY_CLIPPED = 0.9, 10
+_NO_IMAGE = "It is not among the images that were selected."
 _CROWD = "A crowd is not one object."
 _EMPTY = "It is empty, or lies outside its image."
 _REPEATED = "It repeats another."
@@ -52,11 +53,17 @@ def cut_boxes(scan: Scan, files: Files, source: AnnotationFiles) -> None:
     measured = files.measure(scan.table, upright_size, "size")
     sizes = [size if isinstance(size, str) else _Size(*size) for size in measured]
     # A tool that ignored the orientation of one image ignored that of all.
-    ignores_turns = any(
-        _is_as_stored(part, size)
-        for each, size in zip(annotated, sizes, strict=True)
-        for part in each
-    )
+    unturned = [
+        id_
+        for id_, each, size in zip(ids, annotated, sizes, strict=True)
+        if any(_is_as_stored(part, size) for part in each)
+    ]
+    if ignores_turns := bool(unturned):
+        scan.warnings.append(
+            f"The annotations ignore the EXIF orientation of {some(unturned, 2)}, going by the "
+            "width and height that they give. So all boxes are turned with their images."
+        )
+    is_clipped: list[bool] = []
     regions: list[list[Region] | str] = []
     kept: list[Annotation | None] = []
     for id_, each, size in zip(ids, annotated, sizes, strict=True):
@@ -70,9 +77,16 @@ def cut_boxes(scan: Scan, files: Files, source: AnnotationFiles) -> None:
             for part in each
             for b in part.boxes
         ]
+        is_clipped += (_area(_clipped(box, size)) < _MOSTLY_INSIDE * _area(box) for box, _ in boxes)
         usable = dict(_usable(scan, id_, boxes, size, files.spec.box_margin, columns))
         regions.append(list(usable))
         kept += usable.values()
+    if sum(is_clipped) >= max(len(is_clipped) / 2, _MANY_CLIPPED):
+        raise SpecError(
+            f"{sum(is_clipped):,} of the {len(is_clipped):,} boxes in {files.spec.boxes} reach far "
+            "beyond their images. Check that a width and a height are the box's own, and not a "
+            "corner, and that the images were not resized."
+        )
     cut(scan, regions, "box")
     _describe(scan, kept, columns, files.spec.label_column)
 
@@ -83,9 +97,7 @@ def _annotations(
     """Return the annotations of each image by its position, and a table's other columns."""
     ids, root, columns = scan.table["id"].to_pylist(), files.listing.root, None
     if source.format == "table":
-        [path] = source.files
-        table, columns = read_box_table(source.root / path, root, ids, files.spec, scan.warnings)
-        read = {path: table}
+        read, columns = read_box_tables(source, root, ids, files.spec, scan.warnings)
     else:
         read = source.read(files.store, files.spec.encoding)
     images, splits = Images(root, ids), dict[int, str | None]()
@@ -103,7 +115,8 @@ def _annotations(
     found: dict[int, list[Annotated]] = defaultdict(list)
     for number, (path, entry) in zip(numbers, entries, strict=True):
         if number is None:
-            scan.ignore("box", [entry.name or path] * len(entry.boxes), _NO_IMAGE)
+            name = f"{entry.name} in {path}" if entry.name else path
+            scan.ignore("annotated image", [name] if entry.boxes else [], _NO_IMAGE)
         else:
             found[number].append(entry)
     if not any(entry.boxes for each in found.values() for entry in each):
@@ -177,6 +190,10 @@ def _clipped(box: Box, size: _Size, margin: float = 0) -> Box:
     return left, top, right - left, bottom - top
 
 
+def _area(box: Box) -> int:
+    return max(box[2], 0) * max(box[3], 0)
+
+
 def _usable(
     scan: Scan,
     id_: str,
@@ -189,11 +206,8 @@ def _usable(
     seen, counts = set[object](), Counter[Box]()
     for placed, annotation in sorted(boxes, key=lambda pair: (pair[0], pair[1].label or "")):
         box = _clipped(placed, size)
-        others = (
-            columns
-            and annotation.row is not None
-            and str(columns[annotation.row : annotation.row + 1].to_pydict())
-        )
+        row = annotation.row or 0
+        others = None if columns is None else str(columns[row : row + 1].to_pydict())
         if annotation.is_crowd or min(box[2:]) < 1 or (box, annotation.label, others) in seen:
             reason = _CROWD if annotation.is_crowd else _EMPTY if min(box[2:]) < 1 else _REPEATED
             scan.ignore("box", [id_ + Region.of_box(placed).fragment], reason)

@@ -21,6 +21,7 @@ from latentry.sources.entries import (
     REGION,
     Scan,
     metadata_of,
+    region_digest,
     with_column,
 )
 from latentry.sources.fetch import fetchers
@@ -31,7 +32,7 @@ from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
 from latentry.store.stamps import scan_changed_files
 from latentry.support.arrow_ops import first_of_each, without
-from latentry.support.digests import digest_bytes, digest_values
+from latentry.support.digests import digest_values
 from latentry.support.limits import MAX_REGIONS
 from latentry.support.threads import thread_map
 
@@ -165,8 +166,8 @@ def cut(scan: Scan, regions: Sequence[Sequence[Region] | str], column: str) -> N
         )
     )
     files, contents = table["id"], table["image"]
-    keys = pc.binary_join_element_wise(contents, cuts, " ").to_pylist()
-    digests = pa.array([key and digest_bytes(key.encode()) for key in keys], pa.string())
+    pairs = zip(contents.to_pylist(), cuts.to_pylist(), strict=True)
+    digests = pa.array([pair[0] and region_digest(*pair) for pair in pairs], pa.string())
     table = with_column(table, "id", pc.binary_join_element_wise(files, fragments, ""))
     table = with_column(table, "image", digests)
     table = with_column(table, "position", pc.coalesce(positions, table["position"]))

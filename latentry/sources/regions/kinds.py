@@ -11,6 +11,7 @@ from latentry.sources.regions.boxes import cut_boxes
 from latentry.sources.regions.cutting import Files
 from latentry.sources.regions.frames import cut_frames
 from latentry.sources.regions.tiles import cut_tiles
+from latentry.sources.unsupported import COCO_FILE
 
 _TABLE_KEYS = ("key_column", "label_column", "split_column", "rename", "decimal")
 
@@ -24,6 +25,10 @@ def cut_regions(scan: Scan, files: Files, annotations: AnnotationFiles | None) -
     spec, own = files.spec, _keys_of_regions(files.spec, annotations)
     of_regions = _without(spec, *(key for key in _TABLE_KEYS if key not in own))
     if annotations:
+        if annotations.format == "COCO":  # its other files have captions and keypoints
+            scan.ignored = [
+                replace(x, reason="") if x.noun == COCO_FILE else x for x in scan.ignored
+            ]
         cut_boxes(scan, replace(files, spec=of_regions), annotations)
     else:
         (cut_tiles if spec.tiles else cut_frames)(scan, files)
