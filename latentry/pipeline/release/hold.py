@@ -158,6 +158,8 @@ class _Update:
         unwanted, globs = set(self.index.excluded), PathSelection(self.index.source)
         if "max_rejected" in self.changed:
             unwanted |= {nfc(note.id) for note in self.rejected}
+        if self.changed & _CUTTING:  # an excluded file had other regions then
+            unwanted |= set(file_ids(pa.array(unwanted, pa.string())).to_pylist())
         pairs = zip(ids.to_pylist(), file_ids(ids).to_pylist(), strict=True)
         wanted = (unwanted.isdisjoint((nfc(i), nfc(f))) and globs.selects(f) for i, f in pairs)
         is_wanted = np.fromiter(wanted, bool)
