@@ -131,7 +131,7 @@ def test_a_frame_is_what_pyav_decodes(tmp_path_factory, kind, gaps, rate, rotati
     folder, (name, codec) = tmp_path_factory.mktemp("frames"), f"a.{kind}".split()
     times = list(accumulate([40] * len(gaps) if name.endswith(("avi", "mpg")) else gaps, initial=0))
     rotation = rotation if name.endswith(("mp4", "mov")) else 0
-    write_video(folder / "clips" / name, times, codec, rotation)
+    write_video(folder / "clips" / name, times, codec, rotation, (96, 64))  # x265 crashes on less
     periods = [time if rate == "all" else time * rate // 1000 for time in times]
     frames = map(Image.fromarray, read_video(folder / "clips" / name))
     expected = {
