@@ -60,6 +60,7 @@ def test_the_graph_names_the_sets_and_each_release_is_unsynced_when_it_should_be
         ui.shows("assets/birds_color/release", UNSYNCED)
 
 
+@pytest.mark.weekly
 def test_a_release_of_encode_is_there_with_its_lineage_when_the_ui_opens(cli):
     photo_folder()
     onnx_model("model.onnx")
@@ -217,6 +218,7 @@ def test_dagster_dev_opens_a_project_and_shows_the_checkpoint_and_the_notes(cli)
     assert Path(".latentry/dagster/history/runs.db").exists()
 
 
+@pytest.mark.weekly
 def test_the_ui_survives_a_typo_and_follows_the_project_to_another_store():
     write_three_sets()
     with dagster_ui() as ui:

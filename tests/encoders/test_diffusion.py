@@ -404,6 +404,7 @@ main()
 """
 
 
+@pytest.mark.weekly
 def test_real_photos_on_workers_after_a_kill_and_in_training(
     cli, real_data, transformers, save_vae, tfds
 ):

@@ -112,6 +112,7 @@ def test_a_cached_sharded_model_loads_offline_and_a_stored_one_after_an_upgrade(
     assert not cli("run", "--json").json["published"]
 
 
+@pytest.mark.extended
 def test_a_checkpoint_from_before_adapters_is_looked_up_again_if_the_hub_can_be(
     cli, hub, monkeypatch
 ):

@@ -51,6 +51,7 @@ def test_parity_with_transformers(real_data, repo, key):
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_once_stored_it_needs_no_hub():
     photo_folder(count=2)
     latentry.encode("photos", name="a", encoder="hf:facebook/dinov2-small", size=28)

@@ -16,6 +16,7 @@ OPTIONS = {
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_resuming_and_starting_from_a_parent(monkeypatch, capfd):
     from latentry.encoders.mae import trainer as training
 

@@ -133,7 +133,10 @@ def undo(user, state):
 
 
 @pytest.mark.parametrize("seed", range(SCALE))
-@pytest.mark.parametrize("history", first_by_default((False, 1), (False, 4), (True, 4)))
+@pytest.mark.parametrize(
+    "history",
+    [*first_by_default((False, 1), (True, 4)), pytest.param((False, 4), marks=pytest.mark.weekly)],
+)
 def test_no_release_of_a_careless_user_is_harmful(seed, history):
     has_split_folders, rounds = history
     chance, outcomes = random.Random(seed), Counter()

@@ -129,6 +129,7 @@ def test_every_key_of_a_set_is_edited():
 
 
 @pytest.mark.parametrize("seed", range(SCALE))
+@pytest.mark.extended
 def test_the_plan_predicts_the_run(seed):
     chance, outcomes = random.Random(seed), Counter()
     history = History(chance)

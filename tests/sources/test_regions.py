@@ -341,6 +341,7 @@ def test_the_limits_need_no_reading(monkeypatch):
         index_of("photos", tiles=8, frames=1)
 
 
+@pytest.mark.extended
 def test_a_file_is_decoded_once_for_all_its_tiles(monkeypatch):
     noisy("photos/a.png", (80, 80))
     loads, load = Counter(), decode.load
@@ -371,6 +372,7 @@ def test_blank_tiles_and_the_images_of_an_archive():
     np.testing.assert_array_equal(by_id(latents)["a.png#xywh=8,0,8,8"], np.asarray(image)[:, 8:])
 
 
+@pytest.mark.extended
 def test_regions_of_one_file_are_no_duplicates_but_a_copied_file_is():
     for n, split in product(range(2), ("train", "val")):
         write_video(
@@ -398,7 +400,7 @@ def test_any_frame_of_an_open_gop_can_be_read_alone():
                 np.testing.assert_array_equal(video.frame_pixels(reader.read(stamp)), expected)
 
 
-@pytest.mark.parametrize("kind", ["webm libvpx-vp9", "webm libvpx", "avi mpeg4"])
+@pytest.mark.parametrize("kind", first_by_default("webm libvpx", "webm libvpx-vp9", "avi mpeg4"))
 def test_a_hole_that_ffmpeg_skips_is_damage(kind):
     name, codec = f"a.{kind}".split()
     write_video(path := Path("photos", name), range(0, 4000, 40), codec)
