@@ -45,14 +45,16 @@ def against_a_script(folder: Path, photos: Path, repeats: int) -> None:
 
 
 def video_memory(folder: Path, photos: Path, repeats: int) -> None:
-    """A frame each second of a 720p video, with ResNet-18. Run once."""
-    for seconds in (5, 300, 3000):  # the first run converts the model
+    """Frames of a 720p video, with ResNet-18. Run once."""
+    encoder = f"--name a --encoder hf:{REPOS['resnet18']}"
+    for seconds, rates in {5: [1], 300: [1], 3000: [0.1, 1]}.items():
         _write_video(folder / f"{seconds}/a.mp4", _mosaic(_photos(photos), 8, 4), seconds, rate=5)
-        forget_latents(folder / ".latentry") if seconds > 5 else None
-        time, megabytes = runs.latentry(
-            folder, f"encode {seconds} --name a --encoder hf:{REPOS['resnet18']} --frames 1"
-        )
-        print(f"  {seconds:6,} s of video: {time:6.1f} s {megabytes:7,.0f} MB", flush=True)
+        for rate in rates:
+            time, megabytes = runs.latentry(folder, f"encode {seconds} {encoder} --frames {rate}")
+            forget_latents(folder / ".latentry")
+            if seconds > 5:  # the first run converts the model
+                rows = f"{seconds:6,} s of video, {seconds * rate:5,.0f} rows"
+                print(f"  {rows}: {time:6.1f} s {megabytes:7,.0f} MB", flush=True)
         shutil.rmtree(folder / str(seconds))
 
 
