@@ -1,6 +1,7 @@
 """Any image or image-text model of transformers or timm, as an encoder with named outputs."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -105,6 +106,9 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
         elif hasattr(getattr(model, "timm_model", None), "set_input_size"):
             model.timm_model.set_input_size(img_size=checkpoint.recipe.size)
     model.to(best_torch_device())
+    if hasattr(model, "timm_model") and model.device.type == "cpu":
+        # Convolutions gain a quarter. Not every model of transformers allows it, but timm's do.
+        model.to(memory_format=sys.modules["torch"].channels_last)
     run = partial(forward, **options)
     if "with_class_token" in checkpoint.settings:
         run = partial(_with_class_token, run)
