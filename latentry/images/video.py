@@ -98,7 +98,7 @@ def _check_whole(video: Any, stamps: list[int], packets: int | None = None) -> N
 
 
 def _check_no_hole(file: IO[bytes], stamps: list[int]) -> None:
-    """Raise if a pause in a Matroska file is due to bytes that FFmpeg passed over in silence."""
+    """Raise if a pause in a Matroska file is due to bytes that FFmpeg skipped without an error."""
     if not len(steps := np.diff(stamps)) or steps.max() < 1.5 * np.median(steps):
         return
     with _opened(file) as video:
