@@ -153,3 +153,8 @@ def torch():
 @pytest.fixture(scope="session")
 def transformers(torch):
     return pytest.importorskip("transformers", reason="needs the torch extra")
+
+
+def pytest_collection_modifyitems(items):
+    """Each worker would train its own `built`. Idle ones steal only from the end of a queue."""
+    items.sort(key=lambda item: "built" not in item.fixturenames)

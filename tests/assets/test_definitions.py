@@ -271,6 +271,7 @@ def test_the_documented_ci_job_fails_on_a_blocked_set_and_keeps_its_history(cli)
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_dg_lists_scaffolds_and_loads_the_component():
     def dg_cli(*arguments):
         code = "from dagster_dg_cli.cli import main; main()"

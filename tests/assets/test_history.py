@@ -19,6 +19,7 @@ def mine():
 
 @pytest.mark.extended
 @pytest.mark.job
+@pytest.mark.weekly
 def test_the_history_lives_where_the_project_says_and_gc_prunes_it(cli):
     write_three_sets({"history": "local/history"})
     run = (  # not through the CLI, which starts no job when there is nothing to do
@@ -79,6 +80,7 @@ def test_settings_that_dagster_cannot_use_give_one_line(cli, storage, cause):
 
 
 @pytest.mark.job
+@pytest.mark.extended
 def test_a_disk_that_fills_under_the_history_gives_the_plain_message(cli):
     def limit_pages(connection, _):
         connection.execute("PRAGMA max_page_count = 1")  # no more than it has

@@ -118,6 +118,7 @@ def test_a_release_alone_trains_its_encoder():
     assert latentry.load("photos").lineage.checkpoint.training.train_images == 8
 
 
+@pytest.mark.extended
 def test_a_run_that_publishes_nothing_is_not_a_version_in_the_history(instance):
     for _ in range(2):
         run_job(load_project(), "pets_color")
@@ -129,6 +130,7 @@ def test_a_run_that_publishes_nothing_is_not_a_version_in_the_history(instance):
 
 @pytest.mark.parametrize("step", ["latent_tfrecords", "release"])
 @pytest.mark.parametrize("whole_job", first_by_default(False, True))
+@pytest.mark.extended
 def test_launchpad_notes_are_published_or_warned_of(instance, step, whole_job):
     def run(**config):
         stages = ["pets/raw_images", "color/encoder_checkpoint", "pets/color/preprocessed_tensors"]
@@ -206,6 +208,7 @@ def test_removing_the_only_release_makes_it_unsynced(instance, cli):
     assert observed(instance, "pets_color/release") == [{"outcome": "pets_color@1.0.0 was removed"}]
 
 
+@pytest.mark.extended
 def test_checks_show_on_the_records_and_a_skipped_one_does_not_pass(instance):
     job = build_definitions().resolve_job_def("pets_color")
     passed = job.execute_in_process(QUIET, instance=instance)

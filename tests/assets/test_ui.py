@@ -24,6 +24,7 @@ def version(name):
     return latentry.load(name).version
 
 
+@pytest.mark.weekly
 def test_the_graph_names_the_sets_and_each_release_is_unsynced_when_it_should_be():
     write_three_sets()
     with dagster_ui() as ui:

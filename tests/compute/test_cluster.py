@@ -152,6 +152,7 @@ def test_unfit_workers_are_refused(dask, cli, monkeypatch):
     assert not Path(".latentry/releases").exists()
 
 
+@pytest.mark.extended
 def test_one_local_worker_without_kept_tensors(cli):
     photo_folder()
     Path("photos/train/cat/bad.png").write_text("junk")

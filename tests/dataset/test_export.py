@@ -84,6 +84,7 @@ def columns_of(table):
 
 @settings(max_examples=40 * SCALE)
 @given(schemas, st.integers(0, 2**16), st.sampled_from(FORMATS))
+@pytest.mark.extended
 def test_any_schema_reaches_arrow_and_every_format(schema, seed, format_name):
     with tempfile.TemporaryDirectory() as store:
         rows, latents = saved(schema, seed, store)

@@ -129,6 +129,7 @@ def test_a_release_outside_its_store_is_left_as_it_is(monkeypatch, tmp_path):
     assert list(Path("home/latentry/search").glob("*.data"))
 
 
+@pytest.mark.extended
 def test_the_command_and_its_page(cli):
     first = photo_folder()[0]
     put(f"photos/val/cat/{(markup := '<img src=x onerror=alert(1)>')}.png", 50)

@@ -261,6 +261,7 @@ def test_a_later_step_refuses_code_that_was_edited_during_the_run():
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_an_mae_that_was_trained_on_other_images_says_so(capfd):
     options = {"encoder": "mae", "size": 8, "patch": 4, "width": 8, "depth": 1, "steps": 2}
     encode(**options)

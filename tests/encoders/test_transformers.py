@@ -173,6 +173,7 @@ def test_a_vit_on_tensorflow_with_a_text_encoder_on_pytorch(paths):
 
 
 @pytest.mark.each_kind
+@pytest.mark.weekly
 def test_a_vit_with_keras_on_pytorch(paths):
     vit_folder()
     python("-c", IN_A_TRAINING_LOOP, env=os.environ | {"KERAS_BACKEND": "torch"})

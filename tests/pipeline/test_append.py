@@ -178,6 +178,7 @@ def test_turning_it_on_shares_and_turning_it_off_sorts(capfd):
     assert_same(again, encode(store="fresh")[0])
 
 
+@pytest.mark.extended
 def test_small_shards_are_merged(monkeypatch):
     monkeypatch.setattr("latentry.tfrecord.shards.SHARD_BYTES", 100 * ROW_BYTES)
     monkeypatch.setattr(shard_plan, "MAX_SMALL_SHARDS", 3)
@@ -191,6 +192,7 @@ def test_small_shards_are_merged(monkeypatch):
     assert_fresh(latents)
 
 
+@pytest.mark.extended
 def test_a_damaged_shard_is_traced_to_every_release_and_not_shared_further(cli):
     numpy_project(shards="append")
     for seed in (50, 51):

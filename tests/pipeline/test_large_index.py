@@ -62,6 +62,7 @@ def test_a_spilled_table_takes_no_memory_of_its_own(monkeypatch):
 
 
 @pytest.mark.parametrize("shards", ["sorted", "append"])
+@pytest.mark.extended
 def test_a_spilled_index_gives_the_same_release(request, shards):
     def history(store):
         shutil.rmtree("photos", ignore_errors=True)

@@ -271,6 +271,7 @@ def test_a_given_version_that_misleads_is_warned_of(caplog):
     assert "a@1.2.0 cannot be compared with 1.1.0" in caplog.text
 
 
+@pytest.mark.extended
 def test_a_retraction_stops_a_candidate_that_was_made_before_it(run, cli):
     put("photos/train/cat/new.png", 50)
     materialise("pics/raw_images", "pics/enc/preprocessed_tensors", "photos/latent_tfrecords")

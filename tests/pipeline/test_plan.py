@@ -199,6 +199,7 @@ def test_encode_has_a_dry_run_that_stores_no_set(cli):
     assert not {"specs", "releases", "checkpoints", "outputs"} & set(os.listdir(".latentry"))
 
 
+@pytest.mark.extended
 def test_encode_imports_no_dagster_and_adds_no_history():
     onnx_model("model.onnx")
     script = (

@@ -52,6 +52,7 @@ def tensors():
 
 
 @pytest.mark.parametrize("size", [16, LARGE])
+@pytest.mark.extended
 def test_only_images_without_latents_are_decoded_even_after_gc(cli, decoded, size):
     photo_folder()
     picture(40).save("photos/train/cat/two.gif", save_all=True, append_images=[picture(41)])
@@ -96,6 +97,7 @@ def test_the_report_is_the_same_whether_or_not_pixels_are_kept():
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_large_pixels_are_kept_for_an_mae_to_train_on(cli, decoded):
     photo_folder()
     options = {"encoder": TINY_MAE | {"patch": LARGE // 2}, "size": LARGE}

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -113,6 +114,7 @@ def stray_for(draw, paths):
 
 @settings(max_examples=12 * SCALE)
 @given(trees(), CLUTTER, st.data())
+@pytest.mark.extended
 def test_cluttered_trees_are_read_correctly_or_a_right_reading_is_offered(folders, clutter, data):
     paths = [f"{folder}/{6 * k + n}.png" for k, folder in enumerate(folders) for n in range(6)]
     truth = {path: folders[path.rpartition("/")[0]] for path in paths}

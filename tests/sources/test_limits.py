@@ -113,6 +113,7 @@ def test_resizing_in_strips_gives_the_same_pixels(monkeypatch, mode, fit):
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_a_zip_with_a_huge_member():
     picture(0).save(image := io.BytesIO(), "png")
     zip_with("a.zip", "small.png", image.getvalue(), 0)
@@ -143,6 +144,7 @@ def test_an_hdf5_array_that_is_never_filled(shape):
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_a_huge_file_in_a_compressed_tar_is_not_unpacked():
     picture(0).save(image := io.BytesIO(), "png")
     small, huge = tarfile.TarInfo("small.png"), tarfile.TarInfo("backup.sql")
@@ -164,6 +166,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(
     ["images: " + "[" * 3000 + "]" * 3000, ALIASES, "images: &a [*a]"],
     ids=["deep", "aliases", "loop"],
 )
+@pytest.mark.extended
 def test_yaml_without_an_end(text):
     Path("latentry.yaml").write_text(text)
     assert "latentry.yaml is not valid YAML: it is over the limit" in capped("run", code=2).err
@@ -193,6 +196,7 @@ def test_a_metadata_file_in_each_of_2000_folders():
     assert latentry.load("photos")["train"].get("1999/0.png")["age"] == 1999
 
 
+@pytest.mark.extended
 def test_joining_many_metadata_files_is_linear():
     def calls(folders):
         folders_with_metadata(f"n{folders}", folders, images=10)

@@ -390,6 +390,7 @@ def test_a_copy_of_a_pan_leaves_every_frame_of_one_file():
     assert len({id_.partition("#")[0] for id_ in flagged}) == 1
 
 
+@pytest.mark.extended
 def test_any_frame_of_an_open_gop_can_be_read_alone():
     write_video("a.mp4", range(0, 6000, 40), x264="open-gop=1:b-adapt=0:bframes=3:scenecut=0")
     with Path("a.mp4").open("rb") as file:

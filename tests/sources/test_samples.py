@@ -218,6 +218,7 @@ def test_a_format_that_is_not_read_is_named(name, data, message):
     assert re.search(message, warned("d"))
 
 
+@pytest.mark.extended
 def test_coco_json_as_metadata_and_tfrecord_as_a_table(cli):
     write_tree("d", "a.png")
     Path("a.json").write_text(json.dumps({"images": [{"file_name": "a.png"}]}, indent=1))

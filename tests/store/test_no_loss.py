@@ -95,6 +95,7 @@ def test_gc_waits_between_the_steps_of_a_multiprocess_run(cli):
     assert cli("gc", "--json").json["run_in_progress"]
 
 
+@pytest.mark.extended
 def test_a_disk_with_no_free_block():
     os.mkdir("disk")
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:

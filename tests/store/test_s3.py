@@ -66,6 +66,7 @@ def test_s3_and_workers_give_what_a_disk_gives(s3, cli, tfds):
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_one_request_in_ten_failing_loses_nothing(s3):
     photo_folder()
     root = bucket("flaky")

@@ -86,6 +86,7 @@ def test_a_release_that_tfds_cannot_open_is_not_up_to_date():
     not all(folder.stat().st_mode & stat.S_IXOTH for folder in Path(sys.prefix, "lib").parents),
     reason="other users cannot read this environment",
 )
+@pytest.mark.weekly
 def test_each_member_of_a_group_can_run_a_set_or_is_told_why_not(monkeypatch, request):
     def run(user, code=0):
         put(

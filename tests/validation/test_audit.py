@@ -41,6 +41,7 @@ def _small_map(monkeypatch):
     monkeypatch.setattr("latentry.pipeline.validation_report.pictures._FLAGGED_POINTS", 10)
 
 
+@pytest.mark.extended
 def test_leaks_beyond_the_sample_are_found_and_all_listed(monkeypatch):
     monkeypatch.setattr(neighbours, "EXACT_PAIRS", 1000**2)
     train = noise(6000)
@@ -74,6 +75,7 @@ def test_an_update_gives_the_neighbours_of_a_new_search(monkeypatch, exact_pairs
         assert (np.sort(found) == np.sort(np.argsort(distances)[:, :10])).mean() > 0.99
 
 
+@pytest.mark.extended
 def test_a_large_graph_is_kept_as_changes_that_give_the_findings_of_a_new_audit(monkeypatch):
     monkeypatch.setattr("latentry.pipeline.validation_report.graph_cache.SMALL_GRAPH", 0)
     monkeypatch.setattr(neighbours, "EXACT_PAIRS", 100)

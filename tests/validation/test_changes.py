@@ -96,6 +96,7 @@ def test_a_folder_that_cannot_be_read_is_rejected_by_name(fault):
     assert latents.splits == {"train": 8, "val": 4}
 
 
+@pytest.mark.extended
 def test_a_rerun_notices_a_flipped_bit_and_says_which_checks_it_replayed(cli):
     photo_folder(count=600)
     numpy_project()

@@ -27,6 +27,7 @@ def get(monkeypatch):
         yield request
 
 
+@pytest.mark.extended
 def test_each_event_links_to_its_own_report(get, cli):
     with dg.DagsterInstance.ephemeral() as instance:
         launch(instance, "pets_color/release")
