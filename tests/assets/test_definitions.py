@@ -249,6 +249,7 @@ def test_init_writes_no_path_of_this_machine(cli):
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_the_documented_ci_job_fails_on_a_blocked_set_and_keeps_its_history(cli):
     os.mkdir("first")
     with chdir("first"):

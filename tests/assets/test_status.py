@@ -73,6 +73,7 @@ def test_observing_after_a_run_from_the_ui_changes_nothing(instance):
 
 
 @pytest.mark.parametrize("button", first_by_default("release", "unsynced", "group"))
+@pytest.mark.extended
 def test_new_weights_and_images_are_published_by_any_button(instance, button):
     materialize_all(instance)
     set_weights("edges", 3)
@@ -388,6 +389,7 @@ class Steps:
 
 @pytest.mark.extended
 @pytest.mark.parametrize("seed", range(SCALE))
+@pytest.mark.weekly
 def test_the_status_agrees_with_a_dry_run_after_any_history(instance, seed):
     chance = random.Random(seed)
     steps = Steps(instance, chance)

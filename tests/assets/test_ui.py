@@ -101,6 +101,7 @@ def test_a_release_of_encode_is_there_with_its_lineage_when_the_ui_opens(cli):
     assert version("pets") == "1.2.0"
 
 
+@pytest.mark.weekly
 def test_a_blocked_run_explains_itself_and_each_report_is_one_click_away():
     write_three_sets(pets_color={"batch_size": 6})
     with open("color.py", "a") as module:  # as if encoding were slow

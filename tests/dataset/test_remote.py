@@ -77,6 +77,7 @@ def test_a_damaged_or_unwritable_cache_is_bypassed(downloads, monkeypatch):
     assert_reads_an_epoch(latents["train"])
 
 
+@pytest.mark.extended
 def test_damage_on_the_server_names_its_shard_until_it_is_repaired(downloads):
     latents = uploaded(downloads)
     release = latents._rows.release

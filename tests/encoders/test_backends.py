@@ -134,6 +134,7 @@ def unscaled(**options):
     return encode(normalize="none", **options)
 
 
+@pytest.mark.extended
 def test_keras_is_identified_by_its_weights_and_kept_in_the_store(pixels):
     keras_model().save("model.keras")
     first, _ = unscaled(encoder="model.keras", batch_size=1)

@@ -69,6 +69,7 @@ def test_a_worker_reports_a_gpu_that_pytorch_cannot_see(cli):
     assert "GPU that PyTorch cannot see" in done.err
 
 
+@pytest.mark.extended
 def test_tf32_is_a_precision_of_its_own():
     config, seen = import_tensorflow().config.experimental, set()
 

@@ -38,6 +38,7 @@ def as_keras_2(path, change):
 
 
 @pytest.mark.parametrize("is_sequential", [False, True])
+@pytest.mark.extended
 def test_a_nested_backbone_or_a_layer_inside_it(paths, images, is_sequential):
     keras = import_keras()
     model, backbone = transfer_model()

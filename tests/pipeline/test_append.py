@@ -58,6 +58,7 @@ def assert_fresh(latents, **options):
     assert_same_rows(latents, encode(name="fresh", store="fresh", **options)[0])
 
 
+@pytest.mark.extended
 def test_only_new_rows_and_touched_shards_are_written(store, cli, tfds):
     first = append(store=store)
     assert_same(first, encode(store="fresh")[0])

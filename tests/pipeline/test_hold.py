@@ -39,6 +39,7 @@ HARMS = {
 
 
 @pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.extended
 def test_a_harmful_change_is_held_until_it_is_accepted(cli, ids, harm):
     put("photos/train/owl/0.png", 40)
     Path("photos/train/owl/0.txt").write_text("an owl")
@@ -90,6 +91,7 @@ def test_a_tenth_may_go_and_held_out_splits_may_trade_images(ids):
         {"source": "photos/train"},
     ],
 )
+@pytest.mark.extended
 def test_what_a_new_setting_asks_for_is_not_held(ids, options):
     Path("val.txt").write_text("\n".join(id_ for id_ in ids if id_.startswith("val")))
     encode()
@@ -232,6 +234,7 @@ def test_new_weights_of_a_function_are_named(cli, ids):
 
 
 @pytest.mark.extended
+@pytest.mark.weekly
 def test_an_mae_is_not_reused_for_a_split_that_it_was_trained_on():
     write_tree("photos", "{0..15}.png")
     shutil.copy("photos/0.png", "photos/copy.png")

@@ -83,6 +83,7 @@ def test_a_spilled_index_gives_the_same_release(request, shards):
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("shards", ["sorted", "append"])
+@pytest.mark.extended
 def test_a_row_is_found_by_id_without_loading_the_index(monkeypatch, shards):
     photo_folder(count=24)
     encode(shards=shards)

@@ -217,6 +217,7 @@ def invert_first_image(pack):
 @pytest.mark.parametrize(
     "pattern", ["cache/pixels/*/*.h5", "cache/*/*/*.tfrecord", "cache/*/*/*.parquet", "scans/**/*"]
 )
+@pytest.mark.extended
 def test_a_damaged_cache_file_is_rebuilt(run, cli, pattern):
     expected = latentry.load(shutil.move(".latentry/releases/photos/1.0.0", "./expected"))
     if "pixels" not in pattern:  # latents are in the cache only until they are released

@@ -86,6 +86,7 @@ def test_a_damaged_release_and_a_stricter_threshold_fail_both(cli):
 
 
 @pytest.mark.parametrize("keys", [{}, {"views": {"flip": True}}])
+@pytest.mark.extended
 def test_the_rows_of_a_damaged_shard_count_as_work(cli, keys):
     cli("run")
     flip_bit(next(Path(".latentry/releases").rglob("*train.tfrecord*")), 30)
@@ -96,6 +97,7 @@ def test_the_rows_of_a_damaged_shard_count_as_work(cli, keys):
 
 
 @pytest.mark.parametrize("finding", ["exact_duplicates", "removed_images"])
+@pytest.mark.extended
 def test_a_finding_that_needs_no_latents_blocks_both(cli, finding):
     cli("run")
     first, second, *_ = sorted(Path("photos").rglob("*.png"))

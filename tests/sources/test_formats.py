@@ -74,6 +74,7 @@ def test_splits_by_ratio_are_stable():
     assert before.items() <= placed("a.npy", splits={"val": 1, "train": 4}).items()
 
 
+@pytest.mark.extended
 def test_the_same_pictures_give_the_same_latents_in_any_form():
     ids = photo_folder(count=5)
     expected = by_id(encode()[0])
@@ -308,6 +309,7 @@ def test_a_file_that_changes_after_indexing_is_noticed():
         ("tfds/mnist/3.0.1", {}, {"test": 10000}),
     ],
 )
+@pytest.mark.extended
 def test_public_containers(real_data, path, options, expected):
     path = real_data / "formats" / path
     if isinstance(expected, str):

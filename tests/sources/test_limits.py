@@ -218,6 +218,7 @@ def test_joining_many_metadata_files_is_linear():
         ("encode", "d", "--name", "a", "--encoder", "mae", "--size", 8, "--resize", 100_000),
     ),
 )
+@pytest.mark.extended
 def test_oversized_settings(arguments):
     put("d/0/0.png", 0)
     assert "limit" in capped(*arguments, code=2).err

@@ -30,6 +30,7 @@ from support import mask, picture, placed, put, question, readings, warned, writ
         ("{p,q}/images/a.png", "{p,q}/masks/{b7,c8}.png"),
     ],
 )
+@pytest.mark.extended
 def test_masks_are_not_photos(photos, masks):
     write_tree("d", photos, f"!{masks}")
     for source in ("d", shutil.make_archive("d", "zip", "d"))[: 1 + (".tar" not in masks)]:

@@ -410,6 +410,7 @@ def test_a_hole_that_ffmpeg_skips_is_damage(kind):
     assert "damaged" in str(index_of("photos", frames="all")["problem"][0])
 
 
+@pytest.mark.extended
 def test_a_damaged_video_is_rejected_by_name(cli):
     times = range(0, 4000, 40)
     for name in ("good.mp4", "no_index.mp4", "cut.mp4", "cut.mkv", "cut.avi", "hole.mp4"):

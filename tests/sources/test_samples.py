@@ -256,6 +256,7 @@ def test_an_option_with_no_effect_is_an_error(options):
         indexed("d", **options)
 
 
+@pytest.mark.extended
 def test_pixel_options_apply_to_files_in_every_container():
     swapped = image_bytes(Image.fromarray(PIXELS[0, ..., ::-1]), "png")
     Path("a.png").write_bytes(swapped)

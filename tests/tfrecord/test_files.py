@@ -190,6 +190,7 @@ def mutations(data, count):
 
 
 @pytest.mark.parametrize("compression", ["none", "zlib"])
+@pytest.mark.extended
 def test_fuzzed_records_raise_only_our_errors(compression):
     rows = [
         {

@@ -36,6 +36,7 @@ def downloaded(page, button):
 
 
 @pytest.mark.parametrize("width", first_by_default(1300, 380))
+@pytest.mark.extended
 def test_the_map_and_the_lists(latents, width, monkeypatch):
     monkeypatch.setenv(PORT_VARIABLE, str(free_port()))
     store = Store.at(".latentry")

@@ -89,6 +89,7 @@ def watched(page):
 
 
 @pytest.mark.parametrize("width", first_by_default(1300, 380))
+@pytest.mark.extended
 def test_from_a_dirty_set_to_a_clean_release_and_on(dirty, width):
     before = {path: path.read_bytes() for path in Path("photos").rglob("*.*")}
     with open_page(width, 800, has_touch=width < 500) as page:
