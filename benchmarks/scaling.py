@@ -30,10 +30,14 @@ def narrow(images: np.ndarray) -> np.ndarray:
     return images.reshape(len(images), -1) @ PROJECTION[:, :32]
 
 
+def free(images: np.ndarray) -> np.ndarray:
+    return images[:, 14::28, 14::28].reshape(len(images), -1)  # no BLAS, whose threads spin
+
+
 def accelerator(images: np.ndarray) -> np.ndarray:
     """It takes a set time for each image, and leaves the processor free."""
     time.sleep(len(images) * float(os.environ["SECONDS_PER_IMAGE"]))
-    return images[:, 14::28, 14::28].reshape(len(images), -1)  # no BLAS, whose threads spin
+    return free(images)
 
 
 def heavy(images: np.ndarray) -> np.ndarray:

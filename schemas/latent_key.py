@@ -114,6 +114,11 @@ class LatentKey(LenientModel):
         return self.views.names if self.views else [PLAIN]
 
     @property
+    def has_plain_pixels(self) -> bool:
+        """Whether every view is the recipe's own pixels, or their mirror image."""
+        return not (self.buckets or (self.views and self.views.crops))
+
+    @property
     def is_nested(self) -> bool:
         """Whether `latent` is a dict. An autoencoder's tells it from a scaled array."""
         is_lone_mean = self.checkpoint.vae and "std" not in self.checkpoint.outputs

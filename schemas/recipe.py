@@ -16,6 +16,7 @@ Resize = PositiveInt | tuple[PositiveInt, PositiveInt]  # the shorter side, or h
 Fit = Literal["crop", "pad", "stretch", "adm"]  # the last is the centre crop of ADM and DiT
 Filter = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
 CropRounding = Literal["down", "nearest"]
+Resizer = Literal["pillow", "simd"]
 Channels = Literal["rgb", "bgr"]
 NormalizationName = Literal["none", "unit", "symmetric", "imagenet", "caffe"]
 
@@ -77,6 +78,7 @@ class Preprocess(Model):
     )
     color_profiles: bool | None = option("Convert colour profiles to sRGB. Default: yes.")
     fast: bool | None = option("Decode faster; pixel values differ slightly.")
+    resizer: Resizer | None = option("What resizes. Default: pillow, or simd with --fast.")
     mirror: bool | None = None
 
     @model_validator(mode="before")
@@ -112,6 +114,7 @@ class Recipe(Model):
     crop_rounding: CropRounding = "down"  # of the crop's offset, if the margin is odd
     color_profiles: bool = True
     fast: bool = False
+    resizer: Resizer = "pillow"
     orientation: Literal["exif"] = "exif"
     background: Literal["white"] = "white"
     high_bit_depth: Literal["scale"] = "scale"
@@ -137,6 +140,8 @@ class Recipe(Model):
             chosen["resize"] = None
         elif choices.size:
             chosen["resize"] = self._resize_for(choices.size)
+        if choices.fast is not None:
+            chosen.setdefault("resizer", "simd" if choices.fast else "pillow")
         if choices.fit == "adm":
             chosen = {"filter": "bicubic", "crop_rounding": "down"} | chosen
         if chosen.get("channels", self.channels) != self.channels:

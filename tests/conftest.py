@@ -54,6 +54,21 @@ def _own_frameworks():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _warm_helpers():
+    """Or every run would start its own processes to decode in."""
+    from latentry.support.helpers import keeping_helpers
+
+    with keeping_helpers():
+        yield
+
+
+@pytest.fixture
+def decoding_here(monkeypatch):
+    """For a test that patches the decoder, which a helper process would not see."""
+    monkeypatch.setattr("latentry.images.isolation.in_helper", lambda run, *given: run(*given))
+
+
 @pytest.fixture
 def openvino(monkeypatch):
     from latentry.encoders.openvino.conversions import installed_version

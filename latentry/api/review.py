@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from latentry.errors import SpecError
@@ -67,9 +67,8 @@ def reviewing(
 
     def picture(digest: str, side: int) -> bytes | None:
         ids = having(digests, "image", [digest])["id"][:1].to_pylist()
-        as_jpeg = partial(image_bytes, format_="jpeg", quality=88)
-        made = images.shown(images.rows(ids), side, lambda pixels: as_jpeg(Image.fromarray(pixels)))
-        return next(iter(made), None)
+        pixels = next(iter(images.shown(images.rows(ids), side, np.asarray)), None)
+        return None if pixels is None else image_bytes(Image.fromarray(pixels), "jpeg", quality=88)
 
     session = Session(html, target, spec.encoding, images.folder, picture)
     if spec.review:

@@ -30,9 +30,10 @@ def review(
     from latentry.api.review import reviewing
     from latentry.schemas.decisions import describe_decisions
     from latentry.sources.review_file import read_decisions
+    from latentry.support.helpers import keeping_helpers
     from latentry.validation.report.review_server import review_server
 
-    with reviewing(name, file, project, store) as session:
+    with reviewing(name, file, project, store) as session, keeping_helpers():
         server, url = review_server(session, port)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with server, suppress(KeyboardInterrupt):

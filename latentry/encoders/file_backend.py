@@ -81,7 +81,7 @@ class FileBackend(Backend):
 
     spec: type[EncoderSpec] = FileSpec
     suffixes: tuple[str, ...] = ()
-    revision = 1  # increase it when a fix changes what `describe` returns
+    revision = 2  # increase it when a fix changes what `describe` returns
     needs_normalize = False  # whether its files leave open what pixel values a model takes
 
     def match(self, reference: Any) -> dict[str, Any] | None:

@@ -22,19 +22,22 @@ CORRECTIONS: dict[str, Callable[[Image.Image], bool]] = {
     "undeclared fourth band": has_undeclared_band,
 }
 
-_SIGNS = (b"ICC_PROFILE", b"iCCP", b"ICCP", b"colrprof")  # of a colour profile
-_SMALL_FILE = 1 << 22
+# What a file with a colour profile contains. The two commonest formats each need one search.
+_SIGNS = {"JPEG": (b"ICC_PROFILE",), "PNG": (b"iCCP",)}
+_OTHER_SIGNS = (b"ICC_PROFILE", b"iCCP", b"ICCP", b"colrprof")
+SMALL_FILE = 1 << 22
 
 
 def file_digest(content: bytes | IO[bytes]) -> str:
     """Return the digest of an image file's content, or of a seekable stream of it."""
     stream = io.BytesIO(content) if isinstance(content, bytes) else content
     stream.seek(0)
-    head = stream.read(_SMALL_FILE)
-    is_whole = len(head) < _SMALL_FILE
+    head = stream.read(SMALL_FILE)
+    is_whole = len(head) < SMALL_FILE
     format_, names = image_format(head[:HEAD_BYTES]), []
     # Most files can be ruled out much faster than Pillow opens them.
-    if format_ and (format_ == "TIFF" or not is_whole or any(sign in head for sign in _SIGNS)):
+    signs = _SIGNS.get(str(format_), _OTHER_SIGNS)
+    if format_ and (format_ == "TIFF" or not is_whole or any(sign in head for sign in signs)):
         stream.seek(0)
         names = _affecting(stream, format_)
     stream.seek(0)

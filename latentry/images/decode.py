@@ -2,10 +2,9 @@
 
 import io
 import re
-import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
+from latentry.errors import SpecError
 from latentry.images.color import to_rgb
 from latentry.images.resize import LARGE_PIXELS, Convert, fit, resized_extent
 from latentry.images.samples import (
@@ -28,6 +28,7 @@ from latentry.images.samples import (
 )
 from latentry.images.sniff import HEAD_BYTES, failed_download, image_format
 from latentry.schemas.recipe import Recipe
+from latentry.support.helpers import exclusively
 from latentry.support.imports import install_hint
 from latentry.support.limits import MAX_PIXELS, MAX_PNG_CHUNK_BYTES
 from latentry.support.messages import first_line
@@ -38,7 +39,6 @@ Pixels = NDArray[np.uint8]
 Picture = bytes | Pixels  # an image file's content, or height x width x (1, 3 or 4)
 
 _MP_ENTRIES = 0xB002
-_one_large_image = threading.Lock()  # each takes up to a gigabyte
 _decoding = SharedScope()
 _IGNORE_PILLOW: Any = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
 
@@ -127,7 +127,7 @@ def load_picture(picture: Picture, options: PixelOptions) -> tuple[Image.Image |
         if isinstance(picture, np.ndarray):
             return from_pixels(picture), None
         image = _open(io.BytesIO(picture), Recipe(size=1))
-        with _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
+        with _memory_for(image):
             return load(image, options, picture)
     except Exception as error:
         return None, failure_reason(error)
@@ -164,15 +164,22 @@ def decode_with(
             image = _open(io.BytesIO(picture), recipe)
         else:
             image = from_pixels(picture)
-        with _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
+        with _memory_for(image):
             try:
                 is_array = isinstance(picture, np.ndarray)
                 eight_bits, warning = (image, None) if is_array else load(image, options, data)
                 return render(eight_bits, convert), warning
             finally:
-                image.close()  # free it before another thread starts on a large one
+                image.close()  # free it before another starts on a large one
+    except SpecError:
+        raise
     except Exception as error:  # Pillow's decoders raise almost any exception type on damaged input
         return None, failure_reason(error)
+
+
+def _memory_for(image: Image.Image) -> AbstractContextManager[None]:
+    """Let one large image be decoded at a time, since each takes up to a gigabyte."""
+    return exclusively() if image.width * image.height > LARGE_PIXELS else nullcontext()
 
 
 def failure_reason(error: Exception) -> str:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from latentry.images.decode import Cutout, Picture, Pixels, decode_with
+from latentry.images.decode import Cutout, Picture, Pixels, decode, decode_with
+from latentry.images.previews import first_previews
 from latentry.images.resize import Convert, Place, crop_corner, fit, resized_extent
 from latentry.images.samples import PixelOptions
 from latentry.schemas.framing import FLIP, PLAIN, Size
@@ -27,6 +28,7 @@ class Frame(NamedTuple):
 
     pixels: Pixels
     geometry: Geometry | None = None  # with buckets
+    previews: Sequence[bytes] = ()
 
 
 Frames = tuple[list[Frame] | None, str | None]  # like `Decoded`
@@ -40,6 +42,8 @@ def decode_views(
     options: PixelOptions,
 ) -> Frames:
     """Return the named views of an image. Its `digest` seeds the crops."""
+    if key.has_plain_pixels:
+        return oriented_views(*decode(picture, key.recipe, options), views)
 
     def render(image: Image.Image, convert: Convert) -> list[Frame]:
         recipe, original = key.recipe, (image.height, image.width)
@@ -59,6 +63,25 @@ def decode_views(
     # A JPEG that is decoded at a fraction of its size would lose its original size.
     opening = key.recipe.model_copy(update={"fast": False}) if key.buckets else key.recipe
     return decode_with(render, picture, opening, options)
+
+
+def views_with_previews(
+    picture: Picture | Cutout,
+    digest: str,
+    key: LatentKey,
+    views: Sequence[str],
+    options: PixelOptions,
+    previews: int,
+) -> Frames:
+    """Like `decode_views`. A plain view also gets so many kinds of preview."""
+    frames, note = decode_views(picture, digest, key, views, options)
+    if frames and previews and views[0] == PLAIN:
+        frames[0] = frames[0]._replace(previews=first_previews(frames[0].pixels, previews))
+    return frames, note
+
+
+def oriented_views(pixels: Pixels | None, note: str | None, views: Sequence[str]) -> Frames:
+    return None if pixels is None else [Frame(oriented(pixels, view)) for view in views], note
 
 
 def oriented(pixels: Pixels, view: str) -> Pixels:

@@ -17,6 +17,7 @@ from latentry.schemas import ImageIndex, Project
 from latentry.store.layout import Store
 from latentry.store.leases import running
 from latentry.store.outputs import find_in_run, forget_run, save_in_run
+from latentry.support.helpers import keeping_helpers
 from latentry.support.progress import log
 
 # Kept from one step of a run to the next, so that it loads the user's module once.
@@ -71,7 +72,11 @@ class Run:
 def started(project: Project, name: str, accept: bool) -> Iterator[Run]:
     """Start a run of one set, and keep `gc` out of its store until it ends."""
     store = Store.at(project.store)
-    with running(store), closing(open_compute(store, project.compute)) as compute:
+    with (
+        running(store),
+        keeping_helpers(),
+        closing(open_compute(store, project.compute)) as compute,
+    ):
         run = Run(
             store, project.only(name), str(uuid4()), project.sets_by_images, compute, accept=accept
         )

@@ -29,6 +29,7 @@ from latentry.schemas.settings import SettingChanges, setting_changes, settings_
 from latentry.sources.history import ROWS
 from latentry.store.outputs import latest_output, save_output
 from latentry.store.releases import Release
+from latentry.support.helpers import keeping_helpers
 from latentry.support.progress import log
 
 Made = Stored | NewCheckpoint | LazyLatents  # a manifest, or data that is not yet in the store
@@ -68,6 +69,7 @@ def run_stages(plan: Plan, resume: Resume | None = None) -> Iterator[tuple[Stage
         yield stage, outputs[stage]
 
 
+@keeping_helpers()
 def make(run: Run, stage: Stage, *given: Any) -> Made:
     """Do the work of one stage, given the manifests of its `inputs`."""
     store, compute, project = run.store, run.compute, run.project

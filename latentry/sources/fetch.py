@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 
 from latentry.errors import LatentryError
-from latentry.images.decode import Cutout, Picture, load_picture
+from latentry.images.decode import Cutout, Picture
+from latentry.images.isolation import Loaded, load_whole
 from latentry.images.samples import PixelOptions
 from latentry.images.video import DamagedVideoError, FrameReader, frame_pixels
 from latentry.schemas.project import ImagesSpec
@@ -32,6 +32,7 @@ from latentry.sources.listing import source_root
 from latentry.store.fs import Location
 from latentry.store.layout import Store
 from latentry.support.arrow_ops import differs, positions_in, slices
+from latentry.support.digests import digest_bytes
 
 Fetch = Callable[[], Picture | Cutout | str]  # returns the image, or why it cannot be read
 Row = dict[str, Any]
@@ -75,18 +76,14 @@ class _SharedImage:
 
     def __init__(self, fetch: Fetch, options: PixelOptions) -> None:
         self._fetch, self._options, self._lock = fetch, options, threading.Lock()
-        self._loaded: tuple[Image.Image | None, str | None] | None = None
+        self._loaded: Loaded | None = None
 
     def cut(self, region: str) -> Cutout | str:
         with self._lock:
             if not self._loaded:
                 picture = self._fetch()
                 assert not isinstance(picture, Cutout)
-                self._loaded = (
-                    (None, picture)
-                    if isinstance(picture, str)
-                    else load_picture(picture, self._options)
-                )
+                self._loaded = load_whole(picture, self._options)
         image, note = self._loaded
         if image is None:
             return str(note)
@@ -157,7 +154,10 @@ def _read_verified(
     if row["problem"]:
         return str(row["problem"])
     with suppress(FileNotFoundError, LookupError, *DAMAGE):
-        if picture_digest(picture := read(), options) == row["image"]:
+        picture = read()
+        # Few files have a correction in their digest, and looking for one holds the GIL.
+        is_plain = isinstance(picture, bytes) and options.key(digest_bytes(picture)) == row["image"]
+        if is_plain or picture_digest(picture, options) == row["image"]:
             return picture
     raise _changed(row)
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from latentry.compute.local import Compute
 from latentry.errors import AccessError
-from latentry.images.corrections import CORRECTIONS, file_digest
+from latentry.images.corrections import CORRECTIONS, SMALL_FILE, file_digest
 from latentry.images.samples import PixelOptions
 from latentry.images.sniff import HEAD_BYTES, image_format
 from latentry.images.video import VIDEO_SUFFIXES
@@ -153,6 +153,8 @@ def _digest(file: Location, stat: Stat) -> str:
     if stat.size > MAX_FILE_BYTES and suffix(file.name) not in VIDEO_SUFFIXES:
         return f"{UNREADABLE}the file is larger than 2 GiB"
     try:
+        if stat.size < SMALL_FILE:
+            return file_digest(file.read())
         with file.open() as stream:
             return file_digest(stream)
     except (OSError, AccessError) as error:

@@ -54,6 +54,16 @@ def import_onnx_runtime() -> Any:
     return runtime
 
 
+def import_simd_resizer() -> Any:
+    try:
+        return importlib.import_module("cykooz_resizer")
+    except ImportError:
+        raise SpecError(
+            "The simd resizer, which fast uses, is not installed. Set resizer to pillow, or run "
+            "pip install cykooz.resizer, which needs Rust on this platform."
+        ) from None
+
+
 @contextmanager
 def using_faiss(threads: int | None = None) -> Iterator[Any]:
     """Import FAISS, and set how many threads it uses when this thread calls it in the block."""

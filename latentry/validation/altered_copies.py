@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from latentry.images.decode import Pixels
-from latentry.validation.copies import SKETCH, largest_mark
+from latentry.images.decode import Cutout, Picture, Pixels, decode_whole, stored_area
+from latentry.images.previews import SKETCH
+from latentry.images.samples import PixelOptions
+from latentry.validation.copies import largest_mark
 from latentry.validation.keypoints import Floats, Keypoints, align, keypoints
 
 SIDE = 160  # the root of the area at which images are compared
 MIN_SIDE = 32
-READ_SIDE = 448  # at most
-REVISION = 1  # increment it when a change gives other verdicts
+READ_SIDE = 640  # at most. Most web photos fit it without a resize
+REVISION = 2  # increment it when a change gives other verdicts
 
 _MIN_SPOTS = 14  # places with corners that agree. Unrelated photos reach 13 by chance
 _CONTAINED = 0.93  # the share of a crop that lies within its original
@@ -27,8 +29,10 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # Where both images have detail within a window, it must be the same detail.
 _BLUR, _WINDOW, _MIN_CONTRAST, _MIN_CORRELATION = 1.0, 9, 6, 0.4
 _SAME_COLOURS = 4  # levels apart, on average
+_PADDING = 24  # levels from the colour of the corner
 _GRID = 64
 _TILES = 4
+_DETAIL_SIDE, _MERIT_SIDE = 448, 128
 
 
 class Relation(IntEnum):
@@ -39,31 +43,33 @@ class Relation(IntEnum):
 
 
 class Prepared(NamedTuple):
-    image: Image.Image
-    detail: Image.Image  # grey, and as large as it was read
+    """It has arrays, which pass between processes faster than Pillow's images."""
+
+    pixels: Pixels
+    detail: Pixels  # grey, and as large as it was read
     keypoints: Keypoints
 
 
-def prepare(pixels: Pixels) -> Prepared:
+def prepare(pixels: Pixels) -> Prepared | None:
+    if min(pixels.shape[:2]) < MIN_SIDE:
+        return None
     image = Image.fromarray(_without_padding(pixels))
     scale = SIDE / np.sqrt(image.width * image.height)
     size = [int(np.clip(round(side * scale), 2, 4 * SIDE)) for side in image.size]
-    small = image.resize(size, Image.Resampling.BICUBIC)
-    return Prepared(small, image.convert("L"), keypoints(small))
+    small = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=1.2)
+    return Prepared(np.asarray(small), np.asarray(image.convert("L")), keypoints(small))
 
 
-def relation(first: Prepared, second: Prepared) -> Relation:
-    if not (found := align(first.keypoints, second.keypoints)):
+def relation(first: Prepared | None, second: Prepared | None) -> Relation:
+    if not (first and second and (found := align(first.keypoints, second.keypoints))):
         return Relation.NONE
     spots = len(np.unique(found.places.real // 8 + 1j * (found.places.imag // 8)))
     forward = np.vstack([found.matrix.T, [0, 0, 1]])
     if spots < _MIN_SPOTS or not 0.2 < abs(np.linalg.det(forward)) < 5:
         return Relation.NONE
+    one, other = Image.fromarray(first.pixels), Image.fromarray(second.pixels)
     (low, *_), (high, *pixels) = sorted(
-        (
-            _overlap(first.image, second.image, forward),
-            _overlap(second.image, first.image, np.linalg.inv(forward)),
-        ),
+        (_overlap(one, other, forward), _overlap(other, one, np.linalg.inv(forward))),
         key=lambda overlap: overlap[0],
     )
     if low < _MIN_SHARE or len(tiles := _tile_correlations(*pixels)) < _TILES:
@@ -85,6 +91,17 @@ def relation(first: Prepared, second: Prepared) -> Relation:
     return Relation.SCENE if is_alike else Relation.NONE
 
 
+def detail(pixels: Pixels) -> Image.Image | None:
+    """Return the image in grey, unless it is so small that its square showed all of it."""
+    return _for_detail(pixels) if max(pixels.shape) > MIN_SIDE else None
+
+
+def relation_in_detail(first: Image.Image | None, second: Image.Image | None) -> Relation:
+    """Judge a pair that looks the same at 32 pixels, by the `detail` of each."""
+    is_same = not (first and second) or first == second or has_same_detail(first, second)
+    return Relation.COPY if is_same else Relation.NONE
+
+
 def has_same_detail(first: Image.Image, second: Image.Image) -> bool:
     """Compare two grey images of one frame closely enough to tell one text from another."""
     from scipy.ndimage import gaussian_filter, uniform_filter  # slow to import
@@ -103,8 +120,12 @@ def has_same_detail(first: Image.Image, second: Image.Image) -> bool:
 
 def _has_same_detail(first: Prepared, second: Prepared, forward: Floats) -> bool:
     """Warp the image that has more pixels in the shared part onto the other, and compare that."""
-    ours, theirs = (np.diag([*np.divide(e.image.size, e.detail.size), 1]) for e in (first, second))
-    mapping, images = np.linalg.inv(theirs) @ forward @ ours, [first.detail, second.detail]
+    images = [_for_detail(each.detail) for each in (first, second)]
+    ours, theirs = (
+        np.diag([*np.divide(each.pixels.shape[1::-1], image.size), 1])
+        for each, image in zip((first, second), images, strict=True)
+    )
+    mapping = np.linalg.inv(theirs) @ forward @ ours
     if abs(np.linalg.det(mapping)) > 1:
         mapping, images = np.linalg.inv(mapping), images[::-1]
     low, high = _shared_box(images[0], images[1], mapping)
@@ -116,6 +137,11 @@ def _has_same_detail(first: Prepared, second: Prepared, forward: Floats) -> bool
     return has_same_detail(
         _warped(images[0], shift, size), _warped(images[1], mapping @ shift, size)
     )
+
+
+def _for_detail(pixels: Pixels) -> Image.Image:
+    (grey := Image.fromarray(pixels).convert("L")).thumbnail((_DETAIL_SIDE, _DETAIL_SIDE))
+    return grey
 
 
 def _shared_box(image: Image.Image, other: Image.Image, mapping: Floats) -> Floats:
@@ -131,16 +157,22 @@ def _warped(image: Image.Image, matrix: Floats, size: list[int]) -> Image.Image:
     )
 
 
-def merit(pixels: Pixels, area: int) -> int:
+def merit(picture: Picture | Cutout, options: PixelOptions) -> tuple[int | None, str | None]:
     """Rank a copy: one in colour first, then by its area, in which padding counts against it."""
-    share = _without_padding(pixels).size / pixels.size
+    pixels, note = decode_whole(picture, _MERIT_SIDE, options)
+    if pixels is None:
+        return None, note
+    area, share = stored_area(picture), _without_padding(pixels).size / pixels.size
     has_colour = np.ptp(pixels, axis=2).mean() > 2
-    return int(1000 * has_colour + round(10 * np.log(area * share**2)))
+    return int(1000 * has_colour + round(10 * np.log(area * share**2))), note
 
 
 def _without_padding(pixels: Pixels) -> Pixels:
     """Cut off the rows and columns at the edges that have the colour of a corner."""
-    red, green, blue = (np.abs(band - band[0, 0]) > 24 for band in pixels.astype(np.int16).T)
+    edges = pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]
+    if all(np.abs(edge - pixels[0, 0].astype(np.int16)).max() > _PADDING for edge in edges):
+        return pixels  # as most images do, so spare them the rest
+    red, green, blue = (np.abs(band - band[0, 0]) > _PADDING for band in pixels.astype(np.int16).T)
     differs = (red | green | blue).T
     rows, columns = (np.flatnonzero(differs.any(axis)) for axis in (1, 0))
     if min(len(rows), len(columns)) < MIN_SIDE // 2:

@@ -15,8 +15,6 @@ from latentry.tfrecord.spans import Ints
 
 Mask = NDArray[np.bool_]
 
-SKETCH = 8
-
 # Distances between sketches, as shares of their contrast. Resizing and JPEG barely change one.
 _IDENTICAL = 0.025
 _SIMILAR = 0.2
@@ -28,29 +26,6 @@ _ROUNDING = 0.5
 _SAME_DETAIL = 0.3
 _MARK = 32
 _BLOCK_ROWS = 8192
-
-
-def sketches(images: Pixels) -> Pixels:
-    """Reduce square images to `SKETCH` by `SKETCH` grey pixels."""
-    grey = images.sum(3, keepdims=True, dtype=np.uint16)
-    return np.asarray(shrink(grey, SKETCH).reshape(len(images), -1) // 3, np.uint8)
-
-
-def shrink(images: NDArray[Any], side: int) -> NDArray[Any]:
-    """Resize a batch of images to squares, by averaging boxes of pixels."""
-    sums, area = images, np.ones((1, 1), np.uint32)
-    for axis in (1, 2):
-        if (length := images.shape[axis]) != side:
-            starts = np.arange(side) * length // side
-            sizes = np.diff(starts, append=length).clip(1)
-            if axis == 1 and length % side == 0:  # ten times as fast as reduceat
-                boxes = sums.reshape(len(sums), side, length // side, *sums.shape[2:])
-                largest = np.iinfo(images.dtype).max * (length // side + 1)
-                sums = boxes.sum(2, np.min_scalar_type(largest))  # a narrow type is faster again
-            else:
-                sums = np.add.reduceat(sums, starts, axis, np.uint32)
-            area = area * np.expand_dims(sizes, 2 - axis)
-    return np.asarray((sums + area[..., None] // 2) // area[..., None], images.dtype)
 
 
 def find_copies(

@@ -1,5 +1,7 @@
 """Find how one image maps onto another, from the corners that both show."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ Floats = NDArray[np.floating[Any]]
 
 _SCALES = 2 ** (-np.arange(5) / 4)  # a patch still matches at a tenth more or less
 _CORNERS = 110  # at the largest scale
+_GAUSSIAN = np.array([0.05449, 0.2442, 0.40262, 0.2442, 0.05449], np.float32)  # a deviation of 1
 _OFFSETS = np.arange(-7, 8, 2)
 _REPEATS = 0.93  # the correlation of two patches of a regular pattern
 _MATCHES = 100
@@ -32,8 +35,9 @@ def keypoints(image: Image.Image) -> Keypoints:
     """Return the corners at several scales, without those that a pattern repeats."""
     grey = image.convert("L").convert("F")
     places, patches = map(np.concatenate, zip(*(_corners(grey, s) for s in _SCALES), strict=True))
-    is_repeat = (patches @ patches.T > _REPEATS) & (np.abs(places[:, None] - places) > 8)
-    is_distinct = is_repeat.sum(1) < 2
+    one, other = np.divmod(np.flatnonzero(patches @ patches.T > _REPEATS), len(places))
+    repeats = one[np.abs(places[one] - places[other]) > 8]
+    is_distinct = np.bincount(repeats, minlength=len(places)) < 2
     return Keypoints(places[is_distinct], patches[is_distinct])
 
 
@@ -58,32 +62,51 @@ def align(first: Keypoints, second: Keypoints) -> Alignment | None:
 
 def _corners(grey: Image.Image, scale: float) -> tuple[NDArray[np.complex64], Floats]:
     """Return Shi and Tomasi's corners, with the patch around each."""
-    from scipy.ndimage import gaussian_filter, maximum_filter, uniform_filter  # slow to import
-
     size = max(round(grey.width * scale), 2), max(round(grey.height * scale), 2)
-    smooth = gaussian_filter(np.asarray(grey.resize(size, Image.Resampling.BILINEAR)), 1, radius=2)
-    down, across = np.gradient(smooth)
-    xx, yy, xy = uniform_filter(np.stack([across**2, down**2, across * down]), (1, 5, 5))
-    strength = xx + yy - np.hypot(xx - yy, 2 * xy)
-    is_peak = (strength == maximum_filter(strength, 5)) & (strength > 1)
+    padded = np.pad(np.asarray(grey.resize(size, Image.Resampling.BILINEAR)), 2, "symmetric")
+    smooth = _over_windows(padded, lambda *five: sum(map(np.multiply, _GAUSSIAN, five)))[2:-2, 2:-2]
+    across, down = np.zeros((2, *smooth.shape), np.float32)
+    across[:, 1:-1], down[1:-1] = smooth[:, 2:] - smooth[:, :-2], smooth[2:] - smooth[:-2]
+    xx, yy, xy = (
+        _over_windows(product, lambda *five: reduce(np.add, five))
+        for product in (across * across, down * down, across * down)
+    )
+    strength = (xx + yy - np.sqrt((xx - yy) ** 2 + 4 * xy**2)) / 100
+    is_peak = strength == _over_windows(strength, lambda *five: reduce(np.maximum, five))
+    is_peak &= strength > 1
     edge = _OFFSETS[-1]
-    y, x = (each + edge for each in np.nonzero(is_peak[edge:-edge, edge:-edge]))
+    inner = is_peak[edge:-edge, edge:-edge]
+    y, x = (each + edge for each in np.unravel_index(np.flatnonzero(inner), inner.shape))
     strongest = np.argsort(-strength[y, x], kind="stable")[: round(_CORNERS * scale)]
     y, x = y[strongest], x[strongest]
-    patches = smooth[y[:, None, None] + _OFFSETS[:, None], x[:, None, None] + _OFFSETS]
-    patches = patches.reshape(len(y), len(_OFFSETS) ** 2)
+    around = (_OFFSETS[:, None] * size[0] + _OFFSETS).ravel()
+    patches = smooth.take((y * size[0] + x)[:, None] + around)
     patches = patches - patches.mean(1, keepdims=True)
     patches /= np.linalg.norm(patches, axis=1, keepdims=True) + 1e-6
     places = (x + 0.5) * grey.width / size[0] + 1j * (y + 0.5) * grey.height / size[1]
     return places.astype(np.complex64), patches
 
 
+def _over_windows(image: Floats, combine: Callable[..., Any]) -> Floats:
+    """Apply a separable 5 x 5 filter. The two pixels at each edge get meaningless values.
+
+    Shifts of the flattened image are several times as fast as SciPy's filters.
+    """
+    flat = image.ravel()
+    for step in (1, image.shape[1]):
+        length, filtered = max(len(flat) - 4 * step, 0), np.zeros_like(flat)
+        filtered[2 * step :][:length] = combine(*(flat[n * step :][:length] for n in range(5)))
+        flat = filtered
+    return flat.reshape(image.shape)
+
+
 def _consensus(places: Any, patches: Floats, other: Keypoints) -> tuple[Any, Any]:
     """Return the matches that one similarity transform explains, as positions on both sides."""
     correlations = patches @ other.patches.T
     best = correlations.argmax(1)
-    ours = np.flatnonzero(correlations.argmax(0)[best] == np.arange(len(best)))
-    ours = ours[np.argsort(-correlations[ours, best[ours]], kind="stable")[:_MATCHES]]
+    highest = correlations[np.arange(len(best)), best]
+    ours = np.flatnonzero(correlations.max(0)[best] == highest)
+    ours = ours[np.argsort(-highest[ours], kind="stable")[:_MATCHES]]
     source, target = places[ours], other.places[best[ours]]
     one, two = (_TRIALS**2 * len(ours)).astype(int)  # the better matches are drawn more often
     with np.errstate(all="ignore"):

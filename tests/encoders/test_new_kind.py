@@ -82,5 +82,5 @@ def test_a_new_revision_describes_the_same_files_again(monkeypatch):
     monkeypatch.setattr(Projection, "describe", fixed)
     put("photos/train/cat/new.png", 50)
     assert encode(encoder="a.matrix")[0].lineage.recipe.fit == "crop"  # from the cache
-    monkeypatch.setattr(Projection, "revision", 2)
+    monkeypatch.setattr(Projection, "revision", Projection.revision + 1)
     assert encode(encoder="a.matrix")[0].lineage.recipe.fit == "pad"

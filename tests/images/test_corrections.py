@@ -13,6 +13,7 @@ from support import by_id, encode, picture, put
 
 
 @pytest.mark.parametrize("form", [None, "zip"])
+@pytest.mark.usefixtures("decoding_here")
 def test_only_the_affected_images_are_encoded_again(form):
     profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
     put("photos/plain.png", 0)

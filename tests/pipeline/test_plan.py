@@ -50,6 +50,7 @@ def test_a_lower_max_rejected_fails_both(cli):
     assert "max_rejected" in cli("run", code=1).err
 
 
+@pytest.mark.usefixtures("decoding_here")
 def test_an_image_that_failed_once_and_now_decodes(cli, monkeypatch):
     put("photos/train/cat/new.webp", 50)
     with monkeypatch.context() as without_codec:

@@ -32,13 +32,14 @@ LARGE = 112
 @pytest.fixture
 def decoded(monkeypatch):
     """Counts how often each file is decoded, apart from the rows that `reproducible` checks."""
-    counts, decode = Counter(), pixel_cache.decode
+    counts, decode_each = Counter(), pixel_cache.decode_each
+    for_encoder = pixel_cache.decode, pixel_cache.views_with_previews
 
-    def counting(data, *options):
-        counts[data] += 1
-        return decode(data, *options)
+    def counting(function, jobs):
+        counts.update(job[0] for job in jobs if function in for_encoder)
+        return decode_each(function, jobs)
 
-    monkeypatch.setattr(pixel_cache, "decode", counting)
+    monkeypatch.setattr(pixel_cache, "decode_each", counting)
     return counts
 
 
@@ -111,6 +112,7 @@ def test_large_pixels_are_kept_for_an_mae_to_train_on(cli, decoded):
 def test_decoding_runs_ahead_of_the_encoder_but_not_far(decoded, monkeypatch):
     monkeypatch.setenv("LATENTRY_THREADS", "1")
     monkeypatch.setattr(tasks, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(pixel_cache, "_IMAGES_AT_ONCE", 2)
     monkeypatch.setattr(tasks, "_QUEUE_BYTES", 20 * LARGE**2 * 3)
     photo_folder(count=60)
     ahead, encode_batch = [], latentry.encoders.batching.Encoder.encode

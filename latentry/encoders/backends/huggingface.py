@@ -49,7 +49,7 @@ class HuggingFaceBackend(VitBackend, FileBackend):
     kind = "hf"
     spec: type[HuggingFaceSpec] = HuggingFaceSpec
     usage = "hf:REPO or a Hugging Face folder"
-    revision = 3
+    revision = 4
 
     def match(self, reference: Any) -> dict[str, Any] | None:
         model = after_prefix(reference, "hf:")
@@ -160,7 +160,7 @@ class HuggingFaceTextBackend(HuggingFaceBackend):
 
     kind = "hf_text"
     spec = HuggingFaceTextSpec
-    revision = 2
+    revision = 3
 
     def match(self, reference: Any) -> None:
         return None

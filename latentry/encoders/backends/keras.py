@@ -32,7 +32,7 @@ class KerasBackend(FileBackend):
     usage = "a .keras or .h5 file"
     suffixes = (".keras", ".h5", ".hdf5")
     libraries = ("tensorflow", "keras")
-    revision = 2
+    revision = 3
     needs_normalize = True
 
     def files(self, spec: KerasSpec, commit: str | None) -> Files:

@@ -35,7 +35,7 @@ class OnnxBackend(FileBackend):
     usage = "an .onnx file"
     suffixes = (".onnx",)
     libraries = ("onnxruntime",)
-    revision = 3
+    revision = 4
     needs_normalize = True
 
     def files(self, spec: OnnxSpec, commit: str | None) -> Files:

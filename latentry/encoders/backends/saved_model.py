@@ -35,7 +35,7 @@ class SavedModelBackend(FileBackend):
     spec = SavedModelSpec
     usage = "a SavedModel folder"
     libraries = ("tensorflow",)
-    revision = 2
+    revision = 3
     needs_normalize = True
 
     def match(self, reference: Any) -> dict[str, Any] | None:

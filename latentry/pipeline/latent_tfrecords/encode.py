@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from latentry.compute.local import Compute
 from latentry.dataset.index_files import TEXT
 from latentry.encoders.devices import Device
+from latentry.images.previews import MAPPED_ROWS
 from latentry.pipeline.encoder_checkpoint.held_out import check_held_out
 from latentry.pipeline.encoder_checkpoint.input_checks import channel_order_warnings
 from latentry.pipeline.latent_tfrecords.calibration import calibrated
@@ -33,7 +34,6 @@ from latentry.pipeline.latent_tfrecords.tasks import (
 )
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
-from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
@@ -173,8 +173,7 @@ class LazyLatents:
         pixels, reasons = self.pixels, []
         context = Context(self.latents, pixels, self.latents.views.parts, self.devices)
         located = pixels.locate(missing).append_column("views", missing["views"])
-        if not (self.tensors.kept or self.latents.key.buckets):
-            located = located.append_column(PREVIEWS, [self._count_previews(missing)])
+        located = located.append_column(PREVIEWS, [self._count_previews(missing)])
         # Large, since a task starts with an idle encoder and ends with a short batch of each size.
         most = max(16 * pixels.images_per_pack, _IMAGES_PER_TASK)
         chunks = by_whole_files(located, self.compute.rows_per_task(len(missing), most))
@@ -195,6 +194,8 @@ class LazyLatents:
 
     def _count_previews(self, images: pa.Table) -> Any:
         """Return how many kinds of preview validation will need of each image."""
+        if self.tensors.kept or self.latents.key.buckets:
+            return np.zeros(len(images), np.int8)
         rows, settings = self.contents.rows, self.latents.spec.validation
         counts, sampled = np.ones(len(images), np.int8), settings.sample_size
         for size in (sampled, min(MAPPED_ROWS, sampled)) if settings.thumbnails else (sampled,):

@@ -4,8 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
-from typing import Any, NamedTuple, get_args
+from itertools import chain, islice
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,20 +13,19 @@ from latentry.encoders.batching import Outputs, concat_outputs
 from latentry.encoders.casting import cast_outputs
 from latentry.encoders.devices import Device
 from latentry.encoders.loading import load_text_model
+from latentry.images.previews import KINDS
 from latentry.images.views import Frame
 from latentry.pipeline.latent_tfrecords.items import ITEM, Items, view_item
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
-from latentry.pipeline.preprocessed_tensors.previews import Kind, Previews
-from latentry.schemas.framing import PLAIN
 from latentry.store.row_cache import RowCache
 from latentry.support.progress import Advance
 from latentry.support.threads import chunked, read_ahead, thread_map
 from latentry.tfrecord.shred import Columns
 
 COMMIT_EVERY_SECONDS = 20
-PREVIEWS = "previews"  # a column, if the pixels are not kept: how many kinds of preview to make
+PREVIEWS = "previews"  # a column: how many kinds of preview to make
 
 _PART_BYTES = 64 << 20
 _QUEUE_BYTES = 64 << 20  # of pixels that wait for the encoder
@@ -84,67 +83,41 @@ def encode_captions(context: Context, rows: pa.Table, advance: Advance) -> pa.Ta
     return _NOTES.empty_table()
 
 
-class _Image(NamedTuple):
-    digest: str
-    views: list[str]
-    previews: int
-    frames: list[Frame] | None
-    note: str | None
-
-
 class _Decoder:
     """Decodes ahead of the encoder, and collects what later stages need to know of each image."""
 
     def __init__(self, context: Context) -> None:
-        self._latents, self._pixels = context.latents, context.pixels
-        self._previews = Previews(context.pixels)
-        self._caches = {kind: self._previews.cache(kind) for kind in get_args(Kind)}
+        self._key, self._pixels = context.latents.key, context.pixels
+        self._previews = list(map(context.pixels.previews, KINDS))
         self._warnings = context.pixels.warning_notes
         self._unsaved: dict[RowCache, dict[str, Any]] = defaultdict(dict)
         self.rejected: dict[str, str | None] = {}
 
     def frames(self, rows: pa.Table, advance: Advance) -> Iterator[tuple[str, Frame]]:
         """Yield the name and the pixels of each missing view."""
-        size = self._pixels.image_bytes * len(self._latents.key.view_names)
-        chunks: Iterable[list[_Image]] = chunked(self._images(rows), _CHUNK_BYTES // size + 1)
-        if PREVIEWS in rows.column_names:
-            chunks = thread_map(self._with_previews, chunks)
+        masks, names = rows["views"].to_pylist(), list(enumerate(self._key.view_names))
+        by_mask = {mask: [name for bit, name in names if mask >> bit & 1] for mask in set(masks)}
+        wanted = [by_mask[mask] for mask in masks]
+        results = self._pixels.read_views(rows, self._key, wanted, rows[PREVIEWS].to_pylist())
+        images = zip(rows["image"].to_pylist(), wanted, results, strict=True)
+        size = self._pixels.image_bytes * len(names)
+        chunks = chunked(images, _CHUNK_BYTES // size + 1)
         for chunk in read_ahead(chunks, _QUEUE_BYTES // max(size, _CHUNK_BYTES) + 1):
-            for digest, views, _, frames, note in chunk:
+            for digest, views, (frames, note) in chunk:
                 if frames is None:
                     self.rejected[digest] = note
                     advance(len(views))
                     continue
                 if note:
                     self._unsaved[self._warnings][digest] = note
+                for cache, preview in zip(self._previews, frames[0].previews, strict=False):
+                    self._unsaved[cache][digest] = preview
                 for view, frame in zip(views, frames, strict=True):
                     yield view_item(digest, view), frame
 
     def save(self) -> None:
         for cache, values in list(self._unsaved.items()):
             cache.add(dict(values.popitem() for _ in range(len(values))))  # other threads add more
-
-    def _images(self, rows: pa.Table) -> Iterator[_Image]:
-        key, masks = self._latents.key, rows["views"].to_pylist()
-        names = list(enumerate(key.view_names))
-        by_mask = {mask: [name for bit, name in names if mask >> bit & 1] for mask in set(masks)}
-        wanted = [by_mask[mask] for mask in masks]
-        counts = rows[PREVIEWS].to_pylist() if PREVIEWS in rows.column_names else repeat(0)
-        results = self._pixels.read_views(rows, key, wanted)
-        columns = zip(rows["image"].to_pylist(), wanted, counts, results, strict=False)
-        for digest, views, previews, result in columns:
-            yield _Image(digest, views, previews, *result)
-
-    def _with_previews(self, chunk: list[_Image]) -> list[_Image]:
-        plain = [(i, i.frames[0].pixels) for i in chunk if i.frames and i.views[0] == PLAIN]
-        squares = self._previews.squares([pixels for _, pixels in plain]) if plain else ()
-        small = [(image, square) for (image, _), square in zip(plain, squares, strict=True)]
-        for rank, (kind, cache) in enumerate(self._caches.items()):
-            sources = plain if kind == "thumbnail" else small
-            wanted = {image.digest: pixels for image, pixels in sources if rank < image.previews}
-            made = self._previews.make(kind, list(wanted.values()))
-            self._unsaved[cache].update(zip(wanted, made, strict=True))
-        return chunk
 
 
 def _parts(items: Items, batches: Iterable[_Named], advance: Advance) -> Iterator[_Named]:

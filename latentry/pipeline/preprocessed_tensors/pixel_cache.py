@@ -1,16 +1,18 @@
 """Read an indexed image's pixels from a cached HDF5 pack, or else decode them from the source."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
+from itertools import groupby, repeat
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from latentry.images.decode import Cutout, Decoded, Picture, Pixels, decode, decode_whole
-from latentry.images.pictures import in_context
-from latentry.images.views import Frame, Frames, decode_views, oriented
+from latentry.images.decode import Decoded, Pixels, decode
+from latentry.images.isolation import decode_each, made_from_whole
+from latentry.images.previews import Kind
+from latentry.images.views import Frames, decode_views, oriented_views, views_with_previews
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.schemas.formats import current_version
 from latentry.schemas.latent_key import OUTPUT_REVISION, LatentKey
@@ -24,13 +26,17 @@ from latentry.store.layout import Store
 from latentry.store.row_cache import RowCache
 from latentry.support.arrow_ops import left_join, slices
 from latentry.support.digests import digest_values
+from latentry.support.helpers import keeping_helpers
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.framing import checksums
 from latentry.tfrecord.shards import DamagedRowError, Places, read_places
 
+T = TypeVar("T")
+
 _PACK_BYTES = 32 << 20
 _MAX_IMAGES_PER_PACK = 8192
-_REGIONS_AT_ONCE = 16
+_IMAGES_AT_ONCE, _TINY_IMAGES_AT_ONCE = 16, 256
+_BYTES_AT_ONCE = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ class PixelSource:
     def warning_notes(self) -> RowCache:
         return Cache.WARNINGS.rows(self.store, self.key, rejections.NOTES.field("note"))
 
+    def previews(self, kind: Kind) -> RowCache:
+        key = digest_values(self.key, kind)
+        return Cache.PREVIEWS.rows(self.store, key, pa.field("preview", pa.binary()))
+
     @property
     def image_bytes(self) -> int:
         return self.recipe.size[0] * self.recipe.size[1] * 3
@@ -65,65 +75,66 @@ class PixelSource:
 
     def decode(self, rows: pa.Table) -> Iterator[Decoded]:
         """Decode the rows from the source, ignoring the packs."""
-        options = file_options(self.source)
-        return self._from_source(rows, lambda _, image: decode(image, self.recipe, options))
+        return self._from_source(rows, decode, repeat((self.recipe, file_options(self.source))))
 
     def decode_whole(
-        self, rows: pa.Table, side: int, use: Callable[[Pixels, Picture | Cutout], Any]
-    ) -> Iterator[Any]:
+        self, rows: pa.Table, side: int, use: Callable[[Pixels], T]
+    ) -> Iterator[T | None]:
         """Yield what `use` makes of each uncropped image, or None if it cannot be decoded."""
-        options = file_options(self.source)
+        return self.measure(rows, made_from_whole, side, file_options(self.source), use)
 
-        def made(_: int, image: Picture | Cutout) -> tuple[Any]:
-            pixels = decode_whole(image, side, options).pixels
-            return (None if pixels is None else use(pixels, image),)
-
-        return (result[0] for result in self._from_source(rows, made))
-
-    def draw_boxes(self, rows: pa.Table, side: int, is_whole: bool) -> Iterator[Pixels | None]:
-        """Yield each box outlined on its image, or on the part around it."""
-
-        def draw(_: int, image: Picture | Cutout) -> tuple[Pixels | None]:
-            return (in_context(image, side, is_whole) if isinstance(image, Cutout) else None,)
-
-        return (result[0] for result in self._from_source(rows, draw))
+    def measure(self, rows: pa.Table, function: Callable[..., Any], *options: Any) -> Iterator[Any]:
+        """Yield the result of `function(image, *options)` for each row, without its note."""
+        return (result for result, _ in self._from_source(rows, function, repeat(options)))
 
     def decode_views(
         self, rows: pa.Table, key: LatentKey, views: Sequence[Sequence[str]]
     ) -> Iterator[Frames]:
         """Decode the rows from the source, and cut the `views` of each."""
         digests, options = rows["image"].to_pylist(), file_options(self.source)
-        return self._from_source(
-            rows, lambda row, image: decode_views(image, digests[row], key, views[row], options)
-        )
+        arguments = zip(digests, repeat(key), views, repeat(options))
+        return self._from_source(rows, decode_views, arguments)
 
     def read_views(
-        self, located: pa.Table, key: LatentKey, views: Sequence[Sequence[str]]
+        self,
+        located: pa.Table,
+        key: LatentKey,
+        views: Sequence[Sequence[str]],
+        previews: Iterable[int] = repeat(0),
     ) -> Iterator[Frames]:
-        """Like `decode_views`, from the packs if they hold all that the views show."""
-        if key.buckets or (key.views and key.views.crops):
-            yield from self.decode_views(located, key, views)
-            return
-        for (pixels, note), names in zip(self.read(located), views, strict=True):
-            yield None if pixels is None else [Frame(oriented(pixels, n)) for n in names], note
+        """Like `decode_views`, from the packs if they can give them, and else with previews."""
+        if key.has_plain_pixels and located["stored_in"].null_count < len(located):
+            both = zip(self.read(located), views, strict=True)
+            return (oriented_views(*decoded, names) for decoded, names in both)
+        digests, options = located["image"].to_pylist(), file_options(self.source)
+        arguments = zip(digests, repeat(key), views, repeat(options), previews)
+        return self._from_source(located, views_with_previews, arguments)
 
     def _from_source(
-        self, rows: pa.Table, use: Callable[[int, Picture | Cutout], Any]
+        self, rows: pa.Table, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]
     ) -> Iterator[Any]:
-        def decode_one(task: tuple[int, Fetch]) -> Any:
-            image = task[1]()  # or the reason that it cannot be read
-            return Decoded(None, image) if isinstance(image, str) else use(task[0], image)
+        """Yield `function(image, *arguments)` for each row, as `decode_each` calls it."""
 
-        # Send tiny images to the threads in larger groups, or scheduling takes most of the time.
-        group_size = 256 if self.image_bytes < 4096 else 2
-        tasks = enumerate(fetchers(self.store, self.source, rows))
-        groups = chunked(tasks, 2 if self.source.frames else group_size)
+        def decode_group(tasks: list[tuple[Fetch, tuple[Any, ...]]]) -> list[Any]:
+            return decode_each(function, [(fetch(), *own) for fetch, own in tasks])
+
+        tasks = zip(fetchers(self.store, self.source, rows), arguments, strict=False)
+        groups: Iterable[list[Any]] = chunked(tasks, self._group_size(rows))
         if self.source.boxes or self.source.tiles:  # or the threads would wait for one file
-            files = rows[CONTENT].to_pylist()
-            by_file = groupby(tasks, lambda task: files[task[0]])
-            groups = (group for _, own in by_file for group in chunked(own, _REGIONS_AT_ONCE))
-        for decoded in thread_map(lambda group: list(map(decode_one, group)), groups):
-            yield from decoded
+            files = iter(rows[CONTENT].to_pylist())
+            by_file = groupby(tasks, lambda _: next(files))
+            groups = (group for _, own in by_file for group in chunked(own, _IMAGES_AT_ONCE))
+        with keeping_helpers():
+            for decoded in thread_map(decode_group, groups):
+                yield from decoded
+
+    def _group_size(self, rows: pa.Table) -> int:
+        """Return how many images to hand over at once: enough to be worth it, in little memory."""
+        if self.source.frames:
+            return 2
+        file_bytes = pc.mean(rows["size"]).as_py() or 0
+        most = _TINY_IMAGES_AT_ONCE if self.image_bytes < 4096 else _IMAGES_AT_ONCE
+        return int(np.clip(_BYTES_AT_ONCE // max(file_bytes, self.image_bytes), 1, most))
 
     def read(self, located: pa.Table) -> Iterator[Decoded]:
         """Yield each row's pixels in order, decoding those that are not in an intact pack."""

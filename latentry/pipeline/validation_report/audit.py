@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from latentry.dataset.vectors import Vectors
 from latentry.images.decode import Pixels
+from latentry.images.previews import SKETCH
 from latentry.pipeline.validation_report.graph_cache import GraphCache
 from latentry.pipeline.validation_report.relations import confirm_copies, find_relations
 from latentry.pipeline.validation_report.set_images import SetImages
@@ -17,7 +18,7 @@ from latentry.support.progress import bar
 from latentry.support.threads import cores, thread_map
 from latentry.tfrecord.spans import Ints
 from latentry.validation.altered_copies import Relation
-from latentry.validation.copies import SKETCH, Mask, find_copies
+from latentry.validation.copies import Mask, find_copies
 from latentry.validation.graph import NODE, Graph, components, related, renumber
 from latentry.validation.labels import predict_labels
 from latentry.validation.neighbours import (

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.vectors import read_vectors
+from latentry.images.previews import MAPPED_ROWS
 from latentry.pipeline.encoder_checkpoint.commit import LOSS_CURVE, RECONSTRUCTIONS
-from latentry.pipeline.preprocessed_tensors.previews import MAPPED_ROWS
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.schemas.release import Lineage
 from latentry.schemas.report import GROUPED, Flag, Pictures, Point, Report, Shown

@@ -9,24 +9,17 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from latentry.images.decode import Pixels
 from latentry.pipeline.validation_report.set_images import SetImages
 from latentry.support.arrow_ops import positions_in, texts_at, to_numpy
+from latentry.support.helpers import in_helper
 from latentry.support.progress import bar
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.spans import Ints
 from latentry.validation import altered_copies
-from latentry.validation.altered_copies import (
-    MIN_SIDE,
-    READ_SIDE,
-    Prepared,
-    Relation,
-    has_same_detail,
-    sketch_likeness,
-)
+from latentry.validation.altered_copies import READ_SIDE, Relation, sketch_likeness
 from latentry.validation.copies import Mask
 from latentry.validation.graph import components
 
@@ -92,15 +85,8 @@ def find_relations(
 
 def confirm_copies(pairs: Ints, table: pa.Table, images: SetImages) -> Mask:
     """Return which pairs that look the same at 32 pixels also do so whole, and in detail."""
-
-    def grey(pixels: Pixels) -> Image.Image | None:
-        return Image.fromarray(pixels).convert("L") if max(pixels.shape) > MIN_SIDE else None
-
-    def judge(first: Image.Image | None, second: Image.Image | None) -> Relation:
-        is_same = not (first and second) or first == second or has_same_detail(first, second)
-        return Relation.COPY if is_same else Relation.NONE
-
-    return np.asarray(_judged(pairs, table, images, grey, judge) != Relation.NONE)
+    found = _judged(pairs, table, images, altered_copies.detail, altered_copies.relation_in_detail)
+    return np.asarray(found != Relation.NONE)
 
 
 def _first_of_each_node(ranked: Ints, ends: Ints) -> Ints:
@@ -123,7 +109,9 @@ def _compare(pairs: Ints, table: pa.Table, images: SetImages) -> NDArray[np.uint
     earlier = np.append(to_numpy(known["relation"]), np.uint8(Relation.UNKNOWN))
     found = earlier[positions_in(pa.array(keys.tolist()), known["image"])]
     missing = np.flatnonzero(found == Relation.UNKNOWN)
-    found[missing] = _judged(pairs[:, missing], table, images, _prepare, _relation)
+    found[missing] = _judged(
+        pairs[:, missing], table, images, altered_copies.prepare, altered_copies.relation
+    )
     compared = missing[found[missing] != Relation.UNKNOWN]
     cache.add(dict(zip(keys[compared].tolist(), found[compared].tolist(), strict=True)))
     return np.where(found == Relation.UNKNOWN, Relation.COPY, found).astype(np.uint8)
@@ -146,7 +134,8 @@ def _judged(
     rows, copies = images.rows(texts_at(table["id"], used)), DisjointSet(range(len(used)))
 
     def judge_pair(read: dict[int, T | None], number: int) -> tuple[int, Relation]:
-        return number, judge(read[pairs[0, number]], read[pairs[1, number]])
+        both = read[pairs[0, number]], read[pairs[1, number]]
+        return number, in_helper(judge, *both) if len(found) > _BLOCK else judge(*both)
 
     # Pairs that share images are taken together, so that few are decoded twice.
     order = np.lexsort((pairs.min(0), components(pairs, len(used))[pairs[0]]))
@@ -169,11 +158,3 @@ def _judged(
                     copies.merge(*pairs[:, number])
             advance(len(block))
     return found
-
-
-def _prepare(pixels: Pixels) -> Prepared | None:
-    return altered_copies.prepare(pixels) if min(pixels.shape[:2]) >= MIN_SIDE else None
-
-
-def _relation(first: Prepared | None, second: Prepared | None) -> Relation:
-    return altered_copies.relation(first, second) if first and second else Relation.NONE

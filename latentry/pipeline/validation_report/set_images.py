@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.errors import LatentryError
-from latentry.images.decode import Pixels, decode, stored_area
-from latentry.images.pictures import thumbnail_uri
+from latentry.images.decode import Cutout, Pixels, decode
+from latentry.images.isolation import decode_each
+from latentry.images.pictures import in_context, thumbnail_uri
+from latentry.images.previews import SKETCH, SQUARE, THUMBNAIL, Kind, previews
 from latentry.images.views import Frame
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
-from latentry.pipeline.preprocessed_tensors.previews import THUMBNAIL_SIDE, Kind, Previews
 from latentry.pipeline.raw_images import open_index
 from latentry.schemas import ImageIndex, Recipe
 from latentry.schemas.decisions import Decision
@@ -25,6 +26,7 @@ from latentry.sources.entries import (
     DECISION,
     LOCATOR,
     METADATA_PREFIX,
+    file_options,
     group_keys,
     is_from_memory,
     path_id,
@@ -51,14 +53,13 @@ from latentry.support.digests import digest_values
 from latentry.support.threads import chunked, thread_map
 from latentry.tfrecord.spans import Ints
 from latentry.validation.altered_copies import REVISION, merit
-from latentry.validation.copies import SKETCH, Mask
+from latentry.validation.copies import Mask
 
 T = TypeVar("T")
 
 _ROWS_AT_ONCE = 65536
 _BLOCK_BYTES = 4 << 20
 _PLACE = ("file", "member", "position")  # the order in which a container reads fastest
-_MERIT_SIDE = 128
 _WHOLE_IMAGE_SIDE = 512  # a smaller picture shows only the surroundings of a box
 _END_OF_JPEG = b"\xff\xd9"
 
@@ -69,7 +70,6 @@ class SetImages:
     def __init__(self, store: Store, index: ImageIndex, recipe: Recipe) -> None:
         self._store, self._index = store, index
         self._pixels = PixelSource(store, index.source, recipe.for_pixels())
-        self._previews = Previews(self._pixels)
 
     def views(self, ids: Sequence[str], key: LatentKey, views: Sequence[str]) -> list[Frame]:
         """Decode one view of each image from the source, as its encoder was given it."""
@@ -91,7 +91,7 @@ class SetImages:
 
     def squares(self, rows: pa.Table, remember: bool) -> Pixels:
         """Like `sketches`, as small squares in colour."""
-        side = self._previews.square_side
+        side = min(SQUARE, *self._pixels.recipe.size)
         return self._arrays("square", rows, (side, side, 3), remember)
 
     def thumbnails(self, rows: pa.Table) -> dict[str, str]:
@@ -104,21 +104,21 @@ class SetImages:
         }
 
     def whole(self, rows: pa.Table, side: int, use: Callable[[Pixels], T]) -> list[T | None]:
-        """Return what `use` makes of each of some `rows`, uncropped and at most `side` a side."""
-        return _in_fast_order(
-            rows, lambda rows: self._pixels.decode_whole(rows, side, lambda pixels, _: use(pixels))
-        )
+        """Return what `use` makes of each of some `rows`, uncropped and at most `side` a side.
+
+        `use` may run in another process, so it must be a function that can be pickled.
+        """
+        return _in_fast_order(rows, lambda rows: self._pixels.decode_whole(rows, side, use))
 
     def shown(self, rows: pa.Table, side: int, use: Callable[[Pixels], T]) -> list[T | None]:
         """Like `whole`, for a person to look at. A box is shown within its image."""
         if not self._index.source.boxes:
             return self.whole(rows, side, use)
 
-        def draw(rows: pa.Table) -> Iterator[T | None]:
-            drawn = self._pixels.draw_boxes(rows, side, is_whole=side >= _WHOLE_IMAGE_SIDE)
-            return (None if pixels is None else use(pixels) for pixels in drawn)
+        def draw(box: Cutout) -> tuple[T, None]:
+            return use(in_context(box, side, is_whole=side >= _WHOLE_IMAGE_SIDE)), None
 
-        return _in_fast_order(rows, draw)
+        return _in_fast_order(rows, lambda rows: self._pixels.measure(rows, draw))
 
     def files(self, ids: Any) -> Ints | None:
         """Number these regions by the content of their files. None if the rows are whole files."""
@@ -136,7 +136,7 @@ class SetImages:
         rows = self.rows(ids)
         known = left_join(rows.select(["image"]), cache.read(), "image")["preview"].to_pylist()
         missing = rows.filter(pa.array([uri is None for uri in known], pa.bool_()))
-        made = self.shown(missing, side, lambda pixels: thumbnail_uri(pixels, side))
+        made = self.shown(missing, side, partial(thumbnail_uri, side=side))
         new_ids, digests = missing.select(["id", "image"]).to_pydict().values()
         if remember:
             cache.add({image: uri for image, uri in zip(digests, made, strict=True) if uri})
@@ -151,9 +151,7 @@ class SetImages:
             self._in_source_order(ids),
         )
         missing = first_of_each(without(rows, "image", cache.read()["image"]), "image")
-        merits = self._pixels.decode_whole(
-            missing, _MERIT_SIDE, lambda pixels, picture: merit(pixels, stored_area(picture))
-        )
+        merits = self._pixels.measure(missing, merit, file_options(self._index.source))
         made = dict(zip(missing["image"].to_pylist(), merits, strict=True))
         cache.add({image: value for image, value in made.items() if value is not None})
         known = cache.read().drop_columns("stored_in")
@@ -168,13 +166,13 @@ class SetImages:
     def _arrays(self, kind: Kind, rows: pa.Table, shape: tuple[int, ...], remember: bool) -> Pixels:
         # Use random pixels, so that an unreadable image never matches as a duplicate.
         arrays = np.random.default_rng(0).integers(256, size=(len(rows), *shape), dtype=np.uint8)
-        for places, previews in self._previews_of(kind, rows, remember):
-            arrays[places] = np.frombuffer(b"".join(previews), np.uint8).reshape(-1, *shape)
+        for places, made in self._previews_of(kind, rows, remember):
+            arrays[places] = np.frombuffer(b"".join(made), np.uint8).reshape(-1, *shape)
         return arrays
 
     def _previews_of(self, kind: Kind, rows: pa.Table, remember: bool) -> Iterator[_Previews]:
         """Yield the previews that were kept, and then make the others from their pixels."""
-        cache = self._previews.cache(kind)
+        cache = self._pixels.previews(kind)
         kept = left_join(rows.select(["image"]), cache.read().drop_columns("stored_in"), "image")[
             "preview"
         ]
@@ -187,30 +185,30 @@ class SetImages:
             return
 
         def make(block: list[tuple[int, Pixels]]) -> tuple[list[int], list[bytes]]:
-            return [place for place, _ in block], self._previews.make(kind, [p for _, p in block])
+            return [place for place, _ in block], previews(kind, [p for _, p in block])
 
         decoded = ((n, pixels) for n, pixels in self._read(missing["id"]) if pixels is not None)
         size = int(np.clip(_BLOCK_BYTES // self._pixels.image_bytes, 1, 2048))
         for blocks in chunked(thread_map(make, chunked(decoded, size)), _ROWS_AT_ONCE // size):
             places = [place for block, _ in blocks for place in block]
-            previews = [preview for _, block in blocks for preview in block]
+            made = [preview for _, block in blocks for preview in block]
             if remember:
-                cache.add(dict(zip(texts_at(missing["image"], places), previews, strict=True)))
-            yield positions[places], previews
+                cache.add(dict(zip(texts_at(missing["image"], places), made, strict=True)))
+            yield positions[places], made
 
     def rejected_thumbnails(self, ids: Sequence[str]) -> dict[str, str]:
         """Return thumbnails of the rejected images that can be partly decoded.
 
         A truncated JPEG decodes as far as its data goes once an end marker is appended.
         """
-        thumbnails, recipe = {}, Recipe(size=THUMBNAIL_SIDE)
+        thumbnails, recipe = {}, Recipe(size=THUMBNAIL)
         with suppress(LatentryError):
             fetches = fetchers(self._store, self._index.source, self.rows(ids)) if ids else iter(())
             for id_, fetch in zip(ids, fetches, strict=True):
                 if isinstance(data := fetch(), bytes):
-                    pixels = decode(data + _END_OF_JPEG, recipe).pixels
+                    [(pixels, _)] = decode_each(decode, [(data + _END_OF_JPEG, recipe)])
                     if pixels is not None:
-                        thumbnails[id_] = thumbnail_uri(pixels, THUMBNAIL_SIDE)
+                        thumbnails[id_] = thumbnail_uri(pixels, THUMBNAIL)
         return thumbnails
 
     def decoding_warnings(self) -> tuple[ImageNote, ...]:
