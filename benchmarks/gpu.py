@@ -1,92 +1,115 @@
-"""python -m benchmarks.gpu [--batch-size N] [--batches N] [--depth N] [--repeats N]
+"""python -m benchmarks.gpu [--images N] [--depth N] [--precision NAME] [--repeats N]
 
-Times Latentry's PyTorch runner, from uint8 pixels in host memory to vectors in host memory, against
-the bare forward pass on a batch that is already normalised and on the device. The model is a
-ViT-B/16 with random weights, so no network is needed. It runs from a clone that is not installed,
-with: pip install torch numpy pillow pydantic rich blake3 ml-dtypes
+Times the whole of `latentry encode`, from JPEG files to a release, beside a tuned PyTorch script
+and the bare forward pass. The JPEGs are generated, and the ViT-B/16 has random weights, so no
+network is needed. docs/gpus.md says what to install.
 """
 
 import argparse
+import json
+import shutil
+import subprocess
 import sys
 import time
-from collections.abc import Callable
-from itertools import cycle, islice
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from statistics import median
-from typing import Any, get_args
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+import transformers
+from PIL import Image
 
-from latentry.encoders.batching import Encoder, model_input
-from latentry.encoders.tf32 import tf32_allowed
-from latentry.encoders.torch_model import inference, torch_model
-from latentry.schemas.project import Precision
-from latentry.schemas.recipe import NORMALIZATIONS, Recipe
+import latentry
+from benchmarks import gpu_script
+from latentry.support.threads import cores
 
-TARGET = 0.9
-CONFIG = {"patch": 16, "width": 768, "heads": 12}
-RECIPE = Recipe(size=224, normalize=NORMALIZATIONS["imagenet"])
-
-
-class Vit(torch.nn.Module):
-    def __init__(self, patch: int, width: int, heads: int, depth: int) -> None:
-        super().__init__()
-        self.embed = torch.nn.Conv2d(3, width, patch, patch)
-        self.positions = torch.nn.Parameter(torch.randn((RECIPE.size[0] // patch) ** 2, width))
-        options = {"activation": "gelu", "batch_first": True, "norm_first": True}
-        block = torch.nn.TransformerEncoderLayer(width, heads, 4 * width, **options)
-        self.blocks = torch.nn.TransformerEncoder(block, depth, enable_nested_tensor=False)
-
-    def forward(self, images: Any) -> Any:
-        return self.blocks(self.embed(images).flatten(2).mT + self.positions).mean(1)
+# On PyTorch, as the script is, even if TensorFlow is installed.
+_ENCODE = "import sys; sys.modules['tensorflow'] = None; from latentry.cli import main; main()"
+_PROCESSOR = {"image_processor_type": "ViTImageProcessor", "size": {"height": 224, "width": 224}}
+_TIMED_BATCHES = 50
 
 
-def race(model: Vit, precision: str, options: argparse.Namespace) -> tuple[float, float]:
-    """Return the images a second of the runner and of the bare forward pass."""
-    encoder = Encoder(torch_model(model), RECIPE, options.batch_size, precision=precision)
-    pixels = np.random.default_rng(0).integers(256, size=(encoder.batch_size, *RECIPE.size, 3))
-    pixels, count = pixels.astype(np.uint8), encoder.batch_size * options.batches
-    ready = torch.from_numpy(model_input(pixels, RECIPE)).permute(0, 3, 1, 2).contiguous()
-    ready = ready.to(model.positions.device)
-
-    def ours() -> Any:
-        return list(encoder.stream(islice(cycle(pixels), count)))[-1]["latent"]
-
-    def bare() -> Any:
-        with tf32_allowed(precision == "tf32"), inference(model, precision):
-            for _ in range(options.batches):
-                vectors = model(ready)
-            return vectors.float().cpu().numpy()  # which waits for the device
-
-    if not np.allclose(ours(), bare(), rtol=1e-2, atol=1e-2):  # and both are warm afterwards
-        sys.exit("The two sides do not give the same output, so the comparison is invalid.")
-    seconds = [(_seconds(ours), _seconds(bare)) for _ in range(options.repeats)]
-    our_seconds, bare_seconds = map(median, zip(*seconds, strict=True))
-    return count / our_seconds, count / bare_seconds
+def write_photo(folder: Path, number: int) -> None:
+    """Coarse shapes and fine grain, with a web photo's size in pixels and in bytes."""
+    random = np.random.default_rng(number)
+    coarse = Image.fromarray(random.integers(12, 244, (18, 24, 3), np.uint8)).resize((500, 375))
+    pixels = (
+        np.asarray(coarse).clip(12, 243) - 12 + random.integers(25, size=(375, 500, 1), dtype="u1")
+    )
+    Image.fromarray(pixels).save(folder / f"{number:07}.jpg", quality=95)
 
 
-def _seconds(work: Callable[[], Any]) -> float:
+def forward_seconds(folder: Path, options: argparse.Namespace) -> float:
+    """Return how long all the images would take, in batches that are on the device already."""
+    encode = gpu_script.load(str(folder / "model"), options.precision, compiled=False)
+    size = min(gpu_script.BATCH, options.images)
+    batch = torch.zeros(size, 224, 224, 3, dtype=torch.uint8, device=gpu_script.DEVICE)
+    count = min(_TIMED_BATCHES, options.images // size)
+    encode(batch).cpu()
     started = time.perf_counter()
-    work()
+    torch.cat([encode(batch) for _ in range(count)]).cpu()  # which waits for the device
+    return (time.perf_counter() - started) * options.images / (count * size)
+
+
+def seconds_of(*arguments: object) -> float:
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
     return time.perf_counter() - started
+
+
+def race(folder: Path, options: argparse.Namespace) -> dict[str, float]:
+    photos, model, store, array = (folder / n for n in ("photos", "model", "store", "script.npy"))
+    flags = "--name", "a", "--store", store, "--precision", options.precision, "--runtime", "native"
+    script = "-m", "benchmarks.gpu_script", photos, model, options.precision, array
+    sides = {
+        "latentry encode": partial(
+            seconds_of, "-c", _ENCODE, "encode", photos, "--encoder", model, *flags
+        ),
+        "the script": partial(seconds_of, *script),
+        "the forward pass": partial(forward_seconds, folder, options),
+    }
+    if gpu_script.DEVICE == "cuda":
+        sides["the script, compiled"] = partial(seconds_of, *script, "compile")
+    runs = []
+    for _ in range(options.repeats):
+        shutil.rmtree(store, ignore_errors=True)
+        runs.append({name: side() for name, side in sides.items()})
+    latents = latentry.load("a", store=store)
+    rows, theirs = latents["train"].to_numpy(), np.load(array)
+    errors = np.linalg.norm(rows["latent"][np.argsort(rows["id"])] - theirs, axis=1)
+    if (
+        not (errors / np.linalg.norm(theirs, axis=1)).max()
+        < gpu_script.TOLERANCES[options.precision]
+    ):
+        sys.exit("The two sides do not give the same output, so the comparison is invalid.")
+    print(f"{latents.lineage.devices[0]}, {cores()} cores, PyTorch {torch.__version__}")
+    return {name: median(run[name] for run in runs) for name in sides}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--batch-size", type=int, help="Latentry's own by default")
-    parser.add_argument("--batches", type=int, default=50)
+    parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--depth", type=int, default=12)
+    parser.add_argument("--precision", choices=gpu_script.TOLERANCES, default="mixed_bfloat16")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    torch.manual_seed(0)
-    model = Vit(**CONFIG, depth=options.depth).eval()
-    model.to("cuda" if torch.cuda.is_available() else "cpu")
-    print(f"{torch_model(model).device.name}, PyTorch {torch.__version__}")
-    print(f"{'':16}{'ours/s':>10}{'bare/s':>10}{'ours is':>9}")
-    for precision in get_args(Precision):
-        ours, bare = race(model, precision, options)
-        verdict = "" if ours >= TARGET * bare else f"  below the target of {TARGET:.0%}"
-        print(f"{precision:16}{ours:10,.1f}{bare:10,.1f}{ours / bare:9.0%}{verdict}", flush=True)
+    with TemporaryDirectory() as name, ThreadPoolExecutor(cores()) as pool:
+        (photos := Path(name, "photos")).mkdir()
+        list(pool.map(partial(write_photo, photos), range(options.images)))
+        torch.manual_seed(0)
+        config = transformers.ViTConfig(num_hidden_layers=options.depth)
+        transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(Path(name, "model"))
+        Path(name, "model/preprocessor_config.json").write_text(json.dumps(_PROCESSOR))
+        seconds = race(Path(name), options)
+    print(f"{'':22}{'seconds':>9}{'images/s':>10}{'ours is':>9}")
+    for side, taken in seconds.items():
+        ratio = taken / seconds["latentry encode"]
+        print(f"{side:22}{taken:9.1f}{options.images / taken:10,.1f}{ratio:8.2f}x")
 
 
 if __name__ == "__main__":

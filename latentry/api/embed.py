@@ -87,7 +87,9 @@ class Embedder:
         key, texts = self._key.text.model_copy(update={"checkpoint": checkpoint}), _texts(text)
         with restoring_random_state():
             model = load_text_model(store, key)
-        outputs = _cast(model.stream(texts, key), text_tensors(key))
+        order = model.best_order(texts, key)
+        in_order = _cast(model.stream([texts[n] for n in order], key), text_tensors(key))
+        outputs = {name: values[np.argsort(order)] for name, values in in_order.items()}
         if cut := int(outputs[TEXT_TRUNCATED].sum()):
             log.warning(f"Cut {counted(cut, 'text')} to {key.max_length} tokens.")
         _check_finite(outputs)

@@ -1,9 +1,11 @@
 """Run tasks on Dask. Rows and results pass through the store, not through the scheduler."""
 
+import asyncio
 import logging
 import math
+import pickle
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from functools import cached_property
@@ -12,15 +14,17 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from latentry.compute.local import C, Compute, Task
-from latentry.compute.worker import package_version, run_task
+from latentry.compute.local import C, Compute, R, Task
+from latentry.compute.worker import claim_gpu, package_version, run_call, run_task
 from latentry.errors import LatentryError, SpecError
 from latentry.schemas.project import ComputeSpec
 from latentry.store.documents import parse_table, table_bytes
 from latentry.store.fs import Location
 from latentry.store.layout import Store
+from latentry.support.gpus import has_gpu, visible_gpus
 from latentry.support.imports import import_extra
 from latentry.support.messages import first_line, some
+from latentry.support.process_state import setting_variable
 from latentry.support.progress import Advance, log, only_logging
 from latentry.support.threads import THREADS_VARIABLE, cores
 
@@ -46,15 +50,22 @@ class Cluster(Compute):
         self._store, self._spec = store, spec
         self._dask = import_extra("distributed", "dask", "Running on workers")
         self._cleanup = ExitStack()
+        self.may_have_gpus = bool(spec.scheduler) or has_gpu()
 
-    def rows_per_task(self, rows: int, most: int) -> int:
-        workers = self._spec.workers or (max(self._count_workers(), 2) if rows else 1)
-        return min(most, max(math.ceil(rows / (workers * _TASKS_PER_WORKER)), _MIN_ROWS_PER_TASK))
+    def call(self, function: Callable[..., R], context: object, *arguments: Any) -> R:
+        result: R = self._wait(self._start(_payload(function, context), *arguments))
+        return result
+
+    def rows_per_task(self, rows: int, most: int, batch: int = 1) -> int:
+        workers = self.count_workers() if rows else 1
+        size = min(most, max(math.ceil(rows / (workers * _TASKS_PER_WORKER)), _MIN_ROWS_PER_TASK))
+        # A job of less than one batch needs no speed, and small tasks lose less in a crash.
+        return math.ceil(size / batch) * batch if rows >= batch else size
 
     def map(
         self, task: Task[C], context: C, parts: Iterable[pa.Table], advance: Advance
     ) -> Iterator[pa.Table]:
-        payload, work = _payload(task, context), self._store.new_work()
+        payload, work = _payload(run_task, (task, context)), self._store.new_work()
         numbered = enumerate(parts)
         pending: list[_Submitted] = []
         workers, counted_at = self._spec.workers or 1, time.monotonic()
@@ -70,13 +81,20 @@ class Cluster(Compute):
                     yield self._result(done)
                     advance(len(done.rows))
                 if time.monotonic() - counted_at > 1:
-                    before, workers, counted_at = workers, self._count_workers(), time.monotonic()
+                    before, workers, counted_at = (
+                        workers,
+                        self._connected_workers(),
+                        time.monotonic(),
+                    )
                     if before and not workers:
                         log.info("Waiting for a Dask worker. Start one with: dask worker ADDRESS")
         finally:
             for job in pending:
                 job.future.release()
             work.remove()
+
+    def count_workers(self) -> int:
+        return self._spec.workers or max(self._connected_workers(), 2)  # more may still join
 
     def close(self) -> None:
         self._cleanup.close()
@@ -106,6 +124,7 @@ class Cluster(Compute):
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=None,
+            worker_class=self._nanny_class(),
             env=dict.fromkeys((THREADS_VARIABLE, "TF_NUM_INTRAOP_THREADS"), threads),
             silence_logs=logging.CRITICAL,
             # Without all three, Dask binds every interface and looks up an external address.
@@ -114,7 +133,27 @@ class Cluster(Compute):
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         )
 
-    def _count_workers(self) -> int:
+    def _nanny_class(self) -> Any:
+        """Start each worker with its own GPU, because it runs the user's script before any task."""
+        if len(gpus := visible_gpus()) <= 1:
+            return self._dask.Nanny
+        one_at_a_time, cleanup = asyncio.Lock(), self._cleanup
+
+        class Nanny(self._dask.Nanny):  # type: ignore[name-defined,misc]
+            @cached_property
+            def gpu(self) -> str:
+                gpu, lock = claim_gpu(gpus)
+                cleanup.callback(lock.release)
+                return gpu
+
+            async def instantiate(self) -> Any:
+                async with one_at_a_time:
+                    with setting_variable("CUDA_VISIBLE_DEVICES", self.gpu):
+                        return await super().instantiate()
+
+        return Nanny
+
+    def _connected_workers(self) -> int:
         client = self._client
         try:
             if client.status == "running":
@@ -126,24 +165,30 @@ class Cluster(Compute):
     def _submit(self, payload: bytes, rows: pa.Table, folder: Location) -> _Submitted:
         rows_file, result = folder / "rows.parquet", folder / "result.parquet"
         rows_file.write(table_bytes("cache", rows))
+        return _Submitted(self._start(payload, rows_file.url, result.url), rows, result)
+
+    def _start(self, payload: bytes, *arguments: Any) -> Any:
         if self._client.status != "running":
             raise self._scheduler_gone()
-        arguments = package_version(), payload, rows_file.url, result.url
-        return _Submitted(self._client.submit(run_task, *arguments, pure=False), rows, result)
+        sent = package_version(), payload, pickle.dumps(arguments)
+        return self._client.submit(run_call, *sent, pure=False)
 
     def _result(self, done: _Submitted) -> pa.Table:
+        self._wait(done.future, done.rows)
+        return parse_table("cache", done.result.read(), done.result).replace_schema_metadata()
+
+    def _wait(self, future: Any, rows: pa.Table | None = None) -> Any:
         try:
-            done.future.result()
+            return future.result()
         except self._dask.KilledWorker:
+            images = f" Its images: {some(rows['id'].to_pylist(), 100)}." if rows else ""
             raise LatentryError(
-                "One task killed every worker that ran it, perhaps for lack of memory. "
-                f"Its images: {some(done.rows['id'].to_pylist(), 100)}."
+                f"One task killed every worker that ran it, perhaps for lack of memory.{images}"
             ) from None
         except (CancelledError, self._dask.comm.CommClosedError):
             raise self._scheduler_gone() from None
         finally:
-            done.future.release()
-        return parse_table("cache", done.result.read(), done.result).replace_schema_metadata()
+            future.release()
 
     def _scheduler_gone(self) -> LatentryError:
         return LatentryError(

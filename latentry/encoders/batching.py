@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -69,6 +69,8 @@ class LoadedModel:
     decode: Callable[[Any], Any] | None = None  # a VAE's: from NCHW latents to its NHWC input
     batch_pixels: int = 0  # a batch of small images grows to about this many
     export: Export | None = None
+    # For each input size at which it ran out of memory, the batch size that it has used since.
+    reduced: dict[tuple[int, int], int] = field(default_factory=dict)
 
     @staticmethod
     def on(
@@ -77,6 +79,9 @@ class LoadedModel:
         """Wrap a function, with a batch size that suits its device."""
         batch_size = LoadedModel.batch_size if device.is_cpu else GPU_BATCH
         return LoadedModel(run, batch_size, 1, device, export=export)
+
+    def expect(self, images: int) -> None:
+        """Learn how long the job is. A model may then take the time to compile itself."""
 
     def prepare(self, pixels: Pixels, recipe: Recipe) -> Any:
         """Make the argument of `apply` from uint8 pixels, on any thread."""
@@ -145,7 +150,8 @@ class Encoder:
     ) -> None:
         self.model, self.recipe, self.outputs, self.precision = model, recipe, outputs, precision
         filled = model.batch_pixels // (recipe.size[0] * recipe.size[1])
-        self.batch_size = batch_size or max(model.batch_size, filled)
+        wanted = batch_size or max(model.batch_size, filled)
+        self.batch_size = min(wanted, model.reduced.get(recipe.size, wanted))
 
     def stream(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
         """Yield batches of outputs, in the order of the images, which have one size."""
@@ -188,7 +194,7 @@ class Encoder:
         except SpecError:
             raise
         except Exception as error:
-            if len(pixels) == 1 or not _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
+            if len(pixels) == 1 or not is_out_of_memory(error):
                 bucket = "x".join(map(str, pixels.shape[1:3]))
                 hint = f"\nThe bucket is {bucket}. Buckets need an encoder that takes any size."
                 raise LatentryError(
@@ -198,9 +204,13 @@ class Encoder:
                 ) from error
         else:
             return named_arrays(result, len(pixels))
-        self.batch_size = len(pixels) // 2
+        self.batch_size = self.model.reduced[self.recipe.size] = len(pixels) // 2
         log.warning(f"The encoder ran out of memory, so the batch size is now {self.batch_size}.")
         return self.encode(pixels)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))
 
 
 def concat_outputs(batches: Iterable[Outputs]) -> Outputs:

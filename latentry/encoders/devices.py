@@ -90,11 +90,13 @@ def function_device(libraries: Collection[str]) -> Device:
     return devices[0]._replace(runtime=None) if devices else CPU
 
 
-def only_pytorch_sees_gpu() -> bool:
-    """Return whether the torch extra is installed and has a GPU that TensorFlow lacks."""
-    if not (has_gpu() and find_spec("torch") and find_spec("transformers")):
+def needs_pytorch() -> bool:
+    """Return whether PyTorch is installed, and TensorFlow either is not or lacks its GPU."""
+    if not (find_spec("torch") and find_spec("transformers")):
         return False
-    return bool(import_torch("A GPU").cuda.is_available()) and tensorflow_device().is_cpu
+    if not find_spec("tensorflow"):
+        return True
+    return has_gpu() and import_torch("A GPU").cuda.is_available() and tensorflow_device().is_cpu
 
 
 def _jax_device() -> Device:

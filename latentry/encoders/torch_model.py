@@ -23,9 +23,12 @@ from latentry.encoders.batching import (
     in_model_order,
     in_order,
 )
+from latentry.encoders.compiling import CompilingLater
 from latentry.encoders.devices import torch_device
 from latentry.images.decode import Pixels
 from latentry.schemas.recipe import Recipe
+
+COMPILED_ON = ("cuda",)
 
 _AUTOCAST_TYPES = {"mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
 
@@ -43,6 +46,11 @@ class TorchModel(LoadedModel):
     module: Any
     # Held while a batch is queued on the device, and while the module's mode is switched.
     turn: AbstractContextManager[Any] = field(default_factory=threading.Lock)
+    compiler: CompilingLater | None = None
+
+    def expect(self, images: int) -> None:
+        if self.compiler:
+            self.compiler.expect(images)
 
     def prepare(self, pixels: Pixels, recipe: Recipe) -> Any:
         return np.require(in_model_order(pixels, recipe), requirements=["C", "W"])
@@ -83,6 +91,14 @@ def torch_model(module: Any, run: Callable[[Any], Any] | None = None) -> TorchMo
     device = placement(module)[0]
     model = TorchModel(run or module, module=module, device=torch_device(device))
     return replace(model, batch_size=GPU_BATCH, threads=2) if device.type == "cuda" else model
+
+
+def library_model(module: Any, run: Callable[[Any], Any]) -> TorchModel:
+    """Like `torch_model`, for a module that is not the user's, and so may be compiled on a GPU."""
+    if placement(module)[0].type not in COMPILED_ON:
+        return torch_model(module, run)
+    compiler = CompilingLater(run)
+    return replace(torch_model(module, compiler), compiler=compiler)
 
 
 def torch_export(model: TorchModel) -> Export:

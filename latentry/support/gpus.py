@@ -1,8 +1,13 @@
-"""Find the machine's NVIDIA GPUs without importing a framework."""
+"""Find the machine's GPUs, if possible without importing a framework."""
 
+import importlib
 import os
 import shutil
 import subprocess
+from importlib.util import find_spec
+
+# Of NVIDIA's driver, a Jetson's, ROCm and WSL. The last two may have no GPU that computes.
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/kfd", "/dev/dxg")
 
 
 def has_gpu() -> bool:
@@ -18,7 +23,9 @@ def visible_gpus() -> list[str]:
 
 def _installed_gpus() -> list[str]:
     if not shutil.which("nvidia-smi"):
-        return []
+        if not (any(map(os.path.exists, _DRIVER_FILES)) and find_spec("torch")):
+            return []
+        return list(map(str, range(importlib.import_module("torch").cuda.device_count())))
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     listing = subprocess.run(query, capture_output=True, text=True, check=False)
     return [] if listing.returncode else listing.stdout.splitlines()

@@ -75,6 +75,15 @@ def restoring_random_state() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def setting_variable(name: str, value: str) -> Iterator[None]:
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        os.environ.pop(name) if before is None else os.environ.update({name: before})
+
+
 def limit_torch_threads() -> None:
     """Keep PyTorch to our cores until the call ends. It knows nothing of a container's quota."""
     if (torch := sys.modules.get("torch")) and (count := torch.get_num_threads()) > cores():

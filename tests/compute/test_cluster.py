@@ -137,7 +137,7 @@ def test_a_task_that_always_kills_its_worker_names_its_images(dask, cli):
 
 def test_a_task_of_another_version_is_refused_before_it_is_unpickled():
     with pytest.raises(latentry.LatentryError, match="same version"):
-        worker.run_task("9.9.9", b"not a pickle", "rows", "result")
+        worker.run_call("9.9.9", b"not a pickle", b"nor this")
 
 
 @pytest.mark.extended
@@ -177,6 +177,39 @@ def test_workers_take_a_gpu_each(tmp_path):
     with background("-c", code, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
         assert first.stdout.readline() == b"4\n"
         assert python("-c", code, env=env, input="").out == "7\n"
+
+
+ON_TWO_GPUS = """
+import os, latentry
+from model import encode
+if __name__ == "__main__":
+    latentry.encode("photos", name="a", encoder=encode, size=16, workers=2, batch_size=12)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,7"
+else:  # where torch.cuda.is_available() would fix the list
+    print(os.environ["CUDA_VISIBLE_DEVICES"], file=open("gpus", "a"))
+"""
+LOGGING = """
+import multiprocessing
+plain = encode
+def encode(images):
+    role = "worker" if multiprocessing.parent_process() else "coordinator"
+    print(f"{role}:{len(images)}", file=open("batches", "a"))
+    return plain(images)
+"""
+
+
+@pytest.mark.extended
+def test_local_workers_start_on_a_gpu_each_and_fill_and_check_the_batches(tmp_path):
+    photo_folder(count=36)
+    numpy_project()
+    Path("latentry.yaml").unlink()
+    Path("model.py").write_text(Path("model.py").read_text() + LOGGING)
+    Path("script.py").write_text(ON_TWO_GPUS)
+    python("script.py", env=os.environ | {"CUDA_VISIBLE_DEVICES": "4,7", "TMPDIR": str(tmp_path)})
+    assert sorted(lines("gpus")) == ["4", "7"]
+    assert lines("batches").count("worker:12") == 3
+    assert "worker:3" in lines("batches")  # validation's batch size
+    assert "coordinator:3" not in lines("batches")
 
 
 @pytest.mark.extended

@@ -3,13 +3,19 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from latentry.encoders.devices import torch_device
+from latentry import LatentryError
+from latentry.encoders import torch_model
+from latentry.encoders.batching import Encoder, LoadedModel, concat_outputs
+from latentry.encoders.compiling import TIMED_BATCHES
+from latentry.encoders.devices import needs_pytorch, torch_device
 from latentry.encoders.tf32 import tf32_allowed
-from latentry.support import threads
+from latentry.schemas import Recipe
+from latentry.support import gpus, threads
 from latentry.support.gpus import has_gpu
-from latentry.support.imports import import_tensorflow
+from latentry.support.imports import import_onnx_runtime, import_tensorflow
 from models import transfer_model, vit_folder
 from support import encode, onnx_model, photo_folder, pooled, python
 
@@ -67,6 +73,70 @@ def test_a_worker_reports_a_gpu_that_pytorch_cannot_see(cli):
     done = cli("encode", "photos", "--name", "a", "--encoder", "py:model:net", *options)
     assert "GPU that PyTorch cannot see" in done.json["warnings"][-1]
     assert "GPU that PyTorch cannot see" in done.err
+
+
+@pytest.mark.extended
+def test_without_nvidia_smi_pytorch_is_asked(torch, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert not needs_pytorch()
+    monkeypatch.setattr(gpus, "_DRIVER_FILES", ["photos"])
+    assert needs_pytorch()
+    assert gpus.visible_gpus() == ["0", "1"]
+
+
+def test_onnx_runtime_does_not_move_to_the_cpu_unnoticed(monkeypatch):
+    state = import_onnx_runtime().capi._pybind_state
+    run, failures = state.InferenceSession.run, [state.EPFail("the GPU is lost")]
+
+    def failing_once(session, names, feed, *options):
+        if failures and len(*feed.values()) == 3:
+            raise failures.pop()
+        return run(session, names, feed, *options)
+
+    monkeypatch.setattr(state.InferenceSession, "run", failing_once)
+    onnx_model("model.onnx")
+    with pytest.raises(LatentryError, match="GPU is lost"):
+        encode(encoder="model.onnx")
+
+
+def test_a_halved_batch_size_holds_for_later_tasks():
+    sizes = []
+
+    def run(images):
+        sizes.append(len(images))
+        if len(images) > 2:
+            raise MemoryError
+        return pooled(images)
+
+    model = LoadedModel(run)
+    for _task in range(2):
+        list(Encoder(model, Recipe(size=16), 4).stream(np.zeros((4, 16, 16, 3), np.uint8)))
+    assert sizes == [4, 2, 2, 2, 2]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("images", "change", "uses"), [(10, 0, 0), (10**12, 0, 2), (10**12, 1, 1), (10**12, None, 1)]
+)
+def test_only_a_long_job_is_compiled_and_only_if_its_outputs_hold(
+    torch, monkeypatch, images, change, uses
+):
+    compile_, calls = torch.compile, []
+
+    def counting(function, **options):
+        compiled = compile_(function, backend="eager", **options)
+        return lambda batch: (calls.append(len(batch)), compiled(batch) + change)[1]
+
+    monkeypatch.setattr(torch, "compile", counting)
+    monkeypatch.setattr(torch_model, "COMPILED_ON", ["cpu"])
+    model = torch_model.library_model(torch.nn.Identity(), lambda batch: batch.mean((2, 3)))
+    model.expect(images)
+    pixels = np.ones((2 * TIMED_BATCHES + 5, 4, 4, 3), np.uint8)
+    outputs = concat_outputs(Encoder(model, Recipe(size=4), 2).stream(pixels))
+    np.testing.assert_array_equal(outputs["latent"], pixels[:, 0, 0])
+    assert calls == [2] * uses
 
 
 @pytest.mark.extended

@@ -15,7 +15,7 @@ from latentry import LatentryError, SpecError
 from latentry.encoders.huggingface.repository import HubRepository
 from latentry.store.fs import locate
 from models import cut, in_buckets, photos
-from support import ROOT, by_id, materialise, python, write_project
+from support import ROOT, by_id, materialise, pooled, put, python, write_project
 
 pytestmark = pytest.mark.extended
 
@@ -192,6 +192,40 @@ def test_clip_alone_and_in_a_pipeline(save_vae, save_clip, class_name, folder, r
     ]
     assert (latents.report.captions.truncated, latents.report.captions.empty) == (1, 2)
     assert latents.report.flagged("warnings") == ["2.png", "4.png", "5.png"]
+
+
+def test_captions_of_many_lengths_fill_their_batches(
+    monkeypatch, transformers, diffusers, save_clip
+):
+    clip, tokenizer = save_clip()
+    for number in range(12):
+        put(f"many/{number}.png", number)
+        Path(f"many/{number}.txt").write_text("a" * (number + 1))  # 3 to 14 tokens
+    sizes, forward = [], transformers.CLIPTextModel.forward
+
+    def recording(model, input_ids, **options):
+        sizes.append(len(input_ids))
+        return forward(model, input_ids, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(transformers.CLIPTextModel, "forward", recording)
+        options = {"size": 16, "text_encoder": "hf:./clip", "batch_size": 6}
+        latents = latentry.encode("many", name="a", encoder=pooled, **options)
+    assert sizes.count(6) >= 2
+    assert_like_transformers(clip, tokenizer, latents, 16, "pooler_output")
+
+
+def test_a_text_model_that_sees_its_padding_gets_none(torch, transformers, save_clip):
+    tokenizer = save_clip("bert")[1]
+    shape = {"hidden_size": 8, "intermediate_size": 8, "intra_bottleneck_size": 8}
+    shape |= {"embedding_size": 8, "num_hidden_layers": 1, "initializer_range": 0.5}
+    config = transformers.MobileBertConfig(vocab_size=54, max_position_embeddings=16, **shape)
+    (model := transformers.MobileBertModel(config)).save_pretrained("bert")
+    latents = latentry.encode("photos", name="a", encoder=pooled, size=16, text_encoder="hf:./bert")
+    row = latents["train"].get("0.png")
+    with torch.no_grad():
+        expected = model.eval()(**tokenizer(row["caption"], return_tensors="pt"))[0][0]
+    np.testing.assert_allclose(row["text_embedding"], expected, rtol=1e-4, atol=1e-4)
 
 
 def test_a_pipeline_on_the_hub(monkeypatch, save_vae, save_clip):

@@ -1,6 +1,7 @@
 """A `torch.nn.Module` as the encoder."""
 
 import copy
+import os
 from pathlib import Path
 
 import numpy as np
@@ -146,15 +147,10 @@ def test_on_a_gpu(torch, net, paths, images, precision):
 
 
 def test_the_gpu_benchmark_needs_only_the_wheels_that_it_names(torch):
-    absent = ["dagster", "tensorflow", "keras", "pyarrow", "transformers", "timm", "safetensors"]
-    absent += ["huggingface_hub", "h5py", "sklearn", "filetype", "yaml"]
-    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); "
-    code += "runpy.run_module('benchmarks.gpu', run_name='__main__')"
-    tiny = ("--depth", 1, "--batch-size", 1, "--batches", 1, "--repeats", 1)
-    rows = python("-c", code, *tiny, cwd=ROOT).out.splitlines()[2:]
-    assert [row.split()[0] for row in rows] == [
-        "float32",
-        "tf32",
-        "mixed_float16",
-        "mixed_bfloat16",
-    ]
+    absent = ["dagster", "tensorflow", "keras", "timm", "torchvision", "diffusers", "peft"]
+    absent += ["openvino", "matplotlib", "accelerate", "cykooz_resizer"]
+    Path("sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
+    env = os.environ | {"PYTHONPATH": os.getcwd(), "HF_HUB_OFFLINE": "1"}
+    tiny = ("--images", 3, "--depth", 1, "--repeats", 1, "--precision", "float32")
+    rows = python("-m", "benchmarks.gpu", *tiny, cwd=ROOT, env=env).out.splitlines()[2:5]
+    assert [row.split()[1] for row in rows] == ["encode", "script", "forward"]

@@ -245,7 +245,7 @@ def test_pytorch_stands_in_where_only_it_has_a_gpu(save, paths, monkeypatch, cla
     options = {"size": 48, "output": ["cls", "mean", "tokens"]}
     on_keras = encode(store="keras", **options)
     with monkeypatch.context() as patch:
-        patch.setattr("latentry.encoders.backends.huggingface.only_pytorch_sees_gpu", lambda: True)
+        patch.setattr("latentry.encoders.backends.huggingface.needs_pytorch", lambda: True)
         on_pytorch = encode(**options)
     assert "through PyTorch" in on_pytorch.lineage.devices[0]
     assert on_pytorch.lineage.key.digest == on_keras.lineage.key.digest

@@ -5,9 +5,13 @@ from typing import get_args
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from latentry.images import resize
 from latentry.images.decode import decode
-from latentry.schemas.recipe import Filter, Fit, Recipe
+from latentry.schemas.recipe import Filter, Fit, Preprocess, Recipe
+from latentry.support.digests import digest_values
+from support import scene
 
 # Height and width: wide, tall, small, and either side of a hundred times as tall as wide.
 SHAPES = [(375, 500), (500, 333), (900, 60), (60, 900), (13, 19), (700, 7), (707, 7), (5, 800)]
@@ -24,15 +28,16 @@ RELEASED = {
     ("adm", False): "d42fb6cc ed985952 0f596f5e 8756ef02 99e382ce 22292660",
     ("adm", True): "e8fb4f37 2c47f867 d6145647 04aca8bf f374be64 80481cda",
 }
+SIMD = {"crop": "2b1d1f63", "pad": "10ba4286", "stretch": "ad8d2aa1", "adm": "b0cbb792"}
 
 
-def digest(fit, fast, filter_):
+def digest(fit, fast, filter_, resizer="pillow"):
     hashed = sha256()
     for height, width in SHAPES:
         noise = np.arange(height * width * 3, dtype=np.uint64) ** 3 % 65_521
         pixels = noise.astype(np.uint8).reshape(height, width, 3)
         for size in SIZES:
-            recipe = Recipe(size=size, fit=fit, filter=filter_, fast=fast)
+            recipe = Recipe(size=size, fit=fit, filter=filter_, fast=fast, resizer=resizer)
             hashed.update(decode(pixels, recipe).pixels.tobytes())
     return hashed.hexdigest()[:8]
 
@@ -41,3 +46,33 @@ def digest(fit, fast, filter_):
 @pytest.mark.parametrize("fit", get_args(Fit))
 def test_every_fit_filter_and_shape(fit, fast):
     assert " ".join(digest(fit, fast, name) for name in get_args(Filter)) == RELEASED[fit, fast]
+
+
+@pytest.mark.parametrize("filter_", get_args(Filter))
+def test_resizing_only_what_is_cropped_changes_no_pixel(filter_):
+    random = np.random.default_rng(0)
+    for _ in range(40):
+        image = Image.fromarray(
+            random.integers(256, size=(*random.integers(9, 200, 2), 3), dtype="u1")
+        )
+        recipe = Recipe(size=16, resize=int(random.integers(16, 26)), filter=filter_)
+        place, resized = tuple(random.random(2)), resize.resized_extent(image.size, recipe)
+        left, top = resize.crop_corner(image.size, recipe, place)
+        whole = resize.resize_by_axis(image, resized, Image.Resampling[filter_.upper()])
+        expected = whole.crop((left, top, left + 16, top + 16))
+        assert resize.fit(image, recipe, Image.Image.copy, place) == expected
+
+
+@pytest.mark.parametrize("fit", get_args(Fit))
+def test_fast_resizes_with_simd_under_a_key_of_its_own(fit):
+    pytest.importorskip("cykooz_resizer", reason="has no wheel for this platform")
+    released = Recipe(size=(24, 56), fit=fit, fast=True)
+    recipe = Recipe(size=(24, 56), fit=fit).with_choices(Preprocess(fast=True))
+    assert digest_values(recipe) != digest_values(released)
+    assert released.with_choices(Preprocess(fast=True, resizer="pillow")) == released
+    pixels = np.asarray(scene(0, 300))[:200]
+    assert (
+        np.abs(decode(pixels, recipe).pixels - decode(pixels, released).pixels.astype(int)).max()
+        <= 2
+    )
+    assert digest(fit, True, "bicubic", resizer="simd") == SIMD[fit]

@@ -327,6 +327,7 @@ def test_a_malformed_annotation_names_its_file_and_entry(name, text, entry):
         index_of("photos", boxes=f"photos/{name}")
 
 
+@pytest.mark.usefixtures("decoding_here")
 def test_the_limits_need_no_reading(monkeypatch):
     Path("photos").mkdir()
     Image.new("1", (2000, 2000)).save("photos/a.png")

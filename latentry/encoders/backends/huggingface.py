@@ -10,7 +10,7 @@ from typing import Any
 
 from latentry.encoders.backend import LoadOptions, after_prefix
 from latentry.encoders.batching import LoadedModel
-from latentry.encoders.devices import only_pytorch_sees_gpu
+from latentry.encoders.devices import needs_pytorch
 from latentry.encoders.file_backend import FileBackend, Files, ModelDescription, existing
 from latentry.encoders.huggingface import (
     captions,
@@ -136,7 +136,7 @@ class HuggingFaceBackend(VitBackend, FileBackend):
         if not checkpoint.architecture:
             return torch_encoder.load(checkpoint, folder, options.step)
         can_replace = torch_encoder.can_replace_vit(checkpoint, folder)
-        if can_replace and (options.step or only_pytorch_sees_gpu()):
+        if can_replace and (options.step or needs_pytorch()):
             return torch_encoder.load_as_vit(checkpoint, folder, options)
         return super().load(checkpoint, folder, options)
 

@@ -98,6 +98,7 @@ def _open(folder: Path, precision: str) -> tuple[LoadedModel, list[Any], str, bo
         session = runtime.InferenceSession(str(folder / GRAPH), options, providers=providers)
     except Exception as error:
         raise SpecError(f"The ONNX model is damaged or unsupported: {first_line(error)}") from None
+    session.disable_fallback()  # or it would move to the CPU after an error, and tell no one
     first, *others = session.get_inputs()
     dtype = _INPUT_TYPES.get(first.type.removeprefix("tensor(").removesuffix(")"))
     if others or not dtype:

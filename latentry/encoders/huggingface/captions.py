@@ -1,15 +1,16 @@
 """A text encoder of transformers, such as CLIP's or T5's, that gives a vector for each token."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from latentry.encoders.batching import LoadedModel, Outputs, concat_outputs
+from latentry.encoders.batching import GPU_BATCH, LoadedModel, Outputs, is_out_of_memory
 from latentry.encoders.devices import best_torch_device, torch_device
 from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library
@@ -26,7 +27,7 @@ from latentry.support.threads import chunked
 from latentry.tfrecord.values import object_array
 
 _PROBE_TEXT = "A photo of 2 cats."
-_BATCHES_PER_WINDOW = 8
+_PADDING_STEP = 8  # tokens
 _USUAL_LIMIT = 512  # for a model with relative positions, whose tokenizer states no limit
 _NO_LIMIT = 1_000_000
 
@@ -37,9 +38,31 @@ class TextModel(LoadedModel):
 
     max_tokens: int
 
-    def stream(self, texts: Iterable[str], key: TextKey) -> Iterator[Outputs]:
+    def best_order(self, texts: list[str], key: TextKey) -> Any:
+        """Return the positions of the texts, in the order that gives `stream` full batches."""
+        return np.arange(len(texts))
+
+    def stream(
+        self, texts: Iterable[str], key: TextKey, batch_size: int | None = None
+    ) -> Iterator[Outputs]:
         """Yield batches of the columns of a set with text, in the order of the texts."""
-        raise NotImplementedError
+        for batch in self.batches(texts, key, batch_size or self.batch_size):
+            yield from self._in_memory(batch, key)
+
+    def batches(self, texts: Iterable[str], key: TextKey, size: int) -> Iterator[list[str]]:
+        return chunked(texts, size)
+
+    def _in_memory(self, texts: list[str], key: TextKey) -> Iterator[Outputs]:
+        """Encode the texts, halving the batch size whenever the model runs out of memory."""
+        limit = key.max_length, 1
+        for batch in chunked(texts, self.reduced.get(limit, len(texts))):
+            try:
+                outputs = [self.encode(batch, key.max_length, key.precision)]
+            except Exception as error:
+                if len(batch) == 1 or not is_out_of_memory(error):
+                    raise
+                self.reduced[limit], outputs = len(batch) // 2, []
+            yield from outputs or self._in_memory(batch, key)
 
     def encode(self, texts: Sequence[str], max_length: int, precision: str) -> Outputs:
         raise NotImplementedError
@@ -64,25 +87,26 @@ class TextModel(LoadedModel):
 class _PlainModel(TextModel):
     tokenizer: Any
     has_pooler: bool
+    padding_step: int = _PADDING_STEP
 
-    def stream(self, texts: Iterable[str], key: TextKey) -> Iterator[Outputs]:
-        windows = chunked(texts, _BATCHES_PER_WINDOW * self.batch_size)
-        return (self._encode_by_length(window, key) for window in windows)
+    def best_order(self, texts: list[str], key: TextKey) -> Any:
+        return np.argsort(self._padded_lengths(texts, key.max_length), kind="stable")
 
-    def _encode_by_length(self, texts: list[str], key: TextKey) -> Outputs:
-        """Encode texts in batches of equal length, because padding would change the rounding."""
-        tokens = self.tokenizer(texts, truncation=True, max_length=key.max_length)["input_ids"]
-        order = sorted(range(len(texts)), key=lambda number: len(tokens[number]))
-        outputs = concat_outputs(
-            self.encode([texts[number] for number in batch], key.max_length, key.precision)
-            for _, alike in groupby(order, lambda number: len(tokens[number]))
-            for batch in chunked(alike, self.batch_size)
-        )
-        return {name: values[np.argsort(order)] for name, values in outputs.items()}
+    def batches(self, texts: Iterable[str], key: TextKey, size: int) -> Iterator[list[str]]:
+        by_length = groupby(texts, lambda text: self._padded_lengths([text], key.max_length)[0])
+        return (batch for _, alike in by_length for batch in chunked(alike, size))
+
+    def _padded_lengths(self, texts: Sequence[str], max_length: int) -> list[int]:
+        """Padding changes the rounding, so a text's own length decides it, and never its batch."""
+        tokens = self.tokenizer(list(texts), truncation=True, max_length=max_length)["input_ids"]
+        step = self.padding_step
+        return [min(math.ceil(len(ids) / step) * step, max_length) for ids in tokens]
 
     def encode(self, texts: Sequence[str], max_length: int, precision: str) -> Outputs:
         lengths = list(map(len, self.tokenizer(list(texts), verbose=False)["input_ids"]))
-        options = {"padding": True, "truncation": True, "max_length": max_length}
+        padded = max(self._padded_lengths(texts, max_length))
+        padding = "max_length" if self.padding_step > 1 else False
+        options = {"padding": padding, "truncation": True, "max_length": padded}
         tokens = self.tokenizer(list(texts), return_tensors="pt", padding_side="right", **options)
         module: Any = self.run
         with self.computing(precision):
@@ -146,14 +170,26 @@ def load(folder: Path) -> TextModel:
     tokenizer = library.load_tokenizer(folder)
     model, missing, _ = library.load_as(class_name, folder, config)
     model.to(best_torch_device())
-    return _PlainModel(
+    loaded = _PlainModel(
         model,
-        batch_size=16,
+        batch_size=16 if model.device.type == "cpu" else GPU_BATCH,
         device=torch_device(model.device),
         tokenizer=tokenizer,
         has_pooler=not missing,
         max_tokens=_max_tokens(tokenizer, config),
     )
+    return loaded if _ignores_padding(loaded) else replace(loaded, padding_step=1)
+
+
+def _ignores_padding(model: _PlainModel) -> bool:
+    """Some do not, such as MobileBERT, whose embeddings look at the next token."""
+    if model.tokenizer.pad_token is None:
+        return False
+    plain, padded = (
+        replace(model, padding_step=step).encode(["a"], model.max_tokens, "float32")
+        for step in (1, 2 * _PADDING_STEP)
+    )
+    return bool(np.allclose(*plain[TEXT_EMBEDDING], *padded[TEXT_EMBEDDING], atol=1e-4))
 
 
 def _max_tokens(tokenizer: Any, config: Settings) -> int:

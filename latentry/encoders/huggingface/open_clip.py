@@ -18,7 +18,7 @@ from latentry.encoders.huggingface.adapters import apply_adapter
 from latentry.encoders.huggingface.repository import OPEN_CLIP, Repository, Settings, read_json
 from latentry.encoders.huggingface.weights import weights_digest
 from latentry.encoders.layers import CutModel
-from latentry.encoders.torch_model import inference, torch_export, torch_model
+from latentry.encoders.torch_model import inference, library_model, torch_export, torch_model
 from latentry.errors import LatentryError, SpecError
 from latentry.schemas.checkpoint import Checkpoint, layer_settings
 from latentry.schemas.project import HuggingFaceSpec
@@ -52,7 +52,10 @@ def load(checkpoint: Checkpoint, folder: Path) -> LoadedModel:
         return {"pooled": model.encode_image(images, normalize=False)}
 
     layers = checkpoint.layers
-    loaded = torch_model(model, CutModel(model.visual, embed, layers) if layers else embed)
+    if layers:
+        loaded = torch_model(model, CutModel(model.visual, embed, layers))
+    else:
+        loaded = library_model(model, embed)
     return replace(loaded, encode_text=_text_encoder(model, folder), export=torch_export(loaded))
 
 

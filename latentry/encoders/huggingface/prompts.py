@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,17 +24,10 @@ from latentry.encoders.huggingface.repository import (
 )
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import PromptSettings
-from latentry.schemas.latent_key import (
-    TEXT_EMBEDDING,
-    TEXT_MASK,
-    TEXT_POOLED,
-    TEXT_TRUNCATED,
-    TextKey,
-)
+from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_MASK, TEXT_POOLED, TEXT_TRUNCATED
 from latentry.schemas.recipe import Recipe
 from latentry.support.digests import digest_values
 from latentry.support.messages import first_line
-from latentry.support.threads import chunked
 from latentry.tfrecord.values import object_array
 
 
@@ -71,10 +64,6 @@ class PromptModel(captions.TextModel):
     pipeline: Any
     family: _Family
     was_cut: list[bool]  # for each text that a tokenizer has been given
-
-    def stream(self, texts: Iterable[str], key: TextKey) -> Iterator[Outputs]:
-        batches = chunked(texts, self.batch_size)  # one caption may take many megabytes
-        return (self.encode(batch, key.max_length, key.precision) for batch in batches)
 
     def encode(self, texts: Sequence[str], max_length: int, precision: str) -> Outputs:
         self.was_cut.clear()
@@ -187,7 +176,7 @@ def load(folder: Path) -> PromptModel:
     modules = sys.modules["torch"].nn.ModuleList(encoders.values()).to(best_torch_device()).eval()
     return PromptModel(
         modules,
-        batch_size=8,
+        batch_size=8,  # one caption may take many megabytes
         device=torch_device(modules[0].device),
         max_tokens=_default_length(class_, tokenizers),
         pipeline=pipeline,

@@ -20,7 +20,7 @@ from latentry.encoders.huggingface.text import text_encoder
 from latentry.encoders.huggingface.unused import check_unused
 from latentry.encoders.huggingface.weights import weights_digest
 from latentry.encoders.layers import CutModel
-from latentry.encoders.torch_model import torch_export, torch_model
+from latentry.encoders.torch_model import library_model, torch_export, torch_model
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint, layer_settings
 from latentry.schemas.project import HuggingFaceSpec, check_patches
@@ -116,7 +116,7 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
         loaded = torch_model(model, CutModel(model, run, checkpoint.layers))
     else:
         name_outputs = _output_namer(model, has_pooler=not missing, is_classifier=is_classifier)
-        loaded = torch_model(model, lambda images: name_outputs(run(images), images.shape[2:]))
+        loaded = library_model(model, lambda images: name_outputs(run(images), images.shape[2:]))
     config = Repository(str(folder)).config()
 
     def export(*arguments: Any) -> Graph:

@@ -17,7 +17,7 @@ from latentry.encoders.huggingface.adapters import apply_adapter
 from latentry.encoders.huggingface.repository import Repository, Settings
 from latentry.encoders.huggingface.unused import check_unused
 from latentry.encoders.huggingface.weights import weights_digest
-from latentry.encoders.torch_model import inference, torch_model
+from latentry.encoders.torch_model import inference, library_model
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint, VaeSettings
 from latentry.schemas.recipe import (
@@ -123,7 +123,7 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
             images = vae.decode(torch.tensor(latents, dtype=torch.float32, device=device))
             return images.permute(0, 2, 3, 1).cpu().numpy()
 
-    model = torch_model(vae.model, lambda images: vae.encode(images.to(memory_format=layout)))
+    model = library_model(vae.model, lambda images: vae.encode(images.to(memory_format=layout)))
     if device != "cpu":
         return replace(model, decode=decode, batch_size=_GPU_BATCH)
     model = replace(model, decode=decode, batch_size=1, batch_pixels=_CPU_PIXELS)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from latentry.compute.local import Compute
 from latentry.dataset.index_files import TEXT
+from latentry.encoders.batching import GPU_BATCH
 from latentry.encoders.devices import Device
 from latentry.images.previews import MAPPED_ROWS
 from latentry.pipeline.encoder_checkpoint.held_out import check_held_out
@@ -171,12 +172,13 @@ class LazyLatents:
         for warning in channel_order_warnings(self.latents.key.recipe):
             log.warning(warning)
         pixels, reasons = self.pixels, []
-        context = Context(self.latents, pixels, self.latents.views.parts, self.devices)
+        each = count_views(missing) // self.compute.count_workers()
+        context = Context(self.latents, pixels, self.latents.views.parts, self.devices, each)
         located = pixels.locate(missing).append_column("views", missing["views"])
         located = located.append_column(PREVIEWS, [self._count_previews(missing)])
         # Large, since a task starts with an idle encoder and ends with a short batch of each size.
         most = max(16 * pixels.images_per_pack, _IMAGES_PER_TASK)
-        chunks = by_whole_files(located, self.compute.rows_per_task(len(missing), most))
+        chunks = by_whole_files(located, self._rows_per_task(len(missing), most))
         with bar("Encoding", count_views(missing)) as advance:
             for result in self.compute.map(encode_views, context, chunks, advance):
                 reasons.append(result.select(rejections.NOTES.names).drop_null())
@@ -191,6 +193,10 @@ class LazyLatents:
             rejected = self.rejected_with(reasons)
             rejections.check_rejected(self.latents.store, self.tensors.index, rejected)
             self.reject(rejected)
+
+    def _rows_per_task(self, rows: int, most: int) -> int:
+        batch = self.latents.spec.batch_size or (GPU_BATCH if self.compute.may_have_gpus else 1)
+        return self.compute.rows_per_task(rows, most, batch)
 
     def _count_previews(self, images: pa.Table) -> Any:
         """Return how many kinds of preview validation will need of each image."""
@@ -209,7 +215,7 @@ class LazyLatents:
         context = Context(self.latents, self.pixels, items.parts, self.devices)
         # No release has a row for the empty caption, so it gets a part that stays in the cache.
         empty, others = (keep(missing, ITEM, [EMPTY_CAPTION]) for keep in (having, without))
-        size = self.compute.rows_per_task(len(missing), _TEXTS_PER_TASK)
+        size = self._rows_per_task(len(missing), _TEXTS_PER_TASK)
         chunks = chain(slices(empty, 1), slices(others, size))
         with bar("Encoding text", len(missing)) as advance:
             list(self.compute.map(encode_captions, context, chunks, advance))

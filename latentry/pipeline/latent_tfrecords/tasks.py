@@ -42,6 +42,7 @@ class Context:
     pixels: PixelSource
     parts: RowCache
     devices: set[Device]  # a worker has a copy
+    views_per_worker: int = 0
 
     def record(self, device: Device) -> None:
         if device not in self.devices:
@@ -61,6 +62,7 @@ def encode_views(context: Context, rows: pa.Table, advance: Advance) -> pa.Table
     if (first := next(frames, None)) is not None:  # load the model only if an image decodes
         encoder = latents.load_encoder()
         context.record(device := encoder.model.device)
+        encoder.model.expect(context.views_per_worker)
         started = time.monotonic()
         parts = _parts(latents.views, latents.encode(encoder, chain([first], frames)), advance)
         list(thread_map(commit, parts, threads=1, ahead=1))
@@ -75,8 +77,10 @@ def encode_captions(context: Context, rows: pa.Table, advance: Advance) -> pa.Ta
     key, items = context.latents.key.text, context.latents.texts
     assert key
     assert items
+    model = load_text_model(items.store, key)
+    rows = rows.take(model.best_order(rows["caption"].to_pylist(), key))
     names = iter(rows[ITEM].to_pylist())
-    outputs = load_text_model(items.store, key).stream(rows["caption"].to_pylist(), key)
+    outputs = model.stream(rows["caption"].to_pylist(), key, context.latents.spec.batch_size)
     batches = ((list(islice(names, len(Columns(batch)))), batch) for batch in outputs)
     for part in _parts(items, batches, advance):
         items.commit(context.parts, *part)

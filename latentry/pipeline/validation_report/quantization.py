@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.tensors import latent_tensors
 from latentry.dataset.vectors import Vectors, summary_vectors, unit_length
+from latentry.encoders.batching import Outputs, concat_outputs
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors.decode import images_of
 from latentry.pipeline.validation_report.set_images import SetImages
@@ -30,6 +32,7 @@ _LOW_MEAN_COSINE, _LOW_COSINE, _FEW_NEIGHBOURS = 0.99, 0.9, 0.8
 
 
 def measure_quantization(
+    compute: Compute,
     latents: LatentSet,
     rows: IndexedRows,
     sample: Sample,
@@ -48,7 +51,8 @@ def measure_quantization(
     known = {row["image"]: row[column.name] for row in cache.read().to_pylist()}
     if missing := [image for image in chosen if image not in known]:
         numbers = [places[image] for image in missing]
-        results = _compare(latents, rows, sample.rows[numbers], sample.ids[numbers], images)
+        exact = compute.call(_in_float32, latents, images, sample.ids[numbers].tolist())
+        results = _compare(rows, sample.rows[numbers], exact)
         cache.add(new := dict(zip(missing, results.tolist(), strict=True)))
         known |= new
     results = np.array([known[image] for image in chosen], np.float32)
@@ -85,17 +89,19 @@ def _again(key: LatentKey) -> str:
     return f"give {key.checkpoint.name} a new version, in the set that declares it, to recalibrate"
 
 
-def _compare(
-    latents: LatentSet, rows: IndexedRows, chosen: Any, ids: Any, images: SetImages
-) -> Vectors:
-    """Return for each row its outputs' lowest cosine, followed by its vector in float32."""
+def _in_float32(latents: LatentSet, images: SetImages, ids: list[str]) -> Outputs:
     float32 = replace(latents, key=latents.key.unquantized)
-    frames = images.views(ids.tolist(), latents.key, [PLAIN] * len(ids))
-    batches = [batch for _, batch in float32.encode(float32.load_encoder(), enumerate(frames))]
+    frames = images.views(ids, latents.key, [PLAIN] * len(ids))
+    batches = float32.encode(float32.load_encoder(), enumerate(frames))
+    return concat_outputs(batch for _, batch in batches)
+
+
+def _compare(rows: IndexedRows, chosen: Any, outputs: Outputs) -> Vectors:
+    """Return for each row its outputs' lowest cosine, followed by its vector in float32."""
     exact, cosines = [], []
     for tensor in latent_tensors(rows.release.metadata):
         stored = tensor.comparable(tensor.rows(rows.read(chosen, tensor.leaves)))
-        exact.append(np.moveaxis(np.concatenate([b[tensor.key] for b in batches]), tensor.axis, -1))
+        exact.append(np.moveaxis(outputs[tensor.key], tensor.axis, -1))
         ours, theirs = (x.reshape(len(x), -1).astype(np.float32) for x in (stored, exact[-1]))
         cosine = (unit_length(ours) * unit_length(theirs)).sum(1)
         cosines.append(np.where((ours == theirs).all(1), 1, cosine))  # zeros have no direction

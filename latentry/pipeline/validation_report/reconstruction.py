@@ -1,10 +1,12 @@
 """Decode a few of a VAE's stored means, and compare them with the pixels that it was given."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.tensors import stored_tensors
 from latentry.encoders.batching import model_pixels
@@ -25,7 +27,12 @@ _POOR_PSNR = 15
 
 
 def reconstruct(
-    latents: LatentSet, rows: IndexedRows, sample: Sample, images: SetImages, last: Report | None
+    compute: Compute,
+    latents: LatentSet,
+    rows: IndexedRows,
+    sample: Sample,
+    images: SetImages,
+    last: Report | None,
 ) -> tuple[Reconstruction | None, Decoded]:
     """Return the PSNRs and the pictures. Those of the `last` report are kept if they still hold."""
     key, thumbnails = latents.key, latents.spec.validation.thumbnails
@@ -38,13 +45,19 @@ def reconstruct(
     if last and is_whole and last.reconstruction and last.reconstruction.inputs == inputs:
         return last.reconstruction, last.pictures.decoded
     tensor = stored_tensors(rows.release.metadata)[key.record_keys["mean"]]
-    means, frames = (
-        tensor.rows(rows.read(chosen, tensor.leaves)),
-        images.views(ids, key, [PLAIN] * len(ids)),
-    )
+    means = tensor.rows(rows.read(chosen, tensor.leaves))
+    psnr, pictures = compute.call(_decode_means, latents, images, ids, means)
+    return Reconstruction(inputs=inputs, psnr=psnr), pictures if thumbnails else {}
+
+
+def _decode_means(
+    latents: LatentSet, images: SetImages, ids: list[str], means: Any
+) -> tuple[dict[str, float], Decoded]:
+    key = latents.key
+    originals = [frame.pixels for frame in images.views(ids, key, [PLAIN] * len(ids))]
     decode, psnr, pictures = latents.load_encoder().model.decode, {}, {}
     assert decode
-    for id_, mean, (original, _) in zip(ids, means, frames, strict=True):
+    for id_, mean, original in zip(ids, means, originals, strict=True):
         plain = mean[:1] if key.views else mean[None]
         decoded = model_pixels(decode(plain.astype(np.float32)), key.recipe)[0]
         if decoded.shape != original.shape:  # an RAE's decoder has a size of its own
@@ -53,7 +66,7 @@ def reconstruct(
         error = np.square(decoded.astype(np.float32) - original).mean()
         psnr[id_] = float(10 * np.log10(255**2 / max(error, 1e-3)))
         pictures[id_] = thumbnail_uri(original, _SIDE, 90), thumbnail_uri(decoded, _SIDE, 90)
-    return Reconstruction(inputs=inputs, psnr=psnr), pictures if thumbnails else {}
+    return psnr, pictures
 
 
 def reconstruction_warnings(reconstruction: Reconstruction | None) -> Iterator[str]:

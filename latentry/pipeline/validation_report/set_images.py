@@ -71,6 +71,10 @@ class SetImages:
         self._store, self._index = store, index
         self._pixels = PixelSource(store, index.source, recipe.for_pixels())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave what has been read behind, when this is sent to a worker."""
+        return SetImages, (self._store, self._index, self._pixels.recipe)
+
     def views(self, ids: Sequence[str], key: LatentKey, views: Sequence[str]) -> list[Frame]:
         """Decode one view of each image from the source, as its encoder was given it."""
         order, rows = self._in_source_order(ids)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from latentry.compute.local import Compute
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.view import View
 from latentry.encoders.batching import Outputs, concat_outputs
@@ -18,7 +19,9 @@ from latentry.pipeline.latent_tfrecords.items import ITEM, Items
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.latent_tfrecords.stored_latents import ItemReader, as_places, find_stored
 from latentry.pipeline.validation_report.set_images import SetImages
+from latentry.schemas.latent_key import TextKey
 from latentry.schemas.report import Check
+from latentry.store.layout import Store
 from latentry.support.arrow_ops import having, left_join, positions_in, take_rows, without
 from latentry.support.digests import id_hashes
 from latentry.tfrecord.shred import rows_of
@@ -34,6 +37,7 @@ class SpotCheck(NamedTuple):
 
 
 def spot_check(
+    compute: Compute,
     latents: LatentSet,
     rows: IndexedRows,
     images: SetImages,
@@ -51,8 +55,8 @@ def spot_check(
     check = partial(_check_items, latents, rows, unchecked, not_finite)
     text = None
     if latents.texts:  # first, while its model is still loaded
-        text = check(latents.texts, partial(_encode_captions, latents, rows), False).check
-    views = check(latents.views, partial(_encode_views, latents, images), must_encode)
+        text = check(latents.texts, partial(_encode_captions, compute, latents, rows), False).check
+    views = check(latents.views, partial(compute.call, _encode_views, latents, images), must_encode)
     if not text or text.skipped:
         return views
     both = {
@@ -85,7 +89,7 @@ def _check_items(
     storage_error, method = None, "compared with the stored rows"
     expected = None if names or must_encode else _read_stored(items, latents.name, chosen)
     if expected is None:
-        exact, method = encode_again(chosen), "encoded again"
+        exact, method = encode_again(chosen.select(["id", "view"])), "encoded again"
         expected = cast_outputs(exact, items.tensors)
         storage_error = float(np.clip(_errors(expected, exact), 0, 1).mean())
     errors = _errors(actual, expected).tolist()
@@ -139,14 +143,20 @@ def _encode_views(latents: LatentSet, images: SetImages, chosen: pa.Table) -> Ou
     return {key: collect[key]([rows[n][key] for n in range(len(rows))]) for key in collect}
 
 
-def _encode_captions(latents: LatentSet, rows: IndexedRows, chosen: pa.Table) -> Outputs:
+def _encode_captions(
+    compute: Compute, latents: LatentSet, rows: IndexedRows, chosen: pa.Table
+) -> Outputs:
     """Encode the captions that the candidate's own rows have."""
     key = latents.key.text
     assert key
     view = View.of(rows, "all", range(len(rows.table))).select([key.column])
     read = view.read(positions_in(chosen["id"], rows.table["id"]))
     captions = [row[key.column] or "" for row in rows_of(view.batch(read))]
-    return concat_outputs(load_text_model(latents.store, key).stream(captions, key))
+    return compute.call(_embed, latents.store, key, captions)
+
+
+def _embed(store: Store, key: TextKey, captions: list[str]) -> Outputs:
+    return concat_outputs(load_text_model(store, key).stream(captions, key))
 
 
 def _errors(actual: Outputs, expected: Outputs) -> Any:

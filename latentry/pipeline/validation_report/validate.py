@@ -87,7 +87,9 @@ def validate(
     if integrity.passed:
         needed = storage_error is None and "storage_error" in spec.validation.block
         unchecked = candidate.unchecked_parts
-        spot, measured = spot_check(latents, rows, images, unchecked, needed, readback.not_finite)
+        spot, measured = spot_check(
+            compute, latents, rows, images, unchecked, needed, readback.not_finite
+        )
         storage_error = storage_error if measured is None else measured
     distinct = checks.distinct(readback, sample, measuring.distinct_image_ids(sample))
     # The machine may be at fault, so make the next run encode these rows again.
@@ -110,8 +112,8 @@ def validate(
         graph = build_graph(shards, audited, sample, images)
         outputs = measuring.vectors_by_output(rows, sample)
         quality = None if key.checkpoint.vae else measure_quality(sample, outputs)
-        reconstruction, decoded = reconstruct(latents, rows, sample, images, latest)
-        quantization = measure_quantization(latents, rows, sample, images, previous)
+        reconstruction, decoded = reconstruct(compute, latents, rows, sample, images, latest)
+        quantization = measure_quantization(compute, latents, rows, sample, images, previous)
         warnings += [
             *quantization_warnings(key, quantization),
             *details.crop_warnings(latents, rows),
