@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -73,9 +74,13 @@ class Graph:
         run, sets = context.run, self.project.sets_by_images
         images, _, stamp = run.tags.get(SETTLED, "").partition(":")
         settled = {images: stamp} if stamp and not run.parent_run_id else {}  # or a person asked
-        return Run(
+        own = Run(
             store.open(), self.project, run.run_id, sets, compute.open(store), True, settled=settled
         )
+        selected = {tuple(key.path) for key in context.job_def.asset_layer.executable_asset_keys}
+        kinds = "latent_tfrecords", "release"
+        names = [n for n in self.project.latents if any((n, kind) in selected for kind in kinds)]
+        return replace(own, together=own.together or (self.project, names))
 
     def asset(self, stage: Stage, ins: dict[str, Stage], **options: Any) -> Decorator:
         """Like `dagster.asset`, for a stage. `ins` names the parents that it loads."""

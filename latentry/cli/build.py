@@ -54,6 +54,7 @@ def run(
     Runs the sets in the project file and the sets created by latentry encode. If one fails, the
     others still run.
     """
+    from latentry.pipeline.run import followed_by
     from latentry.project.loading import damaged_sets, load_project
     from latentry.project.parsing import parse_spec
     from latentry.schemas.project import ComputeSpec
@@ -63,11 +64,13 @@ def run(
         compute = parse_spec(ComputeSpec, {"workers": workers, "scheduler": scheduler})
         loaded = loaded.model_copy(update={"compute": compute})
     damaged, status = damaged_sets(loaded), 0
-    for name in (names := _select_sets(loaded, list(damaged), sets)):
+    names = _select_sets(loaded, list(damaged), sets)
+    for number, name in enumerate(names):
+        later = [other for other in names[number + 1 :] if other not in damaged]
         try:
             if name in damaged:
                 raise damaged[name]
-            with stdout_to_stderr():
+            with stdout_to_stderr(), followed_by(loaded, later):
                 outcome = _run_set(loaded, name, dry_run, accept)
             print_outcome(loaded.store, outcome, as_json)
         except LatentryError as error:

@@ -64,8 +64,8 @@ class Plan:
             self.latents.place()
 
     @cached_property
-    def latents(self) -> LazyLatents:
-        """The key and the rows that the set would have."""
+    def undecoded(self) -> LazyLatents:
+        """The key and the rows that the set would have, if every image decodes."""
         store, project = self.run.store, self.run.project
         spec = project.latents[self.name]
         index = self.run.images(spec.images)
@@ -74,7 +74,12 @@ class Plan:
         latents = LatentSet.of(store, self.name, spec, checkpoint, encoder, *text)
         recipe = decode.tensors_recipe(project, spec.images, spec.encoder, checkpoint.recipe)
         tensors = PreprocessedTensors(index=index, recipe=recipe.for_pixels(), kept=False)
-        lazy = plan_latents(self.run.compute, latents, tensors)
+        return plan_latents(self.run.compute, latents, tensors)
+
+    @cached_property
+    def latents(self) -> LazyLatents:
+        """The key and the rows that the set would have."""
+        lazy, index = self.undecoded, self.undecoded.tensors.index
         if len(reasons := self._try_decoding(lazy)):
             rejected = lazy.rejected_with([reasons])
             if problem := rejections.too_many(index, rejected):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Self
 from uuid import uuid4
@@ -23,6 +24,19 @@ from latentry.support.progress import log
 # Kept from one step of a run to the next, so that it loads the user's module once.
 _observed: dict[tuple[str, str], Observation] = {}
 
+Together = tuple[Project, Sequence[str]]  # a whole project, and the sets of it that run together
+_together: ContextVar[Together | None] = ContextVar("together", default=None)
+
+
+@contextmanager
+def followed_by(project: Project, names: Sequence[str]) -> Iterator[None]:
+    """Tell the runs in this block which sets come next, each in a run of its own."""
+    token = _together.set((project, names))
+    try:
+        yield
+    finally:
+        _together.reset(token)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -35,6 +49,7 @@ class Run:
     accept: bool = False  # publish what would be held
     # If a sensor asked for the run: the stamp at which it found each source to have settled.
     settled: Mapping[str, str] = field(default_factory=dict)
+    together: Together | None = field(default_factory=_together.get)
 
     def images(self, name: str) -> ImageIndex:
         """Return a source's index. A run scans it once, however many of its steps ask."""

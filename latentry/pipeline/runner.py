@@ -1,6 +1,7 @@
 """Run a set's stages. A Dagster asset makes one of them, and its IO manager commits the result."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from latentry.dataset.index import IndexedRows
@@ -18,6 +19,7 @@ from latentry.pipeline.preprocessed_tensors.decode import encoding_tensors, trai
 from latentry.pipeline.release.hold import harmful_changes, last_settings
 from latentry.pipeline.release.publish import awaits_release, check_candidate, publish
 from latentry.pipeline.run import Run
+from latentry.pipeline.sharing import needed_by_others
 from latentry.pipeline.stages import Stage, inputs, run_order
 from latentry.pipeline.validation_report.quantization import quantization_holds
 from latentry.pipeline.validation_report.validate import validate, write_page
@@ -92,7 +94,7 @@ def make(run: Run, stage: Stage, *given: Any) -> Made:
             spec = project.latents[name]
             declared = project.encoders[spec.encoder]
             latents = LatentSet.of(store, name, spec, checkpoint, declared, *text)
-            return encode_latents(compute, latents, tensors)
+            return encode_latents(compute, latents, tensors, partial(needed_by_others, run))
         case (name, "validation_report"), (candidate,):
             spec = project.latents[name]
             return validate(store, compute, candidate, spec, project.encoders[spec.encoder])

@@ -3,8 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +20,9 @@ from latentry.sources.unsupported import unsupported
 from latentry.sources.workers import examine_files
 from latentry.store.fs import Location, Stat
 from latentry.store.layout import Store
-from latentry.store.stamps import in_one_thread, scan_changed_files
+from latentry.store.stamps import Examine, in_one_thread, scan_changed_files
 from latentry.support.digests import digest_values, id_hashes
+from latentry.support.helpers import start_helper
 from latentry.support.limits import MAX_FILE_BYTES
 from latentry.support.messages import first_line
 
@@ -124,6 +124,14 @@ def with_digests(
     # Shards use this order too, so a first build reads its caches sequentially.
     rows = rows.take(np.argsort(id_hashes(rows["id"].to_pylist())))
     paths = list(map(os.fsdecode, rows["file"].to_pylist()))
+
+    def hash_new(
+        examine: Examine, root: Location, new: Mapping[str, Stat]
+    ) -> Iterator[dict[str, str]]:
+        if not compute.has_workers:
+            start_helper()  # they will be decoded next
+        return examine_files(compute, examine, root, new)
+
     results = scan_changed_files(
         store,
         root,
@@ -132,7 +140,7 @@ def with_digests(
         _is_readable,
         revision=REVISION + len(CORRECTIONS),
         wanted=paths,
-        run=partial(examine_files, compute),
+        run=hash_new,
     )
     problems = {path: results[path][1:] for path in paths if not _is_readable(results[path])}
     digests = [

@@ -26,7 +26,10 @@ R = TypeVar("R")
 
 # As it is now, before any folder of a user's encoder is put in front.
 _PATH = list(map(os.path.abspath, sys.path))
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; import latentry.images.views; "  # as most calls need
+    f"from {__name__} import serve; serve()"
+)
 _WAITING = "waiting"
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -91,6 +94,12 @@ def keeping_helpers() -> Iterator[None]:
 
     with _scope.entered(lambda undo: undo.callback(end_all)):
         yield
+
+
+def start_helper() -> None:
+    """Let a helper start up now, if it would be kept, since one will soon be called."""
+    if _scope.users and not _idle:
+        _idle.append(_Helper())
 
 
 @keeping_helpers()

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentry.tfrecord.spans import Ints
-from latentry.validation.neighbours import NEIGHBOURS
+from latentry.validation.neighbours import NEIGHBOURS, as_float32
 
 Floats = NDArray[np.floating[Any]]
 
@@ -92,10 +92,10 @@ class _Discriminant:
         for block in _blocks(labelled, self.width):
             places = labels[block], np.arange(len(block))
             members = csr_array((np.ones(len(block), "f4"), places), (len(sizes), len(block)))
-            means += members @ directions[block].astype(np.float32)
+            means += members @ as_float32(directions[block])
         means /= sizes.clip(1)[:, None]
         sample = _spread(labelled, _COVARIANCE_ROWS)
-        offsets = directions[sample].astype(np.float32) - means[labels[sample]]
+        offsets = as_float32(directions[sample]) - means[labels[sample]]
         covariance = (offsets.T @ offsets).astype(np.float64) / len(sample)
         ridge = _SHRINKAGE * np.trace(covariance) / self.width + 1e-9
         lower = cholesky((1 - _SHRINKAGE) * covariance + ridge * np.eye(self.width), lower=True)
@@ -104,7 +104,7 @@ class _Discriminant:
 
     def scores(self, nodes: Ints) -> Floats:
         """Return each class's log likelihood, as if the node had not been trained on."""
-        points, own = self._directions[nodes].astype(np.float32) @ self._whiten, self._labels[nodes]
+        points, own = as_float32(self._directions[nodes]) @ self._whiten, self._labels[nodes]
         rows, count = np.flatnonzero(own >= 0), self._sizes[own[own >= 0]]
         growth = count / (count - 1).clip(1)  # of its distance from a mean that lacks it
         distances = (

@@ -39,13 +39,17 @@ class _Rows(NamedTuple):
 
     @classmethod
     def of(cls, vectors: NDArray[Any], numbers: Ints) -> Self:
-        if vectors.dtype != np.float16:
-            return cls(numbers, vectors[numbers].astype(np.float32, copy=False))
-        with _halves(vectors.shape[1]) as halves:
-            return cls(numbers, halves.decode(vectors[numbers].view(np.uint8)))
+        return cls(numbers, as_float32(vectors[numbers]))
 
     def where(self, mask: NDArray[np.bool_]) -> "_Rows":
         return _Rows(self.numbers[mask], self.vectors[mask])
+
+
+def as_float32(vectors: NDArray[Any]) -> Vectors:
+    if vectors.dtype != np.float16:
+        return vectors.astype(np.float32, copy=False)
+    with _halves(vectors.shape[1]) as halves:
+        return np.asarray(halves.decode(vectors.view(np.uint8)))
 
 
 def as_float16(vectors: NDArray[Any]) -> NDArray[np.float16]:

@@ -7,9 +7,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import yaml
 from PIL import Image
 
 import latentry
+from latentry.assets import build_definitions
+from latentry.pipeline.latent_tfrecords import encode as encoding
 from latentry.pipeline.latent_tfrecords import tasks
 from latentry.pipeline.preprocessed_tensors import pixel_cache
 from latentry.schemas import PreprocessedTensors
@@ -129,6 +132,41 @@ def test_decoding_runs_ahead_of_the_encoder_but_not_far(decoded, monkeypatch):
     [(count, thread)] = ahead
     assert count < 45
     assert thread is threading.current_thread()  # a user's model may need that
+
+
+def three_sets(monkeypatch):
+    """The first and the last have one recipe."""
+    monkeypatch.setattr(encoding, "MIN_SHARED", 1)
+    photo_folder()
+    numpy_project(size=LARGE)
+    project = yaml.safe_load(Path("latentry.yaml").read_text())
+    for name, preprocess in (("wider", {"size": LARGE + 2}), ("unit", {"normalize": "unit"})):
+        preprocess = {"size": LARGE} | preprocess
+        project["encoders"][f"{name}_enc"] = project["encoders"]["enc"] | {"preprocess": preprocess}
+        project["latents"][name] = {"images": "pics", "encoder": f"{name}_enc"}
+    Path("latentry.yaml").write_text(yaml.safe_dump(project, sort_keys=False))
+
+
+def test_sets_that_run_together_decode_once_for_each_recipe(cli, decoded, monkeypatch):
+    three_sets(monkeypatch)
+    cli("run")
+    assert list(decoded.values()) == [2] * 12
+    assert cached("pixels/*/*") == []
+    cli("run", "unit", "--store", "alone")
+    assert list(Path("alone").rglob("*.h5")) == []
+    assert_same(latentry.load("unit"), latentry.load("unit", store="alone"))
+
+
+@pytest.mark.extended
+def test_the_sets_of_one_dagster_run_do_too(decoded, monkeypatch):
+    import dagster as dg
+
+    three_sets(monkeypatch)
+    job = build_definitions().resolve_implicit_global_asset_job_def()
+    releases = [dg.AssetKey([name, "release"]) for name in ("photos", "wider", "unit")]
+    assert job.execute_in_process(asset_selection=releases).success
+    assert list(decoded.values()) == [2] * 12
+    assert cached("pixels/*/*") == []
 
 
 def test_released_latents_leave_the_cache_but_other_sets_still_reuse_them(cli):

@@ -189,7 +189,7 @@ def _ignores_padding(model: _PlainModel) -> bool:
         replace(model, padding_step=step).encode(["a"], model.max_tokens, "float32")
         for step in (1, 2 * _PADDING_STEP)
     )
-    return bool(np.allclose(*plain[TEXT_EMBEDDING], *padded[TEXT_EMBEDDING], atol=1e-4))
+    return bool(np.allclose(plain[TEXT_EMBEDDING][0], padded[TEXT_EMBEDDING][0], atol=1e-4))
 
 
 def _max_tokens(tokenizer: Any, config: Settings) -> int:

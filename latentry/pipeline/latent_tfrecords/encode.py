@@ -3,7 +3,9 @@
 This is the first half of the `latent_tfrecords` asset, before `assemble`.
 """
 
-from dataclasses import dataclass, field
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -29,6 +31,7 @@ from latentry.pipeline.latent_tfrecords.latent_set import (
 from latentry.pipeline.latent_tfrecords.stored_latents import StoredItems, find_stored
 from latentry.pipeline.latent_tfrecords.tasks import (
     PREVIEWS,
+    SHARE,
     Context,
     encode_captions,
     encode_views,
@@ -39,6 +42,7 @@ from latentry.pipeline.raw_images import read_index
 from latentry.schemas.manifests import ImageNote, PreprocessedTensors, Speed
 from latentry.sources.entries import LOCATOR
 from latentry.sources.fetch import by_whole_files
+from latentry.store.fs import Disk
 from latentry.store.releases import Content, Placement, Release
 from latentry.store.verification import changed_files
 from latentry.support.arrow_ops import (
@@ -53,6 +57,8 @@ from latentry.support.arrow_ops import (
 )
 from latentry.support.progress import bar, log
 from latentry.validation.sample import sample_rows
+
+MIN_SHARED = 500  # images. Fewer are decoded sooner than another set is planned
 
 _IMAGES_PER_TASK = 8192
 _TEXTS_PER_TASK = 4096
@@ -162,20 +168,23 @@ class LazyLatents:
         self.tensors = self.tensors.model_copy(update={"rejected": rejected})
         self.contents = plan_contents(self.latents, self.tensors.index, table, rejected)
 
-    def encode_missing(self) -> None:
-        self._encode_images()
+    def encode_missing(self, needed_by_others: "Needed | None" = None) -> None:
+        self._encode_images(needed_by_others)
         self._encode_texts()
 
-    def _encode_images(self) -> None:
+    def _encode_images(self, needed_by_others: "Needed | None") -> None:
         if not len(missing := self.missing()):
             return
         for warning in channel_order_warnings(self.latents.key.recipe):
             log.warning(warning)
-        pixels, reasons = self.pixels, []
+        later = self._to_share(missing, needed_by_others)
+        shared, reasons = replace(self.pixels, is_shared=True), []
+        pixels = shared if later.any() or shared.packs.folder.names() else self.pixels
         each = count_views(missing) // self.compute.count_workers()
         context = Context(self.latents, pixels, self.latents.views.parts, self.devices, each)
         located = pixels.locate(missing).append_column("views", missing["views"])
         located = located.append_column(PREVIEWS, [self._count_previews(missing)])
+        located = located.append_column(SHARE, [later])
         # Large, since a task starts with an idle encoder and ends with a short batch of each size.
         most = max(16 * pixels.images_per_pack, _IMAGES_PER_TASK)
         chunks = by_whole_files(located, self._rows_per_task(len(missing), most))
@@ -185,6 +194,8 @@ class LazyLatents:
                 for row in result.filter(result["device"].is_valid()).to_pylist():
                     context.record(Device(row["device"], row["note"], row["runtime"]))
                     self.seconds += row["seconds"]
+        if not later.any():
+            shared.packs.folder.remove()
         failed = pa.concat_tables(reasons)["image"]
         encoded = without(missing.select(["image", "views"]), "image", failed)
         self.encoded += len(encoded)
@@ -193,6 +204,18 @@ class LazyLatents:
             rejected = self.rejected_with(reasons)
             rejections.check_rejected(self.latents.store, self.tensors.index, rejected)
             self.reject(rejected)
+
+    def _to_share(self, missing: pa.Table, needed_by_others: "Needed | None") -> Any:
+        """Mark the images whose pixels to leave for another set, within half of the free space."""
+        root, size = self.latents.store.root, self.pixels.image_bytes
+        can_share = self.latents.key.has_plain_pixels and not self.tensors.kept
+        if (
+            not (needed_by_others and can_share and isinstance(root, Disk))
+            or len(missing) < MIN_SHARED
+        ):
+            return np.zeros(len(missing), bool)
+        is_needed = positions_in(missing["image"], needed_by_others(self)) >= 0
+        return is_needed & (is_needed.cumsum() * size < shutil.disk_usage(root.path).free / 2)
 
     def _rows_per_task(self, rows: int, most: int) -> int:
         batch = self.latents.spec.batch_size or (GPU_BATCH if self.compute.may_have_gpus else 1)
@@ -222,6 +245,9 @@ class LazyLatents:
         self.encoded_texts += count_texts(missing)
 
 
+Needed = Callable[[LazyLatents], pa.ChunkedArray]  # the images that other sets will decode alike
+
+
 def count_views(missing: pa.Table) -> int:
     return int(np.bitwise_count(to_numpy(missing["views"])).sum())
 
@@ -239,7 +265,7 @@ def plan_latents(compute: Compute, latents: LatentSet, tensors: PreprocessedTens
 
 
 def encode_latents(
-    compute: Compute, latents: LatentSet, tensors: PreprocessedTensors
+    compute: Compute, latents: LatentSet, tensors: PreprocessedTensors, needed_by_others: Needed
 ) -> LazyLatents:
     if latents.needs_calibration:
         latents = calibrated(latents, tensors.index)
@@ -249,5 +275,5 @@ def encode_latents(
     # If the rejected images are already known, `place` reports a taken version before encoding.
     may_reject = not tensors.kept or (latents.key.buckets and not latents.key.buckets.upscale)
     if may_reject or not lazy.place().existing:
-        lazy.encode_missing()
+        lazy.encode_missing(needed_by_others)
     return lazy

@@ -8,17 +8,20 @@ from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentry.encoders.batching import Outputs, concat_outputs
 from latentry.encoders.casting import cast_outputs
 from latentry.encoders.devices import Device
 from latentry.encoders.loading import load_text_model
+from latentry.images.decode import Pixels
 from latentry.images.previews import KINDS
-from latentry.images.views import Frame
+from latentry.images.views import Frame, Frames
 from latentry.pipeline.latent_tfrecords.items import ITEM, Items, view_item
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
 from latentry.pipeline.preprocessed_tensors import rejections
 from latentry.pipeline.preprocessed_tensors.pixel_cache import PixelSource
+from latentry.schemas.framing import PLAIN
 from latentry.store.row_cache import RowCache
 from latentry.support.progress import Advance
 from latentry.support.threads import chunked, read_ahead, thread_map
@@ -26,6 +29,7 @@ from latentry.tfrecord.shred import Columns
 
 COMMIT_EVERY_SECONDS = 20
 PREVIEWS = "previews"  # a column: how many kinds of preview to make
+SHARE = "share"  # another: whether to leave the pixels in a pack, for another set
 
 _PART_BYTES = 64 << 20
 _QUEUE_BYTES = 64 << 20  # of pixels that wait for the encoder
@@ -34,6 +38,7 @@ _ON_DEVICE = {"device": pa.string(), "runtime": pa.string(), "seconds": pa.float
 _NOTES = pa.schema([*rejections.NOTES, *_ON_DEVICE.items()])
 
 _Named = tuple[list[str], Outputs]  # the names of some items, and their results
+_Image = tuple[str, list[str], Frames]  # its digest, the names of its views, and their pixels
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,9 @@ class _Decoder:
         by_mask = {mask: [name for bit, name in names if mask >> bit & 1] for mask in set(masks)}
         wanted = [by_mask[mask] for mask in masks]
         results = self._pixels.read_views(rows, self._key, wanted, rows[PREVIEWS].to_pylist())
-        images = zip(rows["image"].to_pylist(), wanted, results, strict=True)
+        images: Iterable[_Image] = zip(rows["image"].to_pylist(), wanted, results, strict=True)
+        if pc.any(to_share := pc.and_(rows[SHARE], rows["stored_in"].is_null())).as_py():
+            images = self._sharing(images, to_share.to_pylist())
         size = self._pixels.image_bytes * len(names)
         chunks = chunked(images, _CHUNK_BYTES // size + 1)
         for chunk in read_ahead(chunks, _QUEUE_BYTES // max(size, _CHUNK_BYTES) + 1):
@@ -122,6 +129,17 @@ class _Decoder:
     def save(self) -> None:
         for cache, values in list(self._unsaved.items()):
             cache.add(dict(values.popitem() for _ in range(len(values))))  # other threads add more
+
+    def _sharing(self, images: Iterable[_Image], chosen: list[bool]) -> Iterator[_Image]:
+        pack: list[tuple[str, Pixels, str | None]] = []
+        for number, image in enumerate(images):
+            digest, views, (frames, note) = image
+            if chosen[number] and frames and views[0] == PLAIN:
+                pack.append((digest, frames[0].pixels, note))
+            if pack and (len(pack) == self._pixels.images_per_pack or number == len(chosen) - 1):
+                self._pixels.write_pack(*map(list, zip(*pack, strict=True)))
+                pack = []
+            yield image
 
 
 def _parts(items: Items, batches: Iterable[_Named], advance: Advance) -> Iterator[_Named]:

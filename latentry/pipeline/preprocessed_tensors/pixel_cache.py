@@ -44,6 +44,7 @@ class PixelSource:
     store: Store
     source: ImagesSpec
     recipe: Recipe
+    is_shared: bool = False  # its packs last only until the other sets of a run have read them
 
     @property
     def key(self) -> str:
@@ -51,7 +52,7 @@ class PixelSource:
 
     @property
     def packs(self) -> RowCache:
-        return Cache.PIXELS.rows(self.store, self.key, ".h5")
+        return Cache.PIXELS.rows(self.store, self.key + "-shared" * self.is_shared, ".h5")
 
     @property
     def warning_notes(self) -> RowCache:

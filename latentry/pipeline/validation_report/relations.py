@@ -117,6 +117,22 @@ def _compare(pairs: Ints, table: pa.Table, images: SetImages) -> NDArray[np.uint
     return np.where(found == Relation.UNKNOWN, Relation.COPY, found).astype(np.uint8)
 
 
+class _Groups:
+    """Disjoint sets. SciPy's take longer to import than a small set takes to compare."""
+
+    def __init__(self, count: int) -> None:
+        self._of = [{number} for number in range(count)]
+
+    def connected(self, one: int, other: int) -> bool:
+        return self._of[one] is self._of[other]
+
+    def merge(self, one: int, other: int) -> None:
+        smaller, larger = sorted((self._of[one], self._of[other]), key=len)
+        larger |= smaller
+        for number in smaller:
+            self._of[number] = larger
+
+
 def _judged(
     pairs: Ints,
     table: pa.Table,
@@ -128,23 +144,20 @@ def _judged(
     found = np.full(pairs.shape[1], Relation.UNKNOWN, np.uint8)
     if not pairs.size:
         return found
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import
-
     used, pairs = np.unique_inverse(pairs)
-    rows, copies = images.rows(texts_at(table["id"], used)), DisjointSet(range(len(used)))
+    is_long = len(found) > _BLOCK
+    rows, copies = images.rows(texts_at(table["id"], used)), _Groups(len(used))
 
     def judge_pair(read: dict[int, T | None], number: int) -> tuple[int, Relation]:
         both = read[pairs[0, number]], read[pairs[1, number]]
-        return number, in_helper(judge, *both) if len(found) > _BLOCK else judge(*both)
+        return number, in_helper(judge, *both) if is_long else judge(*both)
 
     # Pairs that share images are taken together, so that few are decoded twice.
-    order = np.lexsort((pairs.min(0), components(pairs, len(used))[pairs[0]]))
-    progress = bar("Comparing copies", len(order) if len(order) > _BLOCK else 0)
+    linked = components(pairs, len(used))[pairs[0]] if is_long else np.zeros(len(found))
+    order = np.lexsort((pairs.min(0), linked))
+    progress = bar("Comparing copies", len(order) if is_long else 0)
     # These matrices are too small for BLAS's threads, which would only spin beside ours.
-    with (
-        progress as advance,
-        threadpool_limits(1, "blas") if len(order) > _BLOCK else nullcontext(),
-    ):
+    with progress as advance, threadpool_limits(1, "blas") if is_long else nullcontext():
         for block in chunked(order, _BLOCK):
             needed = np.unique(pairs[:, [n for n in block if not copies.connected(*pairs[:, n])]])
             read = dict(
