@@ -17,6 +17,7 @@ from benchmarks import (
     cleaning,
     commands,
     diffusion,
+    feeding,
     growth,
     identity,
     inputs,
@@ -85,6 +86,8 @@ RACES = {
 }
 TIMED_RUNS = {
     "commands": commands.whole_commands,
+    "feeding": feeding.against_a_loader,
+    "gil": feeding.gil,
     "memory": runs.memory,
     "vae_memory": diffusion.memory,
     "start_up": runs.start_up,

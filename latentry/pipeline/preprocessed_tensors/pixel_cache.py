@@ -35,8 +35,9 @@ T = TypeVar("T")
 
 _PACK_BYTES = 32 << 20
 _MAX_IMAGES_PER_PACK = 8192
-_IMAGES_AT_ONCE, _TINY_IMAGES_AT_ONCE = 16, 256
-_BYTES_AT_ONCE = 2 << 20
+_IMAGES_AT_ONCE, _TINY_IMAGES_AT_ONCE = 32, 256
+_REGIONS_AT_ONCE = 16
+_BYTES_AT_ONCE = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class PixelSource:
         if self.source.boxes or self.source.tiles:  # or the threads would wait for one file
             files = iter(rows[CONTENT].to_pylist())
             by_file = groupby(tasks, lambda _: next(files))
-            groups = (group for _, own in by_file for group in chunked(own, _IMAGES_AT_ONCE))
+            groups = (group for _, own in by_file for group in chunked(own, _REGIONS_AT_ONCE))
         with keeping_helpers():
             for decoded in thread_map(decode_group, groups):
                 yield from decoded
