@@ -26,7 +26,7 @@ def convert() -> None:
 
     model = transformers.AutoModel.from_pretrained(REPOS["dinov2"]).eval()
     example = torch.zeros(1, 3, 224, 224)
-    converted = ov.convert_model(model, example_input=example, input=[example.shape])
+    converted = ov.convert_model(torch.export.export(model, (example,)), input=[example.shape])
     ov.save_model(converted, MODEL, compress_to_fp16=False)
 
 
