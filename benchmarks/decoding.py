@@ -13,6 +13,7 @@ from benchmarks.files import first_photos
 from benchmarks.side import Work
 from latentry.images.decode import decode
 from latentry.schemas import Recipe
+from latentry.schemas.recipe import Preprocess
 from latentry.support.threads import cores, thread_map
 
 SIZE = 224
@@ -29,7 +30,7 @@ def _work(folder: Path, decode_all: Callable[[list[str]], Any]) -> Work:
 
 
 def _latentry(folder: Path, fast: bool) -> Work:
-    recipe = Recipe(size=SIZE, fast=fast)
+    recipe = Recipe(size=SIZE).with_choices(Preprocess(fast=fast))
     return _work(
         folder, partial(thread_map, lambda path: decode(Path(path).read_bytes(), recipe).pixels)
     )

@@ -2,7 +2,7 @@
 
 from latentry.encoders.backend import LoadOptions
 from latentry.encoders.backends import backend_for
-from latentry.encoders.batching import Encoder, LoadedModel, concat_outputs
+from latentry.encoders.batching import Encoder, LoadedModel
 from latentry.encoders.loading import load_model
 from latentry.encoders.model_cache import cache_model, cached_model
 from latentry.encoders.openvino import ir
@@ -13,7 +13,6 @@ from latentry.encoders.probe import (
     TOLERANCES,
     matches,
     probe_bytes,
-    probe_pixels,
     run_probe,
 )
 from latentry.errors import LatentryError
@@ -92,11 +91,8 @@ def _load_stored(store: Store, key: LatentKey) -> LoadedModel | None:
         return None
     model = ir.compile_ir(ir.parse(files))
     tolerance = _INT8_LOAD_TOLERANCE if quantized else LOAD_TOLERANCE
-    # As a stream, so that each image gets a core.
-    probed = concat_outputs(
-        Encoder(model, checkpoint.recipe).stream(probe_pixels(checkpoint.recipe.size))
-    )
-    if matches(probed, stored[PROBE_FILE].read(), tolerance):
+    # On one thread: OpenVINO can deadlock if two make a process's first inference at once.
+    if matches(run_probe(Encoder(model, checkpoint.recipe)), stored[PROBE_FILE].read(), tolerance):
         cache_model(checkpoint, options, model)
         return model
     if quantized:
