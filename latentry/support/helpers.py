@@ -70,7 +70,7 @@ class _Helper:
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         if self._is_ready:
             raise CrashError(cause)
-        raise LatentryError(f"A process to decode images could not start ({cause}).")
+        raise LatentryError(f"A process to decode images could not start ({cause}). Run again.")
 
     def end(self) -> None:
         self.process.kill()

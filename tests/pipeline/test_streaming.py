@@ -11,10 +11,13 @@ import yaml
 from PIL import Image
 
 import latentry
+from latentry.api.run import run_set
 from latentry.assets import build_definitions
 from latentry.pipeline.latent_tfrecords import encode as encoding
 from latentry.pipeline.latent_tfrecords import tasks
 from latentry.pipeline.preprocessed_tensors import pixel_cache
+from latentry.pipeline.run import followed_by
+from latentry.project.loading import load_project
 from latentry.schemas import PreprocessedTensors
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
@@ -155,6 +158,15 @@ def test_sets_that_run_together_decode_once_for_each_recipe(cli, decoded, monkey
     cli("run", "unit", "--store", "alone")
     assert list(Path("alone").rglob("*.h5")) == []
     assert_same(latentry.load("unit"), latentry.load("unit", store="alone"))
+
+
+def test_gc_frees_the_pixels_of_a_set_that_never_ran(cli, monkeypatch):
+    three_sets(monkeypatch)
+    with followed_by(project := load_project(None, None), ["unit"]):
+        run_set(project, "photos")
+    assert cached("pixels/*/*.h5")
+    cli("gc")
+    assert cached("pixels/*") == []
 
 
 @pytest.mark.extended

@@ -97,7 +97,7 @@ class FunctionBackend(Backend):
             if stored := store.checkpoints(name).reuse(draft.digest, spec):
                 current = ("channel_axes", "libraries", "settings")
                 return stored.model_copy(update={key: getattr(draft, key) for key in current})
-            _warn_if_outputs_are_unchanged(store, name, found)
+            _warn_if_outputs_are_unchanged(store, name, found, draft.recipe)
             if found.hidden and not (weights or spec.weight_objects):
                 log.warning(
                     f"Cannot inspect all that {name} uses: {some(found.hidden, 3)}. A change "
@@ -246,12 +246,16 @@ def _choose_digest(store: Store, draft: Checkpoint, found: Inspection) -> str:
     return digest_values(draft.fingerprint, digest_bytes(probe.probe_bytes(found.outputs)), version)
 
 
-def _warn_if_outputs_are_unchanged(store: Store, name: str, found: Inspection) -> None:
+def _warn_if_outputs_are_unchanged(
+    store: Store, name: str, found: Inspection, recipe: Recipe
+) -> None:
     """Point out a new checkpoint that may be needless."""
     checkpoints = store.checkpoints(name)
     for version in checkpoints.versions()[-1:]:
         file = checkpoints.directory(version) / probe.PROBE_FILE
-        if file.is_file() and file.read() == probe.probe_bytes(found.outputs):
+        # The probe is not decoded or resized, so it says nothing of those steps.
+        is_alike = checkpoints.get(version).recipe.for_pixels() == recipe.for_pixels()
+        if is_alike and file.is_file() and file.read() == probe.probe_bytes(found.outputs):
             log.warning(
                 f"The code, state or recipe of {name} has changed, so it is a new checkpoint, "
                 f"although its outputs for a probe batch are exactly those of {name}@{version}."

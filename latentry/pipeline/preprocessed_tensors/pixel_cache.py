@@ -53,7 +53,7 @@ class PixelSource:
 
     @property
     def packs(self) -> RowCache:
-        return Cache.PIXELS.rows(self.store, self.key + "-shared" * self.is_shared, ".h5")
+        return Cache.PIXELS.rows(self.store, "shared-" * self.is_shared + self.key, ".h5")
 
     @property
     def warning_notes(self) -> RowCache:
