@@ -124,6 +124,12 @@ def group_column(source: Mapping[str, Any]) -> str | None:
     return source.get("group") or (FILE if any(map(source.get, _REGION_KEYS)) else None)
 
 
+def _rate(value: Any) -> Any:
+    if isinstance(value, bool):  # which pydantic would take for 1
+        raise ValueError("give the frames for each second, or all")
+    return value
+
+
 class ImagesSpec(Model):
     """Where the images are, and options for reading them."""
 
@@ -146,9 +152,9 @@ class ImagesSpec(Model):
     tiles: PositiveInt | None = option("A row for each tile of this side, in pixels.")
     tile_stride: PositiveInt | None = option("The step from tile to tile. Default: their side.")
     skip_blank: bool = option("Leave out tiles of one colour.", default=False)
-    frames: Annotated[float, Field(gt=0, le=1e6)] | Literal["all"] | None = option(
-        "A row for so many frames of each second of video, or for all.", "N|all"
-    )
+    frames: (
+        Annotated[float, Field(gt=0, le=1e6), BeforeValidator(_rate)] | Literal["all"] | None
+    ) = option("A row for so many frames of each second of video, or for all.", "N|all")
 
     pattern: Globs = option("What paths say: '{split}/{label}/*'.", "PATTERN", (), repeats=True)
     files: str | None = option("Read only the files listed here, one on each line.", "FILE")

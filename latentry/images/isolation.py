@@ -52,7 +52,7 @@ def _decode_alone(decode: Callable[..., Any], job: tuple[Any, ...]) -> Any:
     try:
         return in_helper(_decode_here, decode, [job])[0]
     except CrashError as error:
-        return Decoded(None, f"its decoder crashed ({error})")
+        return Decoded(None, f"its decoder crashed ({error.cause})")
 
 
 def _load_if_small(picture: Picture, options: PixelOptions) -> Loaded:

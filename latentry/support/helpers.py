@@ -39,8 +39,10 @@ _ENVIRONMENT = {
 }
 
 
-class CrashError(Exception):
-    """The helper died during a call."""
+class CrashError(LatentryError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"A helper process crashed ({cause}). Run again.")
+        self.cause = cause
 
 
 class _Helper:
@@ -67,7 +69,7 @@ class _Helper:
                 return answer
         except (EOFError, ConnectionError):
             status = self.process.wait()
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        cause = str(signal.strsignal(-status)) if status < 0 else f"exit status {status}"
         if self._is_ready:
             raise CrashError(cause)
         raise LatentryError(f"A process to decode images could not start ({cause}). Run again.")
@@ -105,10 +107,7 @@ def start_helper() -> None:
 @keeping_helpers()
 def in_helper(function: Callable[..., R], *arguments: Any) -> R:
     """Return `function(*arguments)`, or raise `CrashError`. Each calling thread gets a helper."""
-    try:
-        helper = _idle.pop()
-    except IndexError:
-        helper = _Helper()
+    helper = _take()
     with ExitStack() as failed:
         failed.callback(helper.end)
         result: R
@@ -118,6 +117,14 @@ def in_helper(function: Callable[..., R], *arguments: Any) -> R:
     if error:
         raise error
     return result
+
+
+def _take() -> _Helper:
+    with suppress(IndexError):  # none is idle
+        while (helper := _idle.pop()).process.poll() is not None:
+            helper.end()  # it was killed meanwhile, which is no fault of the next image
+        return helper
+    return _Helper()
 
 
 @contextmanager

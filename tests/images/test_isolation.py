@@ -102,6 +102,13 @@ def test_a_helper_that_cannot_start_rejects_no_image(monkeypatch):
         helpers.in_helper(abs, -1)
 
 
+def test_a_helper_that_was_killed_while_idle_is_replaced():
+    killed = psutil.Process(helpers.in_helper(os.getpid))
+    killed.kill()
+    wait_for(lambda: not is_alive(killed))
+    assert helpers.in_helper(os.getpid) != killed.pid
+
+
 def test_errors_and_large_arrays_come_back():
     with pytest.raises(ZeroDivisionError):
         helpers.in_helper(divmod, 1, 0)

@@ -340,6 +340,8 @@ def test_the_limits_need_no_reading(monkeypatch):
         index_of("photos", boxes="boxes.json")
     with pytest.raises(ValueError, match="only one"):
         index_of("photos", tiles=8, frames=1)
+    with pytest.raises(ValueError, match="all"):  # which may mean every frame, or one a second
+        index_of("photos", frames=True)
 
 
 @pytest.mark.extended
