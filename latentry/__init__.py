@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from latentry.errors import DamagedError, DataError, LatentryError, SpecError
 
 if TYPE_CHECKING:
+    from latentry.api.compare import compare
     from latentry.api.encode import encode
     from latentry.api.load import load
     from latentry.api.save import save
@@ -20,6 +21,7 @@ __all__ = [
     "Latents",
     "SpecError",
     "Split",
+    "compare",
     "encode",
     "load",
     "save",
@@ -30,6 +32,7 @@ __all__ = [
 _MODULES = {
     "Latents": "latentry.dataset.latents",
     "Split": "latentry.dataset.split",
+    "compare": "latentry.api.compare",
     "encode": "latentry.api.encode",
     "load": "latentry.api.load",
     "save": "latentry.api.save",

@@ -104,7 +104,8 @@ def _published(published: Published, store: Store) -> Metadata:
         "report": report_link(store, published.metadata.name, published.metadata.version),
         **({"warnings": "\n".join(published.cautions)} if published.cautions else {}),
     }
-    return entries | _set(published, store)
+    report = _opened(store, published).report()
+    return entries | (_accuracy(report) if report else {}) | _set(published, store)
 
 
 @asset_metadata.register
@@ -116,14 +117,26 @@ def _report(report: Report, store: Store) -> Metadata:
         "sampled_rows": report.sampled,
         "audited_rows": report.audited or report.sampled,
         **report.details,
+        **_accuracy(report),
     }
     if quality := report.quality:
-        entries |= {f"{name}_accuracy": value for name, value in quality.latents}
         entries |= {f"{name}_accuracy_on_pixels": value for name, value in quality.pixels}
         entries["chance"] = quality.chance
     if report.comparison:
         entries |= report.comparison.model_dump(include={"drift", "neighbours_kept"})
     return entries | ({"map": _picture(report.pictures.map)} if report.pictures.map else {})
+
+
+def _accuracy(report: Report) -> Metadata:
+    """Return plain numbers, which Dagster plots from one materialization to the next."""
+    if not (quality := report.quality):
+        return {}
+    alone = {f"_{output}": accuracy for output, accuracy in quality.outputs.items()}
+    return {
+        f"{name}_accuracy{suffix}": value
+        for suffix, accuracy in ({"": quality.latents} | alone).items()
+        for name, value in accuracy
+    }
 
 
 def report_link(store: Store, name: str, key: str) -> Any:
@@ -177,13 +190,16 @@ def _release(metadata: ReleaseMetadata) -> Metadata:
     return entries
 
 
+def _opened(store: Store, manifest: Candidate | Published) -> Release:
+    if isinstance(manifest, Candidate):
+        return open_candidate(store, manifest)
+    directory = store.root / manifest.directory
+    return Release(directory.committed() or directory, manifest.metadata)
+
+
 def _preview(store: Store, manifest: Candidate | Published) -> Any:
     try:
-        if isinstance(manifest, Candidate):
-            latents = Latents(open_candidate(store, manifest))
-        else:
-            directory = store.root / manifest.directory
-            latents = Latents(Release(directory.committed() or directory, manifest.metadata))
+        latents = Latents(_opened(store, manifest))
         first = next(iter(latents.values())).select(*latents.schema.columns)[:3]
         rows = [first[number] for number in range(len(first))]
     except LatentryError as error:

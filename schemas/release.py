@@ -253,6 +253,14 @@ class ReleaseMetadata(Stored):
     def size(self) -> int:
         return sum(file.size for file in (*self.shards, *self.files.values()))
 
+    def is_comparable(self, other: Self, column: str) -> bool:
+        """Return whether both are known to give an image's plain view the same latent there."""
+        ours, theirs = (each.latent_columns.get(column) for each in (self, other))
+        keys = [column == "latent" and each.lineage.key for each in (self, other)]
+        if keys[0] and keys[1]:
+            return keys[0].view_digest == keys[1].view_digest
+        return bool(ours and theirs and ours.space == theirs.space)
+
     def _varying(self, names: Iterable[str]) -> list[str]:
         tensors = {name: tensors_in(self.record_schema.columns[name], name) for name in names}
         return [n for n, leaves in tensors.items() if any(None in t.shape for t in leaves.values())]

@@ -21,10 +21,10 @@ Status = Literal["pass", "warn", "block"]
 
 DUPLICATES = ("exact_duplicates", "near_duplicates", "split_leaks", "conflicting_copies")
 GROUPED = (*DUPLICATES, "same_scene", "group_leaks")  # a flag of these is about its ids together
-AUDIT_REVISION = 1  # increment it when a release should be audited again
+AUDIT_REVISION = 2  # increment it when a release should be audited again
 
 
-def wilson_interval(share: float, count: int) -> tuple[float, float]:
+def wilson_interval(share: float, count: float) -> tuple[float, float]:
     """Return the 95% confidence interval of a share that was measured on `count` rows."""
     weight = 1.96**2 / count
     middle = (share + weight / 2) / (1 + weight)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from latentry.api.checkpoints import runnable_checkpoint
 from latentry.dataset.padding import needs_padding, padded
 from latentry.dataset.sampling import unscaled
 from latentry.encoders.backends import backend_for
@@ -23,6 +24,7 @@ from latentry.encoders.runtimes import load_encoder
 from latentry.encoders.tf32 import tf32_allowed
 from latentry.encoders.user_code.importing import find_function
 from latentry.errors import DataError, LatentryError, SpecError
+from latentry.images.views import Frame
 from latentry.ingest.natives import to_array
 from latentry.project.file import find_store
 from latentry.project.parsing import parse_spec
@@ -32,7 +34,6 @@ from latentry.schemas.latent_key import TEXT_EMBEDDING, TEXT_MASK, TEXT_TRUNCATE
 from latentry.schemas.project import FunctionSpec, Runtime
 from latentry.sources.queries import query_views
 from latentry.store.layout import Store
-from latentry.store.references import enclosing_stores
 from latentry.store.releases import Release
 from latentry.support.messages import counted, some
 from latentry.support.process_state import restoring_random_state
@@ -41,7 +42,6 @@ from latentry.support.threads import chunked
 
 _SHARED_OUTPUT = "pooled"  # the one that an image-text model puts in the space of its text
 _TEXT_BATCH = 32
-_PLACE = ("name", "version", "files", "held_by")  # the fields that locate a checkpoint in a store
 
 
 class Embedder:
@@ -59,10 +59,10 @@ class Embedder:
             )
         if not (lineage.key and column and column.images):
             raise SpecError(f"{self._ref} is saved data, so it has no encoder to embed with.")
-        self._store, checkpoint = _find_checkpoint(release, lineage.key.checkpoint, store)
+        self._release, self._named = release, store
+        self._store, checkpoint = self._find(lineage.key.checkpoint)
         self._key = lineage.key.model_copy(update={"checkpoint": checkpoint})
         self._source, self._backend = column.images, backend_for(checkpoint.kind)
-        self._release, self._named = release, store
         self._loaded: dict[bool, Encoder] = {}  # by whether it is for images
         self._imported: dict[str, Any] = {}
 
@@ -73,7 +73,8 @@ class Embedder:
         tensors = output_tensors(self._key)
         encoder = self._encoder(function, weights, for_images=text is None)
         if text is None:
-            outputs = self._encode_images(encoder, images)
+            frames = chain.from_iterable(query_views(images, self._source, self._key))
+            outputs = self._encode_frames(encoder, frames)
         else:
             batches = self._encode_text(encoder, text)
             outputs = _cast(batches, {_SHARED_OUTPUT: tensors[_SHARED_OUTPUT]})
@@ -83,7 +84,7 @@ class Embedder:
     def embed_captions(self, text: Any) -> Outputs:
         """Run the set's own text encoder."""
         assert self._key.text
-        store, checkpoint = _find_checkpoint(self._release, self._key.text.checkpoint, self._named)
+        store, checkpoint = self._find(self._key.text.checkpoint)
         key, texts = self._key.text.model_copy(update={"checkpoint": checkpoint}), _texts(text)
         with restoring_random_state():
             model = load_text_model(store, key)
@@ -126,9 +127,16 @@ class Embedder:
         images = np.array([model_pixels(decode(row[None]), self._key.recipe)[0] for row in rows])
         return images.astype(np.uint8).reshape(*values.shape[:-3], *images.shape[1:])
 
-    def _encode_images(self, encoder: Encoder, images: Any) -> Outputs:
+    def encode_frames(self, frames: Iterable[Frame], function: Any) -> Outputs:
+        """Encode images that are decoded already, each with all its views in turn."""
+        return self._encode_frames(self._encoder(function, None, for_images=True), frames)
+
+    @restoring_random_state()
+    def _find(self, wanted: Checkpoint) -> tuple[Store, Checkpoint]:
+        return runnable_checkpoint(self._release, wanted, lambda: find_store(self._named))
+
+    def _encode_frames(self, encoder: Encoder, frames: Iterable[Frame]) -> Outputs:
         views, tensors = len(self._key.view_names), output_tensors(self._key)
-        frames = chain.from_iterable(query_views(images, self._source, self._key))
         batches = list(encoder.stream_by_size(enumerate(frame.pixels for frame in frames)))
         order = np.argsort([number for numbers, _ in batches for number in numbers])
         outputs = _cast((batch for _, batch in batches), tensors)
@@ -213,27 +221,6 @@ def _find_quantized(store: Store, wanted: QuantizedModel, ref: str) -> Quantized
         if held.digest == wanted.digest:
             return held
     raise SpecError(
-        f"{ref} was made by the {wanted}, which is not in the store {store.root}. Name the store "
-        "that holds it: latentry.load(PATH, store=...)"
-    )
-
-
-def _find_checkpoint(
-    release: Release, wanted: Checkpoint, store: str | None
-) -> tuple[Store, Checkpoint]:
-    """Find the weights by their digest, beside the release or else in the user's store."""
-
-    def stores() -> Iterable[Store]:
-        yield from enclosing_stores(release.location)
-        yield find_store(store)
-
-    for candidate in stores():
-        for name in dict.fromkeys([wanted.name, *candidate.checkpoint_names()]):
-            for held in candidate.checkpoints(name).newest_first():
-                if held.digest == wanted.digest:
-                    found = wanted.model_copy(update={key: getattr(held, key) for key in _PLACE})
-                    return Store(candidate.root, fills_caches=False), found
-    raise SpecError(
-        f"{release.metadata.ref} was made by {wanted.ref}, whose weights are not in the store "
-        f"{find_store(store).root}. Name the store that holds them: latentry.load(PATH, store=...)"
+        f"{ref} was made by the {wanted}, which only its own store has. Name that store, with "
+        "--store or latentry.load(PATH, store=...)."
     )

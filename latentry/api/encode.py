@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple, overload
 
+from latentry.api.like_release import like_release
 from latentry.api.run import forecast_set, run_set
 from latentry.api.summary import report_outcome
 from latentry.dataset.latents import Latents
@@ -63,7 +64,7 @@ def encode(
         encoder: `"hf:REPO"`, `"mae"` to train one, `"py:MODULE:FUNCTION"`,
             `"checkpoint:NAME@X.Y.Z"`, the path of a Keras, SavedModel, ONNX or Hugging Face model,
             a Keras model, a PyTorch module, or a function from a float32 NHWC batch in 0..255
-            to arrays.
+            to arrays. A release, as `load` takes or returns it, gives its checkpoint and settings.
         store: A folder or URL. Defaults to `LATENTRY_STORE`, then the project file's `store`,
             then `./.latentry`.
         quiet: Print nothing. By default, progress, warnings and a summary go to standard error.
@@ -117,6 +118,8 @@ def encode_set(
     call: Call, source: Any, encoder: Any, options: dict[str, Any]
 ) -> Published | Forecast:
     store = call.open_store()
+    encoder, implied = like_release(store, call.name, encoder)
+    options = implied | {key: value for key, value in options.items() if value is not None}
     if not call.accept:
         _refuse_omissions(call, store, encoder, options)
     return build_set(call, source, encoder, options)

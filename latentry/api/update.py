@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, overload
 
 from latentry.api.encode import Call, build_set
+from latentry.api.like_release import like_release
 from latentry.api.summary import report_outcome
 from latentry.dataset.latents import Latents
 from latentry.errors import SpecError
@@ -79,8 +80,9 @@ def update_set(
             f"To update {call.name}, give {' and '.join(map(call.spelled, missing))} again: "
             f"{', and '.join(missing.values())}. Its other settings are kept."
         )
+    encoder, implied = like_release(call.open_store(), call.name, encoder)
     given = {key: value for key, value in options.items() if value is not None}
-    kept = _without(call, settings_left_out(settings, encoder, given), unset, given)
+    kept = _without(call, settings_left_out(settings, encoder, given) | implied, unset, given)
     if "normalize" in kept and (kept | given).get("channels") != settings.get("channels"):
         raise SpecError(
             f"The stored normalize is in the order of the old channels, so give "

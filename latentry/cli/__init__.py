@@ -13,6 +13,7 @@ import typer
 from latentry.cli import (
     browse,
     build,
+    compare,
     convert,
     encode,
     export,
@@ -32,6 +33,7 @@ from latentry.support.progress import messages_to, show
 
 _WITH_SPEC_FLAGS = {
     scan.scan: SourceCommand,
+    maintain.verify: SourceCommand,
     encode.encode: SpecCommand,
     encode.update: SpecCommand,
 }
@@ -48,7 +50,7 @@ for command in (
     *(build.demo, scan.scan, encode.encode, encode.update, start.init, build.run, start.ui),
     *(browse.ls, lineage.show, lineage.diff, browse.report, review.review, flagged.flagged),
     *(maintain.verify, maintain.pull, maintain.retract, maintain.rm, maintain.gc),
-    *(search.search, export.export, convert.convert, convert.inspect),
+    *(compare.compare, search.search, export.export, convert.convert, convert.inspect),
 ):
     app.command(cls=_WITH_SPEC_FLAGS.get(command))(command)
 

@@ -12,9 +12,9 @@ import typer
 
 from latentry.cli.flagged import stopping_rejections
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
-from latentry.cli.terminal import format_table, print_result
+from latentry.cli.terminal import print_result
 from latentry.errors import LatentryError
-from latentry.support.messages import byte_size, counted, format_facts
+from latentry.support.messages import byte_size, counted, format_facts, format_table
 from latentry.support.progress import log
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import typer
 
 from latentry.cli import options
 from latentry.cli.options import AsJson, ProjectFile, StoreUrl, optional, store_opener
-from latentry.cli.terminal import format_table, print_outcome, print_result
-from latentry.support.messages import counted
+from latentry.cli.terminal import print_outcome, print_result
+from latentry.support.messages import counted, format_table
 
 
 def convert(

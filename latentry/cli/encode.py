@@ -19,7 +19,8 @@ from latentry.cli.terminal import print_outcome, stdout_to_stderr
 
 _ENCODER = (
     "mae (train one), hf:REPO[@REVISION], py:MODULE:FUNCTION, checkpoint:NAME@X.Y.Z, "
-    "or the path of a Keras, SavedModel, ONNX, transformers or diffusers model."
+    "the path of a Keras, SavedModel, ONNX, transformers or diffusers model, "
+    "or a release, to encode as it was."
 )
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, option, optional, store_opener
-from latentry.cli.terminal import format_table, print_result
+from latentry.cli.terminal import print_result
 from latentry.errors import SpecError
-from latentry.support.messages import counted, some
+from latentry.support.messages import counted, format_table, some
 from latentry.support.progress import log
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from latentry.cli.options import AsJson, ProjectFile, Ref, StoreUrl, store_opener
-from latentry.cli.terminal import format_table, print_result
-from latentry.support.messages import byte_size, format_facts, some
+from latentry.cli.terminal import print_result
+from latentry.support.messages import byte_size, format_facts, format_table, some
 
 if TYPE_CHECKING:
     from latentry.schemas import ReleaseMetadata

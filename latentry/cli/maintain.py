@@ -5,31 +5,62 @@ from typing import Annotated
 
 import typer
 
-from latentry.cli.options import AsJson, DryRun, ProjectFile, Ref, StoreUrl, option, store_opener
+from latentry.cli.options import (
+    AsJson,
+    DryRun,
+    ProjectFile,
+    Ref,
+    StoreUrl,
+    option,
+    optional,
+    store_opener,
+)
 from latentry.cli.terminal import print_result, stdout_to_stderr
-from latentry.errors import DamagedError, SpecError
+from latentry.errors import DamagedError, LatentryError, SpecError
 from latentry.support.messages import byte_size, counted, format_facts, some
 
 
 def verify(
-    ref: Ref, store: StoreUrl = None, project: ProjectFile = None, as_json: AsJson = False
+    context: typer.Context,
+    ref: Ref,
+    images: str | None = optional("Also encode a sample of these images again.", "SOURCE"),
+    encoder: str | None = optional("Your own code, if it made the set.", "py:MODULE:FUNCTION"),
+    store: StoreUrl = None,
+    project: ProjectFile = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Check every file of a release against its digest."""
+    """Check every file of a release against its digest, and its latents against their images.
+
+    The images are read as the release's were. The flags for the source change that.
+    """
     from latentry.store import references, verification
 
-    release = references.resolve(ref, store_opener(store, project), include_retracted=True)
-    metadata, problems = release.metadata, verification.verify(release)
+    if not images and (encoder or context.obj):
+        raise SpecError("Those flags are for checking the images. Name them with --images.")
+    open_store = store_opener(store, project)
+    release = references.resolve(ref, open_store, include_retracted=True)
+    metadata, problems, check = release.metadata, verification.verify(release), None
+    if images and not problems:
+        from latentry.api.verify import check_images
+
+        with stdout_to_stderr():
+            named = open_store().root.url if store or project else None
+            check = check_images(release, named, images, context.obj, encoder)
+    is_ok = not problems and (check is None or check.ok)
     if as_json or not problems:
-        identity = {"name": metadata.name, "version": metadata.version}
+        fields = {"name": metadata.name, "version": metadata.version, "ok": is_ok}
+        fields |= {"problems": problems, "images": check and check.model_dump()}
         contents = f"{counted(len(metadata.shards), 'shard')}, {byte_size(metadata.size)}"
-        fields = {**identity, "ok": not problems, "problems": problems}
-        print_result(as_json, fields, f"{metadata.ref} is intact: {contents}.")
+        lines = [f"{metadata.ref} is intact: {contents}.", *([str(check)] if check else [])]
+        print_result(as_json, fields, lines)
     if problems:
-        lines = "".join(f"\n  {name} {problem}" for name, problem in problems.items())
+        listed = "".join(f"\n  {name} {problem}" for name, problem in problems.items())
         advice = "Copy it again, or retract it and rebuild the set."
         for home in references.enclosing_stores(release.location)[:1]:
             advice += verification.shared_damage(home, release, problems)
-        raise DamagedError(f"{metadata.ref} is damaged. {advice}{lines}")
+        raise DamagedError(f"{metadata.ref} is damaged. {advice}{listed}")
+    if not is_ok:
+        raise LatentryError(f"The latents of {metadata.ref} do not match the images in {images}.")
 
 
 def retract(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import typer
 
 from latentry.cli.options import AsJson, ProjectFile, Source, StoreUrl
-from latentry.cli.terminal import format_table, print_result
-from latentry.support.messages import counted, format_facts
+from latentry.cli.terminal import print_result
+from latentry.support.messages import counted, format_facts, format_table
 
 if TYPE_CHECKING:
     from latentry.api.scan import SourceSummary

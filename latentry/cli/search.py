@@ -14,8 +14,9 @@ from latentry.cli.options import (
     parse_conditions,
     store_opener,
 )
-from latentry.cli.terminal import format_table, print_result, stdout_to_stderr
+from latentry.cli.terminal import print_result, stdout_to_stderr
 from latentry.errors import SpecError
+from latentry.support.messages import format_table
 from latentry.support.progress import log
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
@@ -24,14 +24,6 @@ def print_result(as_json: bool, value: object, text: str | Iterable[str]) -> Non
         print(json.dumps(strict), flush=True)
     else:
         print(printable(text if isinstance(text, str) else "\n".join(text)), flush=True)
-
-
-def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """Yield the lines of a table with left-aligned columns."""
-    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
 def error_message(error: Exception) -> str:

@@ -12,6 +12,7 @@ from latentry.dataset.export import Format, export_views
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.search.query import Hit, Searcher
 from latentry.dataset.split import Split, view_of
+from latentry.dataset.tensors import float_tensor
 from latentry.dataset.view import View
 from latentry.errors import DamagedError, DataError, SpecError
 from latentry.schemas import ColumnStats, Lineage, Schema
@@ -268,13 +269,13 @@ class Latents(Mapping[str, Split]):
         if sum(query is not None for query in (image, text, id, vector)) != 1:
             raise SpecError("Search by exactly one of image, text, id and vector.")
         searcher = self._searcher = self._searcher or Searcher(self._rows)
-        tensor = searcher.tensor(column)
+        tensor = float_tensor(self._metadata, column)
         within = view_of(split) if isinstance(split, Split) else split
         allowed = searcher.filters.rows(within, where or {})
         if id is not None:
             return searcher.by_id(str(id), tensor, k, allowed, exact)
         if vector is None:
-            if tensor.key.partition("/")[0] != "latent" and self._metadata.lineage.key:
+            if tensor.column != "latent" and self._metadata.lineage.key:
                 raise SpecError(
                     f"The encoder did not make {tensor.key}. Search it by id or vector."
                 )

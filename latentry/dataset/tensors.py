@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from latentry.errors import SpecError
 from latentry.schemas.features import Tensor, tensors_in
 from latentry.schemas.release import ReleaseMetadata
-from latentry.tfrecord.leaves import Column, Leaf, leaves_of
+from latentry.support.messages import choices
+from latentry.tfrecord.leaves import Column, Leaf, leaves_of, numpy_dtype
 from latentry.tfrecord.shred import unshred_column
+from latentry.tfrecord.values import is_float
 
 _GRID = 8
 _MANY_CHANNELS = 32
+_PREFERRED = ("latent", "latent/pooled", "latent/cls", "latent/mean")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,10 @@ class StoredTensor:
     leaves: list[Leaf]
     axis: int  # of the channels, counted from the end
     has_views: bool
+
+    @property
+    def column(self) -> str:
+        return self.key.partition("/")[0]
 
     @property
     def varies(self) -> bool:
@@ -85,4 +93,22 @@ def latent_tensors(metadata: ReleaseMetadata) -> list[StoredTensor]:
     key = metadata.lineage.key
     left_out = "latent/std" if key and key.checkpoint.vae else None
     tensors = stored_tensors(metadata).values()
-    return [t for t in tensors if t.key.partition("/")[0] == "latent" and t.key != left_out]
+    return [t for t in tensors if t.column == "latent" and t.key != left_out]
+
+
+def float_tensor(metadata: ReleaseMetadata, column: str | None) -> StoredTensor:
+    """Return the named float array, or else the one that holds the latents."""
+    arrays = {
+        key: stored
+        for key, stored in stored_tensors(metadata).items()
+        if stored.tensor.shape and is_float(numpy_dtype(stored.tensor.dtype))
+    }
+    if column is None:
+        latents = [key for key in arrays if arrays[key].column == "latent"]
+        usual = [key for key in _PREFERRED if key in arrays] or latents
+        column = next(iter(usual or (arrays if len(arrays) == 1 else ())), None)
+    if column not in arrays:
+        problem = f"has no float array {column!r}" if column else "needs a column to compare by"
+        hint = choices(column or "", arrays, "float arrays of one shape")
+        raise SpecError(f"{metadata.ref} {problem}. {hint}")
+    return arrays[column]

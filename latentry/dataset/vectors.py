@@ -53,6 +53,11 @@ def read_vectors(
     return thread_map(read, blocks, min(cores(), 4))
 
 
+def pooling_width(tensor: StoredTensor) -> int:
+    """Return the width above which a latent is pooled. It is at least that of the last axis."""
+    return max(MAX_WIDTH, tensor.tensor.shape[-1] or 0)
+
+
 def unit_length(vectors: Vectors) -> Vectors:
     """L2-normalise rows. One that is all zeros, or not finite, becomes zeros."""
     with np.errstate(all="ignore"):

@@ -63,6 +63,10 @@ class Backend(Protocol):
     def observe(self, store: Store, name: str, spec: Any) -> Observation:
         """Identify the weights that the spec points to, as cheaply as possible."""
 
+    def fetch(self, store: Store, name: str, recorded: Checkpoint) -> Observation | None:
+        """Observe a checkpoint's weights where they came from, if that is a public place."""
+        return None
+
     def stamp(self, store: Store, spec: Any) -> object:
         """Return a value that changes when the weights may have, without reading them."""
         return None

@@ -111,10 +111,14 @@ class FileBackend(Backend):
         """With `needs_normalize`, return whether the model plainly takes these, in 0..255."""
         return False
 
-    def observe(self, store: Store, name: str, spec: Any) -> Observation:
+    def observe(
+        self, store: Store, name: str, spec: Any, recipe: Recipe | None = None
+    ) -> Observation:
+        """Identify the model. A `recipe` replaces the one that its files and the spec give."""
         digests = file_digests(store, self.files(spec, None)) if spec.path else {}
         commit = self.commit(store, name, spec)
         description = self._description(store, name, spec, digests, commit)
+        description = description.model_copy(update={"recipe": recipe or description.recipe})
         digest = description.digest
 
         def with_axes(checkpoint: Checkpoint) -> Checkpoint:

@@ -11,6 +11,7 @@ from latentry.encoders.batching import Encoder, LoadedModel, Outputs
 from latentry.errors import LatentryError, SpecError
 from latentry.images.decode import Pixels
 from latentry.schemas import Recipe, Tensor
+from latentry.schemas.latent_key import LatentKey
 
 PROBE_FILE = "probe.safetensors"
 
@@ -98,3 +99,19 @@ def first_outputs(model: LoadedModel, recipe: Recipe) -> Outputs:
 
 def output_types(outputs: Outputs) -> dict[str, Tensor]:
     return {name: Tensor(dtype=x.dtype.name, shape=x.shape[1:]) for name, x in outputs.items()}
+
+
+def row_errors(actual: Outputs, expected: Outputs) -> Any:
+    """Return each row's largest relative error. One of another shape has an infinite error."""
+
+    def error(ours: Any, theirs: Any) -> float:
+        is_alike = np.shape(ours) == np.shape(theirs)
+        return relative_errors(np.array([ours]), np.array([theirs]))[0] if is_alike else np.inf
+
+    return np.max([list(map(error, values, expected[key])) for key, values in actual.items()], 0)
+
+
+def tolerance_of(key: LatentKey) -> float:
+    """Return the relative error allowed between two encodings of one image."""
+    computed = [key.checkpoint.outputs[name].dtype for name in key.output]
+    return max(TOLERANCES.get(dtype, 0) for dtype in (key.precision, key.dtype, *computed))

@@ -131,7 +131,7 @@ def _encoder_fields(encoder: Any) -> dict[str, Any]:
     what = reference if isinstance(reference, str) else f"A {type(reference).__name__}"
     forms = "; ".join(dict.fromkeys(backend.usage for backend in BACKENDS.values()))
     raise SpecError(
-        f"{what} is not a supported encoder. {_near_miss(reference)}Use one of: {forms}."
+        f"{what} is not a supported encoder. {_near_miss(reference)}Use one of: {forms}; a release."
     )
 
 

@@ -1,7 +1,7 @@
 """Format numbers, lists and users' text for messages."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from itertools import islice
 
@@ -59,3 +59,11 @@ def format_facts(title: str, facts: Iterable[tuple[str, object]]) -> Iterator[st
     yield title
     for name, text in shown:
         yield f"  {name}".ljust(indent) + text.replace("\n", "\n" + " " * indent)
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Yield the lines of a table with left-aligned columns."""
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()

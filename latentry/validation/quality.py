@@ -1,7 +1,7 @@
 """Measure how well the latents predict labels, and how far two sets agree on neighbours."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,35 +17,47 @@ Mask = NDArray[np.bool_]
 
 _HELD_OUT = ("val", "valid", "validation", "test")
 _MIN_ROWS = 5
+_FOLDS = 5
+_MIN_FOLDED_ROWS = 20
 _RIDGE = 0.1
 
 
-class HeldOut(NamedTuple):
-    name: str
+class Fold(NamedTuple):
     train: Mask
     test: Mask
+
+
+class HeldOut(NamedTuple):
+    """The rows to test on, each with the rows to fit on. No row is tested twice."""
+
+    name: str
+    folds: list[Fold]
+
+    @property
+    def tested(self) -> Ints:
+        return np.concatenate([np.flatnonzero(fold.test) for fold in self.folds])
 
 
 def measure_quality(sample: Sample, outputs: Iterable[tuple[str, Vectors]] = ()) -> Quality | None:
     """Score classifiers on the latents and on raw pixels, or return None without enough labels."""
     if not (held_out := hold_out(sample.labels, sample.splits, sample.groups)):
         return None
-    name, train, test = held_out
     labels, step = sample.labels, max(sample.pixels.shape[1] // 16, 1)
     pixels = sample.pixels[:, ::step, ::step].reshape(len(sample), -1).astype(np.float32)
+    fitted = np.any([fold.train for fold in held_out.folds], axis=0)
     return Quality(
-        held_out=name,
-        train_rows=int(train.sum()),
-        test_rows=int(test.sum()),
+        held_out=held_out.name,
+        train_rows=min(int(fold.train.sum()) for fold in held_out.folds),
+        test_rows=len(held_out.tested),
         latents=accuracy(classify(sample.vectors, labels, held_out)),
         pixels=accuracy(classify(pixels, labels, held_out)),
-        chance=float((labels[test] == np.bincount(labels[train]).argmax()).mean()),
+        chance=float((labels[held_out.tested] == np.bincount(labels[fitted]).argmax()).mean()),
         outputs={name: accuracy(classify(x, labels, held_out)) for name, x in outputs},
     )
 
 
 def hold_out(labels: Ints, splits: NDArray[Any], groups: Ints | None) -> HeldOut | None:
-    """Choose the rows to test on: a held-out split if there is one, or else every fifth row.
+    """Choose the rows to test on: a held-out split if there is one, or else all, fold by fold.
 
     With `groups`, no group is on both sides.
     """
@@ -56,35 +68,58 @@ def hold_out(labels: Ints, splits: NDArray[Any], groups: Ints | None) -> HeldOut
     test = labelled & (splits == split)
     if groups is not None and (is_seen := test & np.isin(groups, groups[train])).any():
         test &= ~is_seen
-        split = f"{split}, without the groups in train" if test.sum() >= _MIN_ROWS else None
-    if not (split and train.any()):
-        numbers = np.arange(len(labels)) if groups is None else np.unique_inverse(groups)[1]
-        test = labelled & (numbers % 5 == 0)
-        train, split = labelled & ~test, f"a fifth of the {'rows' if groups is None else 'groups'}"
-    if min(train.sum(), test.sum()) < _MIN_ROWS or len(set(labels[train])) < 2:
+        split = f"{split}, without the groups in train"
+    fold = Fold(train, test)
+    if split and test.sum() >= _MIN_ROWS and _can_fit(fold, labels):
+        return HeldOut(split, [fold])
+    return _cross_validation(labels, groups)
+
+
+def _cross_validation(labels: Ints, groups: Ints | None) -> HeldOut | None:
+    labelled, numbers = labels >= 0, np.full(len(labels), -1)
+    rows = np.flatnonzero(labelled)
+    if len(rows) < _MIN_FOLDED_ROWS:
         return None
-    return HeldOut(split, train, test)
+    units = rows if groups is None else groups[rows]
+    _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    # Deal the units out class by class, so that every fold has its share of each.
+    ranks = np.argsort(np.argsort(labels[rows[first]], kind="stable"))
+    numbers[rows] = ranks[unit_of_row] % _FOLDS
+    folds = [Fold(labelled & (numbers != n), numbers == n) for n in range(numbers.max() + 1)]
+    if not (folds := [fold for fold in folds if _can_fit(fold, labels)]):
+        return None
+    name = f"{len(folds)}-fold cross-validation{'' if groups is None else ' by group'}"
+    return HeldOut(name, folds)
+
+
+def _can_fit(fold: Fold, labels: Ints) -> bool:
+    return bool(fold.train.sum() >= _MIN_ROWS and np.ptp(labels[fold.train]) > 0)
 
 
 def classify(vectors: Vectors, labels: Ints, held_out: HeldOut) -> dict[str, Mask]:
-    """Return which test rows a k-NN vote and a ridge probe get right. Neither needs a seed."""
+    """Return which tested rows a k-NN vote and a ridge probe get right. Neither needs a seed."""
     from sklearn.linear_model import RidgeClassifier
     from sklearn.neighbors import KNeighborsClassifier
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    _, train, test = held_out
+    def knn(rows: int) -> Any:
+        # DINO's weights, exp(cosine / 0.07). Between unit vectors, cosine = 1 - distance² / 2.
+        return KNeighborsClassifier(
+            min(NEIGHBOURS, rows), weights=lambda distance: np.exp(-(distance**2) / 0.14)
+        )
 
-    def correct(classifier: Any, features: Vectors) -> Mask:
+    def probe(rows: int) -> Any:
+        return make_pipeline(StandardScaler(), RidgeClassifier(_RIDGE * rows))
+
+    def correct(classifier: Callable[[int], Any], features: Vectors) -> Mask:
         with warnings.catch_warnings(action="ignore"):  # sklearn warns about rare classes
-            classifier.fit(features[train], labels[train])
-            return np.asarray(classifier.predict(features[test]) == labels[test])
+            predicted = [
+                classifier(train.sum()).fit(features[train], labels[train]).predict(features[test])
+                for train, test in held_out.folds
+            ]
+        return np.asarray(np.concatenate(predicted) == labels[held_out.tested])
 
-    # DINO's weights, exp(cosine / 0.07). Between unit vectors, cosine = 1 - distance² / 2.
-    knn = KNeighborsClassifier(
-        min(NEIGHBOURS, int(train.sum())), weights=lambda distance: np.exp(-(distance**2) / 0.14)
-    )
-    probe = make_pipeline(StandardScaler(), RidgeClassifier(_RIDGE * train.sum()))
     return {"knn": correct(knn, directions(vectors)), "linear": correct(probe, centred(vectors))}
 
 

@@ -84,7 +84,7 @@ def test_without_a_clean_split_whole_groups_are_held_out(other):
     patients(lambda _, n: other if n < 2 else "train")
     assert encode()[0].report.quality.latents.knn == 1
     quality = encode(group="patient")[0].report.quality
-    assert (quality.held_out, quality.test_rows) == ("a fifth of the groups", 12)
+    assert (quality.held_out, quality.test_rows) == ("5-fold cross-validation by group", 60)
     assert quality.latents.knn < 1
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.tensors import StoredTensor
-from latentry.dataset.vectors import MAX_WIDTH, Vectors, read_vectors, unit_length
+from latentry.dataset.vectors import Vectors, pooling_width, read_vectors, unit_length
 from latentry.store.caches import Cache
 from latentry.store.file_cache import CachedFile
 from latentry.store.fs import Disk, user_cache
@@ -75,7 +75,7 @@ class SearchIndex:
             return faiss.read_index(str(self._cached("codes", partial(self._write_codes, faiss))))
 
     def _write_vectors(self, path: Path) -> None:
-        rows, width = self._source.release.metadata.rows, searched_width(self._tensor)
+        rows, width = self._source.release.metadata.rows, pooling_width(self._tensor)
         with path.open("wb") as file, bar("Indexing", rows) as advance:
             for block in read_vectors(self._source, np.arange(rows), [self._tensor], width):
                 file.write(unit_length(block).tobytes())
@@ -100,11 +100,6 @@ class SearchIndex:
         folder.path.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{entry.location}.lock"):  # the processes of a machine build it once
             return Path(entry.get_or_create_large(write).url)
-
-
-def searched_width(tensor: StoredTensor) -> int:
-    """Return the width above which a latent is pooled. It is at least that of the last axis."""
-    return max(MAX_WIDTH, tensor.tensor.shape[-1] or 0)
 
 
 def _cache_folder(source: IndexedRows) -> Disk:

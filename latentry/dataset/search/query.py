@@ -11,18 +11,15 @@ from numpy.typing import NDArray
 
 from latentry.dataset.index import IndexedRows
 from latentry.dataset.search.filters import Filters
-from latentry.dataset.search.index import SearchIndex, searched_width
-from latentry.dataset.tensors import StoredTensor, stored_tensors
-from latentry.dataset.vectors import Vectors, summary_vectors, unit_length
+from latentry.dataset.search.index import SearchIndex
+from latentry.dataset.tensors import StoredTensor
+from latentry.dataset.vectors import Vectors, pooling_width, summary_vectors, unit_length
 from latentry.errors import SpecError
 from latentry.support.arrow_ops import to_numpy
-from latentry.support.messages import choices, some
-from latentry.tfrecord.leaves import numpy_dtype
-from latentry.tfrecord.values import fits, is_float
+from latentry.support.messages import some
+from latentry.tfrecord.values import fits
 
 Mask = NDArray[np.bool_]
-
-_PREFERRED = ("latent", "latent/pooled", "latent/cls", "latent/mean")
 
 
 @dataclass(frozen=True)
@@ -43,23 +40,6 @@ class Searcher:
         self._source, self._metadata = source, source.release.metadata
         self._indexes: dict[str, SearchIndex] = {}
         self.filters = Filters(source)
-
-    def tensor(self, column: str | None) -> StoredTensor:
-        """Return the named float array, or else the one that holds the latents."""
-        arrays = {
-            key: stored
-            for key, stored in stored_tensors(self._metadata).items()
-            if stored.tensor.shape and is_float(numpy_dtype(stored.tensor.dtype))
-        }
-        if column is None:
-            latents = [key for key in arrays if key.partition("/")[0] == "latent"]
-            usual = [key for key in _PREFERRED if key in arrays] or latents
-            column = next(iter(usual or (arrays if len(arrays) == 1 else ())), None)
-        if column not in arrays:
-            problem = f"has no float array {column!r}" if column else "needs a column to search"
-            hint = choices(column or "", arrays, "float arrays of one shape")
-            raise SpecError(f"{self._metadata.ref} {problem}. {hint}")
-        return arrays[column]
 
     def by_id(
         self, id_: str, stored: StoredTensor, k: int, allowed: Mask, exact: bool
@@ -98,7 +78,7 @@ class Searcher:
                 f"Search takes one query at a time, whose latent has the shape {shape}. "
                 f"This one gives {values.shape}."
             )
-        query = summary_vectors([stored.comparable(rows)], searched_width(stored))
+        query = summary_vectors([stored.comparable(rows)], pooling_width(stored))
         return self._hits(unit_length(query)[0], stored, k, allowed, exact)
 
     def _index(self, stored: StoredTensor) -> SearchIndex:

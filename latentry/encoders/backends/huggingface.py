@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from latentry.encoders.backend import LoadOptions, after_prefix
+from latentry.encoders.backend import LoadOptions, Observation, after_prefix
 from latentry.encoders.batching import LoadedModel
 from latentry.encoders.devices import needs_pytorch
 from latentry.encoders.file_backend import FileBackend, Files, ModelDescription, existing
@@ -69,6 +69,19 @@ class HuggingFaceBackend(VitBackend, FileBackend):
 
     def commit(self, store: Store, name: str, spec: HuggingFaceSpec) -> str | None:
         return spec.repo and pinned_commit(store, name, spec, lambda: self._ask_hub(spec))
+
+    def fetch(self, store: Store, name: str, recorded: Checkpoint) -> Observation | None:
+        if not (recorded.commit and (repo := after_prefix(recorded.origin, "hf:"))):
+            return None
+        fields = {"repo": repo, "revision": recorded.commit, "notes": recorded.notes}
+        spec = self.spec.model_validate(fields | self._keys_of(recorded))
+        return self.observe(store, name, spec, recorded.recipe)
+
+    def _keys_of(self, recorded: Checkpoint) -> dict[str, Any]:
+        """Return the further keys of a spec that reads the model as this checkpoint did."""
+        # With a fit, a processor whose own geometry is unsupported is no obstacle.
+        preprocess = {"size": recorded.recipe.size, "fit": "crop"}
+        return {"preprocess": preprocess, "layer": recorded.layers or None}
 
     def _ask_hub(self, spec: HuggingFaceSpec) -> str:
         # The hub's cache names each snapshot after its commit.
@@ -164,6 +177,9 @@ class HuggingFaceTextBackend(HuggingFaceBackend):
 
     def match(self, reference: Any) -> None:
         return None
+
+    def _keys_of(self, recorded: Checkpoint) -> dict[str, Any]:
+        return {"plain": not recorded.prompts}
 
     def files(self, spec: Any, commit: str | None) -> Files:
         repository = self.repository(spec, commit)

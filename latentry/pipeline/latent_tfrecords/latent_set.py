@@ -14,7 +14,7 @@ from latentry.encoders.backends import backend_for
 from latentry.encoders.batching import Encoder, Outputs
 from latentry.encoders.casting import output_tensors, text_tensors
 from latentry.encoders.openvino.quantization import find_quantized
-from latentry.encoders.probe import TOLERANCES
+from latentry.encoders.probe import tolerance_of
 from latentry.encoders.runtimes import load_encoder
 from latentry.errors import SpecError
 from latentry.images.views import Frame, Geometry
@@ -134,10 +134,7 @@ class LatentSet:
 
     @property
     def tolerance(self) -> float:
-        """The relative error allowed between two encodings of one image."""
-        computed = [self.key.checkpoint.outputs[name].dtype for name in self.key.output]
-        dtypes = [self.key.precision, self.key.dtype, *computed]
-        return self.spec.validation.tolerance or max(TOLERANCES.get(dtype, 0) for dtype in dtypes)
+        return self.spec.validation.tolerance or tolerance_of(self.key)
 
     def load_encoder(self) -> Encoder:
         spec = self.spec

@@ -16,6 +16,7 @@ from latentry.errors import DamagedError
 from latentry.pipeline.release.changes import image_changes
 from latentry.pipeline.release.scores import Scores, score
 from latentry.pipeline.validation_report.set_images import SetImages
+from latentry.schemas.comparison import overall_verdict
 from latentry.schemas.manifests import ImageChanges, ImageNote
 from latentry.schemas.project import FindingName, ValidationSpec
 from latentry.schemas.report import Accuracy, AccuracyChange, Comparison, Flag, Quality
@@ -198,6 +199,5 @@ def _accuracy_change(scores: Scores | str | None) -> AccuracyChange | None:
         Accuracy(**{name: each.value for name, each in side.accuracy.items()})
         for side in (scores.old, scores.new)
     )
-    verdicts = {gain.verdict for gain in scores.gain.values()} - {"within noise"}
-    verdict = "mixed" if len(verdicts) > 1 else next(iter(verdicts), "within noise")
+    verdict = overall_verdict(scores.gain)
     return AccuracyChange(old=old, new=new, test_rows=scores.test_rows, verdict=verdict)

@@ -13,7 +13,7 @@ from latentry.dataset.view import View
 from latentry.encoders.batching import Outputs, concat_outputs
 from latentry.encoders.casting import cast_outputs
 from latentry.encoders.loading import load_text_model
-from latentry.encoders.probe import relative_errors
+from latentry.encoders.probe import row_errors
 from latentry.errors import DamagedError
 from latentry.pipeline.latent_tfrecords.items import ITEM, Items
 from latentry.pipeline.latent_tfrecords.latent_set import LatentSet
@@ -91,8 +91,8 @@ def _check_items(
     if expected is None:
         exact, method = encode_again(chosen.select(["id", "view"])), "encoded again"
         expected = cast_outputs(exact, items.tensors)
-        storage_error = float(np.clip(_errors(expected, exact), 0, 1).mean())
-    errors = _errors(actual, expected).tolist()
+        storage_error = float(np.clip(row_errors(expected, exact), 0, 1).mean())
+    errors = row_errors(actual, expected).tolist()
     check = checks.reproducible(chosen["id"].to_pylist(), errors, latents.tolerance, method)
     if check.passed:
         parts.approve(names)
@@ -157,13 +157,3 @@ def _encode_captions(
 
 def _embed(store: Store, key: TextKey, captions: list[str]) -> Outputs:
     return concat_outputs(load_text_model(store, key).stream(captions, key))
-
-
-def _errors(actual: Outputs, expected: Outputs) -> Any:
-    """Return each item's largest relative error. One of another shape has an infinite error."""
-
-    def error(ours: Any, theirs: Any) -> float:
-        is_alike = np.shape(ours) == np.shape(theirs)
-        return relative_errors(np.array([ours]), np.array([theirs]))[0] if is_alike else np.inf
-
-    return np.max([list(map(error, values, expected[key])) for key, values in actual.items()], 0)
