@@ -1,6 +1,6 @@
 """`latentry.compare`: decide what can be said of some releases, and measure it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -62,6 +62,7 @@ def compare_releases(
 ) -> SetComparison:
     if len(releases) < 2:
         raise SpecError("Name two or more releases to compare.")
+    releases = list(_with_distinct_refs(releases))
     if html and html.suffix not in (".html", ".htm"):  # so that a slip overwrites no data
         raise SpecError(f"The page needs the name of an .html file, not {html}.")
     sources = list(map(IndexedRows, releases))
@@ -85,6 +86,15 @@ def compare_releases(
         html.parent.mkdir(parents=True, exist_ok=True)
         html.write_bytes(page)
     return result
+
+
+def _with_distinct_refs(releases: Sequence[Release]) -> Iterator[Release]:
+    """Number the releases that have the same name and version, as those of two stores may."""
+    refs = [release.metadata.ref for release in releases]
+    for number, (directory, metadata) in enumerate(releases, 1):
+        suffix = f" #{number}" if refs.count(metadata.ref) > 1 else ""
+        version = {"version": metadata.version + suffix}
+        yield Release(directory, metadata.model_copy(update=version))
 
 
 def _distinct_images(source: IndexedRows) -> int:

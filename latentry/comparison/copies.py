@@ -11,8 +11,8 @@ from latentry.validation.neighbours import Cells, as_float16, nearest_among
 
 _WIDTH = 128
 _BLOCK_ROWS = 4096
-# A copy is this much nearer to its original than to the tenth nearest row of the reference.
-_RATIO = 1 / 3
+_CALIBRATION_ROWS = 2000
+_LARGEST_RATIO = 0.5
 
 Halves = NDArray[np.float16]
 
@@ -24,17 +24,28 @@ def projected(vectors: Vectors, centre: Vectors) -> Halves:
 
 
 def originals(reference: Halves, other: Halves) -> Ints:
-    """Return the row of the reference that each other row is a likely copy of, or -1."""
-    vectors, found = np.concatenate([reference, other]), np.full(len(other), -1)
-    rows = np.arange(len(vectors))
-    is_reference = rows < len(reference)
-    nearest = nearest_among(vectors, Cells.untrained(vectors), rows[~is_reference], is_reference)
-    for block in np.array_split(np.arange(len(other)), len(other) // _BLOCK_ROWS + 1):
-        near = nearest[block]
-        distances = np.linalg.norm(vectors[near].astype(np.float32) - other[block, None], axis=2)
-        is_copy = distances[:, 0] <= _RATIO * np.where(near >= 0, distances, 0).max(1)
-        found[block[is_copy]] = near[is_copy, 0]
-    return found
+    """Return the row of the reference that each other row is a likely copy of, or -1.
+
+    A copy is much nearer to its original than to its tenth nearest row of the reference.
+    """
+    vectors, rows = np.concatenate([reference, other]), np.arange(len(reference) + len(other))
+    is_reference, cells = rows < len(reference), Cells.untrained(vectors)
+    own = rows[is_reference][:: len(reference) // _CALIBRATION_ROWS + 1]
+    queries = np.concatenate([own, rows[~is_reference]])
+    nearest = nearest_among(vectors, cells, queries, is_reference)
+    blocks = np.array_split(np.arange(len(queries)), len(queries) // _BLOCK_ROWS + 1)
+    ratios = np.concatenate([_ratios(vectors, queries[block], nearest[block]) for block in blocks])
+    # Chance gives low ratios in few dimensions. In any number of them, about one unrelated row in
+    # 4,000 falls below the fourth power of the median.
+    limit = min(np.median(ratios[: len(own)]) ** 4, _LARGEST_RATIO)
+    return np.where(ratios <= limit, nearest[:, 0], -1)[len(own) :]
+
+
+def _ratios(vectors: Halves, queries: Ints, nearest: Ints) -> Vectors:
+    """Divide each query's distance to its nearest neighbour by that to its farthest one."""
+    offsets = vectors[nearest].astype(np.float32) - vectors[queries, None]
+    distances = np.where(nearest >= 0, np.linalg.norm(offsets, axis=2), 0)
+    return np.asarray(distances[:, 0] / distances.max(1).clip(1e-9))
 
 
 @cache

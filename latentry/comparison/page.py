@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from latentry.dataset.vectors import Vectors
 from latentry.images.pictures import data_uri
 from latentry.schemas.comparison import CLASSIFIERS, Estimate, SetComparison
-from latentry.support.messages import printable
+from latentry.support.messages import byte_size, printable
 from latentry.validation.report.page import COLOURS, render_template
 
 MAP_ROWS = 1000
@@ -47,7 +47,10 @@ def _accuracy_by_size(result: SetComparison) -> Figure:
     for number, score in enumerate(result.scores):
         mean = np.mean([accuracy.value for accuracy in score.accuracy.values()])
         axes.scatter(score.row_bytes, mean, color=_colour(number), label=_plain(score.name))
-    axes.set(xlabel="bytes a latent", ylabel="mean of k-NN and probe", xscale="log")
+    axes.set(xlabel="size of a latent", ylabel="mean of k-NN and probe")
+    axes.set_xscale("log", base=2)
+    axes.set_xlim(axes.get_xlim()[0] / 2, axes.get_xlim()[1] * 2)
+    axes.xaxis.set_major_formatter(lambda size, _: byte_size(size))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside right upper", frameon=False)
     return figure

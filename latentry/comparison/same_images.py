@@ -18,7 +18,8 @@ from latentry.support.arrow_ops import first_positions, positions_in, take_rows
 from latentry.support.messages import counted, some
 from latentry.support.ordering import natural_order
 from latentry.tfrecord.spans import Ints
-from latentry.validation.quality import HeldOut, Mask, classify, hold_out, neighbour_agreement
+from latentry.validation.copies import Mask
+from latentry.validation.quality import HeldOut, classify, hold_out, neighbour_agreement
 from latentry.validation.sample import label_numbers, sample_rows
 
 _ROWS = 20_000
@@ -186,11 +187,11 @@ def _merit(score: Score) -> tuple[float, int]:
 
 def _verdict(best: Score, scores: list[Score]) -> str:
     close = [each for each in scores if each.gain and overall_verdict(each.gain) != "worse"]
-    if not close:
-        return f"{best.name} is the most accurate, and its lead is more than noise."
+    if rivals := [each.name for each in close if each.release != best.release]:
+        verdict = f"{best.name} scores highest, but is not clearly better than {some(rivals)}."
+    else:
+        verdict = f"{best.name} is the most accurate, and its lead over the other sets is clear."
     smallest = min([best, *close], key=lambda each: each.row_bytes)
-    verdict = (
-        f"There is no clear winner: {best.name} scores highest, but is not clearly better than "
-        f"{some([each.name for each in close])}."
-    )
-    return verdict if smallest is best else f"{verdict} {smallest.name} is the smallest of these."
+    if smallest is best:
+        return verdict
+    return f"{verdict} {smallest.name} is smaller, and not clearly worse."

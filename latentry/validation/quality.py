@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from latentry.dataset.vectors import Vectors
 from latentry.schemas.report import Accuracy, Quality
 from latentry.tfrecord.spans import Ints
+from latentry.validation.copies import Mask
 from latentry.validation.neighbours import NEIGHBOURS, nearest_neighbours
 from latentry.validation.sample import Sample, centred, directions
-
-Mask = NDArray[np.bool_]
 
 _HELD_OUT = ("val", "valid", "validation", "test")
 _MIN_ROWS = 5
@@ -38,7 +37,7 @@ class HeldOut(NamedTuple):
         return np.concatenate([np.flatnonzero(fold.test) for fold in self.folds])
 
 
-def measure_quality(sample: Sample, outputs: Iterable[tuple[str, Vectors]] = ()) -> Quality | None:
+def measure_quality(sample: Sample, outputs: Iterable[tuple[str, Vectors]]) -> Quality | None:
     """Score classifiers on the latents and on raw pixels, or return None without enough labels."""
     if not (held_out := hold_out(sample.labels, sample.splits, sample.groups)):
         return None
