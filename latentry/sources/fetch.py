@@ -47,7 +47,8 @@ def fetchers(store: Store, spec: ImagesSpec, rows: pa.Table) -> Iterator[Fetch]:
     if REGION not in rows.column_names:
         yield from _file_fetchers(store, spec, root, listed)
         return
-    by_file = [list(group) for _, group in groupby(listed, itemgetter(CONTENT))]
+    # Of two identical files, only one may have a problem, such as boxes for another size.
+    by_file = [list(group) for _, group in groupby(listed, itemgetter(CONTENT, "problem"))]
     if spec.frames:
         yield from chain.from_iterable(_frame_fetchers(root, group) for group in by_file)
         return

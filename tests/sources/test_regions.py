@@ -240,6 +240,17 @@ def test_what_is_left_out_is_counted_and_named(cli):
     ]
 
 
+@pytest.mark.parametrize("wrong", ["0.png", "1.png"])
+def test_boxes_for_another_size_reject_their_file_but_not_its_copy(wrong):
+    boxes, _ = boxed()
+    shutil.copy("photos/images/0.png", "photos/images/1.png")
+    sizes = dict.fromkeys(boxes, (40, 30)) | {wrong: (80, 60)}
+    write_boxes("coco", "photos", boxes, sizes)
+    latents, _ = encode("photos", boxes="photos", max_rejected=0.5, **STRETCHED)
+    assert [note.id for note in latents.report.rejected] == [f"images/{wrong}"]
+    assert latents.splits == {"train": 4}
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 def test_scan_offers_boxes_and_the_sources_folder_will_do(cli, kind):
     boxed(kind)[1]()
