@@ -101,7 +101,8 @@ def _non_null_feature(type_: Any, path: str, hint: Any, nullable: set[str], dept
     hint = {"feature": hint[0]} if isinstance(hint, list) and hint else hint
     hint = hint if isinstance(hint, Mapping) else {}
     if isinstance(type_, pa.FixedShapeTensorType):
-        return Tensor(dtype=_dtype(type_.value_type), shape=tuple(type_.shape))
+        shape = tuple(type_.shape[axis] for axis in _axis_order(type_))
+        return Tensor(dtype=_dtype(type_.value_type), shape=shape)
     type_ = getattr(type_, "storage_type", type_)
     if types.is_dictionary(type_):
         type_ = type_.value_type
@@ -139,10 +140,22 @@ def _dtype(type_: pa.DataType) -> Any:
     return _FLOATS.get(str(type_), str(type_))
 
 
+def _axis_order(type_: pa.FixedShapeTensorType) -> list[int]:
+    """Return the transposition that gives a stored tensor its intended order of axes."""
+    axes = type_.permutation or list(range(len(type_.shape)))
+    # pyarrow's from_numpy_ndarray records the inverse of what Arrow's specification says.
+    if np.argsort(axes).tolist() != axes:
+        raise DataError(
+            f"Arrow tensors with the permutation {axes} can be read in two ways. Make the column "
+            "from np.ascontiguousarray(array)."
+        )
+    return axes
+
+
 def _batch(column: Any) -> Any:
     if isinstance(column.type, pa.FixedShapeTensorType):
-        shape = column.type.shape
-        return [row if row is None else row.reshape(shape) for row in _batch(_storage(column))]
+        shape, axes, rows = column.type.shape, _axis_order(column.type), _batch(_storage(column))
+        return [row if row is None else row.reshape(shape).transpose(axes) for row in rows]
     array = _storage(column)
     if array.null_count:
         present = iter(by_row(_batch(array.drop_null())) if array.null_count < len(array) else ())

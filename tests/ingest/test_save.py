@@ -232,6 +232,18 @@ def test_tables_keep_types_and_gaps():
     assert [each["s"] for each in saved["train"]] == table["s"].to_pylist()
 
 
+def test_an_arrow_tensor_keeps_the_order_of_its_axes():
+    def saved(array):
+        table = pa.table({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(array)})
+        return save(table)["train"].to_numpy()["x"]
+
+    array = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4)
+    assert np.array_equal(saved(array), array)
+    assert np.array_equal(saved(array.swapaxes(1, 3)), array.swapaxes(1, 3))
+    with pytest.raises(DataError, match="ascontiguousarray"):
+        saved(array.transpose(0, 2, 3, 1))
+
+
 @pytest.mark.extended
 def test_a_reused_buffer_and_bounded_memory():
     def rows(buffer=np.zeros(2**16)):  # noqa: B008
