@@ -7,7 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentry.support.arrow_ops import differs, first_positions, positions_in, take_rows
+from latentry.support.arrow_ops import (
+    differs,
+    earlier_repeats,
+    first_positions,
+    positions_in,
+    take_rows,
+)
 from latentry.tfrecord.spans import Ints
 
 
@@ -37,9 +43,7 @@ def unmatched(positions: Ints, count: int) -> Any:
 def _keys(key: Callable[[pa.Table], Any], table: pa.Table, rows: Ints) -> Any:
     """Number the rows that share a key, so that identical files are paired one to one."""
     keys = key(take_rows(table, rows))
-    order = np.argsort(first := first_positions(keys), kind="stable")
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(first[order], first[order])
+    ranks = earlier_repeats(first_positions(keys))
     return _joined(keys, pa.chunked_array([ranks]).cast(pa.string()))
 
 

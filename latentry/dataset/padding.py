@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentry.schemas.features import ClassLabel, Feature, ListOf, Nullable, Tensor
-from latentry.tfrecord.leaves import numpy_dtype
+from latentry.tfrecord.leaves import innermost, numpy_dtype
 
 MASK = "_mask"  # after the name of a padded column
 
@@ -21,10 +21,7 @@ def is_dense(feature: Feature) -> bool:
 
 
 def needs_padding(feature: Feature) -> bool:
-    inner = feature
-    while isinstance(inner, ListOf | Nullable):
-        inner = inner.item
-    return isinstance(inner, Tensor | ClassLabel) and not is_dense(feature)
+    return isinstance(innermost(feature), Tensor | ClassLabel) and not is_dense(feature)
 
 
 def stacked(feature: Feature, values: Sequence[Any]) -> NDArray[Any]:
@@ -49,7 +46,8 @@ def padded(feature: Feature, values: Sequence[Any]) -> Padded:
         present = np.arange(lengths.max(initial=0)) < lengths[:, None]
         items = [item for value in values for item in value]
     inner, inner_mask = padded(feature.item, items)
-    array = np.full(present.shape + inner.shape[1:], _filler(feature), inner.dtype)
+    filler = -1 if isinstance(innermost(feature), ClassLabel) else 0
+    array = np.full(present.shape + inner.shape[1:], filler, inner.dtype)
     mask = np.zeros(present.shape + inner_mask.shape[1:], bool)
     array[present], mask[present] = inner, inner_mask
     return array, mask
@@ -67,9 +65,3 @@ def _padded_arrays(tensor: Tensor, arrays: Sequence[NDArray[Any]]) -> Padded:
         corner: Any = (row, *map(slice, array.shape[:masked_axes]))
         result[corner], mask[corner] = array, True
     return result, mask
-
-
-def _filler(feature: Feature) -> int:
-    if isinstance(feature, ListOf | Nullable):
-        return _filler(feature.item)
-    return -1 if isinstance(feature, ClassLabel) else 0

@@ -14,6 +14,7 @@ from latentry.schemas import ClassLabel, DictOf, ListOf, Nullable, Tensor
 from latentry.schemas.features import Feature, children
 from latentry.support.messages import choices
 from latentry.tfrecord.codec import check_record_size
+from latentry.tfrecord.leaves import innermost
 from latentry.tfrecord.shards import BLOCK_BYTES, BLOCK_ROWS, block_rows
 from latentry.tfrecord.shred import Columns, plain, rows_of
 
@@ -141,9 +142,8 @@ def align_labels(target: Feature | None, stream: Stream) -> Iterator[Any]:
 
 
 def _has_classes(feature: Feature) -> bool:
-    if isinstance(feature, ListOf | Nullable):
-        return _has_classes(feature.item)
-    return isinstance(feature, ClassLabel) or any(map(_has_classes, children(feature).values()))
+    inner = innermost(feature)
+    return isinstance(inner, ClassLabel) or any(map(_has_classes, children(inner).values()))
 
 
 def _name_labels(value: Any, source: Any, target: Any) -> Any:

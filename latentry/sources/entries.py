@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentry.errors import SpecError
 from latentry.images.corrections import file_digest
 from latentry.images.decode import Picture
 from latentry.images.samples import AS_STORED, PixelOptions
@@ -112,6 +113,12 @@ class Scan:
         """Record a warning's reason for each image, since its text names only a few of them."""
         for id_ in ids:
             self.warned[id_] = f"{self.warned[id_]}; {reason}" if id_ in self.warned else reason
+
+    def add_column(self, name: str, values: Any, source: str) -> None:
+        """Add a metadata column. If its name is taken, tell the user to rename it in `source`."""
+        if METADATA_PREFIX + name in self.table.column_names:
+            raise SpecError(f"The images already have a column {name}. Rename it in {source}.")
+        self.table = self.table.append_column(METADATA_PREFIX + name, values)
 
     def ignore(
         self, noun: str, paths: Sequence[str], reason: str = "", option: str | None = None

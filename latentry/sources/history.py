@@ -20,7 +20,7 @@ from latentry.store.documents import parse_table, table_bytes
 from latentry.store.fs import Location
 from latentry.store.layout import Store
 from latentry.store.releases import Release
-from latentry.support.arrow_ops import conform, differs, filter_rows, take_rows
+from latentry.support.arrow_ops import conform, differs, filter_rows, take_rows, without
 from latentry.support.digests import digest_values
 from latentry.tfrecord.spans import Ints
 
@@ -51,6 +51,10 @@ class SetHistory:
     @cached_property
     def rows(self) -> pa.Table:
         return _rows_of(self.latest)
+
+    def ids_not_in(self, table: pa.Table) -> list[str]:
+        """Return the ids of the latest release that the table lacks."""
+        return list(without(self.rows.select(["id"]), "id", table["id"])["id"].to_pylist())
 
     def match(
         self, table: pa.Table, left_out: pa.Table, by_any_id: bool = False

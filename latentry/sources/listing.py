@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from latentry.compute.local import IN_PROCESS, Compute
 from latentry.errors import AccessError, SpecError
@@ -73,22 +73,21 @@ def source_root(store: Store, spec: ImagesSpec) -> Location:
 def list_source(store: Store, spec: ImagesSpec, compute: Compute = IN_PROCESS) -> Listing:
     root = source_root(store, spec)
     location = locate(spec.path) if spec.path else root
+    listing = partial(Listing, root, compute=compute)
     if spec.files:
         if location != root:
             raise SpecError(f"files is set, so {location} must be the folder that they are in.")
-        return Listing(
-            root, _named_files(root, read_lines(spec.files, spec.encoding)), is_list=True
-        )
+        return listing(_named_files(root, read_lines(spec.files, spec.encoding)), is_list=True)
     if location == root:
-        return Listing(root, walk_files(root, compute), is_folder=True)
+        return listing(walk_files(root, compute), is_folder=True)
     if stat := location.stat():
-        return Listing(root, {location.name: stat}, is_one_file=True)
+        return listing({location.name: stat}, is_one_file=True)
     glob = location.url.removeprefix(root.url).lstrip("/")
     if not (files := _matching_files(root, glob, compute)):
         if has_wildcard(glob):
             raise SpecError(f"No file matches {location}. {GLOB_HINT}")
         raise SpecError(f"{location} does not exist. Pass a folder or file of images.")
-    return Listing(root, files, glob=glob)
+    return listing(files, glob=glob)
 
 
 def read_lines(path: str, encoding: str | None) -> list[str]:

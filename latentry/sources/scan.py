@@ -50,7 +50,6 @@ def scan_source(
     """
     everything = list_source(store, spec, compute)
     check_relative(spec, everything.root)
-    everything.compute = compute
 
     annotations = find_annotations(spec.boxes, everything) if spec.boxes else None
     if annotations:  # they are neither captions nor tables of the images
@@ -148,7 +147,8 @@ def _with_drawn_splits(table: pa.Table, spec: ImagesSpec) -> pa.Table:
         raise SpecError(
             f"splits divides train, but the source has only {some(present)}. Remove it."
         )
-    table = table.append_column(_IS_DRAWN, (is_train := pc.equal(splits, "train")).cast(pa.uint8()))
+    is_train = pc.equal(splits, "train")
+    table = table.append_column(_IS_DRAWN, is_train)
     drawn = drawn_splits(table["id"], spec.splits)
     if group := spec.grouped_by:
         drawn = drawn_groups(group_keys(table, group), table["label"], is_train, spec.splits)
@@ -158,5 +158,5 @@ def _with_drawn_splits(table: pa.Table, spec: ImagesSpec) -> pa.Table:
 def _with_kept_splits(table: pa.Table, history: SourceHistory) -> pa.Table:
     if _IS_DRAWN not in table.column_names:
         return table
-    splits = kept_splits(table, to_numpy(table[_IS_DRAWN]) > 0, history)
+    splits = kept_splits(table, to_numpy(table[_IS_DRAWN]), history)
     return with_column(table.drop_columns(_IS_DRAWN), "split", splits)

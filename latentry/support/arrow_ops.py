@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from latentry.support.spill import concat_spilling
 from latentry.support.threads import cores, thread_map
@@ -102,6 +103,14 @@ def first_positions(column: Any) -> Any:
     return positions_in(column, column)
 
 
+def earlier_repeats(numbers: NDArray[Any]) -> NDArray[np.int64]:
+    """Count the earlier occurrences of each number: [5, 7, 5, 5] gives [0, 0, 1, 2]."""
+    order = np.argsort(numbers, kind="stable")
+    counts = np.empty(len(numbers), np.int64)
+    counts[order] = np.arange(len(numbers)) - np.searchsorted(numbers[order], numbers[order])
+    return counts
+
+
 def first_of_each(table: pa.Table, key: str) -> pa.Table:
     """Return the first row for each distinct value of the `key` column."""
     return filter_rows(table, first_positions(table[key]) == np.arange(len(table)))
@@ -116,7 +125,7 @@ def repeated(column: pa.ChunkedArray) -> list[Any]:
 def differs(first: pa.ChunkedArray, second: pa.ChunkedArray) -> Any:
     """Return which rows of two columns differ, as a numpy mask. Nulls equal each other."""
     unequal = pc.coalesce(pc.not_equal(first, second), pc.xor(first.is_null(), second.is_null()))
-    return to_numpy(unequal.cast(pa.uint8())).view(bool)
+    return to_numpy(unequal)
 
 
 def texts_at(column: pa.ChunkedArray, rows: Any) -> list[Any]:
@@ -140,11 +149,13 @@ def slices(table: pa.Table, rows: int) -> Iterator[pa.Table]:
 
 
 def to_numpy(numbers: Any) -> Any:
-    """Convert a numeric Arrow array to NumPy.
+    """Convert an Arrow array of numbers or booleans, with no nulls, to NumPy.
 
     Arrow's own `to_numpy` imports pandas if it is installed, which takes half a second.
     """
     array = numbers.combine_chunks() if isinstance(numbers, pa.ChunkedArray) else numbers
+    if pa.types.is_boolean(array.type):  # DLPack has no type for single bits
+        return np.from_dlpack(array.cast(pa.uint8())).view(bool)
     return np.from_dlpack(array)
 
 
@@ -156,7 +167,7 @@ def _positions_in(values: Any, among: Any) -> Any:
         return to_numpy(pa.chunked_array(found, pa.int32()).fill_null(-1)).astype(np.int64)
     if len(among) > max(2 * len(values), BLOCK_ROWS):  # hash the shorter side
         is_wanted = pc.is_in(among, values)
-        rows = np.append(np.flatnonzero(to_numpy(is_wanted.cast(pa.uint8()))), -1)
+        rows = np.append(np.flatnonzero(to_numpy(is_wanted)), -1)
         return rows[to_numpy(pc.index_in(values, among.filter(is_wanted)).fill_null(-1))]
     return to_numpy(pc.index_in(values, among).fill_null(-1)).astype(np.int64)
 

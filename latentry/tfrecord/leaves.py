@@ -103,6 +103,16 @@ def root_key(row: Feature) -> str:
     return "" if children(row) else "value"
 
 
+def child_key(key: str, name: str) -> str:
+    """Return the key of a member of the dict or tuple that is stored under `key`."""
+    return f"{key}/{name}" if key else name
+
+
+def innermost(feature: Feature) -> Feature:
+    """Return what a feature holds inside any lists and nullables."""
+    return innermost(feature.item) if isinstance(feature, ListOf | Nullable) else feature
+
+
 def leaves_of(feature: Feature, key: str, depth: int, zlib: bool = False) -> list[Leaf]:
     """Flatten a feature that is stored under `key` and nested in `depth` lists."""
     match feature:

@@ -6,7 +6,7 @@ from typing import Any
 from latentry.schemas import ClassLabel, DictOf, ListOf, Nullable, Schema, Tensor, TupleOf
 from latentry.schemas.features import Feature, children
 from latentry.schemas.release import ReleaseMetadata
-from latentry.tfrecord.leaves import Leaf, leaves_of
+from latentry.tfrecord.leaves import Leaf, innermost, leaves_of
 
 Json = dict[str, Any]
 
@@ -108,8 +108,7 @@ def _in_sequences(feature: Json, depth: int) -> Json:
 
 def _label_files(feature: Feature, stem: str) -> dict[str, bytes]:
     """Return a `.labels.txt` file of class names for each class label in the feature."""
-    if isinstance(feature, ListOf | Nullable):
-        return _label_files(feature.item, stem)
+    feature = innermost(feature)
     if isinstance(feature, ClassLabel):
         # TFDS strips each line and drops empty ones. Omit the file if that would change a name.
         is_safe = stem.isprintable() and all(n.splitlines() == [n.strip()] for n in feature.names)

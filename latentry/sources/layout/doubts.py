@@ -19,7 +19,7 @@ from latentry.sources.listing import Listing, scope
 from latentry.sources.names import PART_WORDS, is_generic, is_minor_split, split_word, words
 from latentry.sources.other_files import stem
 from latentry.store.fs import Disk
-from latentry.support.arrow_ops import to_numpy, without
+from latentry.support.arrow_ops import to_numpy
 from latentry.support.globs import escape, literal_glob
 from latentry.support.messages import counted, some
 
@@ -84,8 +84,7 @@ class Layout:
             return
         listed, moved = set(self._scan.listed), set[str]()
         for earlier in history.sets[:1]:  # a released image that loses its label is held instead
-            gone = without(earlier.rows.select(["id"]), "id", self._scan.table["id"])["id"]
-            moved = set(map(posixpath.basename, gone.to_pylist()))
+            moved = set(map(posixpath.basename, earlier.ids_not_in(self._scan.table)))
             if earlier.latest.metadata.classes:
                 listed.update(
                     earlier.rows["id"].filter(earlier.rows["label"].is_null()).to_pylist()

@@ -131,7 +131,7 @@ def _by_name(table: pa.Table) -> Iterator[tuple[str, Rows]]:
             if regex == _SUFFIX:  # a.png is in the series only if there is an a.jpg beside it
                 stems = pc.replace_substring_regex(table["id"], _SUFFIX, "")
                 rows = pc.and_(rows, pc.is_in(stems, stems.filter(pc.invert(rows))))
-            yield glob.format(escape(text)), to_numpy(rows.cast(pa.uint8())).astype(bool)
+            yield glob.format(escape(text)), to_numpy(rows)
 
 
 def _by_folder(table: pa.Table, is_one_file: bool) -> Iterator[tuple[str, Rows]]:

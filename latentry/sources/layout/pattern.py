@@ -37,7 +37,7 @@ def apply_inferred_pattern(scan: Scan, is_one_file: bool, may_have_classes: bool
     if "split" in columns:
         names = _split_names(columns["split"], _has_shards(scan, is_one_file))
         columns["split"] = pc.coalesce(scan.table["split"], names)
-    _assign(scan, columns, INFERRED_PREFIX)
+    _assign(scan, columns, is_inferred=True)
     scan.patterns = inferred.patterns
     scan.warnings += inferred.warnings
     return Layout(scan, folders, inferred)
@@ -67,7 +67,7 @@ def apply_stated_patterns(scan: Scan, patterns: Sequence[str], is_one_file: bool
             "The source's files have labels of their own. Give {label} in the pattern another "
             "name, to keep it as a column."
         )
-    _assign(scan, columns, METADATA_PREFIX)
+    _assign(scan, columns, is_inferred=False)
     scan.patterns = tuple(patterns)
 
 
@@ -81,16 +81,16 @@ def _numbered_fields(pattern: str) -> str:
     return FIELD.sub(numbered, pattern)
 
 
-def _assign(scan: Scan, columns: dict[str, Any], prefix: str) -> None:
+def _assign(scan: Scan, columns: dict[str, Any], is_inferred: bool) -> None:
     for name, values in columns.items():
         if name == "label":
             scan.labels = tuple(natural_order(values.drop_null().unique().to_pylist()))
         if name in ("split", "label"):
             scan.table = with_column(scan.table, name, values)
-        elif prefix + name in scan.table.column_names:
-            raise SpecError(f"The images already have a column {name}. Rename it in the pattern.")
+        elif is_inferred:
+            scan.table = scan.table.append_column(INFERRED_PREFIX + name, values)
         else:
-            scan.table = scan.table.append_column(prefix + name, values)
+            scan.add_column(name, values, "the pattern")
 
 
 def _by_field(rows: list[dict[str, str]]) -> Iterator[tuple[str, list[str | None]]]:

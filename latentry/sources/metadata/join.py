@@ -17,7 +17,7 @@ from latentry.ingest.tables.delimited import Delimited, text_blocks
 from latentry.ingest.tables.dialect import Rows
 from latentry.ingest.tables.files import json_rows, open_parquet, table_format
 from latentry.schemas.project import ImagesSpec
-from latentry.sources.entries import METADATA_PREFIX, Scan
+from latentry.sources.entries import Scan
 from latentry.sources.history import SourceHistory
 from latentry.sources.metadata.columns import columns_of_rows, stacked, text_if_possible
 from latentry.sources.metadata.keys import (
@@ -30,7 +30,6 @@ from latentry.sources.metadata.keys import (
 )
 from latentry.sources.unsupported import unsupported
 from latentry.store.fs import Location
-from latentry.support.arrow_ops import without
 from latentry.support.globs import nfc
 from latentry.support.messages import choices, counted, first_line, some
 
@@ -94,9 +93,7 @@ def join_metadata(
             pa.array(map(joined_rows.get, range(len(ids))), pa.int64())
         )
         for name in filter(None, joined.column_names):
-            if METADATA_PREFIX + name in scan.table.column_names:
-                raise SpecError(f"The images already have a column {name}. Rename it in the table.")
-            scan.table = scan.table.append_column(METADATA_PREFIX + name, joined[name])
+            scan.add_column(name, joined[name], "the table")
 
 
 def _stranded(
@@ -105,8 +102,7 @@ def _stranded(
     """Return the released ids that the source no longer has, and that these keys would match."""
     stranded: list[str] = []
     for earlier in history.sets if orphans else ():
-        gone = without(earlier.rows.select(["id"]), "id", scan.table["id"])["id"].to_pylist()
-        gone = [id_ for id_ in gone if id_.startswith(scope)]
+        gone = [id_ for id_ in earlier.ids_not_in(scan.table) if id_.startswith(scope)]
         matches = match_keys(orphans, [nfc(id_[len(scope) :]) for id_ in gone], folder)
         stranded += compress(gone, matches)
     return stranded

@@ -45,8 +45,12 @@ def as_labels(values: Any, names: Sequence[str] = ()) -> tuple[Any, tuple[str, .
         return as_labels(numbers.cast(pa.string()))
     if len(names) <= high or len(set(names)) < len(names):
         return numbers.cast(pa.string()), tuple(map(str, range(high + 1)))
-    indices = pc.if_else(pc.equal(numbers, -1), None, numbers)
-    return pa.array(names, pa.string()).take(indices), tuple(names)
+    return _named(numbers, names), tuple(names)
+
+
+def _named(numbers: Any, names: Sequence[str]) -> Any:
+    """Return the name of each class number, or null for -1."""
+    return pa.array(names, pa.string()).take(pc.if_else(pc.equal(numbers, -1), None, numbers))
 
 
 def shared_names(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
@@ -99,8 +103,7 @@ def _with_names(scan: Scan, names: tuple[str, ...]) -> Scan:
     """Replace a scan's numbered classes by `names`. Often only one split's file lists them."""
     if not scan.labels or scan.labels != tuple(map(str, range(len(names))))[: len(scan.labels)]:
         return scan
-    numbers = scan.table["label"].cast(pa.int64())
-    labels = pa.array(names).take(pc.if_else(pc.equal(numbers, -1), None, numbers))
+    labels = _named(scan.table["label"].cast(pa.int64()), names)
     return replace(scan, table=with_column(scan.table, "label", labels), labels=names)
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from latentry.errors import SpecError
 from latentry.images.decode import upright_size
-from latentry.sources.entries import METADATA_PREFIX, Scan, path_id, with_column
+from latentry.sources.entries import Scan, path_id, with_column
 from latentry.sources.metadata.labels import as_labels
 from latentry.sources.regions.annotation_files import AnnotationFiles
 from latentry.sources.regions.annotations import Annotated, Annotation
@@ -226,17 +226,13 @@ def _describe(
     labels = pa.array([box and box.label for box in kept], pa.string())
     if columns is not None and columns.num_columns:
         columns = columns.take(pa.array([box and box.row for box in kept], pa.int64()))
-        if (name := label_column or class_column(columns.column_names)) not in (
-            None,
-            *columns.column_names,
-        ):
-            hint = choices(str(name), columns.column_names, "columns")
+        name = label_column or class_column(columns.column_names)
+        if name and name not in columns.column_names:
+            hint = choices(name, columns.column_names, "columns")
             raise SpecError(f"Unknown column '{name}' in label_column. {hint}")
         labels, columns = (columns[name], columns.drop_columns(name)) if name else (labels, columns)
         for name in columns.column_names:
-            if METADATA_PREFIX + name in scan.table.column_names:
-                raise SpecError(f"The images already have a column {name}. Rename it in the boxes.")
-            scan.table = scan.table.append_column(METADATA_PREFIX + name, columns[name])
+            scan.add_column(name, columns[name], "the boxes")
     if (
         labels.type == pa.string()
         and "".join(filter(None, labels.unique().to_pylist())).isdecimal()
