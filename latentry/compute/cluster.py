@@ -81,11 +81,8 @@ class Cluster(Compute):
                     yield self._result(done)
                     advance(len(done.rows))
                 if time.monotonic() - counted_at > 1:
-                    before, workers, counted_at = (
-                        workers,
-                        self._connected_workers(),
-                        time.monotonic(),
-                    )
+                    before, workers = workers, self._connected_workers()
+                    counted_at = time.monotonic()
                     if before and not workers:
                         log.info("Waiting for a Dask worker. Start one with: dask worker ADDRESS")
         finally:

@@ -113,7 +113,7 @@ def upright_size(content: IO[bytes] | Pixels) -> tuple[int, int, int]:
     """Return an image's width and height once it is upright, and its EXIF orientation."""
     if isinstance(content, np.ndarray):
         return content.shape[1], content.shape[0], 1
-    image, orientation = _open(content, Recipe(size=1)), 1
+    image, orientation = _open(content), 1
     with suppress(Exception):  # as in `_load_upright`. A PNG's own method would decode it
         orientation = int(Image.Image.getexif(image)[Tag.Orientation])
     is_turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # Pillow turns that itself
@@ -126,7 +126,7 @@ def load_picture(picture: Picture, options: PixelOptions) -> tuple[Image.Image |
     try:
         if isinstance(picture, np.ndarray):
             return from_pixels(picture), None
-        image = _open(io.BytesIO(picture), Recipe(size=1))
+        image = _open(io.BytesIO(picture))
         with _memory_for(image):
             return load(image, options, picture)
     except Exception as error:
@@ -228,7 +228,7 @@ def _frames_note(image: Image.Image) -> str | None:
     return "only the first of its frames or pages is encoded" if has_more else None
 
 
-def _open(stream: IO[bytes], recipe: Recipe) -> Image.Image:
+def _open(stream: IO[bytes], recipe: Recipe | None = None) -> Image.Image:
     """Read an image's header, and refuse it if it is too large to decode."""
     data = stream.read(HEAD_BYTES)
     if not (format_ := image_format(data)):
@@ -243,7 +243,7 @@ def _open(stream: IO[bytes], recipe: Recipe) -> Image.Image:
         raise ValueError("it is camera raw, of which only the thumbnail can be decoded")
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    if recipe.fast:  # JPEG can decode at a half, a quarter or an eighth of its size
+    if recipe and recipe.fast:  # JPEG can decode at a half, a quarter or an eighth of its size
         side = min(resized_extent(image.size, recipe))
         image.draft(None, (side, side))
     return image

@@ -94,9 +94,7 @@ def _last_copies(matched: dict[int, Decision], table: pa.Table) -> list[int]:
         is_hashed = len(digests[n] or "") == len(matched[n]["copy_of"])
         if is_hashed and not present[matched[n]["copy_of"]]:
             returning.append(n)
-            present.update(
-                [digests[n], matched[n]["copy_of"]]
-            )  # it stands in for the one that left
+            present.update([digests[n], matched[n]["copy_of"]])  # so that only one copy returns
     return returning
 
 

@@ -135,7 +135,7 @@ def _file_fetchers(
                 yield partial(_identity, picture)
 
 
-def peek(store: Store, spec: ImagesSpec, root: Location, row: dict[str, Any]) -> Picture:
+def peek(store: Store, spec: ImagesSpec, root: Location, row: Row) -> Picture:
     """Read one image of a scan, which need not have its digest yet."""
     file = root / os.fsdecode(row["file"])
     if row["reader"] == "file":
@@ -148,9 +148,7 @@ def _identity(picture: Picture | str) -> Picture | str:
     return picture
 
 
-def _read_verified(
-    options: PixelOptions, read: Callable[[], Picture], row: dict[str, Any]
-) -> Picture | str:
+def _read_verified(options: PixelOptions, read: Callable[[], Picture], row: Row) -> Picture | str:
     """Read an image and check it against its digest, or return the row's known problem."""
     if row["problem"]:
         return str(row["problem"])

@@ -44,12 +44,13 @@ class Listing:
                 folders.add(folder)
                 folder = scope(folder[:-1])
         try:
-            return {folder + name for folder in folders for name in self.names(folder)}
+            return {folder + name for folder in folders for name in self.at(folder).names()}
         except (AccessError, PermissionError):  # one may read a file without listing its folder
             return self.files
 
-    def names(self, folder: str) -> list[str]:
-        return (self.root / folder if folder else self.root).names()
+    def at(self, folder: str) -> Location:
+        """Return the location of a folder that `scope` gave."""
+        return self.root / folder.rstrip("/") if folder else self.root
 
     def stats(self, paths: list[str]) -> dict[str, Stat]:
         """Return the stats of nearby files."""

@@ -133,12 +133,12 @@ def _exclude_ids(scan: Scan, file: str, encoding: str | None, dropped: Collectio
     spellings = {id_.encode().decode(encoding, "replace"): id_ for id_ in ids} if encoding else {}
     # Two names may differ only in how an accent is composed, so the exact one comes first.
     spellings |= {nfc(id_): id_ for id_ in ids} | {id_: id_ for id_ in (*ids, *dropped)}
-    listed = {
-        next(
-            filter(None, map(spellings.get, (line, nfc(line), nfc(line).strip()))), line.strip()
-        ): 0
-        for line in lines
-    }
+
+    def id_of(line: str) -> str:
+        known = map(spellings.get, (line, nfc(line), nfc(line).strip()))
+        return next(filter(None, known), line.strip())
+
+    listed = dict.fromkeys(map(id_of, lines))
     if unknown := [id_ for id_ in listed if id_ not in spellings]:
         if paths := [id_ for id_ in unknown if PureWindowsPath(id_).anchor]:
             raise SpecError(f"exclude_ids takes ids, such as {some(ids[:1])}, not {paths[0]}.")

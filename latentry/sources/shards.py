@@ -105,7 +105,7 @@ def check_shards(
     warnings = []
     for folder, group in groupby(sorted(paths, key=scope), scope):
         names = list(map(posixpath.basename, group))
-        location = listing.root / folder.rstrip("/") if folder else listing.root
+        location = listing.at(folder)
 
         def wanted(missing: list[str], folder: str = folder) -> list[str]:
             return [n for n in missing if glob.match(folder + n) and is_selected(folder + n)]

@@ -5,11 +5,11 @@ import os
 from latentry.errors import AccessError, SpecError
 from latentry.schemas.project import ImagesSpec
 from latentry.sources.documents.finding import Document
-from latentry.sources.entries import Scan
+from latentry.sources.entries import Scan, path_id
 from latentry.sources.formats.archive import size_problem
 from latentry.sources.image_files import is_metadata_file
 from latentry.sources.listing import Listing, scope
-from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions, unreadable_caption
+from latentry.sources.metadata.captions import CAPTION_SUFFIXES, add_captions
 from latentry.sources.metadata.join import MetadataFile, stylegan_labels
 from latentry.sources.other_files import STYLEGAN_TABLE
 from latentry.store.fs import Location, Stat, locate
@@ -75,9 +75,11 @@ def read_captions(store: Store, listing: Listing, scan: Scan, encoding: str | No
 
 def _read_caption(file: Location, stat: Stat) -> str:
     """Return "=" followed by the file's content, which may be empty."""
-    if problem := size_problem(file.name, stat.size):
-        raise unreadable_caption(file.url, problem)
-    try:
-        return "=" + file.read().decode("latin-1")
-    except (OSError, AccessError) as error:
-        raise unreadable_caption(file.url, getattr(error, "strerror", "access is denied")) from None
+    if not (problem := size_problem(file.name, stat.size)):
+        try:
+            return "=" + file.read().decode("latin-1")
+        except (OSError, AccessError) as error:
+            problem = getattr(error, "strerror", "access is denied")
+    raise SpecError(
+        f"The caption {path_id(file.url)} cannot be read: {problem}. Repair it, or remove it."
+    )

@@ -240,9 +240,7 @@ class Layout:
         for root, own in roots.items():
             is_small = 10 * sizes[root] <= self._sizes.total()
             is_other = named and root not in named and known.isdisjoint(map(self._class, own))
-            is_repeat = (
-                len(root) > 1 and (*root[:-2], root[-1]) in roots
-            )  # a download's second copy
+            is_repeat = len(root) > 1 and (*root[:-2], root[-1]) in roots  # unpacked twice
             if (is_other and is_small) or is_repeat or (has_train and not root):
                 yield from (f for f in own if not any(level.is_shard for level in f[-1:]))
                 continue

@@ -144,9 +144,8 @@ def _by_folder(table: pa.Table, is_one_file: bool) -> Iterator[tuple[str, Rows]]
     sizes, has_names = np.bincount(positions), table["reader"][0].as_py() in PATH_READERS
     for level, own in places.items():
         needs_name = level.is_shard or not has_names or is_plain_split(level.name)
-        if _is_worth_a_look(
-            level.name, (count := sizes[own].sum()) / len(table), count, needs_name
-        ):
+        count = sizes[own].sum()
+        if _is_worth_a_look(level.name, count / len(table), count, needs_name):
             yield escape(level.name + level.suffix), np.isin(positions, own)
 
 
@@ -192,10 +191,8 @@ class _Pairing:
             for word in (theirs if by_name else _tokens(os.path.dirname(self._id(partner)) + "/."))
             - ours
         )
-        has_few, is_alike = (
-            look.detail == Detail.FEW_VALUES,
-            _has_same_shape(look, self._look(partner)),
-        )
+        has_few = look.detail == Detail.FEW_VALUES
+        is_alike = _has_same_shape(look, self._look(partner))
         distances = [len(ours ^ _tokens(self._id(row))) for row in richer]
         is_one_to_one = bool(richer) and (is_plain or distances.count(distances[0]) == 1)
         fits = has_few and is_one_to_one and is_alike

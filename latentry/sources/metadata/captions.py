@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from latentry.errors import SpecError
 from latentry.sources.entries import INFERRED_PREFIX, METADATA_PREFIX, Scan, path_id
 from latentry.support.messages import counted, some
 from latentry.support.text import decode_text
@@ -18,10 +17,10 @@ _NUMBERS = re.compile(r"[-+0-9.e\s]*")
 
 def add_captions(
     scan: Scan, files: Sequence[tuple[str, bytes] | None], encoding: str | None
-) -> list[str | None]:
-    """Add the column `caption` from each row's file name and content. Return the whole texts."""
+) -> None:
+    """Add the column `caption`. `files` has the name and content of each row's caption file."""
     if not any(files):
-        return [None] * len(files)
+        return
     texts = [decode_text(file[1], path_id(file[0]), encoding) if file else None for file in files]
     captions = pa.array([text and text.strip() for text in texts], pa.string())
     scan.table = scan.table.append_column(INFERRED_PREFIX + CAPTION, captions)
@@ -31,13 +30,6 @@ def add_captions(
             "The text files beside the images hold only numbers, as YOLO's boxes do. They are "
             "stored as the column caption, unless you set boxes (--boxes)."
         )
-    return texts
-
-
-def unreadable_caption(name: str, reason: str) -> SpecError:
-    return SpecError(
-        f"The caption {path_id(name)} cannot be read: {reason}. Repair it, or remove it."
-    )
 
 
 def warn_of_overruled_captions(scan: Scan) -> None:

@@ -166,17 +166,13 @@ def _placed(
 ) -> Box:
     """Return a box in whole, upright pixels, before it is clipped."""
     across, down = size[:2] if is_share else (1, 1)
-    xs, ys = (
-        (box.x * across, (box.x + box.width) * across),
-        (box.y * down, (box.y + box.height) * down),
-    )
-    (left, right), (top, bottom) = map(round, xs), map(round, ys)
+    left, right = round(box.x * across), round((box.x + box.width) * across)
+    top, bottom = round(box.y * down), round((box.y + box.height) * down)
     is_upright = size.orientation > 4 and size.width != size.height and annotated.size == size[:2]
     if ignores_turns and not is_upright and size.orientation in _TURNS:
         swaps, mirrors_x, mirrors_y = _TURNS[size.orientation]
-        left, right, top, bottom = (
-            (top, bottom, left, right) if swaps else (left, right, top, bottom)
-        )
+        if swaps:
+            left, right, top, bottom = top, bottom, left, right
         left, right = (size.width - right, size.width - left) if mirrors_x else (left, right)
         top, bottom = (size.height - bottom, size.height - top) if mirrors_y else (top, bottom)
     return left, top, right - left, bottom - top

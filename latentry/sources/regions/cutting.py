@@ -69,20 +69,15 @@ class Files:
         topic = digest_values("regions", *settings, _REVISION)
         is_file = pc.equal(rows["reader"], "file")
         paths = list(map(os.fsdecode, rows.filter(is_file)["file"].to_pylist()))
-        root, stats, run = (
-            self.listing.root,
-            self.listing.files,
-            partial(examine_files, self.listing.compute),
-        )
         by_path = scan_changed_files(
             self.store,
-            root,
-            stats,
+            self.listing.root,
+            self.listing.files,
             partial(_measure_file, measure),
             _is_result,
             topic,
             wanted=paths,
-            run=run,
+            run=partial(examine_files, self.listing.compute),
         )
         of_files = map(by_path.__getitem__, paths)
         of_members = iter(self._measure_members(rows.filter(pc.invert(is_file)), measure, topic))
@@ -154,17 +149,12 @@ def cut(scan: Scan, regions: Sequence[Sequence[Region] | str], column: str) -> N
     problems = pa.array([each if isinstance(each, str) else None for each in regions], pa.string())
     table = with_column(scan.table, "problem", pc.coalesce(scan.table["problem"], problems))
     table = table.take(parents)
-    fragments, cuts, values, positions = (
-        pa.array([region[field] for each in found for region in each], type_)
-        for field, type_ in enumerate(
-            [
-                pa.string(),
-                pa.string(),
-                pa.list_(pa.int32(), 4) if column == "box" else pa.float64(),
-                pa.int64(),
-            ]
-        )
-    )
+    flat = [region for each in found for region in each]
+    value_type = pa.list_(pa.int32(), 4) if column == "box" else pa.float64()
+    fragments = pa.array([region.fragment for region in flat], pa.string())
+    cuts = pa.array([region.cut for region in flat], pa.string())
+    values = pa.array([region.value for region in flat], value_type)
+    positions = pa.array([region.position for region in flat], pa.int64())
     files, contents = table["id"], table["image"]
     pairs = zip(contents.to_pylist(), cuts.to_pylist(), strict=True)
     digests = pa.array([pair[0] and region_digest(*pair) for pair in pairs], pa.string())

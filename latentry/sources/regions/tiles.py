@@ -19,22 +19,22 @@ BLANK_DEVIATION = 3  # in levels of 255. A scanner's or a camera's noise is belo
 def cut_tiles(scan: Scan, files: Files) -> None:
     spec, ids = files.spec, scan.table["id"].to_pylist()
     assert spec.tiles
-    grid = partial(_grid, spec.tiles, spec.tile_stride or spec.tiles)
+    tiling = spec.tiles, spec.tile_stride or spec.tiles
     sizes = files.measure(scan.table, upright_size, "size")
     for id_, size in zip(ids, sizes, strict=True):
         if not isinstance(size, str):
-            across, down = (len(_starts(side, *grid.args)) for side in size[:2])
+            across, down = (len(_starts(side, *tiling)) for side in size[:2])
             check_count(id_, across * down, "tiles", "Raise tiles or tile_stride.")
     blanks: list[list[int] | str] = [[] for _ in ids]
     if spec.skip_blank:
         options = file_options(spec)
-        blanks = files.measure(scan.table, partial(_blank_tiles, grid, options), grid.args, options)
+        blanks = files.measure(scan.table, partial(_blank_tiles, tiling, options), tiling, options)
     regions: list[list[Region] | str] = []
     for id_, size, blank in zip(ids, sizes, blanks, strict=True):
         if isinstance(size, str) or isinstance(blank, str):
             regions.append(size if isinstance(size, str) else str(blank))
             continue
-        tiles = dict(enumerate(map(Region.of_box, grid(*size[:2]))))
+        tiles = dict(enumerate(map(Region.of_box, _grid(*tiling, *size[:2]))))
         scan.ignore("tile", [id_ + tiles.pop(n).fragment for n in blank], option="skip_blank")
         regions.append(list(tiles.values()))
     cut(scan, regions, "box")
@@ -53,10 +53,11 @@ def _grid(size: int, stride: int, width: int, height: int) -> list[Box]:
 
 
 def _blank_tiles(
-    grid: partial[list[Box]], options: PixelOptions, content: IO[bytes] | Pixels
+    tiling: tuple[int, int], options: PixelOptions, content: IO[bytes] | Pixels
 ) -> list[int]:
     def find(image: Image.Image, convert: Convert) -> list[int]:
-        tiles = (convert(image.crop((x, y, x + w, y + h))) for x, y, w, h in grid(*image.size))
+        boxes = _grid(*tiling, *image.size)
+        tiles = (convert(image.crop((x, y, x + w, y + h))) for x, y, w, h in boxes)
         deviations = (max(ImageStat.Stat(tile).stddev) for tile in tiles)
         return [number for number, x in enumerate(deviations) if x < BLANK_DEVIATION]
 
