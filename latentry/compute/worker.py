@@ -42,7 +42,7 @@ def run_call(version: str, payload: bytes, arguments: bytes) -> Any:
         )
 
     with _one_at_a_time:
-        take_cores()
+        _take_cores()
         take_gpu()
         _keep_helpers()
         function, context = pickle.loads(payload)
@@ -72,7 +72,7 @@ def package_version() -> str:
 
 
 @cache
-def take_cores() -> None:
+def _take_cores() -> None:
     """Give this worker's cores to the numerical libraries, which Dask limits to one thread."""
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = str(cores())

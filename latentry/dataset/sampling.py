@@ -64,10 +64,10 @@ class Sampler:
         if "std" in arrays:
             noise = random.standard_normal(latent.shape, np.float32)
             latent += arrays["std"].astype(np.float32) * noise
-        return scaled(latent, self.vae)
+        return _scaled(latent, self.vae)
 
 
-def scaled(latent: NDArray[np.float32], vae: VaeSettings) -> NDArray[np.float32]:
+def _scaled(latent: NDArray[np.float32], vae: VaeSettings) -> NDArray[np.float32]:
     """Turn one latent of a VAE into the input of its diffusion model."""
     (channels, height, width), patch = latent.shape, vae.patch
     squares = latent.reshape(channels, height // patch, patch, width // patch, patch)
@@ -76,7 +76,7 @@ def scaled(latent: NDArray[np.float32], vae: VaeSettings) -> NDArray[np.float32]
 
 
 def unscaled(latent: NDArray[np.float32], vae: VaeSettings) -> NDArray[np.float32]:
-    """Undo `scaled`."""
+    """Undo `_scaled`."""
     (_, height, width), patch = latent.shape, vae.patch
     folded = latent / _by_channel(vae.scale) + _by_channel(vae.shift)
     squares = folded.reshape(-1, patch, patch, height, width).transpose(0, 3, 1, 4, 2)

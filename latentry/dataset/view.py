@@ -47,7 +47,7 @@ from latentry.tfrecord.values import is_float
 T = TypeVar("T")
 Scales = Mapping[str, tuple[Any, Any]]  # the mean and standard deviation, by leaf key
 
-PREFETCH_BYTES = 128 << 20
+_PREFETCH_BYTES = 128 << 20
 _PREFETCH_BLOCKS = 4
 
 
@@ -259,7 +259,7 @@ class View:
         wanted = np.concatenate(runs) if wanted is None else wanted
         sources = [part.source.for_pass(part.at(wanted)) for part in self.read_parts]
         step = max(block_rows(self.row_bytes) // multiple, 1) * multiple
-        ahead = int(np.clip(PREFETCH_BYTES // (step * self.row_bytes), 1, _PREFETCH_BLOCKS))
+        ahead = int(np.clip(_PREFETCH_BYTES // (step * self.row_bytes), 1, _PREFETCH_BLOCKS))
         threads = max(source.threads for source in sources)
         blocks = (run[start : start + step] for run in runs for start in range(0, len(run), step))
         yield from thread_map(lambda block: read(block, sources), blocks, threads, ahead)

@@ -33,16 +33,16 @@ def first_previews(pixels: Pixels, count: int) -> list[bytes]:
 
 
 def _squares(images: Pixels) -> Pixels:
-    return shrink(images, min(SQUARE, *images.shape[1:3]))
+    return _shrink(images, min(SQUARE, *images.shape[1:3]))
 
 
 def sketches(images: Pixels) -> Pixels:
     """Reduce square images to `SKETCH` by `SKETCH` grey pixels."""
     grey = images.sum(3, keepdims=True, dtype=np.uint16)
-    return np.asarray(shrink(grey, SKETCH).reshape(len(images), -1) // 3, np.uint8)
+    return np.asarray(_shrink(grey, SKETCH).reshape(len(images), -1) // 3, np.uint8)
 
 
-def shrink(images: NDArray[Any], side: int) -> NDArray[Any]:
+def _shrink(images: NDArray[Any], side: int) -> NDArray[Any]:
     """Resize a batch of images to squares, by averaging boxes of pixels."""
     sums, area = images, np.ones((1, 1), np.uint32)
     for axis in (1, 2):

@@ -57,7 +57,7 @@ def decode_views(
             if (view == FLIP) != recipe.mirror:
                 left = resized_extent(image.size, recipe)[0] - recipe.size[1] - left
             geometry = Geometry(recipe.size, original, (top, left)) if key.buckets else None
-            frames.append(Frame(oriented(crops[places[view]], view), geometry))
+            frames.append(Frame(_oriented(crops[places[view]], view), geometry))
         return frames
 
     # A JPEG that is decoded at a fraction of its size would lose its original size.
@@ -81,10 +81,10 @@ def views_with_previews(
 
 
 def oriented_views(pixels: Pixels | None, note: str | None, views: Sequence[str]) -> Frames:
-    return None if pixels is None else [Frame(oriented(pixels, view)) for view in views], note
+    return None if pixels is None else [Frame(_oriented(pixels, view)) for view in views], note
 
 
-def oriented(pixels: Pixels, view: str) -> Pixels:
+def _oriented(pixels: Pixels, view: str) -> Pixels:
     return pixels[:, ::-1] if view == FLIP else pixels
 
 

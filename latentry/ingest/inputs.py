@@ -39,25 +39,25 @@ def open_stream(
     """
     if isinstance(data, str | os.PathLike):
         return _file_stream(locate(data), columns, decimal, encoding)
-    if is_instance(data, "datasets", "Dataset"):
+    if _is_instance(data, "datasets", "Dataset"):
         table = _selected(data.data.table, columns)
         schema = table.replace_schema_metadata(data.features.arrow_schema.metadata).schema
         tables = data.with_format("arrow").iter(1000)
         return _arrow_stream(tables, columns, schema, null_paths([table]))
-    if is_instance(data, "pandas", "Series"):
+    if _is_instance(data, "pandas", "Series"):
         data = data.to_frame("value" if data.name is None else data.name)
     elif isinstance(data, pa.Array | pa.ChunkedArray):
         data = pa.table({"value": data})
-    if is_instance(data, "pandas", "DataFrame"):
+    if _is_instance(data, "pandas", "DataFrame"):
         return frame_stream(data, columns)
     if isinstance(data, pa.Table | pa.RecordBatch):
         table = _selected(data, columns)
         return _arrow_stream([table], None, table.schema, null_paths([table]))
-    if is_instance(data, "datasets", "IterableDataset"):
+    if _is_instance(data, "datasets", "IterableDataset"):
         data = data.with_format("arrow").iter(1000)
     elif hasattr(data, "__arrow_c_stream__"):
         data = pa.RecordBatchReader.from_stream(data)
-    if is_instance(data, "tensorflow", "data.Dataset"):
+    if _is_instance(data, "tensorflow", "data.Dataset"):
         return select_columns(dataset_stream(data, batched), columns)
     if isinstance(data, Mapping | tuple) or hasattr(data, "shape"):
         return Stream(column_blocks(streams.pick_columns(data, columns)))
@@ -66,7 +66,7 @@ def open_stream(
     items = iter(data)
     peeked = list(islice(items, 1))
     first = peeked[0] if peeked else None
-    if isinstance(first, pa.Table | pa.RecordBatch) or is_instance(first, "pandas", "DataFrame"):
+    if isinstance(first, pa.Table | pa.RecordBatch) or _is_instance(first, "pandas", "DataFrame"):
         head = open_stream(first, None, columns, None)
         chunks = (open_stream(item, None, columns, None) for item in items)
         later = (batch for chunk in chunks for batch in streams.align_labels(head.features, chunk))
@@ -77,10 +77,10 @@ def open_stream(
 def is_split_mapping(data: Any) -> bool:
     """Return whether `data` is a Hugging Face dict of splits."""
     classes = ("DatasetDict", "IterableDatasetDict")
-    return any(is_instance(data, "datasets", name) for name in classes)
+    return any(_is_instance(data, "datasets", name) for name in classes)
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
+def _is_instance(value: Any, module: str, name: str) -> bool:
     """Check `isinstance` against a class of an optional library, without importing the library.
 
     If the module has not been imported, the value cannot be an instance of its class.

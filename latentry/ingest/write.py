@@ -23,8 +23,8 @@ from latentry.tfrecord.spans import Strings, sizes_of
 from latentry.tfrecord.tfds import shard_name
 from latentry.tfrecord.values import MismatchError
 
-SAMPLE_ROWS = 1000
-SAMPLE_BYTES = 64_000_000
+_SAMPLE_ROWS = 1000
+_SAMPLE_BYTES = 64_000_000
 
 Measure = Callable[[str, Mapping[str, Column]], None]  # is given each block, with its split
 
@@ -105,9 +105,9 @@ def _look_ahead(batches: Iterator[Any]) -> tuple[list[Any], list[Any]]:
     size = 0
     for batch in batches:
         consumed.append(batch)
-        rows += rows_of(batch[: SAMPLE_ROWS - len(rows)])
+        rows += rows_of(batch[: _SAMPLE_ROWS - len(rows)])
         size += size_of(plain(batch))
-        if len(rows) >= SAMPLE_ROWS or size >= SAMPLE_BYTES:
+        if len(rows) >= _SAMPLE_ROWS or size >= _SAMPLE_BYTES:
             break
     return consumed, rows
 

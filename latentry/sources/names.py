@@ -9,7 +9,7 @@ from latentry.schemas.base import snake_case
 from latentry.support.digests import digest_bytes
 from latentry.support.ordering import natural_order
 
-SPLIT_NAMES = ("train", "val", "valid", "validation", "test")
+_SPLIT_NAMES = ("train", "val", "valid", "validation", "test")
 IMAGE_WORDS = frozenset({
     "image", "images", "img", "imgs", "jpg", "jpeg", "jpegs", "png", "photo", "photos", "pics",
     "pictures", "rgb", "input", "inputs", "frames", "raw", "original",
@@ -17,7 +17,7 @@ IMAGE_WORDS = frozenset({
 PART_WORDS = frozenset({"part", "batch", "shard", "chunk"})
 
 _SPLITS = {
-    **{name: name for name in (*SPLIT_NAMES, "dev", "eval", "trainval")},
+    **{name: name for name in (*_SPLIT_NAMES, "dev", "eval", "trainval")},
     "training": "train",
     "testing": "test",
     "validate": "val",
@@ -109,7 +109,7 @@ def folder_splits(names: Collection[str]) -> dict[str, str]:
     for name, split in kept.items():
         if counts[split] > 1 and not name.isascii():  # split names are ASCII, so these would merge
             kept[name] = f"{split}_{digest_bytes(name.encode())[:6]}"
-    if any(name.lower() in SPLIT_NAMES for name in names):
+    if any(name.lower() in _SPLIT_NAMES for name in names):
         return kept
     spellings: dict[str | None, set[str]] = {}
     for name in names:

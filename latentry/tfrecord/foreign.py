@@ -76,8 +76,8 @@ def read_records(stream: IO[bytes], source: object) -> Iterator[tuple[int, bytes
                 raise ValueError("the length fails its checksum")
             if (size := struct.unpack_from("<Q", header)[0]) > framing.MAX_RECORD:
                 raise ValueError(f"its length of {size:,} bytes exceeds the 1 GiB limit")
-            data = read_exactly(stream, size)
-            if read_exactly(stream, framing.FOOTER) != framing.checksums([data]).tobytes():
+            data = _read_exactly(stream, size)
+            if _read_exactly(stream, framing.FOOTER) != framing.checksums([data]).tobytes():
                 raise ValueError("the data fails its checksum")
             yield position + framing.HEADER, data
             position, number = position + size + framing.OVERHEAD, number + 1
@@ -88,7 +88,7 @@ def read_records(stream: IO[bytes], source: object) -> Iterator[tuple[int, bytes
         raise DamagedError(f"{source} is damaged at record {number}: {reason}.") from None
 
 
-def read_exactly(stream: IO[bytes], size: int) -> bytes:
+def _read_exactly(stream: IO[bytes], size: int) -> bytes:
     """Read exactly `size` bytes, or raise `EOFError`.
 
     It reads in chunks, so that a corrupt length allocates no more memory than the file holds.

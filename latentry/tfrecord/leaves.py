@@ -89,7 +89,7 @@ class Column(NamedTuple):
         return len(self.lengths[0] if self.lengths else self.values)
 
 
-def stores_shape(tensor: Tensor, depth: int) -> bool:
+def _stores_shape(tensor: Tensor, depth: int) -> bool:
     """Return whether a tensor's shape is stored next to its values.
 
     It is stored if the number of values is not enough to restore it, in Latentry or in TFDS.
@@ -139,7 +139,7 @@ def schema_leaves(schema: Schema) -> dict[str, list[Leaf]]:
 
 
 def _tensor_leaves(tensor: Tensor, key: str, depth: int, zlib: bool) -> list[Leaf]:
-    if stores_shape(tensor, depth):
+    if _stores_shape(tensor, depth):
         encoding = _encoding(tensor, depth, zlib, ())
         return [
             Leaf(f"{key}/value", tensor.dtype, depth + 1, (), encoding, channels=1),
@@ -160,6 +160,6 @@ def _encoding(tensor: Tensor, depth: int, zlib: bool, element: tuple[int, ...]) 
     if zlib and (element or one_payload):
         return "zlib"
     native_would_round = tensor.dtype in ("float16", "bfloat16", "float64")
-    tfds_needs_bytes = depth == 0 and stores_shape(tensor, depth)
+    tfds_needs_bytes = depth == 0 and _stores_shape(tensor, depth)
     is_large = tensor.dtype != "float32" and math.prod(element) > _MAX_NATIVE_INTEGERS
     return "bytes" if native_would_round or tfds_needs_bytes or is_large else "none"

@@ -27,7 +27,7 @@ from latentry.support.globs import literal_glob, nfc
 from latentry.support.messages import counted, some
 from latentry.support.text import decode_text
 
-UNLISTED = "unlisted"  # the split of the images that no list names
+_UNLISTED = "unlisted"  # the split of the images that no list names
 
 _IMAGE = rf"(?i:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
 _GAP = re.compile(r"[\s,;]+")
@@ -277,7 +277,7 @@ def _set_splits(
     spec: ImagesSpec,
 ) -> Iterator[Doubt]:
     """Set the splits. A list may divide the folder train, but not contradict another."""
-    rest = UNLISTED if any(_kind(each.split) == "train" for each in used) else "train"
+    rest = _UNLISTED if any(_kind(each.split) == "train" for each in used) else "train"
     own_kinds = set(map(_kind, set(folders)))
     splits, disputed = [folder or "" for folder in folders], []
     for row, folder in enumerate(folders):
@@ -297,17 +297,17 @@ def _set_splits(
         )
         patterns = [pattern.replace("{split}", "*") for pattern in scan.patterns]
         yield Doubt(reason, {"with the splits of the lists": {"pattern": patterns}} | without)
-    if UNLISTED in splits and "split" not in spec.where:
+    if _UNLISTED in splits and "split" not in spec.where:
         reason = (
             f"{some(names, 3)} give the splits, but leave out "
-            f"{counted(splits.count(UNLISTED), 'image')}, such as "
-            f"{scan.table['id'][splits.index(UNLISTED)]}."
+            f"{counted(splits.count(_UNLISTED), 'image')}, such as "
+            f"{scan.table['id'][splits.index(_UNLISTED)]}."
         )
         known = [*dict.fromkeys([*splits, *(spec.splits or ())])]
-        known.remove(UNLISTED)
+        known.remove(_UNLISTED)
         choices = {
             "with only the listed images": {"where": {"split": known}},
-            "with the others as a split of their own": {"where": {"split": [*known, UNLISTED]}},
+            "with the others as a split of their own": {"where": {"split": [*known, _UNLISTED]}},
         }
         yield Doubt(reason, choices | without)
 

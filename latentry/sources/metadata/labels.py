@@ -53,7 +53,7 @@ def _named(numbers: Any, names: Sequence[str]) -> Any:
     return pa.array(names, pa.string()).take(pc.if_else(pc.equal(numbers, -1), None, numbers))
 
 
-def shared_names(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+def _shared_names(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
     """Merge lists of class names. Keep their order if they all agree on it, and otherwise sort."""
     distinct = set(lists)
     longest = max(distinct, key=len, default=())
@@ -84,11 +84,11 @@ def take_label(scan: Scan, chosen: str | None) -> None:
 
 def concatenated(scans: list[Scan]) -> Scan:
     """Concatenate scans, giving them one list of class names."""
-    names = shared_names(s.labels for s in scans if not "".join(s.labels).isdecimal())
+    names = _shared_names(s.labels for s in scans if not "".join(s.labels).isdecimal())
     scans = [_with_names(scan, names) for scan in scans]
     warnings = [warning for scan in scans for warning in scan.warnings]
     table = stacked([ENTRY.empty_table(), *(scan.table for scan in scans)], warnings)
-    labels = shared_names(scan.labels for scan in scans)
+    labels = _shared_names(scan.labels for scan in scans)
     combined = Scan(table, labels, warnings, has_own_labels=bool(labels))
     for scan in scans:
         combined.array_dtypes = sorted({*combined.array_dtypes, *scan.array_dtypes})

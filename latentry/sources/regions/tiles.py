@@ -13,7 +13,7 @@ from latentry.schemas.recipe import Recipe
 from latentry.sources.entries import Scan, file_options
 from latentry.sources.regions.cutting import Box, Files, Region, check_count, cut
 
-BLANK_DEVIATION = 3  # in levels of 255. A scanner's or a camera's noise is below it
+_BLANK_DEVIATION = 3  # in levels of 255. A scanner's or a camera's noise is below it
 
 
 def cut_tiles(scan: Scan, files: Files) -> None:
@@ -59,7 +59,7 @@ def _blank_tiles(
         boxes = _grid(*tiling, *image.size)
         tiles = (convert(image.crop((x, y, x + w, y + h))) for x, y, w, h in boxes)
         deviations = (max(ImageStat.Stat(tile).stddev) for tile in tiles)
-        return [number for number, x in enumerate(deviations) if x < BLANK_DEVIATION]
+        return [number for number, x in enumerate(deviations) if x < _BLANK_DEVIATION]
 
     picture = content.read() if hasattr(content, "read") else content
     blank, note = decode_with(find, picture, Recipe(size=1, color_profiles=False), options)
