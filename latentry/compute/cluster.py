@@ -131,7 +131,7 @@ class Cluster(Compute):
         )
 
     def _nanny_class(self) -> Any:
-        """Start each worker with its own GPU, because it runs the user's script before any task."""
+        """Return a nanny that gives its worker one GPU, before it imports the user's script."""
         if len(gpus := visible_gpus()) <= 1:
             return self._dask.Nanny
         one_at_a_time, cleanup = asyncio.Lock(), self._cleanup

@@ -25,7 +25,7 @@ class Compute:
         return (task(context, rows, advance) for rows in parts)
 
     def call(self, function: Callable[..., R], context: object, *arguments: Any) -> R:
-        """Make one call where the tasks run, and so where their model is loaded already."""
+        """Call a function in a process that runs tasks, which may have the model loaded already."""
         return function(context, *arguments)
 
     def rows_per_task(self, rows: int, most: int, batch: int = 1) -> int:

@@ -64,7 +64,7 @@ class IndexedRows:
         return self.columns(COLUMNS)
 
     def columns(self, names: Sequence[str]) -> pa.Table:
-        """Return those of these columns that the index has, without keeping the others."""
+        """Return those of these columns that the index has, without loading the others."""
         if "table" in vars(self):
             return self.table.select([name for name in names if name in self.table.column_names])
         return read_index_files(self.release, index_names(self.release.metadata), names)

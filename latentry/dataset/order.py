@@ -73,7 +73,7 @@ class Order:
 
     @property
     def sampling_epoch(self) -> int:
-        """What a sampled view draws for. It is new whenever the order is."""
+        """The epoch that seeds `Split.sampled`. It changes whenever the order does."""
         if self.shuffle and self.seed is None and not self.is_coordinated:
             return secrets.randbits(63)
         return (self.epoch or 0) + (int(self.seed or 0) << 64 if self.shuffle else 0)

@@ -68,6 +68,9 @@ def lightning_epoch() -> int | None:
 
 
 def _calling_frames(module: str) -> list[FrameType]:
-    """Trainers tell a dataset nothing, so look at the stack, which a forked worker inherits."""
+    """Return a module's frames on the call stack, which a forked worker inherits.
+
+    Trainers pass nothing to a dataset, so this is the only way to see their state.
+    """
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     return [frame for frame in frames if frame.f_globals.get("__name__", "").endswith(module)]

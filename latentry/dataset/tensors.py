@@ -1,4 +1,4 @@
-"""Read a release's tensors as arrays, and bring them to one shape so that rows compare."""
+"""Read a release's tensors as arrays of one shape, so that rows can be compared."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

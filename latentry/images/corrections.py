@@ -22,7 +22,7 @@ CORRECTIONS: dict[str, Callable[[Image.Image], bool]] = {
     "undeclared fourth band": has_undeclared_band,
 }
 
-# What a file with a colour profile contains. The two commonest formats each need one search.
+# Bytes that mark a colour profile. JPEG and PNG are the commonest, so each gets only one search.
 _SIGNS = {"JPEG": (b"ICC_PROFILE",), "PNG": (b"iCCP",)}
 _OTHER_SIGNS = (b"ICC_PROFILE", b"iCCP", b"ICCP", b"colrprof")
 SMALL_FILE = 1 << 22

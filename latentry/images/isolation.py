@@ -29,7 +29,10 @@ def decode_each(decode: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> 
 
 
 def load_whole(picture: Picture | str, options: PixelOptions) -> Loaded:
-    """Like `load_picture`. Sending a large image would copy it, so a helper only tries that out."""
+    """Call `load_picture` in a helper.
+
+    A large image is too costly to send back, so once the helper survives it, it is loaded here.
+    """
     [(image, note)] = decode_each(_load_if_small, [(picture, options)])
     if isinstance(picture, bytes) and not (image or note):
         return load_picture(picture, options)

@@ -1,4 +1,4 @@
-"""Make the little that validation needs of an image's pixels, so that it is decoded only once."""
+"""Make the small previews that validation needs, so that each image is decoded only once."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from latentry.images.decode import Pixels
 from latentry.images.pictures import thumbnail_uri
 
-# The audit needs every image's sketch, the report's sample its squares, and its map thumbnails.
+# Sketches are for the audit, squares for the report's sample, and thumbnails for its map.
 Kind = Literal["sketch", "square", "thumbnail"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
@@ -26,7 +26,7 @@ def previews(kind: Kind, images: Sequence[Pixels]) -> list[bytes]:
 
 
 def first_previews(pixels: Pixels, count: int) -> list[bytes]:
-    """Make the first so many kinds of preview of one image."""
+    """Make one image's previews of the first `count` kinds in `KINDS`."""
     small = _squares(pixels[None])
     made = [sketches(small).tobytes(), small.tobytes()][:count]
     return made + previews("thumbnail", [pixels]) if count == len(KINDS) else made

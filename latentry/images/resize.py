@@ -11,7 +11,7 @@ from latentry.support.imports import import_simd_resizer
 
 Extent = tuple[int, int]  # width, height: Pillow's order, not the recipe's
 Box = tuple[float, float, float, float]
-Place = tuple[float, float]  # of a crop, across and down: 0 is at the start, 1 beyond the end
+Place = tuple[float, float]  # a crop's x and y position, each in [0, 1) of the free space
 Convert = Callable[[Image.Image], Image.Image]
 
 # Above this ratio of resized to cropped area, crop first: a thin image could grow to gigabytes.
@@ -98,7 +98,7 @@ def _crop_of_resized(
 ) -> Image.Image:
     """Return the pixels of a whole resize and a crop, without resizing what the crop leaves out.
 
-    Pillow's own `box` would round the weights otherwise.
+    Pillow's `box` argument would round the filter weights differently.
     """
     (left, top, right, bottom), scale = corners, image.height / size[1]
     reach = _WIDEST_FILTER * max(scale, 1) + 1
@@ -113,7 +113,7 @@ def _crop_of_resized(
 def resize_by_axis(
     image: Image.Image, size: Extent, resample: Image.Resampling, box: Box | None = None
 ) -> Image.Image:
-    """Resize one axis at a time, in an order that is ours and not Pillow's.
+    """Resize one axis at a time, in an order that does not depend on Pillow's version.
 
     Each pass rounds to 8 bits, so the order changes the pixels. Pillow 13 chooses it by speed.
     This is the order of Pillow 12.3, with which released latents were made.

@@ -16,7 +16,7 @@ from latentry.support.digests import id_hashes
 
 
 class Geometry(NamedTuple):
-    """Where a view lies. The fields are named like their columns, and have the height first."""
+    """A view's sizes and crop position. Fields are named like their columns, height first."""
 
     bucket: Size
     original_size: Size
@@ -73,7 +73,7 @@ def views_with_previews(
     options: PixelOptions,
     previews: int,
 ) -> Frames:
-    """Like `decode_views`. A plain view also gets so many kinds of preview."""
+    """Like `decode_views`. The plain view also gets the first `previews` kinds of preview."""
     frames, note = decode_views(picture, digest, key, views, options)
     if frames and previews and views[0] == PLAIN:
         frames[0] = frames[0]._replace(previews=first_previews(frames[0].pixels, previews))

@@ -49,7 +49,7 @@ def _digests(value: Any) -> list[Any]:
 
 
 def _file_digests(path: str | os.PathLike[str]) -> list[Any]:
-    """Digest a file's bytes, or the names and bytes of a folder's files but for hidden ones."""
+    """Digest a file's bytes, or the names and bytes of a folder's non-hidden files."""
     location = locate(path)
     if location.is_file():
         return [location.digest()]

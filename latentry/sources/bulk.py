@@ -15,7 +15,7 @@ from latentry.sources.selection import PathSelection
 from latentry.sources.shards import ARRAY_SUFFIX, check_shards, scan_shards
 from latentry.store.layout import Store
 
-_FEW_IMAGES = 10  # this few may only be the pictures of a README
+_FEW_IMAGES = 10  # up to this many may be just the pictures of a README
 
 
 def find_images(

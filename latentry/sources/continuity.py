@@ -39,7 +39,7 @@ def drawn_splits(keys: Any, ratios: Mapping[str, float], purpose: str = "split:"
 def drawn_groups(groups: Any, labels: Any, is_drawn: Any, ratios: Mapping[str, float]) -> Any:
     """Draw a split for each row from its group.
 
-    Few groups are dealt out instead, class by class, since chance would miss the ratios by far.
+    With few groups, a random draw would miss the ratios, so they are assigned greedily by class.
     """
     rows = pa.table({"group": groups, "label": labels.fill_null("")}).filter(is_drawn)
     table = rows.group_by("group").aggregate([("label", "min"), ([], "count_all")])
@@ -62,16 +62,16 @@ def drawn_groups(groups: Any, labels: Any, is_drawn: Any, ratios: Mapping[str, f
 
 
 def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
-    """Return the splits, with each one that was drawn by ratio replaced by the image's last one.
+    """Return each row's split. A split drawn by ratio gives way to the one in an earlier release.
 
-    A copy of a known image joins it, so that it does not leak, and so does the rest of its group.
+    To prevent leaks, copies of a known image and the rest of its group get its split too.
     """
     splits, ratios, group = table["split"], history.spec.splits or {}, history.spec.grouped_by
     keys = group_keys(table, group) if group else table["id"]
     is_new = is_drawn
     for earlier in history.sets:
         old_ratios = earlier.images.source.get("splits")
-        if group and group_column(earlier.images.source) != group:  # its splits cut through groups
+        if group and group_column(earlier.images.source) != group:  # it was not split by group
             break
         if is_new.any() and old_ratios:
             known, positions = earlier.match(table, history.left_out(), by_any_id=True)
@@ -84,7 +84,7 @@ def kept_splits(table: pa.Table, is_drawn: Any, history: SourceHistory) -> Any:
             is_kept = is_new & (positions_in(former, pa.array(list(old_ratios))) >= 0)
             if old_ratios != ratios and group:
                 former = _rebalanced(former, keys, old_ratios, ratios)
-            elif old_ratios != ratios:  # an image that is where its id puts it follows its id
+            elif old_ratios != ratios:  # if the old split came from the id's hash, use the new draw
                 is_kept &= differs(former, drawn_splits(keys, old_ratios))
                 former = _rebalanced(former, table["image"], old_ratios, ratios)
             splits, is_new = pc.if_else(is_kept, former, splits), is_new & ~is_kept
@@ -147,7 +147,7 @@ def keep_class_numbers(scan: Scan, folders: Collection[str], history: SourceHist
 def _renamed_classes(
     scan: Scan, folders: set[str], history: SourceHistory, new: set[str]
 ) -> dict[str, str]:
-    """Return the new name of each class that all its images have left, most for that one."""
+    """Map old class names to new ones: no image has the old name, and most have the new one."""
     known, positions = history.sets[0].match(scan.table, ROWS.empty_table())
     if history.spec.has_regions and not history.spec.boxes:  # then a class is that of a file
         known = history.sets[0].rows
@@ -173,7 +173,7 @@ def _renamed_classes(
 
 
 def _then(first: dict[str, str], second: dict[str, str]) -> dict[str, str]:
-    """Combine two rounds of renaming. A name that is in use again is not an old one."""
+    """Combine two rounds of renaming. A name that is in use again is not mapped."""
     combined = {old: second.get(name, name) for old, name in first.items()} | second
     return {old: name for old, name in combined.items() if old not in second.values()}
 

@@ -26,7 +26,7 @@ def apply_decisions(scan: Scan, history: SourceHistory) -> tuple[Review | None, 
         return None, scan.table[:0]
     matched = _match(rows, scan.table, history)
     used = set(map(id, matched.values()))
-    # A dropped file is likely to be deleted later, and one with a digest cannot be a slip.
+    # A dropped file is likely to be deleted later, and a row with a digest is not a typo.
     unused = (row for row in rows if id(row) not in used)
     if lost := [row["id"] for row in unused if not (row["action"] == "drop" and row["image"])]:
         scan.warnings.append(
@@ -86,7 +86,7 @@ def _match(
 
 
 def _last_copies(matched: dict[int, Decision], table: pa.Table) -> list[int]:
-    """Return the surplus copies that must come back, because the copy that stayed is gone."""
+    """Return the dropped duplicates to restore, because the copy that was kept is gone."""
     surplus = [n for n, row in matched.items() if row["action"] == "drop" and row["copy_of"]]
     digests = table["image"].to_pylist() if surplus else []
     present, returning = Counter(digests) - Counter(digests[n] for n in surplus), []
@@ -99,7 +99,7 @@ def _last_copies(matched: dict[int, Decision], table: pa.Table) -> list[int]:
 
 
 def _add_classes(scan: Scan, labels: set[str], history: SourceHistory) -> None:
-    """Refuse a class that the source lacks, which is more likely a slip or an old name."""
+    """Refuse a class that the source lacks, which is more likely a typo or an old name."""
     known = [*scan.labels, *(history.spec.classes or ())]
     if scan.labels and (unknown := natural_order(labels - set(known))):
         advice = choices(unknown[0], dict.fromkeys(known), "classes")

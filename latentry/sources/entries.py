@@ -103,7 +103,7 @@ class Scan:
     has_text: bool = False  # something was read that `encoding` applies to
     array_dtypes: list[str] = field(default_factory=list)  # of any arrays of pixels
     warned: dict[str, str] = field(default_factory=dict)  # why a warning names an image, by id
-    renamed_classes: dict[str, str] = field(default_factory=dict)  # each one's name, by an old one
+    renamed_classes: dict[str, str] = field(default_factory=dict)  # from old name to current name
     excluded: dict[str, str | None] = field(default_factory=dict)  # see `ImageIndex`
     stranded: list[str] = field(default_factory=list)  # likewise
     review: Review | None = None
@@ -162,17 +162,17 @@ def locators(table: pa.Table) -> pa.Table:
 
 
 def file_ids(ids: Any) -> Any:
-    """Return the id of the file that each region is of."""
+    """Return the id of each region's file."""
     return pc.replace_substring_regex(ids, "#(xywh|t)=[^#]*$", "")
 
 
 def region_digest(content: str, cut: str) -> str:
-    """It ends like its file's, so that a release knows a file that is renamed and cut anew."""
+    """Return a region's digest. It ends with the end of its file's digest, for `same_files`."""
     return digest_bytes(f"{content} {cut}".encode())[:-_FILE_DIGITS] + content[-_FILE_DIGITS:]
 
 
 def same_files(rows: pa.Table, others: pa.Table) -> Any:
-    """Return, for each row, one of `others` from the same file, by content or else id, or -1."""
+    """Find a row of `others` from each row's file, by content or else by id. -1 means none."""
     contents = (pc.utf8_slice_codeunits(each["image"], -_FILE_DIGITS) for each in (rows, others))
     by_content = positions_in(*contents)
     by_id = positions_in(file_ids(rows["id"]), file_ids(others["id"]))
@@ -187,7 +187,7 @@ def metadata_of(table: pa.Table) -> pa.Table:
 
 
 def group_keys(table: pa.Table, column: str) -> Any:
-    """Return each row's group as text. A row without one is a group with the rest of its file."""
+    """Return each row's group as text. Rows without one are grouped by their file."""
     values = table[METADATA_PREFIX + column].cast(pa.string())
     if not values.null_count:
         return values

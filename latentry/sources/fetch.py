@@ -59,7 +59,7 @@ def fetchers(store: Store, spec: ImagesSpec, rows: pa.Table) -> Iterator[Fetch]:
 
 
 def by_whole_files(rows: pa.Table, size: int) -> Iterator[pa.Table]:
-    """Slice rows into tasks of about this size, so that no two tasks must decode the same."""
+    """Slice rows into tasks of about this size, so that no two tasks decode the same pixels."""
     if REGION not in rows.column_names:
         yield from slices(rows, size)
         return

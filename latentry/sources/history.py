@@ -59,7 +59,7 @@ class SetHistory:
     def match(
         self, table: pa.Table, left_out: pa.Table, by_any_id: bool = False
     ) -> tuple[pa.Table, Ints]:
-        """Return all known rows, the latest release's first, and each new row's position.
+        """Return all known rows, newest first, and the position in them of each row of `table`.
 
         Unless `by_any_id`, new content under an id that had left the set is a new image.
         """
@@ -118,7 +118,7 @@ class SourceHistory:
         return [history for history in found if history.images.name == self.name] or found
 
     def left_out(self) -> pa.Table:
-        """Return the rows that `remember` was given, newest first. No release need have them."""
+        """Return the rows that `remember` was given, newest first. They may be in no release."""
         with suppress(FileNotFoundError, DamagedError):
             return conform(parse_table("left_out", self._file.read(), self._file), ROWS)
         return ROWS.empty_table()
@@ -131,7 +131,7 @@ class SourceHistory:
 
     @property
     def _file(self) -> Location:
-        """Other ratios give other splits, so each has its own file."""
+        """The file of left-out rows. Splits depend on the ratios, so each set of them has one."""
         name = f"left_out-{digest_values(self.spec.splits)}.parquet"
         return self.store.outputs / self.name / name
 

@@ -56,7 +56,7 @@ def split_word(name: str) -> str | None:
 
 
 def is_held_out(split: str) -> bool:
-    """Return whether a split is for evaluation. Only one that is named for training is not."""
+    """Return whether a split is for evaluation: any that is not named for training."""
     return split_word(split) not in ("train", "trainval") and not _FOR_TRAINING & {*words(split)}
 
 
@@ -86,7 +86,7 @@ def is_minor_split(name: str) -> bool:
 
 
 def is_filler(name: str) -> bool:
-    """Return whether a name could be that of any folder of images, as `JPEGImages` could."""
+    """Return whether a folder's name says nothing about its images, like `JPEGImages`."""
     return bool(_FILLER.intersection(words(name))) and all(len(w) == 1 for w in qualifiers(name))
 
 

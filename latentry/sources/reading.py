@@ -93,7 +93,7 @@ def read_source(store: Store, everything: Listing, history: SourceHistory, hashe
 
 
 def _only_videos(scan: Scan, kinds: dict[str, str]) -> dict[str, str]:
-    """Put the videos in the place of the images."""
+    """Treat the videos as the source's images, and ignore image files and containers."""
     videos = {path: IMAGE for path in kinds if path.lower().endswith(VIDEO_SUFFIXES)}
     others = [
         path
@@ -146,7 +146,7 @@ def _interpret(
     unused = [each for each in documents if each.name not in listing.consumed]
     strays = () if are_chosen else layout.stray_doubts(history)
     classes = layout.class_doubts(are_chosen) if has_folder_labels else ()
-    # Each is worked out only if none comes before it. Leaving images out may settle the rest.
+    # Only the first doubt is computed. Stray images come first, as excluding them may end the rest.
     extras = chain(link_doubts(scan, listing), masks, strays)
     doubts = chain(
         (doubt.with_choice("with those images too", as_inferred) for doubt in extras),

@@ -63,7 +63,7 @@ def scan_source(
 
     def trial(spec: ImagesSpec) -> tuple[Scan, Doubt | None]:
         scan, _, doubt = read(spec, hashes=False)
-        if not spec.has_regions:  # whose readings are shown by their files
+        if not spec.has_regions:  # with regions, a reading counts whole files
             scan.table = _with_drawn_splits(scan.table, spec)
             select_rows(scan, spec)
         scan.table = with_column(scan.table, "split", scan.table["split"].fill_null("train"))

@@ -50,7 +50,7 @@ class PathSelection:
         return is_included and not self.exclude.matches(path)
 
     def choose_files(self, scan: Scan, paths: Collection[str], may_hold_many: bool) -> list[str]:
-        """Return the files to read. If `include` may name members of them, that is all of them."""
+        """Return the files to read: all of them if `include` may name members of archives."""
         included = list(filter(self.include.matches, paths)) if self.include else list(paths)
         if may_hold_many and self.include.unused:
             self._names_files = False
@@ -92,7 +92,7 @@ def check_relative(spec: ImagesSpec, root: Location) -> None:
 
 
 def select_rows(scan: Scan, spec: ImagesSpec, dropped: Collection[str] = ()) -> pa.Table:
-    """Apply `exclude_ids`, `where` and `limit`, and return the rows that the first left out.
+    """Apply `exclude_ids`, `where` and `limit`, and return the rows that `exclude_ids` lists.
 
     They change no image's split or label number. `dropped` has the ids that a review left out.
     """
@@ -109,7 +109,7 @@ def select_rows(scan: Scan, spec: ImagesSpec, dropped: Collection[str] = ()) -> 
 
 
 def limit_ranks(ids: pa.ChunkedArray) -> NDArray[np.uint64]:
-    """`limit` keeps the lowest of these, so that a larger sample contains every smaller one."""
+    """Hash the ids. `limit` keeps the lowest, so a larger sample contains every smaller one."""
     return column_hashes(ids, "limit:")
 
 

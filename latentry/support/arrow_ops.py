@@ -173,7 +173,7 @@ def _positions_in(values: Any, among: Any) -> Any:
 
 
 def _partitions(texts: Any, count: int) -> Any:
-    """Divide texts into `count` parts by the sum of their bytes, so that equal ones meet."""
+    """Assign each text to one of `count` partitions by its byte sum. Equal texts get the same."""
     parts = []
     for chunk in filter(len, getattr(texts, "chunks", [texts])):
         _, offsets, data = (chunk.fill_null("") if chunk.null_count else chunk).buffers()
@@ -186,7 +186,7 @@ def _partitions(texts: Any, count: int) -> Any:
 
 
 def _threads() -> tuple[int, int]:
-    """Return `thread_map`'s threads and lookahead. More would raise the peak for little gain."""
+    """Return `thread_map`'s threads and lookahead. More would cost memory for little speed."""
     return min(cores(), 4), min(cores(), 4)
 
 

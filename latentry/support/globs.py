@@ -36,7 +36,7 @@ class Glob:
 
     def match(self, path: str) -> re.Match[str] | None:
         found = self._quick.fullmatch(path := nfc(path))
-        # A greedy `*` matches the same paths, but may leave the fields other parts of them.
+        # The quick regex accepts the same paths, but only the full one captures the fields.
         return self._regex.fullmatch(path) if found and self._regex.groups else found
 
 
@@ -119,7 +119,7 @@ def _kind(token: re.Match[str], field: str | None) -> str:
 def _without_backtracking(tokens: list[re.Match[str]], field: str | None) -> str:
     """Translate to a regex without fields that matches the same paths, in nearly linear time.
 
-    Text between two wildcards of one name may as well match as early as it can, as in `fnmatch`.
+    As in `fnmatch`, text between two wildcards in one name matches at its first occurrence.
     """
     parts, shape = _parts(tokens, field), "".join(_kind(token, field) for token in tokens)
     for wildcard in re.finditer("W", shape):

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from importlib.util import find_spec
 
-# Of NVIDIA's driver, a Jetson's, ROCm and WSL. The last two may have no GPU that computes.
+# Device files of NVIDIA, Jetson, ROCm and WSL. The last two can exist without a usable GPU.
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/kfd", "/dev/dxg")
 
 

@@ -24,10 +24,10 @@ from latentry.support.process_state import SharedScope
 
 R = TypeVar("R")
 
-# As it is now, before any folder of a user's encoder is put in front.
+# A copy of sys.path, taken before the folder of a user's encoder is added to it.
 _PATH = list(map(os.path.abspath, sys.path))
 _START = (
-    "import sys; sys.path[:] = sys.argv[1:]; import latentry.images.views; "  # as most calls need
+    "import sys; sys.path[:] = sys.argv[1:]; import latentry.images.views; "  # most calls need it
     f"from {__name__} import serve; serve()"
 )
 _WAITING = "waiting"
@@ -83,7 +83,7 @@ class _Helper:
 _idle: list[_Helper] = []
 _scope = SharedScope()
 _exclusive = threading.RLock()
-_parent: socket.socket | None = None  # in a helper
+_parent: socket.socket | None = None  # set only in a helper
 
 
 @contextmanager
@@ -99,7 +99,7 @@ def keeping_helpers() -> Iterator[None]:
 
 
 def start_helper() -> None:
-    """Let a helper start up now, if it would be kept, since one will soon be called."""
+    """Start a helper ahead of its first call. This does nothing outside `keeping_helpers`."""
     if _scope.users and not _idle:
         _idle.append(_Helper())
 
@@ -122,7 +122,7 @@ def in_helper(function: Callable[..., R], *arguments: Any) -> R:
 def _take() -> _Helper:
     with suppress(IndexError):  # none is idle
         while (helper := _idle.pop()).process.poll() is not None:
-            helper.end()  # it was killed meanwhile, which is no fault of the next image
+            helper.end()  # it died while idle, so do not blame the next image
         return helper
     return _Helper()
 
@@ -130,7 +130,7 @@ def _take() -> _Helper:
 @contextmanager
 def exclusively() -> Iterator[None]:
     """Wait until no other thread or helper is in such a block."""
-    if _parent:  # which holds its lock for the rest of this call
+    if _parent:  # in a helper: the parent takes the lock, and holds it until this call returns
         _send(_parent, _WAITING)
         _receive(_parent)
     with _exclusive:

@@ -85,7 +85,7 @@ def setting_variable(name: str, value: str) -> Iterator[None]:
 
 
 def limit_torch_threads() -> None:
-    """Keep PyTorch to our cores until the call ends. It knows nothing of a container's quota."""
+    """Keep PyTorch to our cores until the call ends. It ignores a container's CPU quota."""
     if (torch := sys.modules.get("torch")) and (count := torch.get_num_threads()) > cores():
         torch.set_num_threads(cores())
         if _calls.users:

@@ -37,7 +37,10 @@ class Document:
 def find_documents(
     store: Store, listing: Listing, scan: Scan, spec: ImagesSpec, scratch: Path
 ) -> list[Document]:
-    """Take those inside archives out of the scan's rows. They are copied to `scratch` if read."""
+    """Return the source's tables and lists, and remove those inside archives from the scan's rows.
+
+    A member of an archive is copied to `scratch` when it is first read.
+    """
 
     def extract(row: dict[str, Any], number: int) -> Location:
         # The copies are numbered, so that a member's folders are never a path to write to.

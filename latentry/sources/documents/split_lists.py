@@ -80,7 +80,7 @@ class _List:
 
     @property
     def family(self) -> tuple[str, ...]:
-        """What the lists of one division have in common, such as `train1` and `test1`."""
+        """A key shared by lists that belong together, such as `train1` and `test1`."""
         name = stem(self.document.name)
         if self.document.name.endswith(_NUMBERED_SPLIT):
             return scope(self.document.name), _NUMBERED_SPLIT
@@ -100,7 +100,7 @@ class Listed(NamedTuple):
 def apply_split_lists(
     scan: Scan, documents: list[Document], images: Images, spec: ImagesSpec
 ) -> Listed:
-    """Give each listed image its split, unless its folder or a column says more."""
+    """Give each listed image its split, unless its folder or a column gives one."""
     own = scan.table["split"]
     has_folders = own.null_count < len(own)
     lists = sorted(_read_lists(documents, images, spec, has_folders), key=lambda each: each.family)
@@ -234,7 +234,7 @@ def _cells(line: str, images: Images) -> list[str]:
 
 
 def _numbered_lists(flags: Document, index: Document, spec: ImagesSpec) -> Iterator[_List]:
-    """Read CUB's and NABirds' form: `images.txt` numbers the paths, and 1 marks a training one."""
+    """Read the format of CUB and NABirds: `images.txt` numbers the paths, and 1 means train."""
     paths, marks = (
         dict(line.partition(" ")[::2] for line in _lines(each, spec)) for each in (index, flags)
     )

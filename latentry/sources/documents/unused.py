@@ -1,4 +1,4 @@
-"""Doubt a source whose images lack labels or splits that one of its files seems to hold."""
+"""Find unread files that seem to hold the labels or splits that a source's images lack."""
 
 import re
 from collections.abc import Iterator
@@ -70,7 +70,7 @@ def _is_held_out(name: str) -> bool:
 
 
 def _table(document: Document, images: Images, spec: ImagesSpec) -> tuple[Cells, bool] | None:
-    """Return each image's row, and whether every image has at most one. None if it names none."""
+    """Return each image's row and whether the keys are unique, or None if no image matches."""
     if suffix(document.name) not in (*TABLE_SUFFIXES, ".parquet"):
         return None
     with suppress(LatentryError, OSError):
@@ -156,7 +156,7 @@ def _are_splits(name: str, values: set[object]) -> bool:
 
 
 def _label_columns(cells: Cells, labels: list[str | None]) -> list[str]:
-    """Return the columns that would give the images classes, or others than they have."""
+    """Return the columns that could label the images, or that contradict their labels."""
     values, rows = _values(cells), sum(map(bool, cells))
     usable = [n for n, each in values.items() if len(each) > 1 and not _are_splits(n, each)]
     named = label_like(usable)

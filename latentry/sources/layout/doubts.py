@@ -37,7 +37,7 @@ _DATED = re.compile(r"\D*(19|20)[0-9]{2}(\D?[0-9]{2}){0,2}\D*|[1-9][0-9]{2}[A-Z_
 
 
 def link_doubts(scan: Scan, listing: Listing) -> Iterator[Doubt]:
-    """Doubt images that are also reached through a symbolic link."""
+    """Yield a doubt if symbolic links give some images several paths."""
     if not isinstance(listing.root, Disk):
         return
     # A stamp has the inode, so only files with equal stamps, or with none, can be the same.
@@ -79,7 +79,7 @@ class Layout:
             self._sizes[folder] += int(size)
 
     def stray_doubts(self, history: SourceHistory) -> Iterator[Doubt]:
-        """Doubt a few images that lie apart from the bulk, such as the figures of a README."""
+        """Yield a doubt if a few images lie apart from the rest, as a README's figures do."""
         if len(self._sizes) < 2 or not (folders := {*self._unlike(()), *self._left_over()}):
             return
         listed, moved = set(self._scan.listed), set[str]()
@@ -101,7 +101,7 @@ class Layout:
             yield Doubt(reason, _excluding(strays, ids))
 
     def class_doubts(self, are_chosen: bool) -> Iterator[Doubt]:
-        """Doubt that the level which gives the classes is the one that has them.
+        """Yield a doubt if the level of folders that gives the classes may be the wrong one.
 
         `are_chosen` says that the user has named the folders to read.
         """
@@ -188,7 +188,7 @@ class Layout:
         return ids
 
     def _names_in(self, parent: Folder) -> tuple[str, list[str]]:
-        """Return a folder's name and those of its own images, if its name has a digit."""
+        """Return a folder's name and, if that is a number or hex, the stems of its images."""
         name = parent[-1].name
         has_number = re.fullmatch("[0-9a-f]+", name) and parent in self._sizes
         return name, list(map(stem, self._ids[parent])) if has_number else []
@@ -262,7 +262,7 @@ def _names_a_split(level: Level) -> bool:
 
 
 def _are_storage(names: list[str], folders: list[tuple[str, list[str]]]) -> bool:
-    """Return whether sibling folders only share out the files: by number, hash, date or batch."""
+    """Return whether sibling folders only shard the files: by number, hash, date or batch."""
     if len(stems := {re.sub("[0-9]+", "", name) for name in names}) == 1:
         is_part = (PART_WORDS | {"folder", "dir", "disk"}).intersection(words(stems.pop()))
         if is_part or all(map(_DATED.fullmatch, names)):
@@ -289,7 +289,7 @@ def _are_storage(names: list[str], folders: list[tuple[str, list[str]]]) -> bool
 
 
 def _excluding(chosen: list[str], ids: Collection[str]) -> Choices:
-    """Return the choice that excludes these images, by as few globs as will do."""
+    """Return the choice that excludes these images, with as few globs as possible."""
     kept = {scope(id_) for id_ in set(ids).difference(chosen)}
     needed = {folder[: end.end()] for folder in kept for end in re.finditer("/", folder)}
     globs: dict[str, str] = {}

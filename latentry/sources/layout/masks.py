@@ -36,7 +36,7 @@ _REASON = (
     "include, as in --include '*' --include masks."
 )
 _SAMPLE = 6
-_MIN_SHARE = 0.04  # of the images, for a series whose name does not speak for it
+_MIN_SHARE = 0.04  # of all images, for a series that is not named like masks
 _PARTNERS = 4
 _SIDE = 128
 _MAX_VALUES = 64
@@ -107,7 +107,7 @@ def drop_masks(store: Store, scan: Scan, spec: ImagesSpec, listing: Listing) -> 
 
 
 def _are_masks(pairs: list[Pair]) -> bool:
-    """Sizes that vary, and yet agree in every pair, are evidence enough."""
+    """Return whether most pairs look like masks, or sizes vary but agree within each pair."""
     sizes = {pair.size for pair in pairs if pair.size}
     return 2 * sum(pair.is_mask for pair in pairs) > len(pairs) or len(sizes) > 2
 

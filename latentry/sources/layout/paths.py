@@ -1,4 +1,4 @@
-"""See folders, archives, shard names and HDF5 groups as one tree of paths."""
+"""Treat folders, archives, shard names and HDF5 groups as one tree of paths."""
 
 import re
 from collections import Counter

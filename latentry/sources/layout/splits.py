@@ -116,6 +116,6 @@ def _may_be_class(level: Level) -> bool:
 
 
 def _subfolders(tree: Tree) -> set[str]:
-    """Return the names of the subfolders, looking through those like `images`."""
+    """Return the names of the subfolders, descending into generic ones such as `images`."""
     names = {level.name for level in tree if not (is_filler(level.name) or level.is_shard)}
     return names.union(*(_subfolders(tree[level]) for level in tree if level.name not in names))

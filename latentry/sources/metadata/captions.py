@@ -33,7 +33,7 @@ def add_captions(
 
 
 def warn_of_overruled_captions(scan: Scan) -> None:
-    """Name the images whose caption file says something else than the metadata's column."""
+    """Warn about images whose caption file differs from the metadata's column."""
     names = "id", INFERRED_PREFIX + CAPTION, METADATA_PREFIX + CAPTION
     rows = zip(*(scan.table[name].to_pylist() for name in names), strict=True)
     if ids := [id_ for id_, in_file, used in rows if in_file and in_file != str(used).strip()]:

@@ -23,8 +23,8 @@ _MINUS_ONE = "-1"
 def as_labels(values: Any, names: Sequence[str] = ()) -> tuple[Any, tuple[str, ...]] | None:
     """Return each row's class name and the list of names, or None if the values are not classes.
 
-    Numbered classes keep their numbers, including any gaps. Without `names`, -1 is left for
-    `settle_minus_one`, and with them it means unlabelled.
+    Numbered classes keep their numbers, including any gaps. With `names`, -1 means unlabelled.
+    Without them, `settle_minus_one` decides what it means.
     """
     type_ = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     if pa.types.is_string(type_) or pa.types.is_large_string(type_) or pa.types.is_boolean(type_):

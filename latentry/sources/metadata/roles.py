@@ -164,7 +164,7 @@ def _adopt_inferred_columns(scan: Scan, spec: ImagesSpec) -> None:
 
 
 def _in_splits_of(table: pa.Table, values: Any) -> Any:
-    """Return which rows are in a split where `values` has any."""
+    """Return which rows are in a split that has at least one non-null value."""
     splits = table["split"].fill_null("train")
     return pc.is_in(splits, splits.filter(values.is_valid()).unique())
 
@@ -178,8 +178,8 @@ def _adds_labels(scan: Scan) -> bool:
 def _keeps_own_label(scan: Scan, labels: Any, names: tuple[str, ...]) -> Any:
     """Return which rows keep the label that they have, where a column gives them none.
 
-    That is all of them, unless the column has other classes and most images of every folder: then
-    the folders of its splits were not classes.
+    Normally all do. But if the column has other classes and labels most images of every folder,
+    the folders are not classes, and only the splits that it does not cover keep their labels.
     """
     is_covered = _in_splits_of(scan.table, labels)
     sizes = tally(scan.table["label"].filter(is_covered).drop_null())

@@ -121,7 +121,7 @@ def _files_in(folder: Location, source: Listing) -> dict[str, Stat]:
 
 
 def _labels_for(config: Location, source: Listing) -> AnnotationFiles | None:
-    """Find the labels beside a data.yaml, or in the source. One above it may serve many sets."""
+    """Find the labels beside a data.yaml, or in the source. Sources may share a data.yaml."""
     own = _yolo(source.root, source.files, None) if source.is_folder else None
     if not (own and source.root.url.startswith(f"{config.parent.url}/")):
         own = _yolo(config.parent, _files_in(config.parent, source), config) or own
@@ -176,7 +176,7 @@ def _names_box_columns(line: bytes) -> bool:
 
 
 def _has_coco_boxes(file: Location, size: int) -> bool:
-    """The boxes usually come after a long list of images, so look at both ends."""
+    """Check both ends of a file for COCO boxes, which usually follow a long list of images."""
     with file.open() as stream:
         if not _COCO_HEAD.search(head := stream.read(_HEAD_BYTES)):
             return False

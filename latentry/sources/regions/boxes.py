@@ -145,7 +145,7 @@ def _fill_splits(scan: Scan, splits: list[str | None]) -> None:
 
 
 def _is_as_stored(annotated: Annotated, size: _Size | str) -> bool:
-    """Return whether the annotation has the sides of an image as it is before it is turned."""
+    """Return whether the annotation gives the image's size before its EXIF rotation."""
     if isinstance(size, str) or size.width == size.height or size.orientation < 5:
         return False
     return annotated.size == (size.height, size.width)

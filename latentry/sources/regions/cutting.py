@@ -1,4 +1,4 @@
-"""The step from files to regions. A region is a row, whose digest is its file's and its place."""
+"""Turn each file's row into a row for each region, keyed by the file's digest and the region."""
 
 import io
 import json
@@ -135,7 +135,7 @@ def check_count(file: str, count: int, noun: str, advice: str) -> None:
 def cut(scan: Scan, regions: Sequence[Sequence[Region] | str], column: str) -> None:
     """Replace each row by one for each of its regions, with the columns `file` and `column`.
 
-    A file that has a problem in place of regions keeps one row, so that it is rejected by name.
+    A file with an error message instead of regions keeps one row, so that it is rejected by name.
     """
     if taken := {FILE, column} & set(metadata_of(scan.table).column_names):
         name = min(taken)

@@ -32,7 +32,7 @@ def cut_frames(scan: Scan, files: Files) -> None:
     paths = map(os.fsdecode, scan.table["file"].to_pylist())
     stamps = pa.array([files.listing.files[path].stamp for path in paths], pa.string())
     scan.table = with_column(scan.table, "reader", pa.array(readers, pa.string()))
-    scan.table = with_column(scan.table, "member", stamps)  # which spares hashing it to read it
+    scan.table = with_column(scan.table, "member", stamps)  # so that reading need not hash it
     cut(scan, regions, "time")
 
 

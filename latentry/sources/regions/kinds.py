@@ -40,7 +40,7 @@ def cut_regions(scan: Scan, files: Files, annotations: AnnotationFiles | None) -
 
 
 def _keys_of_regions(spec: ImagesSpec, annotations: AnnotationFiles | None) -> tuple[str, ...]:
-    """The keys for a table are about that of the boxes, unless `metadata` names another."""
+    """Return the keys that apply to regions. Without `metadata`, table keys mean the box table."""
     is_only_table = annotations and annotations.format == "table" and not spec.metadata
     return ("group", *_TABLE_KEYS) if is_only_table else ("group",)
 

@@ -13,7 +13,7 @@ from latentry.store.fs import Location
 from latentry.support.globs import nfc
 from latentry.support.messages import some
 
-# An image and its annotation lie in the same place, apart from folders with such names.
+# Folders with these names are skipped when an annotation's path is compared with an image's.
 _OF_ONE_KIND = re.compile(r"(?i)(jpe?g|png)?(images?|imgs?)|labels?|annotations?|xmls?")
 
 
