@@ -16,7 +16,7 @@ from latentry.schemas.features import Feature, ListOf, Nullable, Schema, Tensor,
 from latentry.support.imports import import_tensorflow
 from latentry.tfrecord.codec import Codec
 from latentry.tfrecord.example import Kind
-from latentry.tfrecord.leaves import Leaf, child_key, leaves_of, root_key
+from latentry.tfrecord.leaves import Leaf, leaves_of, root_key
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.shred import Columns, plain
 from latentry.tfrecord.spans import Ints
@@ -232,7 +232,7 @@ def _tensors(feature: Feature, key: str, depth: int, columns: Mapping[str, Parse
     """Assemble a feature's dense or ragged tensors from the columns of its leaves."""
     if members := children(feature):
         tensors = {
-            name: _tensors(child, child_key(key, name), depth, columns)
+            name: _tensors(child, f"{key}/{name}" if key else name, depth, columns)
             for name, child in members.items()
         }
         return tuple(tensors.values()) if isinstance(feature, TupleOf) else tensors

@@ -30,15 +30,7 @@ from latentry.support.arrow_ops import earlier_repeats, positions_in
 from latentry.support.messages import choices, some
 from latentry.support.progress import log
 from latentry.support.threads import thread_map
-from latentry.tfrecord.leaves import (
-    MAX_CHANNELS,
-    Column,
-    Leaf,
-    child_key,
-    leaves_of,
-    numpy_dtype,
-    root_key,
-)
+from latentry.tfrecord.leaves import MAX_CHANNELS, Column, Leaf, leaves_of, numpy_dtype, root_key
 from latentry.tfrecord.shards import block_rows
 from latentry.tfrecord.shred import unshred, unshred_column
 from latentry.tfrecord.spans import Ints, MalformedError
@@ -340,7 +332,7 @@ def _with_dtypes(feature: Feature, key: str, dtypes: Mapping[str, str], depth: i
     if isinstance(feature, ListOf | Nullable):
         return type(feature)(item=_with_dtypes(feature.item, key, dtypes, depth + 1))
     members = {
-        name: _with_dtypes(child, child_key(key, name), dtypes, depth)
+        name: _with_dtypes(child, f"{key}/{name}" if key else name, dtypes, depth)
         for name, child in children(feature).items()
     }
     if isinstance(feature, TupleOf):

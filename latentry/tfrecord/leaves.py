@@ -103,11 +103,6 @@ def root_key(row: Feature) -> str:
     return "" if children(row) else "value"
 
 
-def child_key(key: str, name: str) -> str:
-    """Return the key of a member of the dict or tuple that is stored under `key`."""
-    return f"{key}/{name}" if key else name
-
-
 def innermost(feature: Feature) -> Feature:
     """Return what a feature holds inside any lists and nullables."""
     return innermost(feature.item) if isinstance(feature, ListOf | Nullable) else feature

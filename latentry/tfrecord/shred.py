@@ -11,7 +11,7 @@ import numpy as np
 from latentry.schemas import Bytes, ClassLabel, DictOf, ListOf, Nullable, Tensor, Text, TupleOf
 from latentry.schemas.features import Feature, Schema, children
 from latentry.tfrecord import values as convert
-from latentry.tfrecord.leaves import Column, child_key, leaves_of, numpy_dtype, root_key
+from latentry.tfrecord.leaves import Column, leaves_of, numpy_dtype, root_key
 from latentry.tfrecord.spans import Ints, MalformedError, boundaries, cut
 from latentry.tfrecord.values import MismatchError, object_array
 
@@ -118,7 +118,7 @@ class _Shredder:
             case _:
                 members = zip(children(feature).items(), _members(feature, batch), strict=True)
                 for (name, child), column in members:
-                    self.add(child, child_key(key, name), column, lengths)
+                    self.add(child, f"{key}/{name}" if key else name, column, lengths)
 
     def _add_varying(self, tensor: Tensor, key: str, batch: Any, lengths: tuple[Ints, ...]) -> None:
         arrays = convert.row_arrays(batch, tensor, self.rounding)
@@ -186,7 +186,7 @@ def unshred_column(
     """Rebuild the batch of one feature, which is stored under `key` inside `depth` lists."""
     if members := children(feature):
         batches = {
-            name: unshred_column(child, child_key(key, name), columns, depth)
+            name: unshred_column(child, f"{key}/{name}" if key else name, columns, depth)
             for name, child in members.items()
         }
         if len(set(map(len, batches.values()))) > 1:
