@@ -13,6 +13,9 @@ from support import by_id, encode, picture
 
 SIZES = [(97, 64), (70, 131), (80, 80), (45, 58), (26, 19), (203, 150)]  # width, height
 SQUARE = {"size": {"height": 16, "width": 16}}
+LAYERS = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+LAYERS |= {"num_attention_heads": 2}
+VIT = LAYERS | {"image_size": 32, "patch_size": 8}
 
 
 def photos(folder="photos", sizes=SIZES):

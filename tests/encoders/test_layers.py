@@ -9,32 +9,13 @@ from PIL import Image
 
 import latentry
 from latentry import SpecError
-from models import photos, stored
+from models import VIT, stored
 from support import picture
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("paths")]
 
-SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 3}
-SIZES |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+SIZES = VIT | {"num_hidden_layers": 3}
 SWIN = {"image_size": 32, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4}
-
-
-@pytest.fixture(autouse=True)
-def paths(torch):
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield photos(sizes=[(32, 32)] * 3)
-
-
-@pytest.fixture
-def save(transformers):
-    def save(class_name, **config):
-        class_ = getattr(transformers, class_name)
-        (model := class_(class_.config_class(**config or SIZES)).eval()).save_pretrained("model")
-        transformers.ViTImageProcessorPil(size=32).save_pretrained("model")
-        return model
-
-    return save
 
 
 def encode(encoder="model", name="a", source="photos", **options):
@@ -42,7 +23,7 @@ def encode(encoder="model", name="a", source="photos", **options):
 
 
 def test_numbers_and_names_of_transformers(save, paths, x, cli, tfds, runtime):
-    states = save("Dinov2Model")(x, output_hidden_states=True).hidden_states
+    states = save("Dinov2Model", **SIZES)(x, output_hidden_states=True).hidden_states
     flags = "--layer 3,-2 --layer encoder.layer.0 --output cls --output hidden_state"
     cli("encode", "photos", "--name", "a", "--encoder", "model", *flags.split())
     found = stored(latents := latentry.load("a"), paths)
@@ -73,7 +54,7 @@ def test_one_layer_gives_its_vector_and_a_new_checkpoint(
 
 
 def test_before_the_first_block_the_default_is_the_mean(save, paths, x):
-    embedded = save("ViTModel")(x, output_hidden_states=True).hidden_states[0]
+    embedded = save("ViTModel", **SIZES)(x, output_hidden_states=True).hidden_states[0]
     np.testing.assert_allclose(stored(encode(layer=0), paths), embedded[:, 1:].mean(1), atol=1e-5)
 
 
@@ -121,7 +102,7 @@ def test_a_cube_of_features_is_averaged_over_its_rows_and_columns(torch, paths, 
 
 
 def test_a_module_of_transformers_keeps_its_checkpoint(save, paths, x):
-    model, options = save("ViTModel"), {"size": 32, "normalize": "symmetric", "layer": 2}
+    model, options = save("ViTModel", **SIZES), {"size": 32, "normalize": "symmetric", "layer": 2}
     found = stored(encode(model, **options), paths)
     assert encode(model, **options).version == "1.0.0"
     np.testing.assert_allclose(
@@ -145,7 +126,7 @@ def test_each_output_has_its_own_accuracy(torch):
 
 
 def test_what_is_refused(torch, save):
-    save("ViTModel")
+    save("ViTModel", **SIZES)
     shared, module = torch.nn.ReLU(), {"size": 32, "normalize": "unit"}
     for encoder, options, word in [
         ("model", {"layer": 4}, "0 to 3"),

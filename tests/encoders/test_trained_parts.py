@@ -13,37 +13,16 @@ from PIL import Image
 import latentry
 from latentry import SpecError
 from latentry.encoders.huggingface import library
-from models import photos, stored
+from models import LAYERS, VIT, photos, stored
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("paths")]
 
-LAYERS = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
-LAYERS |= {"num_attention_heads": 2}
-VIT = LAYERS | {"image_size": 32, "patch_size": 8}
 TOWER = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2}
 OPEN_CLIP = {
     "embed_dim": 8,
     "vision_cfg": {"image_size": 32, "layers": 2, "width": 16, "head_width": 8, "patch_size": 8},
     "text_cfg": {"context_length": 8, "width": 8, "heads": 2, "layers": 1},
 }
-
-
-@pytest.fixture(autouse=True)
-def paths(torch):
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield photos(sizes=[(32, 32)] * 3)
-
-
-@pytest.fixture
-def save(transformers):
-    def save(class_name, folder="model", **config):
-        class_ = getattr(transformers, class_name)
-        (model := class_(class_.config_class(**config or VIT)).eval()).save_pretrained(folder)
-        transformers.ViTImageProcessorPil(size=32).save_pretrained(folder)
-        return model
-
-    return save
 
 
 def encode(encoder="model", name="a", **options):
