@@ -16,7 +16,6 @@ from latentry.support.messages import first_line, some
 
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
 OWN_WRAPPER = "Load it yourself, and pass it to latentry.encode or a py: encoder."
-NEW_TOKENIZER = "Save one beside it, and set a new encoder version: no image is encoded again."
 
 _DESCRIPTIVE_KEYS = {"transformers_version", "dtype", "torch_dtype", "id2label", "label2id"}
 # These are not trained, or only in pretraining.

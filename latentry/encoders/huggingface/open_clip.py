@@ -16,17 +16,17 @@ from latentry.encoders.file_backend import ModelDescription
 from latentry.encoders.huggingface import library, processor
 from latentry.encoders.huggingface.adapters import apply_adapter
 from latentry.encoders.huggingface.repository import OPEN_CLIP, Repository, Settings, read_json
+from latentry.encoders.huggingface.text import EncodeText, warn_of_truncation, with_tokenizer
 from latentry.encoders.huggingface.weights import weights_digest
 from latentry.encoders.layers import CutModel
 from latentry.encoders.torch_model import inference, library_model, torch_export, torch_model
-from latentry.errors import LatentryError, SpecError
+from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint, layer_settings
 from latentry.schemas.project import HuggingFaceSpec
 from latentry.schemas.recipe import Normalization, Preprocess, Recipe
 from latentry.support.digests import digest_values
 from latentry.support.imports import import_extra, import_torch
-from latentry.support.messages import counted
-from latentry.support.progress import log, only_logging
+from latentry.support.progress import only_logging
 
 _LOADS_MORE = re.compile("trust_remote_code|checkpoint_path|pretrained_cfg|hf[-_]hub:|local-dir:")
 
@@ -110,26 +110,19 @@ def _recipe(model: Any, choices: Preprocess) -> Recipe:
     return recipe
 
 
-def _text_encoder(model: Any, folder: Path) -> Any:
-    """Return a function of texts and a precision. A bad tokenizer is an error only once it runs."""
-    tokenizer, problem = None, ""
-    try:
+def _text_encoder(model: Any, folder: Path) -> EncodeText:
+    def load_tokenizer() -> Any:
         if _config(folder)["model_cfg"].get("text_cfg", {}).get("hf_tokenizer_name"):
             library.load_tokenizer(folder)  # which refuses one that is absent or has its own code
         with _using_open_clip("tokenizer") as open_clip:
-            tokenizer = open_clip.get_tokenizer(f"local-dir:{folder}")
-    except SpecError as error:
-        problem = str(error)
+            return open_clip.get_tokenizer(f"local-dir:{folder}")
 
-    def encode(texts: list[str], precision: str) -> Outputs:
-        if tokenizer is None:
-            raise LatentryError(f"{problem} {library.NEW_TOKENIZER}")
+    def encode(tokenizer: Any, texts: list[str], precision: str) -> Outputs:
         tokens, length = tokenizer(texts), tokenizer.context_length
         with_room = tokenizer(texts, context_length=length + 1)[:, :length]
-        if long := int((with_room != tokens).any(1).sum()):
-            log.warning(f"Cut {counted(long, 'text')} to the model's limit of {length} tokens.")
+        warn_of_truncation(int((with_room != tokens).any(1).sum()), length)
         with inference(model, precision):
             features = model.encode_text(tokens.to(best_torch_device()), normalize=False)
             return {"pooled": features.float().cpu().numpy()}
 
-    return encode
+    return with_tokenizer(load_tokenizer, encode)
