@@ -32,7 +32,6 @@ from latentry.sources.entries import LOCATOR
 from latentry.store.outputs import find_output
 from latentry.store.releases import Placement, Release
 from latentry.store.verification import changed_files, damage_message, intact_files
-from latentry.store.versions import next_version
 from latentry.support.arrow_ops import without
 from latentry.support.messages import counted
 from latentry.validation import findings
@@ -56,11 +55,8 @@ class Plan:
         """Raise for a wrong path or a taken version, before any model is trained or run."""
         for images in self.run.project.only(self.name).images:
             self.run.images(images)
-        releases = self.run.store.releases(self.name)
-        if self.run.project.latents[self.name].version in (
-            *releases.versions(),
-            *releases.removed(),
-        ):
+        version = self.run.project.latents[self.name].version
+        if version in self.run.store.releases(self.name).taken():
             self.latents.place()
 
     @cached_property
@@ -132,8 +128,7 @@ class Plan:
             return checkpoint
         sizes = (len(f) if isinstance(f, bytes) else f.size() for f in checkpoint.files.values())
         self._imported_bytes += sum(sizes)
-        taken = self.run.store.checkpoints(encoder).versions()
-        version = checkpoint.version or next_version(taken, "major")
+        version = checkpoint.version or self.run.store.checkpoints(encoder).next_version()
         return checkpoint.draft.model_copy(update={"version": version})
 
     def _is_new(self, checkpoint: Checkpoint) -> bool:

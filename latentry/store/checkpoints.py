@@ -39,6 +39,10 @@ class Checkpoints(Generic[C]):
         names = sorted_versions(self.folder.names())
         return [version for version in names if (self.folder / version).committed()]
 
+    def next_version(self) -> str:
+        """Return the version that a new checkpoint gets, unless it is given one."""
+        return next_version(self.versions(), "major")
+
     def directory(self, version: str) -> Location:
         if not (directory := (self.folder / version).committed()):
             hint = choices(version, self.versions(), "versions")
@@ -66,7 +70,7 @@ class Checkpoints(Generic[C]):
             raise SpecError(
                 f"The checkpoint {checkpoint.ref} exists with other weights or settings, and "
                 f"checkpoints never change. Set a new encoder version, such as "
-                f"{next_version(self.versions(), 'major')}, or omit it."
+                f"{self.next_version()}, or omit it."
             )
         return checkpoint
 
@@ -92,7 +96,7 @@ class Checkpoints(Generic[C]):
             held_by = {n: f.url.removeprefix(f"{self.folder.parent}/") for n, f in held.items()}
         while True:
             # Read the versions first: one that appears after `find` must make the commit fail.
-            number = version or next_version(self.versions(), "major")
+            number = version or self.next_version()
             if existing := self.find(draft.identity, version):
                 return existing
             update = {"version": number, "files": digests, "held_by": held_by}

@@ -117,6 +117,10 @@ class Releases:
         retracted = self.retracted()
         return [version for version in self.versions() if version not in retracted]
 
+    def taken(self) -> list[str]:
+        """Return the versions that can never be used again, oldest first."""
+        return sorted_versions([*self.versions(), *self.removed()])
+
     def retracted(self) -> dict[str, Withdrawal]:
         return self._withdrawals("retractions")
 

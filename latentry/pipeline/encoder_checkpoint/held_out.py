@@ -12,7 +12,6 @@ from latentry.sources.names import is_held_out
 from latentry.store.documents import parse_table, table_bytes
 from latentry.store.layout import Store
 from latentry.store.references import releases_made_from
-from latentry.store.versions import next_version
 from latentry.support.arrow_ops import having, without
 from latentry.support.messages import counted, some
 
@@ -40,7 +39,7 @@ def check_held_out(store: Store, checkpoint: Checkpoint | None, table: pa.Table)
     if not len(rows := held_out_rows(table.select(["id", "image", "split"]))):
         return
     if len(seen := having(rows, "image", _training_images(store, checkpoint))):
-        version = next_version(store.checkpoints(checkpoint.name).versions(), "major")
+        version = store.checkpoints(checkpoint.name).next_version()
         raise SpecError(
             f"{checkpoint.ref} was trained on {counted(len(seen), 'image')} now in "
             f"{some(seen['split'].unique().to_pylist())}: {some(seen['id'], 3)}. To train it again "

@@ -31,7 +31,6 @@ from latentry.schemas.manifests import ImageIndex
 from latentry.schemas.project import MaeSpec
 from latentry.store.caches import Cache
 from latentry.store.layout import Store
-from latentry.store.versions import next_version
 from latentry.support.arrow_ops import having, texts_at, without
 from latentry.support.digests import digest_arrays, digest_values, id_hashes
 from latentry.support.messages import counted, some
@@ -134,7 +133,7 @@ def _warn_if_images_differ(store: Store, trained: Checkpoint, index: ImageIndex)
         return
     remaining = having(read_index(store, index), "image", training.sample)["image"].unique()
     if 2 * len(remaining) <= len(set(training.sample)):
-        version = next_version(store.checkpoints(trained.name).versions(), "major")
+        version = store.checkpoints(trained.name).next_version()
         log.warning(
             f"{trained.ref} was trained on {counted(training.train_images, 'image')} from "
             f"{training.path or training.images}, which differ from these, and is reused. To train "

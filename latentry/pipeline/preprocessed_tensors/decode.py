@@ -55,7 +55,7 @@ def training_tensors(
     """Return the tensors of the images that an MAE is trained on, now or earlier."""
     spec = project.encoders[encoder]
     assert isinstance(spec, MaeSpec)
-    trained = store.checkpoints(encoder).find(mae.spec_digest(spec), spec.version)
+    trained = mae.find_trained(store, encoder, spec)
     recipe = mae.training_recipe(store, encoder, spec).for_pixels()
     return _tensors(
         store, compute, index, recipe, _releases(store, project, index, encoder, trained)

@@ -8,7 +8,6 @@ from latentry.schemas.base import Model, Name, Version
 from latentry.schemas.checkpoint import AnyCheckpoint, Checkpoint, ExternalCheckpoint
 from latentry.store.layout import Store
 from latentry.store.references import find_any_checkpoint
-from latentry.store.versions import next_version
 from latentry.support.digests import digest_values
 from latentry.support.progress import log
 
@@ -52,7 +51,7 @@ def resolve_checkpoint(store: Store, given: GivenCheckpoint) -> AnyCheckpoint:
         )
     return ExternalCheckpoint(
         name=given.name,
-        version=given.version or next_version(checkpoints.versions(), "major"),
+        version=given.version or checkpoints.next_version(),
         digest=digest,
         notes=given.notes,
         kind="external",

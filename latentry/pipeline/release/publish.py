@@ -17,7 +17,7 @@ from latentry.store.releases import (
     metadata_bytes,
 )
 from latentry.store.verification import changed_files, trust_files
-from latentry.store.versions import next_version, renumbered, sorted_versions
+from latentry.store.versions import next_version, renumbered
 from latentry.support.messages import byte_size
 from latentry.support.progress import log
 from latentry.tfrecord.tfds import tfds_files
@@ -111,8 +111,7 @@ def unpublished_notes(store: Store, spec: LatentsSpec, metadata: ReleaseMetadata
     """Return a warning if the run was given notes that no release of the set has."""
     if any(notes.startswith(spec.notes) for notes in metadata.release_notes.values()):
         return None
-    releases = store.releases(metadata.name)
-    version = next_version(sorted_versions([*releases.versions(), *releases.removed()]), "patch")
+    version = next_version(store.releases(metadata.name).taken(), "patch")
     return (
         f"The notes were not published, because {metadata.ref} is up to date and releases never "
         f"change. To publish them, set version to {version} as well."
