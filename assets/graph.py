@@ -46,6 +46,11 @@ _FORMATS = {
 Decorator = Callable[[Callable[..., Any]], dg.AssetsDefinition]
 
 
+def selected_stages(context: dg.AssetExecutionContext) -> set[Stage]:
+    """Return the assets that this step's run executes."""
+    return {tuple(key.path) for key in context.job_def.asset_layer.executable_asset_keys}
+
+
 class Graph:
     """A project's asset specs. Sets with the same images or encoder share those assets."""
 
@@ -77,8 +82,7 @@ class Graph:
         own = Run(
             store.open(), self.project, run.run_id, sets, compute.open(store), True, settled=settled
         )
-        selected = {tuple(key.path) for key in context.job_def.asset_layer.executable_asset_keys}
-        kinds = "latent_tfrecords", "release"
+        selected, kinds = selected_stages(context), ("latent_tfrecords", "release")
         names = [n for n in self.project.latents if any((n, kind) in selected for kind in kinds)]
         return replace(own, together=own.together or (self.project, names))
 

@@ -8,7 +8,7 @@ import dagster as dg
 
 from latentry.assets.checks import hold_result, retraction_result, way_to_accept
 from latentry.assets.event_log import EventLog, data_version
-from latentry.assets.graph import Graph
+from latentry.assets.graph import Graph, selected_stages
 from latentry.assets.stages import ReleaseConfig
 from latentry.assets.status import status_after_release
 from latentry.assets.store_events import list_on_checkpoint, show
@@ -46,10 +46,9 @@ def release_asset(graph: Graph, stage: Stage) -> dg.AssetsDefinition:
         run, events = graph.run(context, store, compute), EventLog(context.instance, graph)
         order = run_order(run.project, stage)
         stored = {s: latest_output(run.store, s, MANIFESTS[s[-1]], run.id) for s in order}
-        selected = {tuple(key.path) for key in context.job_def.asset_layer.executable_asset_keys}
         done = {
             each: manifest
-            for each in selected.intersection(order[:-1])
+            for each in selected_stages(context).intersection(order[:-1])
             if (manifest := find_in_run(run.store, each, MANIFESTS[each[-1]], run.id))
         }
         resume = Resume(done, config.overrides(graph.project.latents[name]))

@@ -12,7 +12,7 @@ import dagster as dg
 from latentry.assets import store_events
 from latentry.assets.checks import hold_result, way_to_accept
 from latentry.assets.event_log import Event, EventLog
-from latentry.assets.graph import Graph
+from latentry.assets.graph import Graph, selected_stages
 from latentry.errors import HeldError, LatentryError, SpecError
 from latentry.pipeline.plan import Plan
 from latentry.pipeline.run import Run
@@ -41,7 +41,7 @@ def statuses_after(
     source: Stage, context: dg.AssetExecutionContext, graph: Graph, run: Run
 ) -> Iterator[Event]:
     """Check the status of the sets that use a source, unless another step of the run will."""
-    selected = {tuple(key.path) for key in context.job_def.asset_layer.executable_asset_keys}
+    selected = selected_stages(context)
     if any(stage[-1] in MANIFESTS for stage in selected & graph.specs.keys()):
         return  # a run that builds something has no time for the other sets
     for name, spec in graph.project.latents.items():

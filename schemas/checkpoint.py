@@ -123,6 +123,10 @@ class BaseCheckpoint(Stored):
         return f"{self.name}@{self.version}"
 
     @property
+    def ref_with_digest(self) -> str:
+        return f"{self.ref} ({self.digest[:8]})"
+
+    @property
     def identity(self) -> str:
         """What decides whether the store already has this checkpoint."""
         return self.digest

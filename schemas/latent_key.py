@@ -39,8 +39,7 @@ class TextKey(LenientModel):
         return cls.model_validate(dict(spec) | resolved)
 
     def __str__(self) -> str:
-        encoder = f"{self.checkpoint.ref} ({self.checkpoint.digest[:8]})"
-        return f"{self.column} by {encoder}, up to {self.max_length} tokens"
+        return f"{self.column} by {self.checkpoint.ref_with_digest}, up to {self.max_length} tokens"
 
     @property
     def digest(self) -> str:
@@ -148,7 +147,7 @@ class LatentKey(LenientModel):
         if self.precision == "int8":
             others["calibration"] = others.pop("quantized") or "a new calibration"
         return {
-            "checkpoint": f"{self.checkpoint.ref} ({self.checkpoint.digest[:8]})",
+            "checkpoint": self.checkpoint.ref_with_digest,
             **self.recipe.model_dump(mode="json"),
             **{
                 n: str(v) if isinstance(v, Model) else v for n, v in others.items() if v is not None

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from latentry.encoders.batching import by_name
-from latentry.encoders.torch_model import inference, placement
+from latentry.encoders.torch_model import inference, placement, uncompiled
 from latentry.ingest.natives import to_array
 from latentry.support.imports import import_extra, import_keras, import_onnx_runtime
 
@@ -55,7 +55,7 @@ def keras_scales_input(model: Any, images: Any) -> bool:
 
 
 def torch_scales_input(module: Any, images: Any) -> bool:
-    torch, module = sys.modules["torch"], getattr(module, "_orig_mod", module)
+    torch, module = sys.modules["torch"], uncompiled(module)
     if isinstance(module, torch.jit.ScriptModule):  # its operations cannot be watched
         return False
 

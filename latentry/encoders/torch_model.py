@@ -131,6 +131,11 @@ def is_torch_module(value: object) -> bool:
     return torch is not None and isinstance(value, torch.nn.Module)
 
 
+def uncompiled(module: Any) -> Any:
+    """Return the module that `torch.compile` wrapped, or else the module itself."""
+    return getattr(module, "_orig_mod", module)
+
+
 @contextmanager
 def inference(module: Any, precision: str) -> Iterator[None]:
     """Run a module for inference in this precision, whatever autocast the caller is in."""

@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentry.tfrecord.spans import Ints
+from latentry.validation.keypoints import Floats
 from latentry.validation.neighbours import NEIGHBOURS, as_float32
-
-Floats = NDArray[np.floating[Any]]
 
 MIN_CLASS = 3  # images. Fewer cannot show what a class looks like
 

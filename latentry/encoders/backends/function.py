@@ -27,7 +27,13 @@ from latentry.encoders.file_backend import existing
 from latentry.encoders.input_range import keras_scales_input, torch_scales_input
 from latentry.encoders.layers import HIDDEN_STATE, CutModel
 from latentry.encoders.model_cache import cache_model
-from latentry.encoders.torch_model import TorchModel, evaluation_mode, is_torch_module, torch_model
+from latentry.encoders.torch_model import (
+    TorchModel,
+    evaluation_mode,
+    is_torch_module,
+    torch_model,
+    uncompiled,
+)
 from latentry.encoders.user_code.code import source_of
 from latentry.encoders.user_code.differences import STATE_FILE, EncoderState, describe_differences
 from latentry.encoders.user_code.identity import EXACT, Inspection, inspect_encoder
@@ -293,13 +299,13 @@ def _cut(function: Any, layers: list[Layer]) -> LoadedModel:
             "layer is for a PyTorch module, or a model in files. Remove it, and let your function "
             "return that layer's output."
         )
-    module = getattr(function, "_orig_mod", function)  # compiled code would not stop at a hook
+    module = uncompiled(function)  # compiled code would not stop at a hook
     return torch_model(module, CutModel(module, module, layers))
 
 
 def _converts_arrays(module: Any, recipe: Recipe) -> bool:
     """Return whether a module is written, like a function, to take a numpy NHWC batch."""
-    module, pixels = getattr(module, "_orig_mod", module), probe.probe_pixels(recipe.size)
+    module, pixels = uncompiled(module), probe.probe_pixels(recipe.size)
     try:
         with evaluation_mode(module):
             outputs = by_name(module(model_input(pixels, recipe)))

@@ -151,9 +151,8 @@ def _settings(metadata: ReleaseMetadata) -> dict[str, Any]:
     """Return what can be compared of any release, encoded or saved."""
     settings: dict[str, Any] = {"the number of rows": metadata.rows}
     for name, column in metadata.latent_columns.items():
-        made_by = f"{column.checkpoint.ref} ({column.checkpoint.digest[:8]})"
         scaling = f", normalised ({column.space[:8]})" if column.normalized else ""
-        settings[f"the checkpoint of {name}"] = made_by + scaling
+        settings[f"the checkpoint of {name}"] = column.checkpoint.ref_with_digest + scaling
     columns = metadata.record_schema.columns.items()
     return settings | {f"column {name}": repr(feature) for name, feature in columns}
 

@@ -10,7 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentry.dataset.matching import unmatched
-from latentry.pipeline.release.changes import excluded_hashes, exclusion_hashes, renamed_labels
+from latentry.pipeline.release.changes import (
+    excluded_hashes,
+    exclusion_hashes,
+    renamed_labels,
+    renumbering,
+)
 from latentry.schemas import PreprocessedTensors, Published
 from latentry.schemas.project import ImagesSpec
 from latentry.schemas.settings import SettingChanges, Settings, source_settings, without_folders
@@ -20,7 +25,6 @@ from latentry.sources.names import is_held_out
 from latentry.sources.selection import PathSelection, limit_ranks
 from latentry.store.layout import Store
 from latentry.store.outputs import find_output
-from latentry.store.versions import renumbered
 from latentry.support.arrow_ops import (
     differs,
     filter_rows,
@@ -234,8 +238,8 @@ class _Update:
     def _renumbering(self) -> Iterator[str]:
         old, index = self.before.classes, self.index
         is_own_choice = index.source.classes or set(old).isdisjoint(index.labels)
-        if (moves := renumbered(old, index.labels, index.renamed_classes)) and not is_own_choice:
-            yield f"Classes were renumbered: {some(moves, 3)}."
+        if (moves := renumbering(old, index.labels, index.renamed_classes)) and not is_own_choice:
+            yield moves
 
 
 def _gone(noun: str, plural: str, names: list[str]) -> Iterator[str]:
