@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from latentry.cli import options
-from latentry.cli.options import AsJson, ProjectFile, StoreUrl, optional, store_opener
+from latentry.cli.options import AsJson, Name, ProjectFile, StoreUrl, optional, store_opener
 from latentry.cli.terminal import print_outcome, print_result
 from latentry.support.messages import counted, format_table
 
@@ -15,14 +14,14 @@ def convert(
     table: Annotated[
         str, typer.Argument(metavar="TABLE", help="A Parquet, JSON Lines, CSV or .npz file.")
     ],
-    name: options.Name,
+    name: Name,
     column: list[str] | None = optional("Keep only this column. Repeat for several.", "NAME"),
     compression: str | None = optional("none (the default) or zlib.", "METHOD"),
-    decimal: options.Decimal = None,
+    decimal: str | None = optional("The table's decimal mark, if it is ambiguous.", ".|,"),
     encoding: str | None = optional("The encoding of text that is not Unicode.", "NAME"),
-    version: options.Version = None,
-    notes: options.Notes = None,
-    description: options.Description = None,
+    version: str | None = optional("The release's version. Default: automatic.", "X.Y.Z"),
+    notes: str | None = optional("Release notes.", "TEXT"),
+    description: str | None = optional("A description of the set.", "TEXT"),
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,

@@ -76,7 +76,3 @@ Source = Annotated[
 ]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="SET, SET@X.Y.Z, or a release's path.")]
 Name = Annotated[str, option("The set's name, in lower_snake_case.", "SET")]
-Version = Annotated[str | None, option("The release's version. Default: automatic.", "X.Y.Z")]
-Notes = Annotated[str | None, option("Release notes.", "TEXT")]
-Decimal = Annotated[str | None, option("The table's decimal mark, if it is ambiguous.", ".|,")]
-Description = Annotated[str | None, option("A description of the set.", "TEXT")]

@@ -268,7 +268,7 @@ def keras_mode(training: bool) -> Iterator[None]:
 
 
 def graph_model(
-    forward: Callable[[Any], Any], size: tuple[int, int], cpu_batch: int = LoadedModel.batch_size
+    forward: Callable[[Any], Any], size: tuple[int, int], cpu_batch: int
 ) -> LoadedModel:
     """Wrap `forward` in a `tf.function`, with a batch size and thread count for this device.
 

@@ -105,7 +105,7 @@ def _compare(pairs: Ints, table: pa.Table, images: SetImages) -> NDArray[np.uint
     digests = np.array(texts_at(table["image"], pairs.ravel())).reshape(pairs.shape)
     pairs = np.take_along_axis(pairs, order := np.argsort(digests, axis=0), 0)  # one verdict a pair
     keys = np.char.add(*np.take_along_axis(digests, order, 0))
-    known = (cache := images.relations(altered_copies.REVISION)).read()
+    known = (cache := images.relations()).read()
     earlier = np.append(to_numpy(known["relation"]), np.uint8(Relation.UNKNOWN))
     found = earlier[positions_in(pa.array(keys.tolist()), known["image"])]
     missing = np.flatnonzero(found == Relation.UNKNOWN)

@@ -161,10 +161,10 @@ class SetImages:
         known = cache.read().drop_columns("stored_in")
         return take_rows(left_join(rows, known, "image"), np.argsort(order))
 
-    def relations(self, revision: int) -> RowCache:
+    def relations(self) -> RowCache:
         """The `Relation` of each pair that was compared, by its two digests."""
         return Cache.RELATIONS.rows(
-            self._store, digest_values(revision), pa.field("relation", pa.uint8())
+            self._store, digest_values(REVISION), pa.field("relation", pa.uint8())
         )
 
     def _arrays(self, kind: Kind, rows: pa.Table, shape: tuple[int, ...], remember: bool) -> Pixels:

@@ -42,8 +42,8 @@ def spot_check(
     rows: IndexedRows,
     images: SetImages,
     unchecked: tuple[str, ...],
-    must_encode: bool = False,
-    not_finite: Collection[str] = (),
+    must_encode: bool,
+    not_finite: Collection[str],
 ) -> SpotCheck:
     """Compare a sample of the candidate's views and captions with re-encoded or stored ones.
 
