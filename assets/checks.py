@@ -15,7 +15,7 @@ from latentry.store.layout import Store
 from latentry.store.outputs import latest_output, load_output
 from latentry.support.progress import log
 
-NAMES: tuple[str, ...] = (*get_args(CheckName), *get_args(FindingName))
+_NAMES: tuple[str, ...] = (*get_args(CheckName), *get_args(FindingName))
 
 _KEPT, _NOT_HELD = "not_retracted", "not_held"
 _MAX_IDS = 100
@@ -27,12 +27,12 @@ def report_checks(name: str, settings: ValidationSpec) -> dg.AssetChecksDefiniti
         dg.AssetKey([name, "validation_report"]),
     )
     blocking = {*get_args(CheckName), *settings.block}
-    specs = [dg.AssetCheckSpec(n, asset=report_key, blocking=n in blocking) for n in NAMES]
+    specs = [dg.AssetCheckSpec(n, asset=report_key, blocking=n in blocking) for n in _NAMES]
     # The report comes after the records, so the checks on those cannot block it.
     copy = "A result from `validation_report`, where the same check can block the release."
     specs += [
         dg.AssetCheckSpec(n, asset=records, additional_deps=[report_key], description=copy)
-        for n in NAMES
+        for n in _NAMES
     ]
 
     @dg.multi_asset_check(name=f"{name}__checks", specs=specs, can_subset=True)
@@ -115,7 +115,7 @@ def check_results(report: Report) -> Iterator[dict[str, Any]]:
     results |= {name: _result("skipped", reason) for name, reason in report.skipped.items()}
     unmeasured = _result("skipped", "Skipped, because it was not measured for this set.")
     # In a run that fails, Dagster would show it as a check that crashed, so it warns instead.
-    for name in (name for name in NAMES if name in ran or report.verdict == "block"):
+    for name in (name for name in _NAMES if name in ran or report.verdict == "block"):
         for kind in ("validation_report", "latent_tfrecords"):
             key = dg.AssetKey([report.name, kind])
             yield {"asset_key": key, "check_name": name, **results.get(name, unmeasured)}

@@ -22,7 +22,7 @@ from latentry.store.leases import holders
 from latentry.store.outputs import find_in_run
 from latentry.support.digests import digest_values
 
-MAX_ATTEMPTS = 3
+_MAX_ATTEMPTS = 3
 
 _SENSOR_TAG = "dagster/sensor_name"
 _SILENT_SECONDS = 300
@@ -53,7 +53,7 @@ class _Cursor(BaseModel):
 
     def unrequested(self, failed: bool) -> list[str]:
         """Return the sets that have changed, and those of a failed run that may be tried again."""
-        retry = self.last_request if failed and self.attempts < MAX_ATTEMPTS else []
+        retry = self.last_request if failed and self.attempts < _MAX_ATTEMPTS else []
         return [n for n, stamp in self.seen.items() if stamp != self.requested.get(n) or n in retry]
 
 
@@ -137,7 +137,7 @@ def update_sensor(name: str, job: Any, reload: Callable[[], Project]) -> dg.Sens
             return _skip(cursor, f"The release is held. See the check not_held of {name}/release.")
         if outcome == "failed":
             return _skip(
-                cursor, f"{MAX_ATTEMPTS} runs have failed. Waiting for the files to change."
+                cursor, f"{_MAX_ATTEMPTS} runs have failed. Waiting for the files to change."
             )
         return _skip(cursor, "Nothing has changed.")
 

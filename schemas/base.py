@@ -17,7 +17,7 @@ RESERVED_NAMES = (
     *("context", "conf", "config", "meta", "input", "output", "type", "bool", "int", "float"),
     *("str", "dict", "arg_dict", "input_arg_dict", "output_arg_dict"),
 )
-LONGEST_NAME = 120
+_LONGEST_NAME = 120
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 _VERSION = re.compile(r"(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)")
@@ -81,14 +81,14 @@ def snake_case(text: str) -> str:
     """Return the valid name that is closest to the text."""
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     name = re.sub(r"[^a-z0-9]+", "_", letters.lower()).strip("_")
-    return (name if name[:1].isalpha() else f"set_{name}".rstrip("_"))[:LONGEST_NAME]
+    return (name if name[:1].isalpha() else f"set_{name}".rstrip("_"))[:_LONGEST_NAME]
 
 
 def check_name(name: str) -> str:
     """Reject a name that would not work as a folder, a TFDS data set and a Dagster job."""
-    if not _NAME.fullmatch(name) or len(name) > LONGEST_NAME:
+    if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
         raise SpecError(
-            f"{name!r} is not a valid name. Use up to {LONGEST_NAME} lower-case letters, digits "
+            f"{name!r} is not a valid name. Use up to {_LONGEST_NAME} lower-case letters, digits "
             f"and underscores, such as {snake_case(name)}."
         )
     return name

@@ -32,7 +32,7 @@ from latentry.tfrecord.values import is_numeric, summarize_value
 T = TypeVar("T")
 Outputs = dict[str, NDArray[Any]]
 
-ONLY_OUTPUT = "latent"  # the output name if a model returns a bare array
+_ONLY_OUTPUT = "latent"  # the output name if a model returns a bare array
 
 GPU_BATCH = 128
 
@@ -223,7 +223,7 @@ def by_name(result: Any) -> Mapping[Any, Any]:
     if isinstance(result, tuple):
         names = getattr(result, "_fields", [f"output_{n}" for n in range(len(result))])
         result = dict(zip(names, result, strict=True))
-    return result if isinstance(result, Mapping) and result else {ONLY_OUTPUT: result}
+    return result if isinstance(result, Mapping) and result else {_ONLY_OUTPUT: result}
 
 
 def named_arrays(result: Any, rows: int) -> Outputs:
@@ -251,7 +251,7 @@ def keras_model(
 ) -> LoadedModel:
     """Wrap a function of Keras operations, on whichever backend `KERAS_BACKEND` has chosen."""
     if import_keras().backend.backend() == "tensorflow":
-        return graph_model(forward, size, cpu_batch)
+        return _graph_model(forward, size, cpu_batch)
     return LoadedModel(keras_mode(training=False)(forward), device=function_device(["keras"]))
 
 
@@ -267,7 +267,7 @@ def keras_mode(training: bool) -> Iterator[None]:
         yield
 
 
-def graph_model(
+def _graph_model(
     forward: Callable[[Any], Any], size: tuple[int, int], cpu_batch: int
 ) -> LoadedModel:
     """Wrap `forward` in a `tf.function`, with a batch size and thread count for this device.

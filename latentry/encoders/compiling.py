@@ -12,7 +12,7 @@ from latentry.encoders.probe import TOLERANCES, relative_errors
 from latentry.support.messages import first_line
 from latentry.support.progress import log
 
-LONG_JOB_SECONDS = 600  # compiling takes about a minute, and gains about a tenth
+_LONG_JOB_SECONDS = 600  # compiling takes about a minute, and gains about a tenth
 TIMED_BATCHES = 10
 
 
@@ -48,7 +48,7 @@ class CompilingLater:
             return False
         seconds = np.median(np.diff(self._starts)) * self._expected / len(images)
         self._expected = 0
-        return bool(seconds >= LONG_JOB_SECONDS)
+        return bool(seconds >= _LONG_JOB_SECONDS)
 
     def _compile(self, images: Any, expected: Any) -> Callable[[Any], Any] | None:
         """Return the compiled function, unless that fails or gives other outputs."""

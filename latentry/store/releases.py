@@ -46,7 +46,7 @@ def read_metadata(directory: Location) -> ReleaseMetadata:
     return validate_stored(ReleaseMetadata, fields, file)
 
 
-def foreign_files(folder: Location) -> list[str]:
+def _foreign_files(folder: Location) -> list[str]:
     """Return the files in a release's folder that are not named like any file of a release."""
     return [path for path, _ in folder.walk() if not _RELEASE_FILE.fullmatch(path)]
 
@@ -198,7 +198,7 @@ class Releases:
         In an object store, its files become `leftovers`.
         """
         folder = self.folder / version
-        if foreign := foreign_files(folder):
+        if foreign := _foreign_files(folder):
             raise SpecError(
                 f"{folder} holds files that Latentry did not write: {some(foreign)}. "
                 "Nothing was deleted. Move them elsewhere first."
@@ -222,7 +222,7 @@ class Releases:
         removed, folders = self.removed(), []
         for version in sorted_versions(self.folder.names()):
             folder = self.folder / version
-            if version in removed and not foreign_files(folder):
+            if version in removed and not _foreign_files(folder):
                 folders.append(folder)
             else:
                 folders += [

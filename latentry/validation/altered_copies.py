@@ -17,7 +17,7 @@ from latentry.images.samples import PixelOptions
 from latentry.validation.copies import largest_mark
 from latentry.validation.keypoints import Floats, Keypoints, align, keypoints
 
-SIDE = 160  # the root of the area at which images are compared
+_SIDE = 160  # the root of the area at which images are compared
 MIN_SIDE = 32
 READ_SIDE = 640  # at most. Most web photos fit it without a resize
 REVISION = 2  # increment it when a change gives other verdicts
@@ -54,8 +54,8 @@ def prepare(pixels: Pixels) -> Prepared | None:
     if min(pixels.shape[:2]) < MIN_SIDE:
         return None
     image = Image.fromarray(_without_padding(pixels))
-    scale = SIDE / np.sqrt(image.width * image.height)
-    size = [int(np.clip(round(side * scale), 2, 4 * SIDE)) for side in image.size]
+    scale = _SIDE / np.sqrt(image.width * image.height)
+    size = [int(np.clip(round(side * scale), 2, 4 * _SIDE)) for side in image.size]
     small = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=1.2)
     return Prepared(np.asarray(small), np.asarray(image.convert("L")), keypoints(small))
 
@@ -83,7 +83,7 @@ def relation(first: Prepared | None, second: Prepared | None) -> Relation:
         # Then a small difference is no side effect of an edit. It may be a defect, or other text.
         in_colour = largest_mark(*(each[None] for each in pixels))[0]
         is_same = mark < 16 + 6 * error and in_colour < 40 + 6 * error
-        is_same = is_same and _has_same_detail(first, second, forward)
+        is_same = is_same and _has_same_detail_in_overlap(first, second, forward)
     if is_same and high > _CONTAINED:
         return Relation.COPY
     # A shared watermark has many corners too, but the rest of the images does not follow it.
@@ -98,11 +98,11 @@ def detail(pixels: Pixels) -> Image.Image | None:
 
 def relation_in_detail(first: Image.Image | None, second: Image.Image | None) -> Relation:
     """Judge a pair that looks the same at 32 pixels, by the `detail` of each."""
-    is_same = not (first and second) or first == second or has_same_detail(first, second)
+    is_same = not (first and second) or first == second or _has_same_detail(first, second)
     return Relation.COPY if is_same else Relation.NONE
 
 
-def has_same_detail(first: Image.Image, second: Image.Image) -> bool:
+def _has_same_detail(first: Image.Image, second: Image.Image) -> bool:
     """Compare two grey images of one frame closely enough to tell one text from another."""
     from scipy.ndimage import gaussian_filter, uniform_filter  # slow to import
 
@@ -118,7 +118,7 @@ def has_same_detail(first: Image.Image, second: Image.Image) -> bool:
     return bool(differs[inside].sum() <= _WINDOW)
 
 
-def _has_same_detail(first: Prepared, second: Prepared, forward: Floats) -> bool:
+def _has_same_detail_in_overlap(first: Prepared, second: Prepared, forward: Floats) -> bool:
     """Warp the image that has more pixels in the shared part onto the other, and compare that."""
     images = [_for_detail(each.detail) for each in (first, second)]
     ours, theirs = (
@@ -134,7 +134,7 @@ def _has_same_detail(first: Prepared, second: Prepared, forward: Floats) -> bool
         (high - low).astype(int).tolist(),
         np.array([[1, 0, low[0]], [0, 1, low[1]], [0, 0, 1]]),
     )
-    return has_same_detail(
+    return _has_same_detail(
         _warped(images[0], shift, size), _warped(images[1], mapping @ shift, size)
     )
 

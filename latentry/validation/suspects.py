@@ -13,7 +13,7 @@ from latentry.validation.graph import Graph, components
 from latentry.validation.labels import MIN_CLASS
 from latentry.validation.sample import label_numbers
 
-MAX_LISTED = 10_000
+_MAX_LISTED = 10_000
 
 _SURE = 0.9
 _USUAL = 0.01  # the share of a clean set that hard examples, or repeated shots, may be
@@ -63,7 +63,7 @@ def same_scene(index: pa.Table, graph: Graph, is_kept: Mask) -> Measure | Skippe
     summary = f"{counted(len(flags), 'pair')} of images in different splits may show one scene."
     summary = summary if flags else "No shots of one scene were found in different splits."
     flags.sort(key=lambda flag: flag.ids)
-    return Measure("same_scene", len(flags), summary, flags[:MAX_LISTED], int(_USUAL * len(index)))
+    return Measure("same_scene", len(flags), summary, flags[:_MAX_LISTED], int(_USUAL * len(index)))
 
 
 def suggested_labels(index: pa.Table, graph: Graph, is_decided: Mask) -> list[Measure | Skipped]:
@@ -90,7 +90,7 @@ def suggested_labels(index: pa.Table, graph: Graph, is_decided: Mask) -> list[Me
     names, has_label = index["label"].drop_null().unique().sort().to_pylist(), labels[rows] >= 0
 
     def flags(chosen: Mask) -> list[Flag]:
-        listed, made = np.flatnonzero(chosen)[:MAX_LISTED], []
+        listed, made = np.flatnonzero(chosen)[:_MAX_LISTED], []
         for id_, at in zip(texts_at(index["id"], rows[listed]), listed, strict=True):
             label, sure = names[found.labels[rank_of[at]]], float(found.confidence[rank_of[at]])
             now = f"labelled {names[labels[rows[at]]]}" if has_label[at] else "unlabelled"
@@ -114,4 +114,4 @@ def suggested_labels(index: pa.Table, graph: Graph, is_decided: Mask) -> list[Me
 
 
 def _cut(count: int) -> str:
-    return f" The surest {MAX_LISTED:,} are listed." if count > MAX_LISTED else ""
+    return f" The surest {_MAX_LISTED:,} are listed." if count > _MAX_LISTED else ""

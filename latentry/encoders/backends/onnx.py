@@ -24,7 +24,7 @@ from latentry.support.imports import import_extra, import_onnx_runtime
 from latentry.support.messages import first_line
 from latentry.support.threads import cores
 
-GRAPH = "model.onnx"
+_GRAPH = "model.onnx"
 
 _INPUT_TYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8"}
 
@@ -49,12 +49,15 @@ class OnnxBackend(FileBackend):
         names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
         if outside := [n for n in names if n.startswith("/") or ".." in PurePosixPath(n).parts]:
             raise SpecError(f"{file} has weights outside its folder: {outside[0]}. Re-export it.")
-        return {GRAPH: file, **{name: existing((file.parent / name).url) for name in sorted(names)}}
+        return {
+            _GRAPH: file,
+            **{name: existing((file.parent / name).url) for name in sorted(names)},
+        }
 
     def describe(self, spec: OnnxSpec, folder: Path, digests: dict[str, str]) -> ModelDescription:
         _, shape, dtype, channels_first = _open(folder, "float32")
         onnx = import_extra("onnx", "onnx", "An ONNX encoder")
-        nodes = onnx.load(folder / GRAPH, load_external_data=False).graph.node
+        nodes = onnx.load(folder / _GRAPH, load_external_data=False).graph.node
         # Dynamic quantisation takes its scale from the whole batch, so images would affect others.
         is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in nodes)
         settings: dict[str, Any] = {"one_at_a_time": True} if is_dynamic else {}
@@ -75,7 +78,7 @@ class OnnxBackend(FileBackend):
         batch = np.ascontiguousarray(
             batch.transpose(0, 3, 1, 2) if channels_first else batch, dtype
         )
-        return "int" in dtype or onnx_scales_input(folder / GRAPH, batch)
+        return "int" in dtype or onnx_scales_input(folder / _GRAPH, batch)
 
     def can_convert(self, checkpoint: Checkpoint) -> bool:
         return not checkpoint.settings.get("one_at_a_time")
@@ -95,7 +98,7 @@ def _open(folder: Path, precision: str) -> tuple[LoadedModel, list[Any], str, bo
         runtime.preload_dlls()  # CUDA libraries that pip installed are not on the search path
         providers.insert(0, (CUDA_PROVIDER, {"use_tf32": int(precision == "tf32")}))
     try:
-        session = runtime.InferenceSession(str(folder / GRAPH), options, providers=providers)
+        session = runtime.InferenceSession(str(folder / _GRAPH), options, providers=providers)
     except Exception as error:
         raise SpecError(f"The ONNX model is damaged or unsupported: {first_line(error)}") from None
     session.disable_fallback()  # or it would move to the CPU after an error, and tell no one
@@ -115,7 +118,7 @@ def _open(folder: Path, precision: str) -> tuple[LoadedModel, list[Any], str, bo
         return dict(zip(names, outputs, strict=True))
 
     def export(files: Path, _: object, outputs: list[str]) -> Graph:
-        return Graph(files / GRAPH, channels_first, outputs)
+        return Graph(files / _GRAPH, channels_first, outputs)
 
     model = LoadedModel.on(onnx_device(session.get_providers()), run, export)
     nhwc = [shape[axis] for axis in (0, 2, 3, 1)] if channels_first else shape

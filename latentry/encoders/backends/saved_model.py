@@ -27,7 +27,7 @@ from latentry.support.digests import digest_values
 from latentry.support.imports import import_tensorflow
 from latentry.support.messages import choices, first_line
 
-GRAPH = "saved_model.pb"
+_GRAPH = "saved_model.pb"
 
 
 class SavedModelBackend(FileBackend):
@@ -39,16 +39,16 @@ class SavedModelBackend(FileBackend):
     needs_normalize = True
 
     def match(self, reference: Any) -> dict[str, Any] | None:
-        is_match = isinstance(reference, str) and (locate(reference) / GRAPH).is_file()
+        is_match = isinstance(reference, str) and (locate(reference) / _GRAPH).is_file()
         return {"path": reference} if is_match else None
 
     def files(self, spec: SavedModelSpec, commit: str | None) -> Files:
         folder = existing(spec.path)
         names = [name for name, _ in folder.walk(hidden=False)]
-        if GRAPH not in names:
-            raise SpecError(f"{folder} has no {GRAPH}. Use the folder that model.export wrote.")
+        if _GRAPH not in names:
+            raise SpecError(f"{folder} has no {_GRAPH}. Use the folder that model.export wrote.")
         subfolders = ("variables/", "assets/")
-        return {n: folder / n for n in names if n == GRAPH or n.startswith(subfolders)}
+        return {n: folder / n for n in names if n == _GRAPH or n.startswith(subfolders)}
 
     def describe(
         self, spec: SavedModelSpec, folder: Path, digests: dict[str, str]

@@ -150,7 +150,7 @@ def _assignments(vit: Any, tensors: _Tensors) -> Iterator[tuple[Any, Array]]:
     yield vit.embed.kernel, tensors.get(_PATCH_WEIGHT).transpose(2, 3, 1, 0).reshape(-1, width)
     yield vit.embed.bias, tensors.get(_PATCH_WEIGHT.replace("weight", "bias"))
     yield vit.class_token, tensors.get("embeddings.cls_token") + positions[0]
-    yield vit.positions, resize_positions(positions[1:], vit.architecture)
+    yield vit.positions, _resize_positions(positions[1:], vit.architecture)
     for number, block in enumerate(vit.blocks):
         path = f"encoder.layer.{number}"
         yield from norm(block.attention_norm, tensors.first(path, "layernorm_before", "norm1"))
@@ -166,7 +166,7 @@ def _assignments(vit: Any, tensors: _Tensors) -> Iterator[tuple[Any, Array]]:
     yield from norm(vit.norm, "layernorm")
 
 
-def resize_positions(table: Array, architecture: VitArchitecture) -> Array:
+def _resize_positions(table: Array, architecture: VitArchitecture) -> Array:
     """Resize position embeddings to the grid with PyTorch's bicubic interpolation.
 
     TensorFlow's bicubic kernel uses a different constant, which would change DINOv2's tokens.

@@ -14,7 +14,7 @@ from latentry.schemas.recipe import Preprocess, Recipe
 from latentry.support.imports import import_extra, import_torch
 from latentry.support.messages import first_line, some
 
-LOCAL = {"local_files_only": True, "trust_remote_code": False}
+_LOCAL = {"local_files_only": True, "trust_remote_code": False}
 OWN_WRAPPER = "Load it yourself, and pass it to latentry.encode or a py: encoder."
 
 _DESCRIPTIVE_KEYS = {"transformers_version", "dtype", "torch_dtype", "id2label", "label2id"}
@@ -63,13 +63,13 @@ def explaining(problem: str) -> Iterator[None]:
         raise SpecError(f"{problem}: {first_line(error)}") from None
 
 
-def without_directives(config: Any) -> Any:
+def _without_directives(config: Any) -> Any:
     """Remove private keys, and those that make transformers fetch code, kernels or other files."""
     if not isinstance(config, dict):
         return config
     named = ("auto_map", "custom_pipelines", "transformers_weights")
     return {
-        key: without_directives(value)
+        key: _without_directives(value)
         for key, value in config.items()
         if not (key in named or key.startswith("_") or key.endswith("_implementation"))
     }
@@ -77,7 +77,7 @@ def without_directives(config: Any) -> Any:
 
 def computation(config: Settings) -> Settings:
     """Return the keys of a config that can change the model's outputs."""
-    kept = without_directives(config).items()
+    kept = _without_directives(config).items()
     return {key: value for key, value in kept if key not in _DESCRIPTIVE_KEYS}
 
 
@@ -106,7 +106,9 @@ def processor_recipe(folder: Path, choices: Preprocess) -> Recipe:
     config, saved = (repository := Repository(str(folder))).config(), repository.processor()
     with quiet_transformers(config) as transformers:
         try:
-            loaded = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **LOCAL)
+            loaded = transformers.AutoImageProcessor.from_pretrained(
+                folder, backend="pil", **_LOCAL
+            )
         except Exception as error:  # transformers raises nearly every type on bad settings
             raise processor.unsupported(f"it does not load ({first_line(error)})") from None
         settings = loaded.to_dict()
@@ -147,11 +149,11 @@ def load_as(class_name: str, folder: Path, config: Settings, **options: Any) -> 
             settings = transformers.CONFIG_MAPPING[_model_type(config)]
             model, report = getattr(transformers, class_name).from_pretrained(
                 folder,
-                config=settings.from_dict(without_directives(config)),
+                config=settings.from_dict(_without_directives(config)),
                 dtype="float32",
                 use_safetensors=True,
                 output_loading_info=True,
-                **LOCAL | options,
+                **_LOCAL | options,
             )
         missing, unused = (
             sorted(name for name in report[kind] if not name.endswith(_UNUSED_WEIGHTS))
@@ -176,7 +178,7 @@ def load_tokenizer(folder: Path, class_name: str = "AutoTokenizer") -> Any:
         quiet("transformers", "A tokenizer") as transformers,
         explaining("The model's tokenizer does not load"),
     ):
-        return getattr(transformers, class_name).from_pretrained(folder, **LOCAL)
+        return getattr(transformers, class_name).from_pretrained(folder, **_LOCAL)
 
 
 def is_clip_tower(config: Settings) -> bool:

@@ -57,7 +57,7 @@ def class_name(settings: Settings) -> str:
     return name.partition("ImageProcessor")[0].partition("FeatureExtractor")[0]
 
 
-def replaces_geometry(choices: Preprocess) -> bool:
+def _replaces_geometry(choices: Preprocess) -> bool:
     return bool(choices.size and (choices.fit or choices.resize))
 
 
@@ -80,7 +80,7 @@ def transformers_recipe(
         try:
             geometry = _geometry(name, settings, model_size)
         except SpecError:
-            if not replaces_geometry(choices):
+            if not _replaces_geometry(choices):
                 raise
         is_bgr = settings.get("do_flip_channel_order")
         return Recipe(
@@ -169,7 +169,7 @@ def check_recipe(
 
     If the user has replaced its geometry, only the colour of a plain image is compared.
     """
-    only_colour = replaces_geometry(choices)
+    only_colour = _replaces_geometry(choices)
     for size in [recipe.size] if recipe.fit == "exact" else _TEST_SIZES:
         pixels = probe_pixels(size)[0] // 2 + 64  # far from black and white, where filters clip
         if only_colour:

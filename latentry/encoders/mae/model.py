@@ -15,7 +15,7 @@ def decoder_architecture(encoder: VitArchitecture) -> VitArchitecture:
     return encoder.model_copy(update={**sizes, "depth": max(1, encoder.depth // 4)})
 
 
-def sine_positions(grid: tuple[int, int], width: int) -> NDArray[Any]:
+def _sine_positions(grid: tuple[int, int], width: int) -> NDArray[Any]:
     """Return (N, W) sine-cosine position embeddings.
 
     The sines and cosines of the row and of the column each take a quarter of the width.
@@ -94,4 +94,4 @@ class Mae(keras.Model):
                 weight.assign(random.normal(0, 0.02, weight.shape))
         for part in (self.encoder, self.decoder):
             width = part.positions.shape[1]
-            part.positions.assign(sine_positions(self.encoder.architecture.grid, width))
+            part.positions.assign(_sine_positions(self.encoder.architecture.grid, width))

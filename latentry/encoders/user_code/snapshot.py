@@ -26,8 +26,8 @@ from latentry.encoders.user_code.ownership import is_library
 from latentry.ingest.natives import to_array
 from latentry.support.digests import digest_arrays, digest_bytes
 
-MAX_OBJECTS = 500_000
-MAX_DEPTH = 100
+_MAX_OBJECTS = 500_000
+_MAX_DEPTH = 100
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, type(...))
 _ARRAY_LIBRARIES = {"numpy", "torch", "jax", "jaxlib", "tensorflow", "keras"}
@@ -110,7 +110,7 @@ class Snapshot:
             return Node("" if private or is_device else _scalar(value))
         key = id(value), names if isinstance(value, ModuleType) else private
         if key not in self._seen:
-            if len(self._seen) > MAX_OBJECTS or self._depth > MAX_DEPTH:
+            if len(self._seen) > _MAX_OBJECTS or self._depth > _MAX_DEPTH:
                 return self._cannot_inspect("state that is too large or nested too deeply")
             self._seen[key] = value, Node("cycle")
             self._depth += 1

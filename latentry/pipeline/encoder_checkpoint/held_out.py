@@ -18,13 +18,13 @@ from latentry.support.messages import counted, some
 TRAINING_IMAGES = "training_images.parquet"
 
 
-def held_out_rows(table: pa.Table) -> pa.Table:
+def _held_out_rows(table: pa.Table) -> pa.Table:
     return having(table, "split", filter(is_held_out, table["split"].unique().to_pylist()))
 
 
 def trainable_rows(table: pa.Table) -> pa.Table:
     """Return the train split, without any image that a held-out split has too."""
-    return without(having(table, "split", ["train"]), "image", held_out_rows(table)["image"])
+    return without(having(table, "split", ["train"]), "image", _held_out_rows(table)["image"])
 
 
 def training_images_bytes(rows: pa.Table) -> bytes:
@@ -36,7 +36,7 @@ def check_held_out(store: Store, checkpoint: Checkpoint | None, table: pa.Table)
     if not (checkpoint and checkpoint.training):
         return
     check_held_out(store, checkpoint.parent, table)
-    if not len(rows := held_out_rows(table.select(["id", "image", "split"]))):
+    if not len(rows := _held_out_rows(table.select(["id", "image", "split"]))):
         return
     if len(seen := having(rows, "image", _training_images(store, checkpoint))):
         version = store.checkpoints(checkpoint.name).next_version()

@@ -180,7 +180,7 @@ class LazyLatents:
         later = self._to_share(missing, needed_by_others)
         shared, reasons = replace(self.pixels, is_shared=True), []
         pixels = shared if later.any() or shared.packs.folder.names() else self.pixels
-        each = count_views(missing) // self.compute.count_workers()
+        each = _count_views(missing) // self.compute.count_workers()
         context = Context(self.latents, pixels, self.latents.views.parts, self.devices, each)
         located = pixels.locate(missing).append_column("views", missing["views"])
         located = located.append_column(PREVIEWS, [self._count_previews(missing)])
@@ -188,7 +188,7 @@ class LazyLatents:
         # Large, since a task starts with an idle encoder and ends with a short batch of each size.
         most = max(16 * pixels.images_per_pack, _IMAGES_PER_TASK)
         chunks = by_whole_files(located, self._rows_per_task(len(missing), most))
-        with bar("Encoding", count_views(missing)) as advance:
+        with bar("Encoding", _count_views(missing)) as advance:
             for result in self.compute.map(encode_views, context, chunks, advance):
                 reasons.append(result.select(rejections.NOTES.names).drop_null())
                 for row in result.filter(result["device"].is_valid()).to_pylist():
@@ -199,7 +199,7 @@ class LazyLatents:
         failed = pa.concat_tables(reasons)["image"]
         encoded = without(missing.select(["image", "views"]), "image", failed)
         self.encoded += len(encoded)
-        self.encoded_views += count_views(encoded)
+        self.encoded_views += _count_views(encoded)
         if len(failed):  # without pixel packs, this stage is the first to decode them
             rejected = self.rejected_with(reasons)
             rejections.check_rejected(self.latents.store, self.tensors.index, rejected)
@@ -248,7 +248,7 @@ class LazyLatents:
 Needed = Callable[[LazyLatents], pa.ChunkedArray]  # the images that other sets will decode alike
 
 
-def count_views(missing: pa.Table) -> int:
+def _count_views(missing: pa.Table) -> int:
     return int(np.bitwise_count(to_numpy(missing["views"])).sum())
 
 

@@ -56,7 +56,7 @@ def find_stored(
             continue
         if held is not None:
             held = having(as_places(held, len(schemas)), ITEM, wanted)
-            tables.append(without(held, "stored_in", damaged(release, urls_in(held))))
+            tables.append(without(held, "stored_in", damaged(release, _urls_in(held))))
             schemas.append(release.metadata.record_schema)
             wanted = without(pa.table({ITEM: wanted}), ITEM, tables[-1][ITEM])[ITEM]
         if not len(wanted):
@@ -73,12 +73,12 @@ def drop_released_parts(store: Store, release: Release) -> None:
         if (held := _unsearched_items(items, release, set())) is None:
             continue
         others = without(cached.select([ITEM, "stored_in"]), ITEM, held[ITEM])
-        if released := urls_in(cached) - urls_in(others):
+        if released := _urls_in(cached) - _urls_in(others):
             (items.parts.folder / f"{release.metadata.ref}{_RELEASED}").write(b"")
             items.parts.remove(released)
 
 
-def urls_in(table: pa.Table) -> set[str]:
+def _urls_in(table: pa.Table) -> set[str]:
     return set(table["stored_in"].unique().to_pylist())
 
 

@@ -37,7 +37,7 @@ from latentry.support.arrow_ops import (
 from latentry.support.globs import nfc
 from latentry.support.messages import counted, some
 
-MOST_GONE = 0.1  # the share of the last release's images
+_MOST_GONE = 0.1  # the share of the last release's images
 
 # What a change to each setting explains. A pattern that differs from the last explains it all.
 _REPLACING = {"source", "dataset"}
@@ -154,7 +154,7 @@ class _Update:
         ]
         before, now = self.before.rows + sampled[0], len(self.rows) + sampled[1]
         # A rename may take an image out of `limit`'s sample, so only a smaller source shows a loss.
-        may_have_lost = not sampled[1] or now < (1 - MOST_GONE) * before
+        may_have_lost = not sampled[1] or now < (1 - _MOST_GONE) * before
         is_lost = self._is_unmatched & may_have_lost & (not self.changed & _SELECTING)
         if self.changed & _CUTTING:
             is_lost &= same_files(self.history.rows, self.rows) < 0
@@ -178,7 +178,7 @@ class _Update:
         return is_lost
 
     def _lost_images(self) -> Iterator[str]:
-        if (count := int(self._is_lost.sum())) > MOST_GONE * self.before.rows:
+        if (count := int(self._is_lost.sum())) > _MOST_GONE * self.before.rows:
             ids = filter_rows(self.history.rows.select(["id"]), self._is_lost)["id"]
             added = int((self.positions < 0).sum())
             advice = f" If they are among the {added:,} new ones, they get new splits."
