@@ -22,10 +22,8 @@ _MAX_IDS = 100
 
 
 def report_checks(name: str, settings: ValidationSpec) -> dg.AssetChecksDefinition:
-    records, report_key = (
-        dg.AssetKey([name, "latent_tfrecords"]),
-        dg.AssetKey([name, "validation_report"]),
-    )
+    records = dg.AssetKey([name, "latent_tfrecords"])
+    report_key = dg.AssetKey([name, "validation_report"])
     blocking = {*get_args(CheckName), *settings.block}
     specs = [dg.AssetCheckSpec(n, asset=report_key, blocking=n in blocking) for n in _NAMES]
     # The report comes after the records, so the checks on those cannot block it.

@@ -53,6 +53,8 @@ def build_definitions(
     sets = graph.project.latents
     jobs = {name: _job(graph, name) for name in sets}
     sensors = [update_sensor(name, jobs[name], load) for name in sets if sets[name].auto_update]
+    if sets:
+        sensors.append(status_sensor(graph, load, _status_name(project, graph)))
     return _InProcessAlone(
         assets=[_ASSETS.get(stage[-1], stage_asset)(graph, stage) for stage in graph.specs],
         asset_checks=[
@@ -60,9 +62,7 @@ def build_definitions(
             *map(release_checks, sets),
         ],
         jobs=list(jobs.values()),
-        sensors=[*sensors, status_sensor(graph, load, _status_name(project, graph))]
-        if sets
-        else [],
+        sensors=sensors,
         resources=dict(RESOURCES),
     )
 

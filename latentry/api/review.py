@@ -60,10 +60,8 @@ def reviewing(
             else f"use latentry update {name} --review"
         )
         raise SpecError(f"The decisions of {name} go to {target}. To change that, {way}.")
-    images, digests = (
-        SetImages(store, index, Recipe(size=1)),
-        read_index(store, index, ["id", "image"]),
-    )
+    images = SetImages(store, index, Recipe(size=1))
+    digests = read_index(store, index, ["id", "image"])
 
     def picture(digest: str, side: int) -> bytes | None:
         ids = having(digests, "image", [digest])["id"][:1].to_pylist()
@@ -76,7 +74,10 @@ def reviewing(
         yield session
         return
     is_new = not target.is_file()
-    write_decisions(target, []) if is_new else read_decisions(target, spec.encoding)
+    if is_new:
+        write_decisions(target, [])
+    else:
+        read_decisions(target, spec.encoding)
     _remember(store, None if is_declared else name, target)
     try:
         yield session

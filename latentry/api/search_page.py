@@ -43,10 +43,8 @@ def search_page(
     try:
         opened = [*enclosing_stores(release.location), store()][0]
         images, index, rows = _source(release, opened, ids)
-        folder, places = (
-            images.folder,
-            {row["id"]: _place(row, images.folder, index) for row in rows},
-        )
+        folder = images.folder
+        places = {row["id"]: _place(row, images.folder, index) for row in rows}
         thumbnails = _thumbnails(release, opened, images, rows)
         _warn_of_missing(rows, index)
     except (LatentryError, OSError) as error:
@@ -79,10 +77,8 @@ def _source(release: Release, store: Store, ids: list[str]) -> tuple[SetImages, 
     wanted = having(IndexedRows(release).columns(["id", "image"]), "id", ids)
     present = read_index(store, index, ["id", "image"]).rename_columns(["present", "image"])
     alike = having(present, "image", wanted["image"]).to_pylist()
-    by_image, own = (
-        {row["image"]: row["present"] for row in alike},
-        {tuple(r.values()) for r in alike},
-    )
+    by_image = {row["image"]: row["present"] for row in alike}
+    own = {tuple(r.values()) for r in alike}
     rows = [
         row | {"present": row["id"] if tuple(row.values()) in own else by_image.get(row["image"])}
         for row in wanted.to_pylist()

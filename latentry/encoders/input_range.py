@@ -50,7 +50,10 @@ def keras_scales_input(model: Any, images: Any) -> bool:
             )
     finally:
         for layer, call in zip(layers, own_calls, strict=True):
-            vars(layer).update(call=call) if call else vars(layer).pop("call", None)
+            if call:
+                vars(layer)["call"] = call
+            else:
+                vars(layer).pop("call", None)
     return _are_scaled(seen)
 
 

@@ -63,10 +63,8 @@ class CutModel:
 
     def _find_layouts(self, image: Any) -> dict[Layer, HiddenLayout]:
         """If a feature map's shape leaves it open, see which of its axes follows the height."""
-        whole, layouts = (
-            self._read(image),
-            dict.fromkeys(self._layers, HiddenLayout.of(self._model)),
-        )
+        whole = self._read(image)
+        layouts = dict.fromkeys(self._layers, HiddenLayout.of(self._model))
         if not any(len(channel_places(x.shape, image.shape[2:])) > 1 for x in whole.values()):
             return layouts
         with suppress(Exception):  # a model of one size raises anything

@@ -90,11 +90,9 @@ class Plan:
         is_released = placement.existing is not None
         store, settings = self.run.store, settings_of(self.run.project, self.name)
         changed = setting_changes(last_settings(store, self.name, settings), settings)
-        harms = (
-            []
-            if is_released
-            else harmful_changes(store, self.name, lazy.tensors, lazy.contents.rows, changed)
-        )
+        harms = []
+        if not is_released:
+            harms = harmful_changes(store, self.name, lazy.tensors, lazy.contents.rows, changed)
         if harms and not self.run.accept:
             raise HeldError(f"{self.name} would be held.", harms)
         encode = 0 if is_released else len(lazy.missing())

@@ -130,10 +130,8 @@ def _has_same_detail_in_overlap(first: Prepared, second: Prepared, forward: Floa
         mapping, images = np.linalg.inv(mapping), images[::-1]
     low, high = _shared_box(images[0], images[1], mapping)
     low, high = np.ceil(low + 0.02 * (high - low)), np.floor(high - 0.02 * (high - low))
-    size, shift = (
-        (high - low).astype(int).tolist(),
-        np.array([[1, 0, low[0]], [0, 1, low[1]], [0, 0, 1]]),
-    )
+    size = (high - low).astype(int).tolist()
+    shift = np.array([[1, 0, low[0]], [0, 1, low[1]], [0, 0, 1]])
     return _has_same_detail(
         _warped(images[0], shift, size), _warped(images[1], mapping @ shift, size)
     )

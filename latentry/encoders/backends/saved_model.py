@@ -61,9 +61,8 @@ class SavedModelBackend(FileBackend):
     def scales_input(self, spec: SavedModelSpec, folder: Path, images: Any) -> bool:
         tf = import_tensorflow()
         loaded = tf.saved_model.load(str(folder))  # its signatures need it alive
-        [wanted] = (
-            (signature := loaded.signatures[spec.signature]).structured_input_signature[1].values()
-        )
+        signature = loaded.signatures[spec.signature]
+        [wanted] = signature.structured_input_signature[1].values()
         batch = next(full_batches(images, (wanted.shape.rank and wanted.shape[0]) or len(images)))
         return wanted.dtype.is_integer or signature_scales_input(
             signature, tf.cast(batch, wanted.dtype)

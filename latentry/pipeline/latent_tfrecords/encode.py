@@ -82,12 +82,9 @@ class LazyLatents:
 
     @property
     def speed(self) -> Speed | None:
-        device = ", ".join(self.device_names)
-        return (
-            Speed(images=self.encoded_views, seconds=self.seconds, device=device)
-            if device
-            else None
-        )
+        if not (device := ", ".join(self.device_names)):
+            return None
+        return Speed(images=self.encoded_views, seconds=self.seconds, device=device)
 
     @property
     def device_names(self) -> list[str]:

@@ -27,9 +27,8 @@ PLACE = ["stored_in", "offset", "length", "crc", "view", "schema"]
 _RELEASES_SEARCHED = 8
 _RELEASED = ".released"  # after SET@X.Y.Z, marks a release that has rows of deleted parts
 
-Damaged = Callable[
-    [Release, set[str]], Collection[str]
-]  # from the URLs of shards, to those to avoid
+# Takes a release and the URLs of some of its shards, and returns the URLs to avoid.
+Damaged = Callable[[Release, set[str]], Collection[str]]
 
 
 @dataclass(frozen=True)
@@ -128,9 +127,8 @@ class ItemReader:
         for number in np.unique(schema_of_row).tolist():
             chosen = np.flatnonzero(schema_of_row == number)
             views = to_numpy(rows["view"])[chosen]
-            for key, values in self._decode(
-                self._codecs[number], places.take(chosen), views
-            ).items():
+            decoded = self._decode(self._codecs[number], places.take(chosen), views)
+            for key, values in decoded.items():
                 outputs[key][chosen] = values
         return outputs
 

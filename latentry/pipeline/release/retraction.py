@@ -21,14 +21,15 @@ def other_holders(store: Store, name: str, version: str) -> Iterator[str]:
     def retracted_items(column: str) -> Any:
         return IndexedRows(store.releases(name).get(version)).columns([column])[column]
 
+    def shares_items(other: Release, column: str) -> bool:
+        items = IndexedRows(other).columns([column])[column]
+        return bool((positions_in(items, retracted_items(column)) >= 0).any())
+
     def holds_some(other: Release) -> bool:
         if f"{name}@{version}" in retracted_ancestors(store, other.metadata):
             return True
         return any(
-            (
-                positions_in(IndexedRows(other).columns([column])[column], retracted_items(column))
-                >= 0
-            ).any()
+            shares_items(other, column)
             for column, digest in zip(("image", TEXT), other.metadata.cache_digests, strict=False)
             if other.metadata.lineage.images and digest in digests
         )

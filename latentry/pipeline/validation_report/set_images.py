@@ -150,10 +150,8 @@ class SetImages:
     def copies(self, ids: Any) -> pa.Table:
         """Like `rows`, with the `merit` of each image as the copy to keep."""
         key, field = digest_values("merit", REVISION), pa.field("merit", pa.int32())
-        cache, (order, rows) = (
-            Cache.PREVIEWS.rows(self._store, key, field),
-            self._in_source_order(ids),
-        )
+        cache = Cache.PREVIEWS.rows(self._store, key, field)
+        order, rows = self._in_source_order(ids)
         missing = first_of_each(without(rows, "image", cache.read()["image"]), "image")
         merits = self._pixels.measure(missing, merit, file_options(self._index.source))
         made = dict(zip(missing["image"].to_pylist(), merits, strict=True))
