@@ -82,7 +82,7 @@ class EventLog:
         }
 
     def is_news(self, result: dict[str, Any]) -> bool:
-        """Return whether a check's result would change what it shows, with no run about to.
+        """Return whether to record a check's result: it is new, and no run has one planned.
 
         Dagster orders results by when they were planned, so this one would hide that run's.
         """
@@ -101,7 +101,7 @@ class EventLog:
     def provenance(self, stage: Stage, manifest: Stored | None = None) -> dict[str, str]:
         """Return the tags which say that an asset was made from its parents as they are now.
 
-        A release says what it was made from: each of its parents has its content as their version.
+        For a release, the version of every parent is the release's own content digest.
         """
         content = isinstance(manifest, Published) and manifest.metadata.fingerprint.content
         tags = {}

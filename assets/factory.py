@@ -81,7 +81,7 @@ class _InProcessAlone(dg.Definitions):
 
 def _status_name(project: Project | AnyPath | None, graph: Graph) -> str:
     """Name the status sensor. Dagster keeps its state by name, and merged ones must differ."""
-    if isinstance(project, Project):  # which has nothing but its sets to be known by
+    if isinstance(project, Project):  # it has no path, so use the names of its sets
         first, *others = sorted(graph.project.latents)
         return f"status_of_{first}" + ("_and_others" if others else "")
     return "status_of_sets" + (f"_{digest_values(locate(project).url)[:8]}" if project else "")

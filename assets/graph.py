@@ -78,7 +78,7 @@ class Graph:
     ) -> Run:
         run, sets = context.run, self.project.sets_by_images
         images, _, stamp = run.tags.get(SETTLED, "").partition(":")
-        settled = {images: stamp} if stamp and not run.parent_run_id else {}  # or a person asked
+        settled = {images: stamp} if stamp and not run.parent_run_id else {}  # a re-run is manual
         own = Run(
             store.open(), self.project, run.run_id, sets, compute.open(store), True, settled=settled
         )

@@ -77,7 +77,7 @@ def shows_invalid_project(events: EventLog, name: str) -> bool:
 
 
 def _show_hold(events: EventLog, name: str, reasons: Sequence[str]) -> Iterator[Event]:
-    """Update the check only if it says something else, since a run's result has a link too."""
+    """Update the not_held check only if it changed, to keep the link in a run's result."""
     if events.is_news(result := hold_result(name, reasons)):
         yield dg.AssetCheckEvaluation(**result)
 

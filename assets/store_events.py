@@ -21,12 +21,12 @@ from latentry.store.outputs import find_output, save_latest
 from latentry.store.releases import Release
 
 _FOUND = "Found in the store."
-# On a release's data version, so that the assets made from it go unsynced.
+# A suffix for a release's data version, so that the assets made from it go unsynced.
 _WITHDRAWN = "-withdrawn"
 
 
 def unchecked_set(events: EventLog, store: Store, name: str) -> Iterator[Event]:
-    """Show a set's new releases at once. Whether they are up to date waits for a status check."""
+    """Record a set's new releases. A later status check says whether they are up to date."""
     known = _shown_version(events, name)
     yield from new_releases(events, store, name)
     if (version := _shown_version(events, name)) != known:

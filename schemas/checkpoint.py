@@ -146,17 +146,17 @@ class Checkpoint(BaseCheckpoint):
 
     commit: str | None = None
     selection: str | None = None  # see `FileBackend`: which of a repository's files were copied
-    recipe: Recipe  # without a meaning for a text encoder
+    recipe: Recipe  # unused by a text encoder
     outputs: dict[str, Tensor]
     channel_axes: dict[str, int] = Field(default_factory=dict)  # by output; else the last axis
     libraries: tuple[str, ...] = ()  # those that this model uses, beyond its backend's
     fingerprint: str | None = None  # of the user's code and all the state that it can reach
     differences: str = ""  # a sentence on how that state differs from the previous version's
-    scales_input: bool = False  # it was found to, so nobody had to state `normalize`
+    scales_input: bool = False  # the model scales pixels itself, so it needs no `normalize`
     architecture: VitArchitecture | None = None
     vae: VaeSettings | None = None
     max_tokens: int | None = None  # set for a text encoder, and only for one
-    prompts: PromptSettings | None = None  # if that is a diffusers pipeline
+    prompts: PromptSettings | None = None  # if the text encoder is a diffusers pipeline
     entry: str | None = None  # a Keras model's last layer, or a SavedModel's signature
     settings: dict[str, JsonValue] = Field(default_factory=dict)  # its kind's own keys
     training: Training | None = None
@@ -164,7 +164,7 @@ class Checkpoint(BaseCheckpoint):
 
     @property
     def layers(self) -> list[Any]:
-        """The inner layers that its outputs come from, if it is a PyTorch model that is cut."""
+        """The inner layers of a PyTorch model that `layer` chose. Empty for the whole model."""
         layers = self.settings.get("layers")
         return layers if isinstance(layers, list) else []
 

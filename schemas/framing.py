@@ -83,7 +83,7 @@ class ViewsSpec(Model):
 
 
 class Buckets(BucketsSpec):
-    """As a lineage stores them, with any keys of a later Latentry."""
+    """Buckets as a lineage stores them. Keys from a later Latentry are kept."""
 
     model_config = ConfigDict(extra="allow", from_attributes=True)
 

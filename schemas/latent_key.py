@@ -84,7 +84,7 @@ class LatentKey(LenientModel):
 
     @property
     def checkpoints(self) -> list[Checkpoint]:
-        """That of the image encoder, and that of any text encoder."""
+        """The image encoder's checkpoint, and then the text encoder's if there is one."""
         return [self.checkpoint, self.text.checkpoint] if self.text else [self.checkpoint]
 
     @property
@@ -119,7 +119,7 @@ class LatentKey(LenientModel):
 
     @property
     def is_nested(self) -> bool:
-        """Whether `latent` is a dict. An autoencoder's tells it from a scaled array."""
+        """Whether `latent` is a dict. A lone VAE mean is one too, to show that it is unscaled."""
         is_lone_mean = self.checkpoint.vae and "std" not in self.checkpoint.outputs
         return len(self.output) > 1 or bool(is_lone_mean)
 

@@ -26,9 +26,9 @@ class ImageIndex(Manifest):
     digest: str
     table: str
     splits: dict[str, int]
-    files: int | None = None  # how many the rows are regions of
+    files: int | None = None  # the number of source files, if the rows are regions
     labels: tuple[str, ...] = ()
-    renamed_classes: dict[str, str] = Field(default_factory=dict)  # each one's name, by an old one
+    renamed_classes: dict[str, str] = Field(default_factory=dict)  # old name to new name
     # The ids in `exclude_ids`, each with its image's digest if the source still has that id.
     excluded: dict[str, str | None] = Field(default_factory=dict)
     review: Review | None = None
@@ -38,7 +38,7 @@ class ImageIndex(Manifest):
     patterns: tuple[str, ...] = ()  # stated or inferred
     left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
     array_dtypes: tuple[str, ...] = ()  # if the images are arrays of pixels, not files
-    releases: tuple[str, ...] | None = None  # those that its sets had when the scan began
+    releases: tuple[str, ...] | None = None  # of the sets that read it, when the scan began
     created: datetime = Field(default_factory=now)
 
     @field_validator("source", mode="before")
@@ -134,7 +134,7 @@ class Candidate(Manifest):
     unchecked_parts: tuple[str, ...] = ()  # cache files that no validation has passed yet
     retractions: int = 0  # retracted releases with its key, at the time it was written
     devices: tuple[str, ...] = ()  # those that this run encoded on
-    runtimes: tuple[str, ...] = ()  # likewise
+    runtimes: tuple[str, ...] = ()  # those that this run encoded with
     device_warnings: tuple[str, ...] = ()
     speed: Speed | None = None
 
@@ -156,4 +156,4 @@ class Published(Manifest):
     settings: dict[str, Any] | None = None  # of the run, by option
     changed_settings: dict[str, tuple[Any, Any]] = Field(default_factory=dict)  # old and new
     devices: tuple[str, ...] = ()  # those that this run encoded on
-    runtimes: tuple[str, ...] = ()  # likewise
+    runtimes: tuple[str, ...] = ()  # those that this run encoded with

@@ -30,7 +30,7 @@ INDEX = "index.parquet"
 EXCLUDED = "excluded.parquet"
 
 _PATH_KEYS = ("origin", *ImagesSpec.path_keys)
-# After any `py:`. The store's copy of images in memory keeps the folders that say what it is.
+# The folders of an absolute path, after any `py:`. A copy of in-memory images keeps inputs/DIGEST/.
 _FOLDERS = re.compile(r"^(py:)?(?:/.*/(?=inputs/[0-9a-f]{32}/)|/(?:.*/)?)", re.DOTALL)
 
 FileName = Annotated[str, Field(pattern=r"^[^/\x00]*[^./\x00]$")]  # cannot point outside the folder
@@ -60,7 +60,7 @@ class ImagesLineage(LenientModel):
     left_out: dict[str, int] = Field(default_factory=dict)  # by the option that asked for it
     decisions: dict[str, int] = Field(default_factory=dict)  # those of `review`, by action
     array_dtypes: tuple[str, ...] = ()  # if the images were arrays of pixels, not files
-    renamed_classes: dict[str, str] = Field(default_factory=dict)  # each one's name, by an old one
+    renamed_classes: dict[str, str] = Field(default_factory=dict)  # old name to new name
 
 
 class LatentColumn(LenientModel):
@@ -114,7 +114,7 @@ class Lineage(LenientModel):
     shards: str | None = None  # "append", if the set had that option
     libraries: dict[str, str] = Field(default_factory=dict)
     devices: tuple[str, ...] = ()  # of the rows that the releasing run encoded
-    runtimes: tuple[str, ...] = ()  # likewise
+    runtimes: tuple[str, ...] = ()  # of the same rows
     dagster_run: str | None = None
     parents: tuple[Parent, ...] = ()
     saved_latents: dict[str, LatentColumn] = Field(default_factory=dict)  # by column
@@ -224,7 +224,7 @@ class ReleaseMetadata(Stored):
 
     @property
     def bucketed_columns(self) -> list[str]:
-        """The latent columns whose shape varies, which only buckets can cause in an encoder's."""
+        """The encoded latent columns whose shape varies between rows, because of buckets."""
         return self._varying(name for name, column in self.latent_columns.items() if column.images)
 
     @property

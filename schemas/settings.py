@@ -26,7 +26,7 @@ def settings_of(project: Project, name: str) -> Settings:
             project.encoders[latents.text.encoder]
         )
     settings = {}
-    # Parts come first, and leave to a key that holds others only what has no option of its own.
+    # Take nested keys first, so that their parent keeps only those with no option of their own.
     for key, option in sorted(options.items(), key=lambda item: -len(item[1].path)):
         holder: Any = sections
         for step in option.path[:-1]:
@@ -40,7 +40,7 @@ def settings_of(project: Project, name: str) -> Settings:
 
 
 def source_settings(fields: Mapping[str, Any]) -> Settings:
-    """Convert the keys of an `ImagesSpec`. The store's copy of in-memory images is no setting."""
+    """Turn an `ImagesSpec`'s keys into settings, hiding the path of copied in-memory images."""
     settings = {key: value for key, value in fields.items() if key not in ("path", "builtin")}
     source = fields.get("path") or f"builtin {fields.get('builtin')}"
     if _STORED_INPUT.search(settings.get("files") or ""):

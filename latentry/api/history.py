@@ -77,7 +77,7 @@ def _share_databases(home: Path) -> None:
     """Let those who may write to the folder write to its databases, which SQLite does not."""
     allowed = home.stat().st_mode & 0o666
     events = home / "history" / "runs"
-    for file in (*home.glob("*/*.db"), events / "index.db", events / ".db"):  # of no run
+    for file in (*home.glob("*/*.db"), events / "index.db", events / ".db"):  # for runless events
         with suppress(OSError):  # only its owner can
             if not file.exists():
                 file.touch()
@@ -143,7 +143,7 @@ def _old_runs(instance: dg.DagsterInstance, cutoff: datetime) -> list[str]:
 
 
 def _is_ours(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    """The history may be shared with the user's own jobs."""
+    """Return whether all of a run's steps are Latentry's. The user's jobs may share the history."""
     if not run.execution_plan_snapshot_id:
         return False
     plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)

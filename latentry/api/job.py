@@ -44,7 +44,7 @@ def _execute(store: Store, project: Project, name: str, run: str, accept: bool) 
 
 @contextmanager
 def _restoring_sigterm() -> Iterator[None]:
-    """Dagster leaves SIGTERM with SIGINT's handler, which in a background job ignores it."""
+    """Restore SIGTERM's handler. Dagster gives it SIGINT's, which a background job ignores."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -56,7 +56,7 @@ def _restoring_sigterm() -> Iterator[None]:
 
 @contextmanager
 def _without_warnings_of_skipped_checks() -> Iterator[None]:
-    """Dagster warns that such a check has no result. The report says why it was skipped."""
+    """Hide Dagster's warning that a skipped check has no result. The report says why."""
 
     def keep(record: logging.LogRecord) -> bool:
         return "emitted no result" not in record.getMessage()

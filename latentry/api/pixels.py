@@ -1,4 +1,4 @@
-"""Decode a release's images again. A release has none, so they come from its store's source."""
+"""Decode a release's images again from their source, since a release holds no pixels."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Show the results of a search as thumbnails. A release has no images, so its store gives them."""
+"""Render the results of a search as thumbnails, which are read from the set's source."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

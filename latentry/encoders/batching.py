@@ -81,7 +81,7 @@ class LoadedModel:
         return LoadedModel(run, batch_size, 1, device, export=export)
 
     def expect(self, images: int) -> None:
-        """Learn how long the job is. A model may then take the time to compile itself."""
+        """Tell the model how many images are coming, so that it can compile for a long job."""
 
     def prepare(self, pixels: Pixels, recipe: Recipe) -> Any:
         """Make the argument of `apply` from uint8 pixels, on any thread."""
@@ -219,7 +219,7 @@ def concat_outputs(batches: Iterable[Outputs]) -> Outputs:
 
 
 def by_name(result: Any) -> Mapping[Any, Any]:
-    """Name the parts of what a model returned."""
+    """Return a model's result as a mapping from output name to value."""
     if isinstance(result, tuple):
         names = getattr(result, "_fields", [f"output_{n}" for n in range(len(result))])
         result = dict(zip(names, result, strict=True))

@@ -17,7 +17,7 @@ TIMED_BATCHES = 10
 
 
 class CompilingLater:
-    """Runs a function as it is, times some batches, and then decides.
+    """Runs a function eagerly, times some batches, and compiles it if the job is long.
 
     Only batches of the timed shape use the compiled function, so nothing is compiled twice.
     """

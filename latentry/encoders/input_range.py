@@ -110,7 +110,7 @@ def signature_scales_input(signature: Any, batch: Any) -> bool:
 
 
 def _are_scaled(tensors: Iterable[Any]) -> bool:
-    """A model that clips its input to 0..1 leaves only those two values."""
+    """Return whether all values are small. Two distinct values mean clipping, not scaling."""
     arrays = [to_array(tensor).astype(np.float64) for tensor in tensors]
     return bool(arrays) and all(
         np.abs(x).max() <= _LARGEST and len(np.unique(x)) > 2 for x in arrays

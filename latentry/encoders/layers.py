@@ -18,7 +18,7 @@ HIDDEN_STATE = "hidden_state"  # the output that is a layer's tensor, unchanged
 
 
 class _Tap(NamedTuple):
-    """The place where a tensor can be read: a module's output, or its input."""
+    """Where a hook reads a tensor: at a module's output, or at its input."""
 
     module: Any
     is_input: bool = False
@@ -62,12 +62,12 @@ class CutModel:
         return {layer: found[tap] for layer, tap in self._taps.items()}
 
     def _find_layouts(self, image: Any) -> dict[Layer, HiddenLayout]:
-        """If a feature map's shape leaves it open, see which of its axes follows the height."""
+        """Find each layer's channel axis. If it is ambiguous, run half of the image too."""
         whole = self._read(image)
         layouts = dict.fromkeys(self._layers, HiddenLayout.of(self._model))
         if not any(len(channel_places(x.shape, image.shape[2:])) > 1 for x in whole.values()):
             return layouts
-        with suppress(Exception):  # a model of one size raises anything
+        with suppress(Exception):  # a model with a fixed input size may raise any type
             for layer, half in self._read(image[:, :, : image.shape[2] // 2]).items():
                 is_last = half.ndim == 4 and half.shape[1] != whole[layer].shape[1]
                 layouts[layer] = replace(layouts[layer], channels_last=is_last)
@@ -106,7 +106,7 @@ class CutModel:
     def _module_name(self, layer: Layer) -> str | None:
         """Return the module that a layer stands for, or None for a hidden state of transformers."""
         paths: dict[Any, str] = {module: name for name, module in self._model.named_modules()}
-        for inner in timm_models(self._model):  # its own names and numbers, whatever wraps it
+        for inner in timm_models(self._model):  # use timm's names and numbers, even in a wrapper
             if isinstance(layer, int):
                 layer = _item([dict(level)["module"] for level in inner.feature_info], layer)
             return paths.get(dict(inner.named_modules()).get(str(layer)), str(layer))

@@ -24,7 +24,7 @@ from latentry.support.progress import log
 # Kept from one step of a run to the next, so that it loads the user's module once.
 _observed: dict[tuple[str, str], Observation] = {}
 
-Together = tuple[Project, Sequence[str]]  # a whole project, and the sets of it that run together
+Together = tuple[Project, Sequence[str]]  # a whole project, and the sets that run together
 _together: ContextVar[Together | None] = ContextVar("together", default=None)
 
 

@@ -38,7 +38,7 @@ Made = Stored | NewCheckpoint | LazyLatents  # a manifest, or data that is not y
 
 
 class Resume(NamedTuple):
-    """What a run of only some stages has when it reaches `release`."""
+    """The state of a partial Dagster run when it reaches `release`."""
 
     done: Mapping[Stage, Stored]
     overrides: Mapping[str, str]  # the version and the notes, if this run was given any
@@ -143,7 +143,7 @@ def _unless_held(
 
 
 def _waiting(run: Run, lazy: LazyLatents, overrides: Mapping[str, str]) -> dict[Stage, Stored]:
-    """Return the unpublished candidate that has this content, and any report that holds."""
+    """Return an unpublished candidate with this content, and its report if still valid."""
     name, spec = lazy.latents.name, lazy.latents.spec
     records, validation = (name, "latent_tfrecords"), (name, "validation_report")
     candidate = latest_output(run.store, records, Candidate, run.id)
@@ -153,7 +153,7 @@ def _waiting(run: Run, lazy: LazyLatents, overrides: Mapping[str, str]) -> dict[
     report = report if report and report.covers(candidate.metadata) else None
     if report and report.verdict == "block":
         return {}
-    # Its own version and notes may be from an earlier launchpad.
+    # The candidate's version and notes may have been set in an earlier run's launchpad.
     keys = {"version": candidate.given_version, "notes": candidate.notes, **overrides}
     for key in (key for key in keys if getattr(spec, key) and getattr(spec, key) != keys[key]):
         log.warning(f"An earlier run's candidate keeps its own {key}, not the project file's.")

@@ -1,4 +1,4 @@
-"""Find the images that other sets of a run will decode alike, so that they are decoded once."""
+"""Find the images that other sets of a run decode the same way, so that they are decoded once."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +20,7 @@ def needed_by_others(run: Run, lazy: LazyLatents) -> pa.ChunkedArray:
             with suppress(LatentryError):  # its own run will say so
                 other = Plan(replace(run, project=project.only(name)), name).undecoded
                 key, is_alike = other.latents.key, other.pixels.key == lazy.pixels.key
-                # With the same latents too, it will reuse those.
+                # A set with the same latent key reuses the latents, so it needs no pixels.
                 if is_alike and key.has_plain_pixels and key.view_digest != own.key.view_digest:
                     chunks += other.missing()["image"].chunks
     run.forget_weights()

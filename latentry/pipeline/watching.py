@@ -69,7 +69,7 @@ def _files_stamp(store: Store, spec: ImagesSpec) -> str | None:
 
 
 def _or_error(stamp: Callable[[], object]) -> object:
-    """Treat a failure as a state like any other. The run that it triggers reports it."""
+    """Return the stamp, or else the error's text. The run that this triggers reports the error."""
     try:
         return stamp()
     except (LatentryError, OSError) as error:

@@ -81,7 +81,7 @@ def read_fields(path: Path) -> dict[str, Any]:
     """Parse the project file's YAML, dropping sections that are empty."""
     try:
         text = decode_text(path.read_bytes(), path)
-    except SpecError:  # whose advice is for a source's files
+    except SpecError:  # its advice is about a source's files, so replace it
         raise SpecError(f"{path} has another encoding than UTF-8. Save it as UTF-8.") from None
     try:
         _check_size(text)

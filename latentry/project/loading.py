@@ -41,7 +41,7 @@ def default_review_file(folder: Path, name: str) -> Path:
 
 
 def _with_review_files(project: Project, folder: Path) -> Project:
-    """Find what `latentry review` wrote, so that it need not edit the user's project file."""
+    """Set each source's `review` to its default file, if `latentry review` has written one."""
     images = {
         name: spec.model_copy(update={"review": str(file)})
         for name, spec in project.images.items()

@@ -115,7 +115,7 @@ class RowCache:
             (self.folder / f"{name}{_APPROVED}").remove()
 
     def lift_quarantine(self, tolerance: float) -> None:
-        """Use again the quarantined entries whose error is within the tolerance."""
+        """Lift the quarantine of the entries whose error is within the tolerance."""
         for name in (name for name in self.folder.names() if name.endswith(_QUARANTINED)):
             with suppress(FileNotFoundError, DamagedError):
                 error = parse_stored(Quarantine, (self.folder / name).read(), name).error

@@ -83,7 +83,7 @@ def intact_files(store: Store, checkpoints: Checkpoints[C], checkpoint: C) -> di
 
 
 def shared_damage(store: Store, release: Release, names: Collection[str]) -> str:
-    """Name the set's other releases that have these damaged shards too, as a further sentence."""
+    """Return a sentence naming the set's other releases that share these damaged shards."""
     digests = {shard.digest for shard in release.metadata.shards if shard.name in names}
     releases, others = store.releases(release.metadata.name), []
     for version in (v for v in releases.usable() if v != release.metadata.version):
@@ -122,7 +122,7 @@ def _stamps(release: Release, names: Collection[str] | None) -> dict[str, str | 
 
 
 def _stamps_file(store: Store, release: Release) -> CachedFile:
-    """One file serves all of a set's releases, since they may share shards."""
+    """Return the set's cache of stamps. It serves all releases, since they may share shards."""
     return Cache.SCANS.file(store, "shards", release.metadata.name)
 
 

@@ -19,7 +19,7 @@ from latentry.validation.keypoints import Floats, Keypoints, align, keypoints
 
 _SIDE = 160  # the root of the area at which images are compared
 MIN_SIDE = 32
-READ_SIDE = 640  # at most. Most web photos fit it without a resize
+READ_SIDE = 640  # the longest side to read. Most web photos fit it without a resize
 REVISION = 2  # increment it when a change gives other verdicts
 
 _MIN_SPOTS = 14  # places with corners that agree. Unrelated photos reach 13 by chance
@@ -43,7 +43,7 @@ class Relation(IntEnum):
 
 
 class Prepared(NamedTuple):
-    """It has arrays, which pass between processes faster than Pillow's images."""
+    """An image ready to compare, as arrays, which pickle faster than Pillow's images."""
 
     pixels: Pixels
     detail: Pixels  # grey, and as large as it was read
@@ -206,7 +206,7 @@ def _tile_correlations(first: Floats, second: Floats) -> Floats:
 
 
 def _recoloured(source: Floats, target: Floats) -> tuple[Floats, Floats]:
-    """Return the grey of `target`, after its best prediction from the colours of `source`."""
+    """Fit the grey of `target` from the colours of `source`. Return the fit and that grey."""
     colours, grey = source.reshape(-1, 3) / 128 - 1, target @ _LUMA
     terms = np.hstack([np.ones_like(colours[:, :1]), colours, colours**2, colours**3]).astype("f8")
     weights = np.linalg.solve(terms.T @ terms + 1e-3 * np.eye(10), terms.T @ grey.ravel())

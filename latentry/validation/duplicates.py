@@ -117,7 +117,7 @@ def _by_file(group: _Group) -> Iterable[_Group]:
 
 
 def _is_disputed(group: _Group) -> bool:
-    """Return whether its labels differ, and nobody has said that they may."""
+    """Return whether a group's labels differ, and not all of them have been reviewed."""
     labelled = [row for row in group if row.label is not None]
     return len({row.label for row in labelled}) > 1 and not all(row.decision for row in labelled)
 

@@ -41,7 +41,7 @@ class Predictions(NamedTuple):
 
 
 def predict_labels(directions: Any, labels: Ints, nodes: NDArray[Any]) -> Predictions | None:
-    """`labels` has -1 for a node without one. `nodes` are those of the neighbour graph."""
+    """Predict the graph's `nodes` from each other. `labels` has -1 for an unlabelled node."""
     if ((sizes := np.bincount(labels[labels >= 0])) >= MIN_CLASS).sum() < 2:
         return None
     is_judged = (labels >= 0) & (sizes[labels] >= MIN_CLASS)
@@ -134,7 +134,7 @@ class _Discriminant:
 
 
 def _votes(nearby: Ints, distances: Floats, own: Ints, sizes: Ints) -> Floats:
-    """Share each node's neighbours out by class. A small class has fewer to offer."""
+    """Return each node's weighted k-NN vote by class, corrected for small classes."""
     rows, votes = np.arange(len(own)), np.zeros((len(own), len(sizes)), np.float32)
     weights = np.where(nearby >= 0, np.exp(-distances.clip(0, 4) / _CLOSENESS), 0)
     others = sizes[nearby] - (nearby == own[:, None])

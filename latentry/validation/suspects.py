@@ -1,4 +1,4 @@
-"""The findings about single images and pairs that a person has to judge."""
+"""Findings that need a person's review: outliers, repeated scenes and doubtful labels."""
 
 import numpy as np
 import pyarrow as pa

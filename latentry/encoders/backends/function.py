@@ -255,7 +255,7 @@ def _choose_digest(store: Store, draft: Checkpoint, found: Inspection) -> str:
 def _warn_if_outputs_are_unchanged(
     store: Store, name: str, found: Inspection, recipe: Recipe
 ) -> None:
-    """Point out a new checkpoint that may be needless."""
+    """Warn if a new checkpoint has exactly the probe outputs of the previous one."""
     checkpoints = store.checkpoints(name)
     for version in checkpoints.versions()[-1:]:
         file = checkpoints.directory(version) / probe.PROBE_FILE

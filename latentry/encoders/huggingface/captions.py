@@ -78,7 +78,7 @@ class TextModel(LoadedModel):
         module: Any = self.run
         overflows = any(getattr(part, "_keep_in_fp32_modules", None) for part in module.modules())
         if precision == "mixed_float16" and overflows:
-            precision = "float32"  # autocast would ignore that list, as T5 has it
+            precision = "float32"  # T5 needs some modules in float32, which autocast ignores
         with tf32_allowed(precision == "tf32"), inference(module, precision):
             yield
 
@@ -97,7 +97,7 @@ class _PlainModel(TextModel):
         return (batch for _, alike in by_length for batch in chunked(alike, size))
 
     def _padded_lengths(self, texts: Sequence[str], max_length: int) -> list[int]:
-        """Padding changes the rounding, so a text's own length decides it, and never its batch."""
+        """Return each text's padded length. It ignores the batch, since padding alters rounding."""
         tokens = self.tokenizer(list(texts), truncation=True, max_length=max_length)["input_ids"]
         step = self.padding_step
         return [min(math.ceil(len(ids) / step) * step, max_length) for ids in tokens]
@@ -182,7 +182,7 @@ def load(folder: Path) -> TextModel:
 
 
 def _ignores_padding(model: _PlainModel) -> bool:
-    """Some do not, such as MobileBERT, whose embeddings look at the next token."""
+    """Return whether padding leaves the embeddings unchanged. For MobileBERT it does not."""
     if model.tokenizer.pad_token is None:
         return False
     plain, padded = (

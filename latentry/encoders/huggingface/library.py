@@ -54,7 +54,7 @@ def quiet_transformers(config: Settings) -> AbstractContextManager[Any]:
 
 @contextmanager
 def explaining(problem: str) -> Iterator[None]:
-    """Blame the model for an error in the block. The libraries raise nearly every type."""
+    """Turn any error in the block into a SpecError. The libraries raise nearly every type."""
     try:
         yield
     except (MemoryError, SpecError):

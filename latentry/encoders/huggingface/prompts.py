@@ -248,7 +248,7 @@ def _default_length(class_: Any, tokenizers: dict[str, Any]) -> int:
 
 
 def _report_cuts(tokenizer: Any, report: Callable[[Iterable[bool]], None]) -> None:
-    """Make a tokenizer report which texts it cuts. Only it sees them inside their template."""
+    """Make a tokenizer report which texts it truncates. It alone sees the prompt template."""
     tokenize = type(tokenizer).__call__
 
     def reporting(self: Any, text: Any, **options: Any) -> Any:

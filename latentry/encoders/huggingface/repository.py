@@ -77,7 +77,7 @@ class Repository:
         return self.subfolder(part) if self.find(PIPELINE) else self
 
     def other_base(self) -> Files:
-        """Return the files of its adapter's base, if it has weights too and names another one."""
+        """Return the adapter's base weights, if this folder has other weights of its own."""
         with suppress(LatentryError):
             if (adapter := self.find(ADAPTER_CONFIG)) and self._has_weights():
                 base = self._base(read_json(adapter))

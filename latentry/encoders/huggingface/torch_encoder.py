@@ -133,7 +133,7 @@ def _through_head(tower: Any, images: Any) -> dict[str, Any]:
 
 
 def _with_class_token(forward: Callable[..., Any], images: Any, **options: Any) -> Any:
-    """CvT returns its class token apart, and FLAVA projects every token."""
+    """Use the class token as the pooled output. CvT and FLAVA return it in their own ways."""
     result = dict(forward(images, **options))
     tokens = result.get("cls_token_value", result.get("pooler_output"))
     return result if tokens is None else result | {"pooler_output": tokens[:, 0]}
@@ -142,7 +142,7 @@ def _with_class_token(forward: Callable[..., Any], images: Any, **options: Any) 
 def _without_masking(
     mae: Any, images: Any, interpolate_pos_encoding: bool = False, **options: Any
 ) -> Any:
-    """Run a ViT-MAE on all its patches. It orders them by their noise."""
+    """Run a ViT-MAE on all its patches. Ascending noise keeps it from shuffling them."""
     mae.config.mask_ratio = 0.0
     patches = images.shape[2] * images.shape[3] // mae.config.patch_size**2
     noise = images.new_ones(len(images), patches).float().cumsum(1)

@@ -95,7 +95,7 @@ def describe(folder: Path, config: Settings, choices: Preprocess) -> ModelDescri
     )
     if any(side % settings.step for side in recipe.size):
         raise SpecError(f"This VAE takes sides that are multiples of {settings.step}. Change size.")
-    class_name = {config["_class_name"]} - {"AutoencoderKL"}  # whose digests are without it
+    class_name = {config["_class_name"]} - {"AutoencoderKL"}  # leave it out, to keep its digests
     return ModelDescription(
         content=digest_values(*weights_digest(folder), library.computation(config), *class_name),
         recipe=recipe,
@@ -132,7 +132,7 @@ def load(checkpoint: Checkpoint, folder: Path, step: int | None) -> LoadedModel:
 
 
 class _Autoencoder:
-    """Any of them, between RGB images and latents that both have the axes NCHW."""
+    """Wraps any supported autoencoder, so that its RGB images and its latents are NCHW."""
 
     def __init__(self, folder: Path) -> None:
         check_architecture(config := Repository(str(folder)).config())

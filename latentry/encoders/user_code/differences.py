@@ -16,7 +16,7 @@ from latentry.support.messages import some
 STATE_FILE = "state.json"
 
 _MAX_VALUES = 1000
-_UNNAMED = ("0", "state", "wraps")  # steps of a snapshot that the user's code does not show
+_UNNAMED = ("0", "state", "wraps")  # snapshot keys that are not names in the user's code
 _CODE = "<code>"
 
 

@@ -19,7 +19,7 @@ _traced_with: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # the state, by
 
 
 def forget_old_traces(functions: Sequence[Any], state: str) -> bool:
-    """Make JAX trace again what it may have traced in another state. Return whether it will."""
+    """Clear JAX's traces that may hold old values, and return whether there were any."""
     stale = [f for f in functions if hasattr(f, "clear_cache") and _traced_with.get(f) != state]
     for function in stale:
         function.clear_cache()

@@ -22,7 +22,7 @@ _CHOICES = (
 
 
 def checked_checkpoint(run: Run, name: str, weights: Observation) -> Checkpoint | NewCheckpoint:
-    """Raise unless the user, the model or an earlier release says what the encoder takes."""
+    """Return the checkpoint, if the user, the model or a release settles its input range."""
     spec, scales_input = run.project.encoders[name], False
     sets = {n: latents for n, latents in run.project.latents.items() if latents.encoder == name}
     if isinstance(spec, BaseEncoderSpec) and spec.preprocess.normalize:
@@ -60,7 +60,7 @@ def _has_floats(dtypes: tuple[str, ...]) -> bool:
 
 
 def _has_precedent(run: Run, name: str, kind: str, weights: Observation) -> bool:
-    """Return whether the set's last release gave 0..255 to such an encoder, in the same doubt."""
+    """Return whether the set's last release already gave 0..255 to this kind of encoder."""
     releases = run.store.releases(name)
     for version in releases.versions()[-1:]:
         with suppress(DamagedError):

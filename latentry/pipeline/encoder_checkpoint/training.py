@@ -52,7 +52,7 @@ def train_checkpoint(
     recipe = mae.training_recipe(store, name, spec)
     parent, table = mae.find_parent(store, spec), read_index(store, tensors.index)
     check_held_out(store, parent, table)
-    train_rows, held_out_rows = _divided(tensors, table)
+    train_rows, held_out_rows = _train_and_held_out(tensors, table)
     pixels = PixelSource(store, tensors.index.source, recipe)
     train, held_out = _images(pixels, train_rows), _images(pixels, held_out_rows)
 
@@ -141,7 +141,7 @@ def _warn_if_images_differ(store: Store, trained: Checkpoint, index: ImageIndex)
         )
 
 
-def _divided(tensors: PreprocessedTensors, table: pa.Table) -> tuple[pa.Table, pa.Table]:
+def _train_and_held_out(tensors: PreprocessedTensors, table: pa.Table) -> tuple[pa.Table, pa.Table]:
     """Return the rows to train on, and those to measure the held-out loss on."""
     table = without(table, "id", [note.id for note in tensors.rejected])
     table = table.take(np.argsort(id_hashes(table["id"].to_pylist())))

@@ -69,7 +69,7 @@ class _Context:
 class _Written(NamedTuple):
     shards: list[Shard]
     files: dict[str, bytes | FileDigest]  # the release's other files
-    shared: dict[str, Location]  # those of both kinds that an earlier release has
+    shared: dict[str, Location]  # the shards and files reused from an earlier release
     parts: set[str]  # the names of the cached parts that rows came from
 
 
@@ -212,9 +212,9 @@ def _keep_shard(written: _Written, earlier: IndexedRows, shard: PlannedShard, nu
 
 
 def _locate_items(lazy: LazyLatents, rows: pa.Table) -> tuple[pa.Table, list[StoredItems]]:
-    """Return the rows with the place of each of their items, and what was found of each kind.
+    """Add to the rows where each view and caption is stored, and return the lookups too.
 
-    The columns of a place start with the number of its view, or with `TEXT`.
+    The new columns are prefixed with the number of their view, or with `TEXT`.
     """
     latents, views = lazy.latents, lazy.view_items(rows)
     stored = [lazy.stored(latents.views, *views)]

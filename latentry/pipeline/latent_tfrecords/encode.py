@@ -58,7 +58,7 @@ from latentry.support.arrow_ops import (
 from latentry.support.progress import bar, log
 from latentry.validation.sample import sample_rows
 
-MIN_SHARED = 500  # images. Fewer are decoded sooner than another set is planned
+MIN_SHARED = 500  # images. Decoding fewer again is faster than planning the other sets
 
 _IMAGES_PER_TASK = 8192
 _TEXTS_PER_TASK = 4096
@@ -203,7 +203,7 @@ class LazyLatents:
             self.reject(rejected)
 
     def _to_share(self, missing: pa.Table, needed_by_others: "Needed | None") -> Any:
-        """Mark the images whose pixels to leave for another set, within half of the free space."""
+        """Mark the images whose pixels to cache for another set, using up to half the free disk."""
         root, size = self.latents.store.root, self.pixels.image_bytes
         can_share = self.latents.key.has_plain_pixels and not self.tensors.kept
         if (
@@ -242,7 +242,7 @@ class LazyLatents:
         self.encoded_texts += count_texts(missing)
 
 
-Needed = Callable[[LazyLatents], pa.ChunkedArray]  # the images that other sets will decode alike
+Needed = Callable[[LazyLatents], pa.ChunkedArray]  # the images that other sets decode the same way
 
 
 def _count_views(missing: pa.Table) -> int:

@@ -51,7 +51,7 @@ class Items:
 
     @property
     def parts(self) -> RowCache:
-        """Their cache. Each retraction gives it a new folder, so retracted rows are not reused."""
+        """The items' cache. A retraction changes its folder, so retracted rows are not reused."""
         retractions = self.store.retractions(self.digest)
         return Cache.LATENTS.rows(self.store, f"{self.digest}-{retractions}", ".tfrecord")
 

@@ -126,7 +126,7 @@ class LatentSet:
         return self.nested(tensors, lambda fields: DictOf(fields=fields))
 
     def nested(self, by_key: dict[str, Any], group: Callable[[Any], Any]) -> dict[str, Any]:
-        """Go from record keys to columns. `group` makes one `latent` of several outputs."""
+        """Turn values by record key into columns. `group` nests several outputs in `latent`."""
         keys = self.key.record_keys
         outputs = {name: by_key[key] for name, key in keys.items()}
         others = {key: value for key, value in by_key.items() if key not in keys.values()}

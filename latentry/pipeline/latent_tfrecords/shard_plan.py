@@ -122,7 +122,7 @@ def _same_rows(latents: LatentSet, rows: pa.Table, schema: Schema, previous: Rel
 
 
 def _other_encoding(schema: Schema, earlier: ReleaseMetadata) -> str | None:
-    """Say why an unchanged image would get another record. A class may be added at the end."""
+    """Return why an unchanged image's record would differ. Appending a class is harmless."""
     before, now = earlier.record_schema.columns, schema.columns
     for name in {**before, **now}:
         if name not in before or name not in now:
@@ -137,7 +137,7 @@ def _other_encoding(schema: Schema, earlier: ReleaseMetadata) -> str | None:
 
 
 def _worth_keeping(sizes: dict[int, int], new_rows: int, per_shard: float) -> dict[int, int]:
-    """Leave out the small shards to merge with the new rows, if a split would have too many.
+    """Return the shards to keep. If too many are small, some are merged with the new rows.
 
     Only shards of a similar size are merged, so a row is rewritten a logarithmic number of times.
     """

@@ -65,7 +65,7 @@ def find_stored(
 
 
 def drop_released_parts(store: Store, release: Release) -> None:
-    """Delete the cached parts whose rows are all in the release, and tell other sets of it."""
+    """Delete the cached parts that the release holds, and leave a marker for other sets."""
     for items in (Items(store, digest, {}) for digest in release.metadata.cache_digests):
         if not (_may_borrow(items) and len(cached := items.parts.read())):
             continue
@@ -88,7 +88,7 @@ def as_places(held: pa.Table, schema: int) -> pa.Table:
 
 
 def _may_borrow(items: Items) -> bool:
-    """After a retraction any release may hold the same rows, so sets share only the new cache."""
+    """Return whether other sets' releases may be reused. After a retraction, any may be bad."""
     return not items.store.retractions(items.digest)
 
 

@@ -29,7 +29,7 @@ from latentry.tfrecord.shred import Columns
 
 COMMIT_EVERY_SECONDS = 20
 PREVIEWS = "previews"  # a column: how many kinds of preview to make
-SHARE = "share"  # another: whether to leave the pixels in a pack, for another set
+SHARE = "share"  # a column: whether to cache the pixels in a pack, for another set
 
 _PART_BYTES = 64 << 20
 _QUEUE_BYTES = 64 << 20  # of pixels that wait for the encoder

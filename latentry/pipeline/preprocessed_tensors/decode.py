@@ -96,7 +96,7 @@ def images_to_pack(
 def _releases(
     store: Store, project: Project, index: ImageIndex, encoder: str, weights: Checkpoint | None
 ) -> list[Release | None] | None:
-    """Return what each set of these images last released with these weights, once they exist."""
+    """Return each set's latest release from these weights, or None before they are trained."""
     sets = [n for n, s in project.latents.items() if (s.images, s.encoder) == (index.name, encoder)]
     return [release_by(store, name, weights) for name in sets] if weights else None
 

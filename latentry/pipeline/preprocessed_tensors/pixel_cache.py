@@ -104,7 +104,7 @@ class PixelSource:
         views: Sequence[Sequence[str]],
         previews: Iterable[int] = repeat(0),
     ) -> Iterator[Frames]:
-        """Like `decode_views`, from the packs if they can give them, and else with previews."""
+        """Read the views from the packs if possible, or else decode them and make previews too."""
         if key.has_plain_pixels and located["stored_in"].null_count < len(located):
             both = zip(self.read(located), views, strict=True)
             return (oriented_views(*decoded, names) for decoded, names in both)

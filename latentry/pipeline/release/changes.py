@@ -77,7 +77,7 @@ def compare(old: Release, new: Release) -> Changes:
 
 
 def explanations(old: ReleaseMetadata, classes: Sequence[str], new: Lineage) -> dict[str, Any]:
-    """Return the fields of `Changes` that say what became of the classes and of the encoder."""
+    """Return the fields of `Changes` that describe changes to the classes and the encoder."""
     renamed = new.images.renamed_classes if new.images else {}
     is_new = (
         new.key
@@ -207,7 +207,7 @@ def renamed_labels(labels: pa.ChunkedArray, renamed: Mapping[str, str]) -> pa.Ch
 
 
 def exclusion_hashes(ids: Iterable[str]) -> Any:
-    """A release records only hashes, since it should not name images that it does not have."""
+    """Hash the excluded ids, so that a release does not name images that it leaves out."""
     return id_hashes(map(nfc, ids))
 
 

@@ -39,7 +39,7 @@ from latentry.support.messages import counted, some
 
 _MOST_GONE = 0.1  # the share of the last release's images
 
-# What a change to each setting explains. A pattern that differs from the last explains it all.
+# Settings, grouped by the harm that changing them excuses. A new pattern excuses all of it.
 _REPLACING = {"source", "dataset"}
 _CUTTING = {"tiles", "tile_stride", "frames"}  # these explain the loss of regions, but not of files
 _SELECTING = {"files", "where", "layout", "shape", "boxes", "skip_blank", *_REPLACING}
@@ -78,7 +78,7 @@ def harmful_changes(
 
 
 class _Update:
-    """The step from a set's latest release to new rows. `changed` names the settings that did."""
+    """Compares new rows with a set's latest release. `changed` names the changed settings."""
 
     def __init__(
         self, history: SetHistory, tensors: PreprocessedTensors, rows: pa.Table, changed: set[str]
@@ -114,7 +114,7 @@ class _Update:
         return sorted(returns)
 
     def _was_kept_out(self, id_: str, image: str) -> bool:
-        """Return whether the last release excluded this id, and its source had no twin of it."""
+        """Return whether the last release excluded this id, and had no copy of its image."""
         is_whole = not (self.history.images.left_out.keys() - {"exclude_ids"})
         is_listed = exclusion_hashes([id_])[0] in excluded_hashes(self.history.latest)
         return is_whole and is_listed and not len(having(self.history.rows, "image", [image]))
@@ -142,7 +142,7 @@ class _Update:
 
     @cached_property
     def _is_unmatched(self) -> Any:
-        """A mask of the latest release's rows that have no successor."""
+        """A mask of the latest release's rows that match no new row."""
         count = self.history.rows.num_rows
         return unmatched(np.where(self.positions < count, self.positions, -1), count)
 

@@ -33,7 +33,7 @@ from latentry.validation.neighbours import (
 from latentry.validation.sample import Sample, label_numbers
 
 _MAX_WIDTH = 512
-_CROWD_ROUNDS = 3  # each can join ten times as many copies
+_MERGE_ROUNDS = 3  # each can join ten times as many copies
 _MAX_CENTRE_SHIFT = 0.05  # as a share of the latents' typical distance from their mean
 
 
@@ -89,7 +89,7 @@ def _known_nodes(cache: GraphCache, numbers: Ints, lengths: Vectors) -> tuple[ND
     new = (numbers < 0) | (nodes["length"] != lengths)
     renumbered = np.full(len(cache.nodes), -1)
     renumbered[numbers[~new]] = np.flatnonzero(~new)
-    cache.nodes = cache.nodes[:0].copy()  # or it would add to the peak
+    cache.nodes = cache.nodes[:0].copy()  # to lower the peak memory
     nodes["length"] = lengths
     for field, unknown in (("neighbours", -1), ("copies", -1), ("cell", NO_CELL)):
         nodes[field][new] = unknown
@@ -97,7 +97,7 @@ def _known_nodes(cache: GraphCache, numbers: Ints, lengths: Vectors) -> tuple[ND
 
 
 class _CopyFinder:
-    """Tells which neighbours are copies. It reads the sketches of only the nodes that it meets."""
+    """Finds which neighbours are copies, reading each node's sketch only when it is needed."""
 
     def __init__(self, images: SetImages, nodes: pa.Table, files: Ints | None) -> None:
         self._images, self._nodes, self._files = images, nodes, files
@@ -139,14 +139,14 @@ def _merge_large_clusters(
 
     One node of each such group searches again, among one node of every group.
     """
-    for _ in range(_CROWD_ROUNDS):
+    for _ in range(_MERGE_ROUNDS):
         groups = components(pairs, len(directions))
         _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-        if not len(crowds := np.sort(firsts[sizes > NEIGHBOURS / 2])):
+        if not len(large := np.sort(firsts[sizes > NEIGHBOURS / 2])):
             break
         among = np.isin(np.arange(len(groups)), firsts)
-        neighbours = nearest_among(directions, cells, crowds, among)
-        if not (found := _pairs(crowds, copies_among(crowds, neighbours))).size:
+        neighbours = nearest_among(directions, cells, large, among)
+        if not (found := _pairs(large, copies_among(large, neighbours))).size:
             break
         pairs = np.concatenate([pairs, found], axis=1)
     return pairs

@@ -25,9 +25,10 @@ _CHANGE = pa.schema({"image": pa.string(), "number": pa.int64()})
 
 
 class GraphCache:
-    """A node keeps its number through the changes. One that is gone has a length of NaN.
+    """A set's stored neighbour graph.
 
-    Each change names the file before it, so one from a concurrent run ends the chain.
+    A node keeps its number through the changes, and a removed one has a length of NaN. Each change
+    names the file before it, so one from a concurrent run ends the chain.
     """
 
     def __init__(self, store: Store, metadata: ReleaseMetadata, width: int) -> None:

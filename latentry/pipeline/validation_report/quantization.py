@@ -39,7 +39,10 @@ def measure_quantization(
     images: SetImages,
     previous: Release | None,
 ) -> Quantization | None:
-    """Prefer new images, and those that it was not calibrated on. Each is compared only once."""
+    """Compare a sample's int8 latents with float32 ones. Each image's result is cached.
+
+    The sample prefers images that are new, and that the model was not calibrated on.
+    """
     if not (quantized := latents.key.quantized):
         return None
     places = {image: n for n, image in enumerate(texts_at(rows.table["image"], sample.rows))}

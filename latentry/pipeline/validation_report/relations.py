@@ -118,7 +118,7 @@ def _compare(pairs: Ints, table: pa.Table, images: SetImages) -> NDArray[np.uint
 
 
 class _Groups:
-    """Disjoint sets. SciPy's take longer to import than a small set takes to compare."""
+    """Union-find. SciPy's takes longer to import than a small set takes to compare."""
 
     def __init__(self, count: int) -> None:
         self._of = [{number} for number in range(count)]
@@ -140,7 +140,7 @@ def _judged(
     prepare: Callable[[Pixels], T],
     judge: Callable[[T | None, T | None], Relation],
 ) -> NDArray[np.uint8]:
-    """Read and judge pairs of nodes. One that other copies connect already stays UNKNOWN."""
+    """Compare pairs of nodes. A pair that other copies already connect stays UNKNOWN."""
     found = np.full(pairs.shape[1], Relation.UNKNOWN, np.uint8)
     if not pairs.size:
         return found

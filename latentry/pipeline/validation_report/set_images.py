@@ -72,7 +72,7 @@ class SetImages:
         self._pixels = PixelSource(store, index.source, recipe.for_pixels())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Leave what has been read behind, when this is sent to a worker."""
+        """Pickle it for a worker without its cached index."""
         return SetImages, (self._store, self._index, self._pixels.recipe)
 
     def views(self, ids: Sequence[str], key: LatentKey, views: Sequence[str]) -> list[Frame]:
@@ -108,7 +108,7 @@ class SetImages:
         }
 
     def whole(self, rows: pa.Table, side: int, use: Callable[[Pixels], T]) -> list[T | None]:
-        """Return what `use` makes of each of some `rows`, uncropped and at most `side` a side.
+        """Return `use(pixels)` for each row, uncropped and shrunk to at most `side` pixels.
 
         `use` may run in another process, so it must be a function that can be pickled.
         """
@@ -291,7 +291,7 @@ class SetImages:
 
 
 def _in_fast_order(rows: pa.Table, make: Callable[[pa.Table], Iterator[T]]) -> list[T]:
-    """Give `make` the rows in the order that reads fastest, and return its results in theirs."""
+    """Call `make` on the rows in source order, and return its results in the given order."""
     order = to_numpy(pc.sort_indices(rows, [(key, "ascending") for key in _PLACE]))
     by_place = dict(zip(order, make(rows.take(order)), strict=True))
     return [by_place[place] for place in range(len(rows))]
