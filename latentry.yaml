@@ -1,4 +1,4 @@
-# The demo's set. docs/project-file.md lists every key.
+# The demo's set. docs/reference/keys.md lists every key.
 store: .latentry
 
 images:

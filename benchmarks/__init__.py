@@ -1,1 +1,1 @@
-"""Latentry beside its peers. docs/performance.md has the method and the figures."""
+"""Latentry beside its peers. docs/reference/performance.md has the method and the figures."""

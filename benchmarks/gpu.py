@@ -2,7 +2,7 @@
 
 Times the whole of `latentry encode`, from JPEG files to a release, beside a tuned PyTorch script
 and the bare forward pass. The JPEGs are generated, and the ViT-B/16 has random weights, so no
-network is needed. docs/gpus.md says what to install.
+network is needed. docs/reference/devices.md says what to install.
 """
 
 import argparse

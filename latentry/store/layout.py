@@ -1,4 +1,4 @@
-"""The store and its folders. docs/formats.md describes their contents."""
+"""The store and its folders. docs/reference/formats.md describes their contents."""
 
 import os
 from dataclasses import dataclass

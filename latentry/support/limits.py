@@ -1,4 +1,4 @@
-"""The largest inputs that Latentry accepts. docs/limits.md lists them."""
+"""The largest inputs that Latentry accepts. docs/reference/limits.md lists them."""
 
 MAX_PIXELS = 256_000_000  # in one image
 MAX_FILE_BYTES = 2 << 30  # of an image file

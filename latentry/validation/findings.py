@@ -1,4 +1,7 @@
-"""Findings: measurements that warn, or block if the project file says so. See docs/report.md."""
+"""Findings: measurements that warn, or block if the project file says so.
+
+docs/reference/report.md lists them.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -224,7 +224,7 @@ def test_the_documented_worker_gets_the_machines_memory_and_cores(dask, cli):
         pools = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
         return dask_worker.memory_manager.memory_limit, pools, os.environ["OMP_NUM_THREADS"]
 
-    manual = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
+    manual = (ROOT / "docs/reference/deployment.md").read_text().replace("\\\n", "")
     flags = re.search(r"dask worker tcp://\S+ (.*) &", manual)[1].split()
     dask.start("dask", "worker", dask.address, *flags)
     cli("run", "--scheduler", dask.address)
