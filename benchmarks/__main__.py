@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks import (
     cleaning,
     commands,
+    comparing,
     diffusion,
     feeding,
     growth,
@@ -98,6 +99,7 @@ TIMED_RUNS = {
     "overlap": growth.overlap,
     "ten_million": growth.ten_million,
     "search": million.search,
+    "compare": comparing.two_sets,
     "cleaning": cleaning.cleaning,
     "regions": regions.against_a_script,
     "video_memory": regions.video_memory,

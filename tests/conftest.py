@@ -126,6 +126,25 @@ def cli(capfd, monkeypatch, request):
     return run
 
 
+@pytest.fixture
+def hub(monkeypatch):
+    """Points the hub's client at the folder hub, and at a port of this machine or at none."""
+    from huggingface_hub import constants
+
+    from support import free_port
+
+    def serve_from(port):
+        endpoint = f"http://127.0.0.1:{port or free_port()}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", not port)
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", os.path.abspath("hub"))
+    serve_from(None)
+    return serve_from
+
+
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     """An S3 server: moto, or the one at LATENTRY_TEST_S3."""

@@ -1,6 +1,6 @@
 """`latentry.compare`: decide what can be said of some releases, and measure it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -62,22 +62,21 @@ def compare_releases(
 ) -> SetComparison:
     if len(releases) < 2:
         raise SpecError("Name two or more releases to compare.")
-    releases = list(_with_distinct_refs(releases))
     if html and html.suffix not in (".html", ".htm"):  # so that a slip overwrites no data
         raise SpecError(f"The page needs the name of an .html file, not {html}.")
-    sources = list(map(IndexedRows, releases))
+    sources, names = list(map(IndexedRows, releases)), _names(releases)
     first, *others = (release.metadata for release in releases)
     key, name = (tensor := float_tensor(first, column)).key, tensor.column
     odd = next((each for each in others if not first.is_comparable(each, name)), None)
     know_images = not any(source.table["image"].null_count for source in sources)
     if not odd and not (know_images and _have_equal_images(sources)):
-        result = compare_images(sources, key)
+        result = compare_images(dict(zip(names, sources, strict=True)), key)
     else:
         shared = SharedImages(sources) if know_images else None
         if odd and (not shared or 2 * shared.count < min(map(_distinct_images, sources))):
             raise _refusal(first, odd, name, shared)
         assert shared
-        result = compare_encoders(shared, column)
+        result = compare_encoders(shared, names, column)
     if html:
         from latentry.comparison.page import MAP_ROWS, comparison_page  # Matplotlib is slow to load
 
@@ -88,13 +87,10 @@ def compare_releases(
     return result
 
 
-def _with_distinct_refs(releases: Sequence[Release]) -> Iterator[Release]:
+def _names(releases: Sequence[Release]) -> list[str]:
     """Number the releases that have the same name and version, as those of two stores may."""
     refs = [release.metadata.ref for release in releases]
-    for number, (directory, metadata) in enumerate(releases, 1):
-        suffix = f" #{number}" if refs.count(metadata.ref) > 1 else ""
-        version = {"version": metadata.version + suffix}
-        yield Release(directory, metadata.model_copy(update=version))
+    return [f"{ref} #{n}" if refs.count(ref) > 1 else ref for n, ref in enumerate(refs, 1)]
 
 
 def _distinct_images(source: IndexedRows) -> int:
@@ -123,7 +119,7 @@ def _refusal(
         cause = f"they differ in {some(differing)}"
     images = "saved data does not record its images"
     if shared:
-        images = f"the sets share only {counted(shared.count, 'image')}"
+        images = f"the sets share {counted(shared.count, 'image')}, byte for byte, which is too few"
     fix = f"Encode the images of {odd.name} with --encoder {first.ref}."
     return SpecError(
         f"The latents of {first.ref} and {odd.ref} are not comparable, because {cause}. Nor can "

@@ -72,9 +72,7 @@ def _named_release(store: Store, encoder: Any) -> Release | None:
     ref = os.fspath(ref)
     if any(backend.match(ref) is not None for backend in BACKENDS.values()):
         return None
-    if is_path(ref):
-        folder = locate(ref)
-        exists = ((folder.committed() or folder) / METADATA).is_file()
-    else:
-        exists = ref.partition("@")[0] in store.set_names()
+    folder = locate(ref)
+    is_set = not is_path(ref) and ref.partition("@")[0] in store.set_names()
+    exists = is_set or ((folder.committed() or folder) / METADATA).is_file()
     return open_for_reading(ref, lambda: store) if exists else None

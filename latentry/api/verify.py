@@ -88,8 +88,7 @@ def check_images(
     tensors = {name: stored_tensors(metadata)[stored] for name, stored in key.record_keys.items()}
     columns = rows.read(chosen, [leaf for tensor in tensors.values() for leaf in tensor.leaves])
     errors = row_errors({name: tensor.rows(columns) for name, tensor in tensors.items()}, outputs)
-    report = release.report()
-    tolerance = (report and report.settings.tolerance) or tolerance_of(key)
+    tolerance = tolerance_of(key)
     return ImageCheck(
         rows=metadata.rows,
         found=len(found),

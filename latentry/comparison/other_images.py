@@ -1,6 +1,6 @@
 """Measure how far sets of images are from a reference, reading each release once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -36,27 +36,26 @@ class _Set(NamedTuple):
     projections: Halves
 
 
-def compare_images(sources: Sequence[IndexedRows], column: str) -> SetComparison:
-    """Compare each release with the first. They must have comparable latents in `column`."""
-    releases = [source.release.metadata for source in sources]
-    for metadata in (each for each in releases if each.rows <= NEIGHBOURHOOD):
-        raise DataError(f"{metadata.ref} has too few rows to compare: only {metadata.rows}.")
-    centre = sampled_vectors(sources[0], column, _CENTRE_ROWS).mean(0)
-    reference = _read(sources[0], column, centre)
-    distances = [_distances(reference, _read(source, column, centre)) for source in sources[1:]]
-    sampled = f", and the other figures on {SAMPLE_ROWS:,} rows of each set"
-    is_sampled = any(metadata.rows > SAMPLE_ROWS for metadata in releases)
+def compare_images(sources: Mapping[str, IndexedRows], column: str) -> SetComparison:
+    """Compare each named release with the first. Their latents in `column` must be comparable."""
+    sizes = {name: source.release.metadata.rows for name, source in sources.items()}
+    if few := [name for name, rows in sizes.items() if rows <= NEIGHBOURHOOD]:
+        raise DataError(f"{few[0]} has too few rows to compare: only {sizes[few[0]]}.")
+    first, *others = sources
+    centre = sampled_vectors(sources[first], column, _CENTRE_ROWS).mean(0)
+    reference = _read(sources[first], column, centre)
+    distances = [_distances(n, _read(sources[n], column, centre), reference) for n in others]
     method = (
-        f"Measured against {releases[0].ref} ({counted(releases[0].rows, 'row')}), on {column} as "
+        f"Measured against {first} ({counted(sizes[first], 'row')}), on {column} as "
         f"{counted(len(centre), 'value')}."
-        + f" The Fréchet distance and the copies are on all rows{sampled}."
-        * is_sampled
     )
+    if max(sizes.values()) > SAMPLE_ROWS:
+        method += f" The kernel distance, precision and recall are on {SAMPLE_ROWS:,} rows a set."
     return SetComparison(
-        releases=[metadata.ref for metadata in releases],
-        verdict=_verdict(releases[0].ref, distances),
+        releases=list(sources),
+        verdict=_verdict(first, distances),
         method=method,
-        warnings=list(_warnings([metadata.rows for metadata in releases], len(centre), distances)),
+        warnings=list(_warnings(list(sizes.values()), len(centre), distances)),
         distances=distances,
     )
 
@@ -88,7 +87,7 @@ def _read(source: IndexedRows, column: str, centre: Vectors) -> _Set:
     return _Set(source, moments, sample, np.concatenate(projections))
 
 
-def _distances(reference: _Set, other: _Set) -> Distances:
+def _distances(name: str, other: _Set, reference: _Set) -> Distances:
     kernel = kernel_distance(reference.sample, other.sample)
     precision, recall = precision_and_recall(reference.sample, other.sample)
     images, known = (each.source.columns(["image"])["image"] for each in (other, reference))
@@ -100,7 +99,7 @@ def _distances(reference: _Set, other: _Set) -> Distances:
         return list(zip(_ids(other.source, rows), _ids(reference.source, found[rows]), strict=True))
 
     return Distances(
-        release=other.source.release.metadata.ref,
+        release=name,
         rows=other.source.release.metadata.rows,
         frechet_distance=frechet_distance(reference.moments, other.moments),
         kernel_distance=kernel.value,
@@ -123,8 +122,8 @@ def _warnings(sizes: list[int], width: int, distances: list[Distances]) -> Itera
             f"{min(sizes):,} rows are too few for the Fréchet distance, which comes out too high "
             f"below about {needed:,}. The kernel distance has no such bias."
         )
-    if len({min(size, SAMPLE_ROWS) for size in sizes[1:]}) > 1:
-        yield "These sets differ in size, so only their kernel distances can be set side by side."
+    if min(sizes[1:]) < 0.9 * max(sizes[1:]):
+        yield "The sets differ in size, which shifts every figure but the kernel distance."
     for each in distances:
         if count := sum(map(len, each.copies.values())):
             yield (

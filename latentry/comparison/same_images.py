@@ -140,14 +140,15 @@ class SharedImages:
         return float(len(outcomes) * min(by_row / by_group, 1))
 
 
-def compare_encoders(shared: SharedImages, column: str | None) -> SetComparison:
+def compare_encoders(shared: SharedImages, names: list[str], column: str | None) -> SetComparison:
     scores, correct, first = [], [], None
     for number, source in enumerate(shared.sources):
         for tensors in _candidates(source, column):
             score, rows, vectors = shared.score(number, tensors)
             first = vectors if first is None else first
-            agreement = {"neighbour_agreement": neighbour_agreement(first, vectors)}
-            scores.append(score.model_copy(update=agreement))
+            agreement = neighbour_agreement(first, vectors)
+            update = {"release": names[number], "neighbour_agreement": agreement}
+            scores.append(score.model_copy(update=update))
             correct.append(rows)
     warnings, best = list(shared.disagreements()), None
     verdict = "Without accuracy there is no verdict. Label 20 images or more, in two classes."
@@ -163,7 +164,7 @@ def compare_encoders(shared: SharedImages, column: str | None) -> SetComparison:
                 f"{100 * half:.0f} points."
             )
     return SetComparison(
-        releases=[source.release.metadata.ref for source in shared.sources],
+        releases=names,
         verdict=verdict,
         method=shared.method,
         warnings=warnings,

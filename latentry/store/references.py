@@ -35,7 +35,7 @@ def is_path(ref: Ref) -> bool:
 
 def resolve(ref: Ref, store: Callable[[], Store], include_retracted: bool = False) -> Release:
     """Return the release that `ref` refers to. `store` is called only if `ref` is not a path."""
-    if is_path(ref):
+    if is_path(ref) or ((locate(ref) / METADATA).is_file() and ref not in store().set_names()):
         release = _release_at(locate(ref))
     else:
         releases, version = _find_version(str(ref), store(), include_retracted)

@@ -1,7 +1,6 @@
 """Hugging Face folders and the hub's cache, without PyTorch."""
 
 import json
-import os
 import re
 import shutil
 import sys
@@ -20,7 +19,7 @@ from latentry.encoders.backends.huggingface import HuggingFaceBackend
 from latentry.schemas.project import HuggingFaceSpec
 from latentry.store.layout import Store
 from models import SQUARE, photos, vit_folder, vit_weights
-from support import free_port, write_project
+from support import write_project
 
 CROP = {
     "image_processor_type": "BitImageProcessor",
@@ -38,23 +37,6 @@ def _without_pytorch(monkeypatch):
     photos()
     for name in ("transformers", "timm"):
         monkeypatch.setitem(sys.modules, name, None)
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    """Points the hub's client at the folder hub, and at a port of this machine or at none."""
-    from huggingface_hub import constants
-
-    def serve_from(port):
-        endpoint = f"http://127.0.0.1:{port or free_port()}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", not port)
-
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", os.path.abspath("hub"))
-    serve_from(None)
-    return serve_from
 
 
 def digest(folder, **preprocess):

@@ -40,7 +40,7 @@ class Filters:
             matches, warning = where_mask(self._column(name), name, list(map(str, values)))
             if warning:
                 log.warning(warning)
-            mask &= to_numpy(matches.cast(pa.uint8())).view(bool)
+            mask &= to_numpy(matches)
         return mask
 
     def _column(self, name: str) -> pa.ChunkedArray:

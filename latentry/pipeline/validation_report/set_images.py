@@ -178,7 +178,7 @@ class SetImages:
         kept = left_join(rows.select(["image"]), cache.read().drop_columns("stored_in"), "image")[
             "preview"
         ]
-        is_kept = to_numpy(kept.is_valid().cast(pa.uint8())).view(bool)
+        is_kept = to_numpy(kept.is_valid())
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             block = slice(start, start + _ROWS_AT_ONCE)
             yield start + np.flatnonzero(is_kept[block]), kept[block].drop_null().to_pylist()
