@@ -19,7 +19,8 @@ def push(commit, scale=1):
     """Make a commit the newest of someone/tiny, in the hub's cache."""
     repository = Path("hub/models--someone--tiny").absolute()
     weights = {name: values * scale for name, values in vit_weights().items()}
-    vit_folder(repository / "snapshots" / commit, weights=weights)
+    sizes = {"hidden_size": 8, "intermediate_size": 16, "patch_size": 4}
+    vit_folder(repository / "snapshots" / commit, weights=weights, **sizes)
     (repository / "refs").mkdir(exist_ok=True)
     (repository / "refs/main").write_text(commit)
 
@@ -133,3 +134,32 @@ def test_releases_without_a_model_are_no_encoders():
     for name, cause in (("photos", "your own code"), ("numbers", "saved data"), ("no", "release")):
         with pytest.raises(SpecError, match=cause):
             latentry.encode("photos", name="more", encoder=name)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"encoder": "hf:someone/tiny", "layer": [0, 1], "size": 32, "resize": 40},
+        {"encoder": "hf:someone/pipeline", "text_encoder": "hf:someone/pipeline", "buckets": 64},
+        {"text_encoder": "hf:someone/pipeline/text_encoder", "text_plain": True},
+    ],
+    ids=["layers", "pipeline", "plain"],
+)
+def test_other_kinds_of_model_are_fetched_as_they_were_read(cli, copy, torch, options):
+    import pipelines
+
+    repository = Path("hub/models--someone--pipeline")
+    pipelines.pipeline("StableDiffusionPipeline").save_pretrained(repository / "snapshots" / COMMIT)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(COMMIT)
+    for file in Path("photos").rglob("*.png"):
+        file.with_suffix(".txt").write_text("a door")
+    theirs = latentry.load(path := copy(**options))
+    assert "latents match" in cli("verify", path, "--images", "photos").out
+    ours = latentry.encode("photos", name="more", encoder=path)
+    assert ours.lineage.key.digest == theirs.lineage.key.digest
+    if "text_encoder" in options:
+        expected = ours["train"][0]["text_embedding"]
+        embedded = theirs.embed(text="a door")["text_embedding"][0]
+        np.testing.assert_allclose(embedded, expected, atol=1e-5)

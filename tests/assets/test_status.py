@@ -400,6 +400,20 @@ def test_the_status_agrees_with_a_dry_run_after_any_history(instance, seed):
         getattr(steps, name)()
 
 
+def test_each_release_shows_its_accuracy_as_a_number(instance):
+    for seed in range(12, 24):
+        put(f"pets/{'dog' if seed % 2 else 'cat'}/{seed}.png", seed)
+    launch(instance, "pets_color/release")
+    set_weights("color", 2)
+    run_set(load_project(), "pets_color")  # outside Dagster, as in a training loop
+    Daemon(instance).tick()
+    shown = latest(instance, "pets_color/release")
+    assert [each["version"] for each in shown] == ["2.0.0", "1.0.0"]
+    for each in shown:
+        accuracy = latentry.load(f"pets_color@{each['version']}").report.quality.latents
+        assert (each["knn_accuracy"], each["linear_accuracy"]) == (accuracy.knn, accuracy.linear)
+
+
 @pytest.mark.extended
 def test_a_lost_history_is_rebuilt_from_the_store(instance):
     materialize_all(instance)
