@@ -35,5 +35,6 @@ class ExportManifest(Stored):
     record_schema: Schema  # with the class names
     widened: list[str]  # from bfloat16 to float32
     normalized: list[str]
+    name_columns: dict[str, str] = Field(default_factory=dict)  # of class names, by label column
     releases: list[ExportSource]  # several for a join
     files: dict[str, dict[str, str]] = Field(default_factory=dict)  # by split, then by column

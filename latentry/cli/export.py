@@ -17,11 +17,14 @@ def export(
     ] = "parquet",
     split: list[str] | None = optional("Export only this split. Repeat for several.", "NAME"),
     column: list[str] | None = optional("Export only this column. Repeat for several.", "NAME"),
+    class_names: Annotated[
+        bool, option("For Parquet, add label_name beside label.", None, "--class-names")
+    ] = False,
     store: StoreUrl = None,
     project: ProjectFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a release in another format, with its lineage."""
+    """Write a release in another format, with its lineage and a dataset card."""
     from latentry.dataset.export import export_views
     from latentry.dataset.index import IndexedRows
     from latentry.dataset.view import View
@@ -32,7 +35,7 @@ def export(
     for name in split or metadata.splits:
         view = View.of(source, name, source.split_rows(name))
         views[name] = view.select(column) if column else view
-    path, manifest = export_views(views, directory, format_name)
+    path, manifest = export_views(views, directory, format_name, class_names)
     size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     fields = {"name": metadata.name, "version": metadata.version, "path": path, "bytes": size}
     fields |= manifest.model_dump(include={"format", "splits", "widened", "files"})

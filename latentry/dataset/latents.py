@@ -283,14 +283,22 @@ class Latents(Mapping[str, Split]):
         return searcher.by_vector(vector, tensor, k, allowed, exact)
 
     @restoring_settings()
-    def export(self, directory: str | PathLike[str], format: Format = "parquet") -> Path:  # noqa: A002
-        """Write all splits in another format, with the lineage. The folder is whole or absent.
+    def export(
+        self,
+        directory: str | PathLike[str],
+        format: Format = "parquet",  # noqa: A002
+        *,
+        class_names: bool = False,
+    ) -> Path:
+        """Write all splits in another format, with the lineage and a dataset card.
 
-        A format without bfloat16 gets float32, which holds the same values, and a warning says so.
+        The folder is whole or absent. A format without bfloat16 gets float32, which holds the same
+        values, and a warning says so.
 
         Args:
             directory: A local folder that is empty or does not exist.
             format: `"parquet"`, `"npy"`, `"safetensors"`, `"hdf5"`, or `"edm2"` for a VAE.
+            class_names: For Parquet, add a text column such as `label_name` after each class label.
 
         Returns:
             The folder's absolute path.
@@ -300,7 +308,7 @@ class Latents(Mapping[str, Split]):
             DamagedError: If a shard or the index is missing or damaged.
         """
         views = {name: view_of(split) for name, split in self.items()}
-        return export_views(views, directory, format).path
+        return export_views(views, directory, format, class_names).path
 
     @property
     def name(self) -> str:

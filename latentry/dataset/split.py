@@ -519,9 +519,15 @@ class Split:
         """
         return record_batches(self._view)
 
-    def export(self, directory: str | PathLike[str], format: Format = "parquet") -> Path:  # noqa: A002
+    def export(
+        self,
+        directory: str | PathLike[str],
+        format: Format = "parquet",  # noqa: A002
+        *,
+        class_names: bool = False,
+    ) -> Path:
         """Write these rows to a new folder, like `Latents.export`, and return its path."""
-        return export_views({self.name: self._view}, directory, format).path
+        return export_views({self.name: self._view}, directory, format, class_names).path
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the cached properties out of a pickle."""

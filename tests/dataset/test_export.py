@@ -25,6 +25,7 @@ from latentry.tfrecord.leaves import numpy_dtype
 from support import SCALE, background, by_id, encode, photo_folder, wait_for
 
 FORMATS = ["parquet", "npy", "safetensors", "hdf5"]
+DESCRIPTIONS = ["_lineage.json", "README.md"]
 
 
 def widened(array):
@@ -140,7 +141,7 @@ def test_every_type_is_read_back_bit_for_bit(format_name, cli, monkeypatch):
     files = json.loads(Path("out/_lineage.json").read_text())["files"]["train"]
     for name, values in columns.items():
         if format_name == "parquet":
-            lists = pq.read_table("out")[name].combine_chunks()
+            lists = pq.read_table("out/train.parquet")[name].combine_chunks()
             found = lists.flatten().flatten().to_numpy(zero_copy_only=False).reshape(values.shape)
         else:
             found = read_array(Path("out", files[name]), name)
@@ -210,7 +211,7 @@ def test_a_column_name_stays_inside_the_folder():
         folder = latents.export(f"out/{format_name}", format_name)
         files = json.loads((folder / "_lineage.json").read_text())["files"]["train"]
         assert [read_array(folder / files[name], name)[0] for name in names] == [0, 1, 2, 3]
-        assert {file.name for file in folder.iterdir()} == {*files.values(), "_lineage.json"}
+        assert {file.name for file in folder.iterdir()} == {*files.values(), *DESCRIPTIONS}
 
 
 def test_an_export_never_replaces_files_and_names_what_is_wrong(cli):
@@ -227,7 +228,7 @@ def test_an_export_never_replaces_files_and_names_what_is_wrong(cli):
     inside = Path(latentry.load("rows").path, "out")
     assert "never changes" in cli("export", "rows", inside, code=2).err
     cli("export", "rows", "a", "--column", "label", "--format", "npy")
-    assert sorted(file.name for file in Path("a").iterdir()) == ["_lineage.json", "train.label.npy"]
+    assert {file.name for file in Path("a").iterdir()} == {"train.label.npy", *DESCRIPTIONS}
 
 
 STALLING_EXPORT = """

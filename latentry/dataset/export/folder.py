@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from filelock import FileLock, Timeout
 
+from latentry.dataset.export.card import dataset_card
+from latentry.dataset.export.class_names import name_columns
 from latentry.dataset.export.edm2 import EDM2, check_edm2, write_edm2
 from latentry.dataset.export.writers import WRITERS, IdTable, Npy, Writer, divide_columns
 from latentry.dataset.view import View
@@ -24,7 +26,8 @@ from latentry.tfrecord.leaves import schema_leaves
 Format = Literal["parquet", "npy", "safetensors", "hdf5", "edm2"]
 ColumnsByWriter = Mapping[type[Writer], list[str]]
 
-MANIFEST = "_lineage.json"  # readers of a folder of Parquet files skip names with this prefix
+MANIFEST = "_lineage.json"
+CARD = "README.md"
 
 _FORMAT_OF_SUFFIX = {f".{name}": name for name in WRITERS} | {".h5": "hdf5"}
 
@@ -35,7 +38,10 @@ class Exported(NamedTuple):
 
 
 def export_views(
-    views: Mapping[str, View], directory: str | os.PathLike[str], format_name: str
+    views: Mapping[str, View],
+    directory: str | os.PathLike[str],
+    format_name: str,
+    class_names: bool = False,
 ) -> Exported:
     """Export views that have the same columns, by split name."""
     if format_name not in get_args(Format):
@@ -47,16 +53,16 @@ def export_views(
     written: ColumnsByWriter = (
         {Npy: ["latent"]} if format_name == EDM2 else divide_columns(first, WRITERS[format_name])
     )
-    manifest = _manifest(views, format_name, written)
-    lineage, files = manifest.model_dump_json(exclude={"files"}), {}
+    manifest, files = _manifest(views, format_name, written, class_names), {}
     with _staged(target) as folder, bar("Exporting", sum(map(len, views.values()))) as advance:
         for split, view in views.items():
             if format_name == EDM2:
                 files[split] = write_edm2(view, folder / split, advance)
             else:
-                files[split] = _write(view, written, folder / split, lineage, advance)
+                files[split] = _write(view, written, folder / split, manifest, advance)
         manifest = manifest.model_copy(update={"files": files})
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
+        (folder / CARD).write_text(dataset_card(manifest, folder), "utf-8")
     if manifest.widened:
         log.warning(
             f"{some(manifest.widened)} went from bfloat16 to float32, because the format has no "
@@ -72,12 +78,12 @@ def export_views(
 
 
 def _write(
-    view: View, written: ColumnsByWriter, stem: Path, lineage: str, advance: Advance
+    view: View, written: ColumnsByWriter, stem: Path, manifest: ExportManifest, advance: Advance
 ) -> dict[str, str]:
     """Write one split, and return the file that holds each column."""
     with ExitStack() as stack:
         writers = [
-            stack.enter_context(writer(view, names, stem, lineage))
+            stack.enter_context(writer(view, names, stem, manifest))
             for writer, names in written.items()
         ]
         start = 0
@@ -90,7 +96,7 @@ def _write(
 
 
 def _manifest(
-    views: Mapping[str, View], format_name: str, written: ColumnsByWriter
+    views: Mapping[str, View], format_name: str, written: ColumnsByWriter, class_names: bool
 ) -> ExportManifest:
     view = next(iter(views.values()))
     leaves = schema_leaves(view.read_schema)
@@ -114,13 +120,15 @@ def _manifest(
         record_schema=view.read_schema,
         widened=widened,
         normalized=list(dict.fromkeys([*view.scales, *sampled, *saved_normalized])),
+        name_columns=name_columns(view.schema, format_name) if class_names else {},
         releases=[ExportSource.of(part.metadata, list(part.columns)) for part in view.parts],
     )
 
 
 def _target(directory: str | os.PathLike[str], format_name: str) -> Path:
     if not isinstance(location := locate(directory), Disk):
-        raise SpecError(f"Cannot export to {location}. Export to a local folder, and upload that.")
+        upload = "run hf upload" if location.url.startswith("hf://") else "upload that"
+        raise SpecError(f"Cannot export to {location}. Export to a local folder, and {upload}.")
     target = location.path.resolve()
     if (meant := _FORMAT_OF_SUFFIX.get(target.suffix, format_name)) != format_name:
         raise SpecError(

@@ -16,9 +16,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from latentry.dataset.arrow_data import arrow_schema, record_batch, without_bfloat16
+from latentry.dataset.export.class_names import with_class_names
 from latentry.dataset.padding import is_dense
 from latentry.dataset.view import View
 from latentry.errors import DataError
+from latentry.schemas.export import ExportManifest
 from latentry.schemas.features import Feature, Text, children
 from latentry.tfrecord.leaves import Column
 
@@ -33,9 +35,10 @@ class Writer(ExitStack):
 
     keeps_bfloat16: ClassVar[bool] = False
 
-    def __init__(self, view: View, names: list[str], stem: Path, lineage: str) -> None:
+    def __init__(self, view: View, names: list[str], stem: Path, manifest: ExportManifest) -> None:
         super().__init__()
-        self.view, self.stem, self.lineage = view, stem, lineage
+        self.view, self.stem, self.manifest = view, stem, manifest
+        self.lineage = manifest.model_dump_json(exclude={"files"})
         self.files: dict[str, str] = {}  # the file of each column
         self.open(names)
 
@@ -72,19 +75,23 @@ class Parquet(Writer):
         return True
 
     def open(self, names: list[str]) -> None:
-        schema = arrow_schema(self.view, names, self.view.read(np.empty(0, np.int64)))
+        schema = arrow_schema(self.view, names, empty := self.view.read(np.empty(0, np.int64)))
         self.schema = schema.with_metadata({**(schema.metadata or {}), LINEAGE_KEY: self.lineage})
-        text = [field.name for field in schema if field.type == pa.string()]
-        self.file = pq.ParquetWriter(self.path(self.suffix), self.schema, use_dictionary=text)
-        self.files = dict.fromkeys(names, self.path(self.suffix).name)
+        written = self._batch(empty).schema
+        text = [field.name for field in written if field.type == pa.string()]
+        self.file = pq.ParquetWriter(self.path(self.suffix), written, use_dictionary=text)
+        self.files = dict.fromkeys(written.names, self.path(self.suffix).name)
         self.pending: list[pa.RecordBatch] = []
         self.callback(self.file.close)
         self.callback(self._write_row_group)
 
     def write(self, columns: Mapping[str, Column], start: int) -> None:
-        self.pending.append(record_batch(self.view, columns, self.schema))
+        self.pending.append(self._batch(columns))
         if sum(batch.nbytes for batch in self.pending) >= _ROW_GROUP_BYTES:
             self._write_row_group()
+
+    def _batch(self, columns: Mapping[str, Column]) -> pa.RecordBatch:
+        return with_class_names(record_batch(self.view, columns, self.schema), self.manifest)
 
     def _write_row_group(self) -> None:
         batches, self.pending = self.pending, []
