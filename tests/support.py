@@ -11,7 +11,7 @@ import sys
 import tarfile
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -350,6 +350,14 @@ def bucket(kind="plain"):
         lambda _: remote._filesystem("s3").call_s3("create_bucket", Bucket=location.name)
     )
     return location
+
+
+def run_snippet(folder):
+    """Run the code in an export's dataset card, and return its variables."""
+    code = (folder / "README.md").read_text().split("\n```python\n")[1].split("\n```\n")[0]
+    with chdir(folder):
+        exec(code, names := {})
+    return names
 
 
 def numbered(count=20, name="rows", shard_bytes=150, **options):

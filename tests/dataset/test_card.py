@@ -3,7 +3,6 @@
 import json
 import re
 import tempfile
-from contextlib import chdir
 from pathlib import Path
 
 import duckdb
@@ -19,7 +18,7 @@ from markdown_it import MarkdownIt
 import latentry
 from any_data import saved, schemas
 from latentry.schemas import Bytes, ClassLabel, ListOf, Nullable, Tensor, Text
-from support import SCALE, encode, photo_folder
+from support import SCALE, encode, photo_folder, run_snippet
 
 PETS = ClassLabel(names=["cat", "08", "no"])
 SCHEMA = {
@@ -47,7 +46,7 @@ ROWS = [
     for n in range(3)
 ]
 MARKUP = [
-    *("<img src=x onerror=alert(1)>", "[a](https://example.com)", "![a](b)", "www.example.com"),
+    *("<img src=x onerror=alert(1)>", "[a](https://example.com)", "![a](b)", "www.1example.com"),
     *("a\n---\nlicense: mit", "\n```\n# Title", "`", "``a` *b*", "a | b\n-|-", "$$x$$", "1. one"),
     *(
         "- item",
@@ -71,14 +70,6 @@ def datasets(tmp_path_factory):
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         patch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path_factory.mktemp("datasets"))
         yield datasets
-
-
-def run_snippet(folder):
-    text = DatasetCard.load(folder / "README.md").text
-    [code] = [t.content for t in MarkdownIt().parse(text) if t.type == "fence"]
-    with chdir(folder):
-        exec(code, names := {})
-    return names
 
 
 def test_datasets_gets_the_splits_and_the_types_from_the_card(datasets, caplog):
@@ -165,7 +156,7 @@ def test_users_text_stays_text():
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} <= {"text", "code_inline", "softbreak"}
     # Renderers make links of bare addresses, and formulas of dollars, except in code.
-    assert not [c for c in inline if c.type == "text" and re.search(r"example\.com|\$", c.content)]
+    assert not [c for c in inline if c.type == "text" and re.search(r"example|\$", c.content)]
     assert {"`", "``a` *b*", "&lt;", "a\\"} <= {
         c.content for c in inline if c.type == "code_inline"
     }

@@ -15,7 +15,7 @@ from latentry import LatentryError, SpecError
 from latentry.encoders.huggingface.repository import HubRepository
 from latentry.store.fs import locate
 from models import cut, in_buckets, photos
-from support import ROOT, by_id, materialise, pooled, put, python, write_project
+from support import ROOT, by_id, materialise, pooled, put, python, run_snippet, write_project
 
 pytestmark = pytest.mark.extended
 
@@ -346,6 +346,8 @@ def test_edm2(cli, save_vae):
         expected = np.concatenate([row["latent"][key][view] for key in ("mean", "std")], dtype="f4")
         np.testing.assert_array_equal(np.load(f"out/train/{name}"), expected, strict=True)
         assert (name, label) == (entry["file"], row["label"])
+    snippet = run_snippet(Path("out"))
+    np.testing.assert_array_equal(snippet["std"], latents["train"][0]["latent"]["std"][0])
     with pytest.raises(SpecError, match="not sampled"):
         latents["train"].sampled().export("sampled", "edm2")
     with pytest.raises(SpecError, match="squares of one size"):

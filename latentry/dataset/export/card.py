@@ -11,7 +11,9 @@ from latentry.schemas.features import children
 from latentry.support.messages import printable
 
 # A word in which no renderer finds markup, a formula or an address.
-_PLAIN_WORD = re.compile(r"""[("']*[^!-/:-@[-`{-~]+(([-',/]|\.(?=\d))[^\W_]+)*[)"'.,;:!?%]*""")
+_PLAIN_WORD = re.compile(
+    r"""&|[("']*[^!-/:-@[-`{-~]+(([-',/]|(?<=\d)\.(?=\d))[^\W_]+)*[)"'.,;:!?%]*"""
+)
 
 
 def dataset_card(manifest: ExportManifest, folder: Path) -> str:
@@ -36,9 +38,13 @@ def _code(value: object) -> str:
 
 def _prose(text: str) -> str:
     """Return a paragraph for each line, with each word that could be markup as code."""
-    lines = (
-        " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in line.split())
-        for line in map(printable, text.expandtabs().splitlines())
-    )
+    lines = (" ".join(map(_word, line.split())) for line in text.splitlines())
     # "1." would start a list.
     return "\n\n".join(re.sub(r"^(\d+)([.)])(?!\d)", r"\1\\\2", line) for line in lines if line)
+
+
+def _word(word: str) -> str:
+    if word.isprintable() and _PLAIN_WORD.fullmatch(word):
+        return word
+    stem = word.rstrip(".,;:") or word
+    return _code(stem) + word.removeprefix(stem)
