@@ -42,6 +42,7 @@ with TemporaryDirectory() as folder:
     assert "few@1.0.0" in run("diff", "photos", "few")
     assert "reader-only install" in run("demo", code=2)
     assert "./reader[s3]" in run("show", "s3://bucket/photos/1.0.0", code=2)
+    assert "./reader[hf]" in run("show", "hf://datasets/owner/photos", code=2)
 
     shard = next(Path(latents.path).glob("*.tfrecord-*"))
     shard.write_bytes(shard.read_bytes()[::-1])

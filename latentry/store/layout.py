@@ -12,6 +12,7 @@ from latentry.store.checkpoints import Checkpoints
 from latentry.store.documents import parse_stored
 from latentry.store.fs import Location, is_url, locate
 from latentry.store.fs.disk import UNFINISHED
+from latentry.store.fs.location import HUB_IS_READ_ONLY
 from latentry.store.releases import Releases
 
 MARKER = "latentry-store.json"
@@ -42,6 +43,11 @@ class Store:
 
     @classmethod
     def at(cls, url: str | os.PathLike[str]) -> "Store":
+        if os.fspath(url).startswith("hf://"):
+            raise SpecError(
+                f"{url} cannot be a store. {HUB_IS_READ_ONLY} To read a release there, pass its "
+                "folder's URL in place of its name."
+            )
         return cls(locate(url))
 
     def prepare(self) -> None:

@@ -9,6 +9,7 @@ from filelock import FileLock
 from latentry.errors import DamagedError, SpecError
 from latentry.schemas.checkpoint import FileDigest
 from latentry.store.fs import Location, locate
+from latentry.store.fs.location import HUB_IS_READ_ONLY
 from latentry.store.releases import METADATA, Release, read_metadata
 from latentry.store.verification import expected_files
 from latentry.support.progress import Advance, bar
@@ -22,6 +23,8 @@ def pull(release: Release, target: Path) -> Release:
 
     A new copy is staged next to `target`, and moved there only when it is complete.
     """
+    if target.parts[:1] == ("hf:",):  # what `Path` makes of the URL
+        raise SpecError(f"Cannot pull to the hub. {HUB_IS_READ_ONLY}")
     target = Path(os.path.abspath(target))
     staged = target.with_name(f".{target.name}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)

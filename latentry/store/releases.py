@@ -57,8 +57,9 @@ class Release(NamedTuple):
 
     @property
     def location(self) -> Location:
-        """The path that users see. In an object store, the files are one level below it."""
-        return self.directory if isinstance(self.directory, Disk) else self.directory.parent
+        """The path that users see. An object store's commit has the files one level below it."""
+        is_below = not isinstance(self.directory, Disk) and _PREFIX.fullmatch(self.directory.name)
+        return self.directory.parent if is_below else self.directory
 
     def read(self, name: str) -> bytes:
         """Read one of its files, other than a shard, and verify it."""

@@ -106,7 +106,7 @@ def needing_full_install(purpose: str) -> Iterator[None]:
 
 
 def install_hint(extra: str) -> str:
-    folder = "./reader" if extra in ("s3", "torch") and _is_reader_only() else "."
+    folder = "./reader" if extra in ("s3", "hf", "torch") and _is_reader_only() else "."
     return f'run pip install "{folder}[{extra}]" in a clone of Latentry'
 
 

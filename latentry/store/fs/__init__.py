@@ -14,7 +14,7 @@ _AZURE = r"(abfss?|adl|az|wasbs?)://"
 
 
 def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Location:
-    """Return the `Remote` for a URL, or the `Disk` for a local path."""
+    """Return the `Remote` or the `Hub` for a URL, or the `Disk` for a local path."""
     text = os.fspath(path)
     if is_url(text):
         from latentry.store.fs.remote import Remote
@@ -28,6 +28,10 @@ def locate(path: str | os.PathLike[str], relative_to: Path | None = None) -> Loc
                 "A URL must not contain credentials, because it is stored in the lineage. Set "
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."
             )
+        if text.startswith("hf://"):
+            from latentry.store.fs.hub import Hub
+
+            return Hub.at(text.rstrip("/"))
         return Remote(text.rstrip("/"))
     expanded = os.path.expanduser(text.removeprefix("file://"))
     return Disk(Path(os.path.abspath(os.path.join(relative_to or "", expanded))).as_posix())

@@ -14,6 +14,7 @@ from latentry.support.digests import digest_bytes, digest_stream
 from latentry.support.globs import Glob
 
 REQUEST_COST_BYTES = 256 << 10  # one more request to an object store takes as long as this transfer
+HUB_IS_READ_ONLY = "Latentry only reads hf:// URLs. Use a local folder, and then hf upload."
 
 
 class Stat(NamedTuple):

@@ -109,12 +109,12 @@ class Remote(Location):
         return stream
 
     def read(self) -> bytes:
-        return bytes(self._request(self._fs.cat_file))
+        return self._read()
 
     def read_ranges(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> None:
         def fetch(ranges: list[_Range]) -> None:
             first, end = ranges[0].start, ranges[-1].end
-            data = memoryview(self._request(self._fs.cat_file, start=first, end=end))
+            data = memoryview(self._read(start=first, end=end))
             if len(data) != end - first:
                 raise EOFError
             for byte_range in ranges:
@@ -214,8 +214,16 @@ class Remote(Location):
     def discard(self) -> None:
         (self / COMMIT).remove()
 
+    @property
+    def _path(self) -> str:
+        """What the file system's listings call it."""
+        return self.url.partition("://")[2].strip("/")
+
     def _relative(self, path: str) -> str:
-        return path.lstrip("/")[len(self.url.partition("://")[2].strip("/")) + 1 :]
+        return path.lstrip("/")[len(self._path) + 1 :]
+
+    def _read(self, **span: int) -> bytes:
+        return bytes(self._request(self._fs.cat_file, **span))
 
     def _request(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Make one call on this URL and translate its errors. The client library retries."""
@@ -264,5 +272,5 @@ def _status(error: Exception) -> object:
 
 
 def _stat(info: dict[str, Any]) -> Stat:
-    tag = info.get("ETag") or info.get("etag") or info.get("generation")
+    tag = info.get("ETag") or info.get("etag") or info.get("generation") or info.get("blob_id")
     return Stat(info["size"], f"{info['size']}:{tag}" if tag else None)
