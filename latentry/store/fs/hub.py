@@ -81,6 +81,8 @@ class _Revision:
             raise SpecError(
                 f"{self.repo} has no revision {self.name}. Name a branch, a tag or a commit."
             ) from None
+        except errors.EntryNotFoundError as error:
+            raise FileNotFoundError(first_line(error)) from None
         except Exception as error:  # the client lets its HTTP library's errors through
             if isinstance(error, FileNotFoundError) and not error.__cause__:  # only the path
                 raise
