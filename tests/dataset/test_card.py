@@ -17,7 +17,9 @@ from markdown_it import MarkdownIt
 
 import latentry
 from any_data import saved, schemas
+from latentry.dataset.export.card import dataset_card
 from latentry.schemas import Bytes, ClassLabel, ListOf, Nullable, Tensor, Text
+from latentry.schemas.export import ExportManifest
 from support import SCALE, encode, photo_folder, run_snippet
 
 PETS = ClassLabel(names=["cat", "08", "no"])
@@ -93,6 +95,13 @@ def test_datasets_gets_the_splits_and_the_types_from_the_card(datasets, caplog):
     assert (card.data.size_categories, card.data.license) == (["n<1K"], None)
 
 
+def test_datasets_does_not_take_another_export_from_its_cache(datasets):
+    train = latentry.save({"x": np.float32([1, 2])}, name="rows")["train"]
+    for n in (0, 1):
+        folder = train[n : n + 1].export(f"{n}/out")
+        assert datasets.load_dataset(str(folder))["train"][0] == {"x": n + 1}
+
+
 @settings(max_examples=15 * SCALE)
 @given(schemas, st.integers(0, 2**16))
 @pytest.mark.extended
@@ -130,6 +139,13 @@ def test_the_card_names_what_made_each_release_of_a_join(tmp_path):
     for fact in ("Our pets.", "First try.", "py:", "[16, 16]", "[8, 8]", "1 `dog`"):
         assert fact in text
     assert tmp_path.name not in text
+
+    fields = json.loads(Path("out/_lineage.json").read_text())
+    lineage = fields["releases"][0]["lineage"]
+    from_hub = lineage["checkpoint"] | {"origin": "hf:me/clip", "commit": "c0ffee"}
+    lineage["text"] = lineage | {"checkpoint": from_hub, "column": "caption", "max_length": 8}
+    text = dataset_card(ExportManifest.model_validate(fields), Path("out"))
+    assert "from `hf:me/clip` at commit `c0ffee`, with digest" in text
 
 
 def test_users_text_stays_text():

@@ -7,6 +7,8 @@ import yaml
 
 from latentry.schemas.export import ExportManifest
 from latentry.schemas.features import ClassLabel, Feature, ListOf, Nullable, Tensor, Text, children
+from latentry.store.fs import Disk
+from latentry.support.digests import digest_values
 
 _POWERS = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 
@@ -26,17 +28,23 @@ def card_metadata(manifest: ExportManifest, folder: Path) -> str:
         "tags": ["latentry"],
         "size_categories": ["<".join([*_POWERS[:size][-1:], "n", _POWERS[size]])],
     }
+    config: dict[str, Any] = {"config_name": "default"}
     if manifest.format == "parquet":
         paths = {split: folder / f"{split}.parquet" for split in manifest.splits}
-        files = [{"split": split, "path": path.name} for split, path in paths.items()]
+        # `datasets` keys its cache by this YAML, not by the files, and would load an older export.
+        digest = digest_values(*(Disk(str(path)).digest() for path in paths.values()))
+        config["description"] = f"Files with digest {digest}"
+        config["data_files"] = [
+            {"split": split, "path": path.name} for split, path in paths.items()
+        ]
         splits = [
             {"name": split, "num_bytes": paths[split].stat().st_size, "num_examples": rows}
             for split, rows in manifest.splits.items()
         ]
         fields["dataset_info"] = {"features": _features(manifest), "splits": splits}
     else:  # without an empty list, `datasets` would guess, and load the table of ids alone
-        files, fields["viewer"] = [], False
-    fields["configs"] = [{"config_name": "default", "data_files": files}]
+        config["data_files"], fields["viewer"] = [], False
+    fields["configs"] = [config]
     return yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30)
 
 
