@@ -24,11 +24,12 @@ import pytest
 from filelock import FileLock
 from markdown_it import MarkdownIt
 
+from latentry.encoders.huggingface.repository import HubRepository
 from support import ROOT, python
 
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/guides/*.md"))]}
 # These run in an empty store too. They start from first-set's, which spares each 30 s of encoding.
-SAME_LATENTS = {"README", "classifier", "dagster", "search", "subset"}
+SAME_LATENTS = {"README", "choosing", "classifier", "dagster", "search", "sharing", "subset"}
 NOT_RUN = re.compile(
     r"^(pip install [^&;|#\n]+(&& pytest)?|latentry (ui|review)\b[^&;|#\n]*) *(#.*)?$", re.M
 )
@@ -117,8 +118,16 @@ def copy_first_set(tmp_path_factory):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("name", PAGES)
-def test_a_guide(name, tmp_path_factory):
+def test_a_guide(name, tmp_path_factory, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setenv("HF_HOME", constants.HF_HOME)  # which would move with the cache
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     markdown = PAGES[name].read_text()
+    if name == "zero-shot":  # some mirrors of the hub have no image-text model
+        repo = re.search(r'"hf:(.+?)"', markdown)[1]
+        if not HubRepository(repo, None).find("open_clip_config.json"):
+            pytest.skip(f"the hub does not serve {repo}")
     if name == "first-set" or name in SAME_LATENTS:
         copy_first_set(tmp_path_factory)
     elif "first-set.md)" in markdown:

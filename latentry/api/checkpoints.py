@@ -66,8 +66,8 @@ def _fetch(
     wanted.check_runnable()
     if not (weights := backend_for(wanted.kind).fetch(into, name, wanted)):
         raise SpecError(
-            f"{made_by}, whose weights are neither on a hub nor in the store {searched.root}. "
-            "Name the store that holds them, with --store or latentry.load(PATH, store=...)."
+            f"{made_by}, whose weights are not in the store {searched.root}, or on a hub. Name "
+            "the store that holds them, with --store or latentry.load(PATH, store=...)."
         )
     if weights.digest != wanted.digest:
         raise SpecError(

@@ -74,7 +74,8 @@ def run(
                 outcome = _run_set(loaded, name, dry_run, accept)
             print_outcome(loaded.store, outcome, as_json)
         except LatentryError as error:
-            status = max(status, print_error(error, f"{name}: " if len(names) > 1 else ""))
+            is_clear = len(names) == 1 or str(error).startswith(f"{name} ")
+            status = max(status, print_error(error, "" if is_clear else f"{name}: "))
             if dry_run and as_json:
                 print_result(as_json, {"name": name, "error": error_message(error)}, "")
     raise typer.Exit(status)
