@@ -17,6 +17,7 @@ from latentry.cli import app
 from latentry.dataset.joining import Unmatched
 from latentry.dataset.search.query import Hit
 from latentry.schemas import framing, project, recipe
+from latentry.schemas.comparison import Distances, Estimate, Score, SetComparison
 
 RELEASED = Path(__file__).with_name("released_interface.txt")
 SPECS = [
@@ -65,9 +66,10 @@ def python_names():
 
 
 def results():
-    """What `search` and `join` return, which users read but do not import."""
-    for class_ in (Hit, Unmatched):
-        yield from (f"field {class_.__name__}.{name}" for name in class_.__annotations__)
+    """What `search`, `join` and `compare` return, which users read but do not import."""
+    for class_ in (Hit, Unmatched, SetComparison, Score, Distances, Estimate):
+        names = [*class_.__annotations__, *getattr(class_, "model_computed_fields", ())]
+        yield from (f"field {class_.__name__}.{name}" for name in names)
 
 
 def flags():
