@@ -1,6 +1,7 @@
 """What `latentry compare` finds. It is printed, and never stored."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 from pydantic import Field, computed_field
 
@@ -57,6 +58,10 @@ class Score(Model):
         return f"{self.release} ({' + '.join(self.outputs)})"
 
     @property
+    def mean_accuracy(self) -> float:
+        return fmean(each.value for each in self.accuracy.values())
+
+    @property
     def size(self) -> str:
         return f"{counted(self.values, 'value')}, {byte_size(self.row_bytes)}"
 
@@ -76,6 +81,7 @@ class Distances(Model):
     kernel_interval: tuple[float, float]  # 95%
     precision: float  # the share of its rows that lie among the reference's
     recall: float  # the share of the reference's rows that lie among its own
+    differs_in: list[str]  # the figures that are clearly worse than the reference's own
     identical_images: Pairs = Field(repr=False)
     likely_copies: Pairs = Field(repr=False)  # judged by their latents alone
 
@@ -83,17 +89,22 @@ class Distances(Model):
     def copies(self) -> dict[str, Pairs]:
         return {"identical": self.identical_images, "likely copies": self.likely_copies}
 
+    @property
+    def copy_count(self) -> int:
+        return len(self.identical_images) + len(self.likely_copies)
+
 
 class SetComparison(Model):
     """The result of `latentry.compare`. Printing it gives the table of `latentry compare`.
 
     Attributes:
         releases: The releases, in the order given.
-        verdict: The conclusion, in a sentence or two.
+        verdict: The conclusion, in a few sentences.
         method: What was measured, and on which rows.
         warnings: Why a figure may mislead, such as too few rows.
         scores: For the same images, one entry for each release and output.
-        best: The release with the highest accuracy. The verdict says whether its lead is clear.
+        chance: The accuracy of always guessing the commonest class.
+        best: The most accurate release, if it beats chance. The verdict says how clear its lead is.
         distances: For different images, one entry for each release after the first.
         frechet_distance: That of the second release, as are `kernel_distance`, `precision` and
             `recall`. They are None for the same images.
@@ -104,6 +115,7 @@ class SetComparison(Model):
     method: str
     warnings: list[str]
     scores: list[Score] = Field(default_factory=list)
+    chance: float | None = None
     best: str | None = None
     distances: list[Distances] = Field(default_factory=list)
 

@@ -118,8 +118,9 @@ def encode_set(
     call: Call, source: Any, encoder: Any, options: dict[str, Any]
 ) -> Published | Forecast:
     store = call.open_store()
-    encoder, implied = like_release(store, call.name, encoder)
-    options = implied | {key: value for key, value in options.items() if value is not None}
+    given = {key: value for key, value in options.items() if value is not None}
+    encoder, implied = like_release(store, call.name, encoder, given)
+    options = implied | given
     if not call.accept:
         _refuse_omissions(call, store, encoder, options)
     return build_set(call, source, encoder, options)

@@ -1,6 +1,7 @@
 """Turn an `encoder` argument that names a release into that release's checkpoint and settings."""
 
 import os
+from collections.abc import Collection
 from typing import Any
 
 from latentry.api.checkpoints import import_checkpoint
@@ -9,29 +10,31 @@ from latentry.encoders.backends import BACKENDS, backend_for
 from latentry.encoders.openvino.quantization import find_quantized
 from latentry.errors import SpecError
 from latentry.schemas.checkpoint import Checkpoint
+from latentry.schemas.latent_key import LatentKey
+from latentry.schemas.release import ReleaseMetadata
+from latentry.schemas.settings import describe_setting
 from latentry.store.fs import locate
 from latentry.store.layout import Store
 from latentry.store.references import is_path, open_for_reading
 from latentry.store.releases import METADATA, Release
+from latentry.support.messages import some
 
 Options = dict[str, Any]
 
+# These describe a source, so they may or may not apply to another.
+_PIXEL_KEYS = {"channel_order": "rgb", "value_range": "0 255"}
 
-def like_release(store: Store, name: str, encoder: Any) -> tuple[Any, Options]:
+
+def like_release(
+    store: Store, name: str, encoder: Any, given: Collection[str]
+) -> tuple[Any, Options]:
     """Return the encoder, and the options that go with it. Those that are None must stay unset.
 
     Any other argument than a release is returned as it is, with no options.
     """
     if not (release := _named_release(store, encoder)):
         return encoder, {}
-    ref, key = release.metadata.ref, release.metadata.lineage.key
-    if not key:
-        raise SpecError(f"{ref} is saved data, so it has no encoder to encode with.")
-    if not backend_for(key.checkpoint.kind).holds_model:
-        raise SpecError(
-            f"{ref} was made by your own code, {key.checkpoint.origin}, which is never run from "
-            "a store. Give that code as the encoder, with the settings that latentry show lists."
-        )
+    ref, key = release.metadata.ref, _reusable_key(release.metadata, given)
 
     def stored(checkpoint: Checkpoint) -> dict[str, str]:
         return {"kind": "checkpoint", "ref": checkpoint.ref}
@@ -62,6 +65,29 @@ def like_release(store: Store, name: str, encoder: Any) -> tuple[Any, Options]:
         "text_plain": None,  # its checkpoint says so
         "text_max_length": text and text.max_length,
     }
+
+
+def _reusable_key(metadata: ReleaseMetadata, given: Collection[str]) -> LatentKey:
+    """Return the release's key, or raise if it is not all that made the latents."""
+    ref, key, columns = metadata.ref, metadata.lineage.key, metadata.latent_columns
+    if not key or len(columns) > 1:
+        parents = some([parent.ref for parent in metadata.lineage.parents])
+        problem = f"does not hold one encoder's own latents. Name what it came from: {parents}"
+        raise SpecError(f"{ref} {problem if parents else 'is saved data, with no encoder'}.")
+    if not backend_for(key.checkpoint.kind).holds_model:
+        raise SpecError(
+            f"{ref} was made by your own code, {key.checkpoint.origin}, which is never run from "
+            "a store. Give that code as the encoder, with the settings that latentry show lists."
+        )
+    source = images.source if (images := columns["latent"].images) else {}
+    for name, plain in _PIXEL_KEYS.items():
+        if name in source and name not in given:
+            raise SpecError(
+                f"The images of {ref} were read with {name} {describe_setting(name, source[name])}"
+                f". Say how these are stored, with {name} (--{name.replace('_', '-')}). For "
+                f"ordinary files, that is {plain}."
+            )
+    return key
 
 
 def _named_release(store: Store, encoder: Any) -> Release | None:

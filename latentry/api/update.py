@@ -80,8 +80,8 @@ def update_set(
             f"To update {call.name}, give {' and '.join(map(call.spelled, missing))} again: "
             f"{', and '.join(missing.values())}. Its other settings are kept."
         )
-    encoder, implied = like_release(call.open_store(), call.name, encoder)
     given = {key: value for key, value in options.items() if value is not None}
+    encoder, implied = like_release(call.open_store(), call.name, encoder, settings | given)
     kept = _without(call, settings_left_out(settings, encoder, given) | implied, unset, given)
     if "normalize" in kept and (kept | given).get("channels") != settings.get("channels"):
         raise SpecError(

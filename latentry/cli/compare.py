@@ -12,7 +12,7 @@ from latentry.support.progress import log
 
 def compare(
     refs: Annotated[
-        list[str], typer.Argument(metavar="REF REF...", help="SET, SET@X.Y.Z, or a release's path.")
+        list[str], typer.Argument(metavar="REF...", help="SET, SET@X.Y.Z, or a release's path.")
     ],
     column: str | None = optional("What to compare, such as latent/cls.", "NAME"),
     html: Path | None = optional("Also write the result as a page with plots.", "FILE"),
@@ -25,11 +25,9 @@ def compare(
     The first gives accuracy, size and speed. The second gives each set's Fréchet and kernel
     distances from the first set, its precision and recall, and the copies that they share.
     """
-    from latentry.api.compare import compare_releases
-    from latentry.store.references import open_for_reading
+    from latentry.api.compare import compare_refs
 
-    open_store = store_opener(store, project)
-    result = compare_releases([open_for_reading(ref, open_store) for ref in refs], column, html)
+    result = compare_refs(refs, store_opener(store, project), column, html)
     print_result(as_json, result.model_dump(mode="json"), str(result))
     if html:
         log.info(f"Wrote {html}.")

@@ -46,7 +46,7 @@ def verify(
         with stdout_to_stderr():
             named = open_store().root.url if store or project else None
             check = check_images(release, named, images, context.obj, encoder)
-    is_ok = not problems and (check is None or check.ok)
+    is_ok = not (problems or (check and check.problem))
     if as_json or not problems:
         fields = {"name": metadata.name, "version": metadata.version, "ok": is_ok}
         fields |= {"problems": problems, "images": check and check.model_dump()}
@@ -59,8 +59,8 @@ def verify(
         for home in references.enclosing_stores(release.location)[:1]:
             advice += verification.shared_damage(home, release, problems)
         raise DamagedError(f"{metadata.ref} is damaged. {advice}{listed}")
-    if not is_ok:
-        raise LatentryError(f"The latents of {metadata.ref} do not match the images in {images}.")
+    if check and check.problem:
+        raise LatentryError(f"{metadata.ref} does not agree with {images}. {check.problem}")
 
 
 def retract(

@@ -22,7 +22,7 @@ _INCHES = 10
 def comparison_page(result: SetComparison, samples: Sequence[Vectors]) -> bytes:
     """`samples` has some vectors of each release, if their images differ."""
     plots = {}
-    if result.best:
+    if result.chance is not None:
         plots["Accuracy, with 95% intervals"] = _accuracy(result)
         plots["Accuracy and size"] = _accuracy_by_size(result)
     if result.distances:
@@ -45,8 +45,8 @@ def _accuracy(result: SetComparison) -> Figure:
 def _accuracy_by_size(result: SetComparison) -> Figure:
     axes = (figure := _figure(4)).subplots()
     for number, score in enumerate(result.scores):
-        mean = np.mean([accuracy.value for accuracy in score.accuracy.values()])
-        axes.scatter(score.row_bytes, mean, color=_colour(number), label=_plain(score.name))
+        point = score.row_bytes, score.mean_accuracy
+        axes.scatter(*point, color=_colour(number), label=_plain(score.name))
     axes.set(xlabel="size of a latent", ylabel="mean of k-NN and probe")
     axes.set_xscale("log", base=2)
     axes.set_xlim(axes.get_xlim()[0] / 2, axes.get_xlim()[1] * 2)

@@ -94,6 +94,11 @@ def _sections(encoder: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     options = all_options()
     known = [name for name, option in options.items() if option.applies_to(encoder.get("kind"))]
     for name in (name for name in given if name not in known):
+        if name in options and encoder.get("kind") == "checkpoint":
+            raise SpecError(
+                f"{name} belongs to the checkpoint {encoder.get('ref')}, which never changes. "
+                "Leave it out, or name the model itself as the encoder."
+            )
         if name in options:
             hint = choices("", sorted(known), "options")
             raise SpecError(f"The option {name} does not apply to this encoder. {hint}")

@@ -118,6 +118,8 @@ def _find_version(ref: str, store: Store, include_retracted: bool) -> tuple[Rele
 
 
 def _release_at(folder: Location) -> Release:
+    if folder.is_file():
+        raise SpecError(f"{folder} is a file, but a release is a folder. Unpack an archive first.")
     directory = folder if (folder / METADATA).is_file() else folder.committed()
     if not directory:
         raise SpecError(f"{folder} does not exist. Pass a release's directory, or SET@X.Y.Z.")

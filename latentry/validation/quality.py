@@ -43,14 +43,13 @@ def measure_quality(sample: Sample, outputs: Iterable[tuple[str, Vectors]]) -> Q
         return None
     labels, step = sample.labels, max(sample.pixels.shape[1] // 16, 1)
     pixels = sample.pixels[:, ::step, ::step].reshape(len(sample), -1).astype(np.float32)
-    fitted = np.any([fold.train for fold in held_out.folds], axis=0)
     return Quality(
         held_out=held_out.name,
         train_rows=min(int(fold.train.sum()) for fold in held_out.folds),
         test_rows=len(held_out.tested),
         latents=accuracy(classify(sample.vectors, labels, held_out)),
         pixels=accuracy(classify(pixels, labels, held_out)),
-        chance=float((labels[held_out.tested] == np.bincount(labels[fitted]).argmax()).mean()),
+        chance=chance(labels, held_out),
         outputs={name: accuracy(classify(x, labels, held_out)) for name, x in outputs},
     )
 
@@ -120,6 +119,12 @@ def classify(vectors: Vectors, labels: Ints, held_out: HeldOut) -> dict[str, Mas
         return np.asarray(np.concatenate(predicted) == labels[held_out.tested])
 
     return {"knn": correct(knn, directions(vectors)), "linear": correct(probe, centred(vectors))}
+
+
+def chance(labels: Ints, held_out: HeldOut) -> float:
+    """Return the accuracy of always guessing the commonest class of the training rows."""
+    fitted = np.any([fold.train for fold in held_out.folds], axis=0)
+    return float((labels[held_out.tested] == np.bincount(labels[fitted]).argmax()).mean())
 
 
 def accuracy(correct: dict[str, Mask]) -> Accuracy:

@@ -77,8 +77,38 @@ def test_verify_finds_images_by_content_and_fails_on_an_edited_one(cli, copy):
     put("photos/train/cat/0.png", 99)
     assert "train/cat/0.png" in cli("verify", path, "--images", "photos", code=1).out
     put("others/a.png", 98)
-    assert "none of the images" in cli("verify", path, "--images", "others", code=2).err
+    assert "none of its images" in cli("verify", path, "--images", "others", code=1).err
     assert "--images" in cli("verify", path, "--tiles", 8, code=2).err
+
+
+def test_verify_fails_on_swapped_files_and_on_an_edit_under_other_folders(cli, copy):
+    path, pair = copy(), ["train/cat/0.png", "train/dog/1.png"]
+    put(f"photos/{pair[0]}", 1)
+    put(f"photos/{pair[1]}", 0)
+    assert (
+        cli("verify", path, "--images", "photos", "--json", code=1).json["images"]["edited"] == pair
+    )
+    put("photos/val/dog/5.png", 99)
+    check = cli("verify", path, "--images", "photos/val", "--json", code=1).json["images"]
+    assert (check["edited"], check["unknown"], len(check["missing"])) == (["val/dog/5.png"], 1, 9)
+
+
+def test_a_join_says_which_latents_are_not_checked_and_is_no_encoder(cli, copy):
+    theirs, ours = latentry.load(copy())["train"], encode(name="ours")[0]["train"]
+    latentry.save(theirs.join(ours.select("id", "latent")), name="both")
+    assert "splits, latent_ours." in cli("verify", "both", "--images", "photos").out
+    with pytest.raises(SpecError, match="came from"):
+        latentry.encode("photos", name="more", encoder="both")
+
+
+def test_a_release_as_the_encoder_asks_how_new_images_are_stored(copy):
+    path = copy(channel_order="bgr")
+    with pytest.raises(SpecError, match="channel_order bgr"):
+        latentry.encode("photos", name="more", encoder=path)
+    with pytest.raises(SpecError, match="never changes"):
+        latentry.encode("photos", name="more", encoder=path, channel_order="bgr", size=32)
+    more = latentry.encode("photos", name="more", encoder=path, channel_order="bgr")
+    assert "same encoder" in latentry.compare(path, more).verdict
 
 
 def test_verify_fails_on_latents_that_the_checkpoint_did_not_make(cli, copy, monkeypatch):

@@ -68,9 +68,33 @@ def test_a_collapsed_set_is_precise_and_the_closest_set_is_named():
     result = latentry.compare(*(saved(*item) for item in sets.items()))
     narrow, alike = result.distances
     assert narrow.precision > 0.95 > 0.05 > narrow.recall
-    assert "alike@1.0.0 is the closest" in result.verdict
+    assert (narrow.differs_in[-1], alike.differs_in) == ("recall", [])
+    assert "alike@1.0.0 cannot be told" in result.verdict
     assert result.warnings == narrow.likely_copies == alike.likely_copies == []
-    assert "cannot be told" in latentry.compare("real", "alike").verdict
+    saved("far", vectors(3, shift=3))
+    assert "narrow@1.0.0 is the closest" in latentry.compare("real", "far", "narrow").verdict
+
+
+def test_no_fault_hides_behind_the_kernel_distance():
+    real, outliers = vectors(0), vectors(1)
+    outliers[:5] *= 30  # which widens the interval
+    thin = real * (np.arange(16) < 4)
+    noisy = vectors(2) * (np.arange(16) < 4) + np.float32(0.2) * vectors(3)
+    result = latentry.compare(saved("real", real), saved("outliers", outliers))
+    assert result.distances[0].differs_in == ["Fréchet distance"]
+    result = latentry.compare(saved("thin", thin), saved("noisy", noisy))
+    assert "precision" in result.distances[0].differs_in
+    sets = saved("copied", real[:200]), saved("near", vectors(4, shift=0.5)), saved("far", real + 3)
+    verdict = latentry.compare("real", *sets).verdict
+    assert "copied@1.0.0 repeats" in verdict
+    assert "near@1.0.0 is the closest" in verdict
+
+
+@pytest.mark.parametrize(("rows", "width"), [(30, 16), (300, 4), (300, 64)])
+def test_fresh_samples_rarely_differ(rows, width):
+    real = saved("real", vectors(0, 300, width))
+    fresh = (saved(f"fresh_{n}", vectors(n, rows, width), quiet=True) for n in range(1, 11))
+    assert sum(bool(each.differs_in) for each in latentry.compare(real, *fresh).distances) <= 1
 
 
 @pytest.mark.parametrize("shift", [0, 0.3])
@@ -92,7 +116,7 @@ def test_likely_copies_are_found_and_chance_neighbours_are_not(width):
     fake[:5] = real[10:15] + vectors(2, 5, width, spread=0.2 * (width > 3))
     result = latentry.compare(saved("real", real), saved("fake", fake))
     assert result.distances[0].likely_copies == [(f"row {n}", f"row {n + 10}") for n in range(5)]
-    assert "5 copies" in result.warnings[-1]
+    assert "5 likely copies" in result.warnings[-1]
 
 
 def test_identical_files_are_listed_whatever_their_names(cli):
@@ -115,15 +139,20 @@ def test_latents_that_are_not_comparable_are_refused():
     encode(images[:10], pooled, "real")
     encode(images[9:], histogram, "other")
     encode(images[9:], pooled, "half", dtype="float16")
+    encode(images[9:], pooled, "more")
+    encode(images[:10], histogram, "real_too")
     saved("mine", vectors(0))
+    saved("doubles", np.float64(vectors(0)))
     saved("retrained", vectors(1), MODEL | {"weights": {"w": np.zeros(1)}})
     saved("unknown", vectors(2), None)
     for pair, cause in {
-        "real other": "checkpoint.* 1 image.*--encoder real@1.0.0",
+        "real other": "checkpoints differ.* images: 1.*--encoder real\\.",
         "real half": "differ in dtype",
-        "mine retrained": "not comparable",
+        "mine retrained": "checkpoints differ",
+        "mine doubles": "float32.* and .*float64",
         "mine real": "not comparable",
-        "mine unknown": "No checkpoint.* unknown@",
+        "mine unknown": "unknown@1.0.0 records no checkpoint",
+        "real more real_too": "neither one encoder",
         "mine": "two or more",
     }.items():
         with pytest.raises(SpecError, match=cause):

@@ -63,6 +63,39 @@ def test_equal_sets_have_no_winner_and_other_labels_are_pointed_out():
     assert "other labels for 200" in result.warnings[0]
 
 
+def test_the_outputs_of_one_set_and_one_column_against_another_set():
+    encode(labelled(), halves, "good", size=8)
+    encode(labelled(), bottom, "poor", size=8)
+    assert len(latentry.compare("good").scores) == 3
+    scores = latentry.compare("poor", "good", column="latent/top").scores
+    assert [score.outputs for score in scores] == [("latent",), ("top",)]
+    assert "same encoder" in latentry.compare("good", "good").verdict
+    with pytest.raises(latentry.SpecError, match="no float array"):
+        latentry.compare("poor", "good", column="latent/side")
+
+
+def test_nothing_wins_that_is_no_better_than_guessing():
+    images, _ = labelled()
+    rare = (np.arange(200) % 40 == 0).astype(int)
+    result = latentry.compare(*(encode((images, rare), f, f.__name__)[0] for f in (pooled, bottom)))
+    assert (result.best, result.chance) == (None, 0.975)
+    assert "No set" in result.verdict
+
+
+def test_saved_latents_are_matched_by_id_and_label():
+    images, labels = labelled()
+
+    def saved(name, model, rows=slice(None), labels=labels):
+        columns = {"id": np.arange(200).astype(str), "latent": model(images), "label": labels}
+        return latentry.save({key: values[rows] for key, values in columns.items()}, name=name)
+
+    result = latentry.compare(saved("poor", bottom), saved("good", pooled, slice(None, 20, -1)))
+    assert (result.best, result.scores[1].accuracy["knn"].value) == ("good@1.0.0", 1)
+    assert "179 shared" in result.method
+    with pytest.raises(latentry.SpecError, match="too few images"):
+        latentry.compare("good", saved("others", bottom, labels=labels + 2))
+
+
 def test_without_labels_there_is_no_verdict_but_neighbours_are_compared():
     images, _ = labelled(60)
     result = latentry.compare(encode(images, name="a")[0], encode(images, bottom, "b")[0])
@@ -85,6 +118,8 @@ def test_rows_of_one_group_do_not_count_as_independent():
         widths.append(latentry.compare(*sets).scores[0].accuracy["linear"])
     alone, grouped = (each.high - each.low for each in widths)
     assert grouped > 1.8 * alone
+    for pair in (("bottom_0", "pooled_1"), ("pooled_1", "bottom_0")):
+        assert "by group" in latentry.compare(*pair).method
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(103) // 4])

@@ -51,13 +51,15 @@ def score(old: Release, new: Release) -> Scores | str | None:
         return None
     if not find_spec("sklearn"):
         return "Their accuracy is not compared, because that needs the full install."
-    from latentry.comparison.same_images import SharedImages
+    from latentry.comparison.same_images import paired_gain, score_outputs
+    from latentry.comparison.shared_images import SharedImages
     from latentry.validation.quality import neighbour_agreement
 
     shared = SharedImages([IndexedRows(old), IndexedRows(new)], _ROWS)
     if not shared.count:
         return "Their accuracy is not compared, because they have no image in common."
-    before, after = (shared.score(n, latent_tensors(r.metadata)) for n, r in enumerate((old, new)))
+    outputs = (latent_tensors(release.metadata) for release in (old, new))
+    before, after = (score_outputs(shared, *each) for each in enumerate(outputs))
     return Scores(
         old=before.score,
         new=after.score,
@@ -66,6 +68,6 @@ def score(old: Release, new: Release) -> Scores | str | None:
         held_out=shared.held_out and shared.held_out.name,
         test_rows=len(shared.held_out.tested) if shared.held_out else 0,
         method=shared.method,
-        gain=shared.gain(before.correct, after.correct),
+        gain=paired_gain(shared, before.correct, after.correct),
         neighbour_agreement=neighbour_agreement(before.vectors, after.vectors),
     )
