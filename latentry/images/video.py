@@ -177,15 +177,14 @@ def _opened(file: IO[bytes]) -> Iterator[Any]:
     av = import_av()
     file.seek(0)
     try:
-        with av.open(
-            file, "r", container_options=_ONLY_ITSELF, metadata_errors="ignore"
-        ) as container:
+        with av.open(file, "r", container_options=_ONLY_ITSELF) as container:
             video = container.streams.best("video")
             if not (video and video.codec_context):
                 raise DamagedVideoError("the file has no video that FFmpeg decodes")
             # Without `explode`, a decoder paints over damage.
             video.codec_context.options = {"err_detect": "explode", "max_pixels": str(MAX_PIXELS)}
-            video.thread_type, video.thread_count = "AUTO", min(cores(), 16)
+            video.codec_context.thread_type = "AUTO"
+            video.codec_context.thread_count = min(cores(), 16)
             yield video
     except av.FFmpegError as error:
         raise DamagedVideoError(f"the video is damaged: {error.strerror}") from None

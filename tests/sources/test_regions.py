@@ -525,3 +525,11 @@ def test_wrong_labels_among_the_boxes_of_collages(real_data):
         ranked = [flag.ids[0] for flag in report.lists["label_conflicts"]]
         print(repo, found := len(wrong.intersection(ranked[:25])), "of", len(wrong))
         assert found >= 13
+
+
+def test_a_video_whose_tags_are_not_utf_8_is_read():
+    write_video(path := Path("photos/a.mp4"), range(0, 400, 40))
+    data = path.read_bytes()
+    assert b"VideoHandler" in data
+    path.write_bytes(data.replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert index_of("photos", frames="all")["problem"].to_pylist() == [None] * 10
