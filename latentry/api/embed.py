@@ -221,6 +221,6 @@ def _find_quantized(store: Store, wanted: QuantizedModel, ref: str) -> Quantized
         if held.digest == wanted.digest:
             return held
     raise SpecError(
-        f"{ref} was made by the {wanted}, which only its own store has. Name that store, with "
-        "--store or latentry.load(PATH, store=...)."
+        f"{ref} was made by the {wanted}, which is not in the store, or on a hub. Name the store "
+        "that holds it, with --store or latentry.load(PATH, store=...)."
     )
